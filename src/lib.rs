@@ -1,0 +1,25 @@
+//! Runs and trains recurrent networks (Elman RNN, LSTM, GRU) on any GPU through wgpu, and on the
+//! CPU with SIMD.
+
+mod error;
+
+mod model;
+
+mod reference;
+
+mod runner;
+
+pub mod train;
+
+pub use ndarray;
+pub use wgpu;
+
+pub use error::{Error, Result};
+
+pub use model::{
+    Activation, Biases, Builder, Cell, Dense, Direction, Embedding, GruReset, Input, Layer,
+    LayerState, Loss, Merge, Model, Optimizer, Padding, Parameter, Recurrent, Role, Rule, Selector,
+    Shape, State, limits, step,
+};
+
+pub use runner::{Backend, Options, Runner, Stream};

@@ -1,0 +1,141 @@
+//! One direction of a recurrent layer: a rule and its weights.
+
+use ndarray::{Array1, Array2, ArrayView2, Axis};
+
+use super::{Rule, limits};
+use crate::{Error, Result};
+
+/// A [`Rule`] and its weights, in PyTorch's layout and gate order.
+///
+/// In the shapes, `G` is the number of gates, `H` the units, `I` the input features, and `P` the
+/// width of `h`, which is `H` unless there is a projection. They are checked when the cell becomes
+/// part of a [`Model`](super::Model).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Cell {
+    /// The pointwise rule.
+    pub rule: Rule,
+    /// `Wxh`, `[G·H, I]`.
+    pub input_weights: Array2<f32>,
+    /// `Whh`, `[G·H, P]`.
+    pub recurrent_weights: Array2<f32>,
+    /// Added to `Wxh·x`, `[G·H]`. A cell with one bias keeps it here.
+    pub input_bias: Option<Array1<f32>>,
+    /// Added to `Whh·h`, `[G·H]`.
+    pub recurrent_bias: Option<Array1<f32>>,
+    /// An LSTM's peepholes, `[3, H]`: the input and forget gates see the old cell state, and the
+    /// output gate sees the new one.
+    pub peepholes: Option<Array2<f32>>,
+    /// An LSTM's projection of its output, `[P, H]`.
+    pub projection: Option<Array2<f32>>,
+    /// Holds the sums of the gates and the candidate within `±clip` before their activation.
+    pub clip: Option<f32>,
+    /// The `h` that a row starts from and is reset to, `[P]`; zero if absent. It is not trained.
+    pub first_hidden: Option<Array1<f32>>,
+    /// The same for an LSTM's cell state, `[H]`.
+    pub first_cell: Option<Array1<f32>>,
+}
+
+impl Cell {
+    /// A cell with no bias, from `Wxh` and `Whh`.
+    pub fn new(rule: Rule, input_weights: Array2<f32>, recurrent_weights: Array2<f32>) -> Self {
+        Self {
+            rule,
+            input_weights,
+            recurrent_weights,
+            input_bias: None,
+            recurrent_bias: None,
+            peepholes: None,
+            projection: None,
+            clip: None,
+            first_hidden: None,
+            first_cell: None,
+        }
+    }
+
+    /// A cell with no bias, from `Wh = [Wxh | Whh]` of shape `[G·H, I + H]`.
+    pub fn from_joined(rule: Rule, joined: ArrayView2<f32>) -> Result<Self> {
+        let (rows, columns) = joined.dim();
+        let units = rows / rule.gates();
+        if columns <= units {
+            let what = "joined weights, with at least one input column".into();
+            let (expected, actual) = (vec![rows, units + 1], vec![rows, columns]);
+            return Err(Error::Shape { what, expected, actual });
+        }
+        let (input, recurrent) = joined.split_at(Axis(1), columns - units);
+        Ok(Self::new(rule, input.to_owned(), recurrent.to_owned()))
+    }
+
+    /// Sets the one bias `b_h`, `[G·H]`.
+    #[must_use]
+    pub fn with_bias(self, bias: Array1<f32>) -> Self {
+        Self { input_bias: Some(bias), recurrent_bias: None, ..self }
+    }
+
+    /// Sets PyTorch's two biases, `[G·H]` each.
+    #[must_use]
+    pub fn with_biases(self, input: Array1<f32>, recurrent: Array1<f32>) -> Self {
+        Self { input_bias: Some(input), recurrent_bias: Some(recurrent), ..self }
+    }
+
+    /// `I`, the features of `x`.
+    pub fn inputs(&self) -> usize {
+        self.input_weights.ncols()
+    }
+
+    /// `H`, the rows of each gate's block.
+    pub fn units(&self) -> usize {
+        self.input_weights.nrows() / self.rule.gates()
+    }
+
+    /// `P`, the width of `h`.
+    pub fn outputs(&self) -> usize {
+        self.projection.as_ref().map_or(self.units(), Array2::nrows)
+    }
+
+    /// Whether the state has a cell state beside `h`.
+    pub fn has_cell_state(&self) -> bool {
+        matches!(self.rule, Rule::Lstm { .. })
+    }
+
+    pub(crate) fn validate(&self, layer: &str) -> Result<()> {
+        let invalid = |reason: &str| Err(Error::Invalid(format!("layer `{layer}`: {reason}")));
+        let (units, outputs) = (self.units(), self.outputs());
+        let rows = self.rule.gates() * units.max(1);
+        limits::check(format_args!("the units of `{layer}`"), limits::UNITS, units.max(outputs))?;
+
+        let shapes: [(&str, &[usize], Option<&[usize]>); 8] = [
+            ("input weights", &[rows, self.inputs()], Some(self.input_weights.shape())),
+            ("recurrent weights", &[rows, outputs], Some(self.recurrent_weights.shape())),
+            ("input bias", &[rows], self.input_bias.as_ref().map(Array1::shape)),
+            ("recurrent bias", &[rows], self.recurrent_bias.as_ref().map(Array1::shape)),
+            ("peepholes", &[3, units], self.peepholes.as_ref().map(Array2::shape)),
+            ("projection", &[outputs, units], self.projection.as_ref().map(Array2::shape)),
+            ("first hidden state", &[outputs], self.first_hidden.as_ref().map(Array1::shape)),
+            ("first cell state", &[units], self.first_cell.as_ref().map(Array1::shape)),
+        ];
+        for (name, expected, actual) in shapes {
+            let what = format_args!("{name} of `{layer}`");
+            Error::check_shape(what, expected, actual.unwrap_or(expected))?;
+        }
+
+        let lstm_parts =
+            self.peepholes.is_some() || self.projection.is_some() || self.first_cell.is_some();
+        if lstm_parts && !self.has_cell_state() {
+            return invalid("only an LSTM has peepholes, a projection or a cell state");
+        }
+        if self.clip.is_some_and(|clip| !(clip.is_finite() && clip > 0.0)) {
+            return invalid("the clip must be finite and above zero");
+        }
+        for activation in self.rule.activations() {
+            activation.validate()?;
+            if !activation.is_pointwise() {
+                return Err(Error::Unsupported(format!(
+                    "layer `{layer}`: {activation} cannot be used inside a cell; \
+                     put it in a layer after it"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

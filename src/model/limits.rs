@@ -1,0 +1,47 @@
+//! The largest sizes that the crate takes. A larger one is an [`Error::TooLarge`], returned
+//! before anything is allocated for it.
+
+use ndarray::{Array, Dimension, IntoDimension};
+
+use crate::{Error, Result};
+
+/// Units in one direction of a recurrent layer.
+pub const UNITS: usize = 1 << 14;
+/// Features that a layer takes or gives at each step.
+pub const FEATURES: usize = 1 << 19;
+/// Rows in an embedding table.
+pub const VOCABULARY: usize = 1 << 24;
+/// Layers in a model.
+pub const LAYERS: usize = 1 << 10;
+/// Parameters in a model.
+pub const PARAMETERS: usize = 1 << 31;
+/// Rows in a batch.
+pub const BATCH: usize = 1 << 24;
+/// Timesteps in one call. A stream may take any number of calls.
+pub const STEPS: usize = 1 << 30;
+/// Values in one input, output or state.
+pub const VALUES: u64 = 1 << 33;
+
+pub(crate) fn check(what: impl std::fmt::Display, limit: usize, actual: usize) -> Result<()> {
+    Error::check_limit(what, limit as u64, actual as u64)
+}
+
+/// Checks the number of values in an array of this shape.
+pub(crate) fn check_values(what: &str, shape: &[usize]) -> Result<u64> {
+    let count = shape.iter().fold(1u64, |count, &size| count.saturating_mul(size as u64));
+    Error::check_limit(format_args!("the number of values in {what}"), VALUES, count)?;
+    Ok(count)
+}
+
+/// An array of zeros whose size a caller chose, so a refused allocation must not abort.
+pub(crate) fn zeros<D: Dimension>(
+    what: &str,
+    shape: impl IntoDimension<Dim = D>,
+) -> Result<Array<f32, D>> {
+    let shape = shape.into_dimension();
+    let count = check_values(what, shape.slice())?;
+    let refused = || Error::OutOfMemory(format!("{what} takes {} bytes", count * 4));
+    let count = usize::try_from(count).map_err(|_| refused())?;
+    let values = bytemuck::try_zeroed_vec(count).map_err(|()| refused())?;
+    Array::from_shape_vec(shape, values).map_err(|_| refused())
+}

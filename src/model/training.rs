@@ -1,0 +1,146 @@
+//! The plain data that training shares with the backends.
+
+use std::ops::Range;
+
+use ndarray::{ArrayView2, ArrayView3};
+use serde::{Deserialize, Serialize};
+
+use super::{Layer, Model, Rule};
+use crate::{Error, Result};
+
+/// What training makes small. Masked steps are left out of the mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    /// The mean of `(y - target)²` over all values.
+    MeanSquaredError,
+    /// The mean over steps of `-ln softmax(logits)[class]`, in nats.
+    CrossEntropy,
+    /// The mean over all values of the cross-entropy of `sigmoid(logit)` with a target in 0 to 1.
+    BinaryCrossEntropy,
+}
+
+/// How a gradient changes the weights. Each follows PyTorch's optimiser of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Optimizer {
+    /// `v = momentum·v + gradient`, then `w -= learning_rate·v`.
+    Sgd {
+        /// The step size.
+        learning_rate: f32,
+        /// Zero for plain SGD.
+        momentum: f32,
+    },
+    /// Adam, which is AdamW when the weight decay is above zero.
+    Adam {
+        /// The step size.
+        learning_rate: f32,
+        /// The decay of the gradient's running mean.
+        beta1: f32,
+        /// The decay of its running mean square.
+        beta2: f32,
+        /// Added to the root of the mean square.
+        epsilon: f32,
+        /// Each step first shrinks the weights by `learning_rate·weight_decay` of themselves.
+        weight_decay: f32,
+    },
+}
+
+/// Checked targets for one segment or for the head, arranged as the output is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TargetView<'a> {
+    /// `[batch, time or 1, features]`
+    Values(ArrayView3<'a, f32>),
+    /// `[batch, time or 1]`
+    Classes(ArrayView2<'a, u32>),
+}
+
+/// Dropout for one pass. It is a hash and has no state, so every backend draws the same values,
+/// and so does a segment that is computed again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Dropout {
+    pub rate: f32,
+    pub seed: u32,
+}
+
+impl Dropout {
+    /// Dropout works on the input of each dense or recurrent layer but the model's first layer.
+    pub fn applies_before(model: &Model, layer: usize) -> bool {
+        layer > 0 && matches!(model.layers()[layer], Layer::Dense(_) | Layer::Recurrent(_))
+    }
+
+    /// The key of one vector. `step` counts from the start of the pass, and is 0 in the head.
+    pub fn key(self, layer: usize, row: usize, step: usize) -> u32 {
+        [layer, row, step].iter().fold(self.seed, |key, &part| mix(mix(key) ^ part as u32))
+    }
+
+    /// A value is dropped when its hash is below this.
+    pub fn threshold(self) -> u32 {
+        (f64::from(self.rate) * 2f64.powi(32)) as u32
+    }
+
+    /// What multiplies the values that are kept.
+    pub fn scale(self) -> f32 {
+        1.0 / (1.0 - self.rate)
+    }
+
+    /// Zero or the scale, for one feature of the vector with this key.
+    pub fn factor(self, key: u32, feature: usize) -> f32 {
+        if mix(mix(key) ^ feature as u32) < self.threshold() { 0.0 } else { self.scale() }
+    }
+}
+
+/// MurmurHash3's finaliser after an odd offset, which keeps zero from being a fixed point.
+/// `shaders/dropout.wgsl` has the same function.
+fn mix(value: u32) -> u32 {
+    let value = value.wrapping_add(0x9e37_79b9);
+    let value = (value ^ (value >> 16)).wrapping_mul(0x85eb_ca6b);
+    let value = (value ^ (value >> 13)).wrapping_mul(0xc2b2_ae35);
+    value ^ (value >> 16)
+}
+
+/// One forward and backward pass over a batch, cut in time into segments whose tape fits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Pass {
+    /// At least 1.
+    pub rows: usize,
+    /// At least 1.
+    pub steps: usize,
+    /// The steps of every segment but the last.
+    pub segment_steps: usize,
+    pub dropout: Option<Dropout>,
+    /// Whether the gradient of the input is wanted. Never set for tokens.
+    pub input_gradient: bool,
+}
+
+impl Pass {
+    pub fn segments(&self) -> usize {
+        self.steps.div_ceil(self.segment_steps)
+    }
+
+    pub fn segment(&self, index: usize) -> Range<usize> {
+        index * self.segment_steps..self.steps.min((index + 1) * self.segment_steps)
+    }
+}
+
+impl Model {
+    /// Fails if a layer has an option with no backward rule: one of those that only ONNX has.
+    pub fn check_trainable(&self) -> Result<()> {
+        for (name, layer) in self.names().iter().zip(self.layers()) {
+            for cell in layer.as_recurrent().map_or(&[][..], |layer| layer.cells()) {
+                let options = [
+                    (cell.peepholes.is_some(), "peepholes"),
+                    (cell.clip.is_some(), "a clip"),
+                    (matches!(cell.rule, Rule::Lstm { coupled: true, .. }), "coupled gates"),
+                ];
+                if let Some((_, option)) = options.into_iter().find(|(present, _)| *present) {
+                    let reason = "which can be run but not trained";
+                    return Err(Error::Unsupported(format!(
+                        "layer `{name}` has {option}, {reason}"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! One timestep of one row, as the textbook writes it.
+
+use ndarray::{Array1, Array2, s};
+
+use super::activation::activate;
+use super::{Vector, affine};
+use crate::{Activation, Cell, GruReset, Rule};
+
+/// `h` and, for an LSTM, `c`; for other cells `c` stays zero.
+#[derive(Clone)]
+pub(super) struct Carry {
+    pub hidden: Vector,
+    pub cell: Vector,
+}
+
+impl Carry {
+    pub fn first(cell: &Cell) -> Self {
+        let or_zero = |stored: &Option<Array1<f32>>, width| {
+            stored.as_ref().map_or_else(|| Vector::zeros(width), |values| values.mapv(f64::from))
+        };
+        Self {
+            hidden: or_zero(&cell.first_hidden, cell.outputs()),
+            cell: or_zero(&cell.first_cell, cell.units()),
+        }
+    }
+}
+
+pub(super) fn step(cell: &Cell, x: &Vector, before: &Carry) -> Carry {
+    let units = cell.units();
+    let block =
+        |sums: &Vector, gate: usize| sums.slice(s![gate * units..(gate + 1) * units]).to_owned();
+    let clip = cell.clip.map_or(f64::INFINITY, f64::from);
+    let squash = |activation: Activation, sums: Vector| {
+        activate(activation, &sums.mapv(|x| x.clamp(-clip, clip)))
+    };
+    let recur = |h: &Vector| affine(&cell.recurrent_weights, h, &cell.recurrent_bias);
+
+    let h = &before.hidden;
+    let from_input = affine(&cell.input_weights, x, &cell.input_bias);
+    let from_state = recur(h);
+    let sums = &from_input + &from_state;
+    match cell.rule {
+        Rule::Elman { activation } => Carry { hidden: squash(activation, sums), ..before.clone() },
+        Rule::Gru { gate, candidate, reset } => {
+            let r = squash(gate, block(&sums, 0));
+            let z = squash(gate, block(&sums, 1));
+            let recalled = match reset {
+                GruReset::Before => block(&recur(&(r * h)), 2),
+                GruReset::After => r * block(&from_state, 2),
+            };
+            let n = squash(candidate, block(&from_input, 2) + recalled);
+            Carry { hidden: (1.0 - &z) * n + z * h, ..before.clone() }
+        }
+        Rule::Lstm { gate, candidate, output, coupled } => {
+            let peep = |row: usize, c: &Vector| {
+                let weighted = |weights: &Array2<f32>| weights.row(row).mapv(f64::from) * c;
+                cell.peepholes.as_ref().map_or_else(|| Vector::zeros(units), weighted)
+            };
+            let i = squash(gate, block(&sums, 0) + peep(0, &before.cell));
+            let f = if coupled {
+                1.0 - &i
+            } else {
+                squash(gate, block(&sums, 1) + peep(1, &before.cell))
+            };
+            let g = squash(candidate, block(&sums, 2));
+            let c = f * &before.cell + i * g;
+            let o = squash(gate, block(&sums, 3) + peep(2, &c));
+            let m = o * activate(output, &c);
+            let hidden = match &cell.projection {
+                Some(projection) => affine(projection, &m, &None),
+                None => m,
+            };
+            Carry { hidden, cell: c }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Running a model on host arrays, on any backend.
+
+mod backend;
+mod block;
+mod options;
+mod stream;
+mod unfold;
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
+
+use crate::{Input, Model, Result, State};
+use backend::Network;
+pub(crate) use block::block_on;
+pub use options::{Backend, Options};
+pub use stream::Stream;
+
+/// A model made ready on one backend: its weights are packed, and uploaded, once.
+///
+/// Clones share the weights, and any number of threads may call one runner at the same time.
+///
+/// ```
+/// use wgpu_rnn::ndarray::Array3;
+/// use wgpu_rnn::{Activation, Backend, Model, Runner};
+///
+/// let model = Model::builder(3).rnn(64).rnn(32).dense(2, Activation::Softmax).build(7)?;
+/// let runner = Runner::new(&model, Backend::Auto)?;
+/// let y = runner.run(Array3::ones((4, 10, 3)).view())?;
+/// assert_eq!(y.shape(), [4, 10, 2]);
+/// # Ok::<(), wgpu_rnn::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Runner(Arc<Shared>);
+
+struct Shared {
+    model: Model,
+    options: Options,
+    network: Network,
+    /// Scratch from finished calls: one for each call that ever ran at the same time.
+    idle: Mutex<Vec<Stream>>,
+    /// The model cut after each recurrent layer, made when it is first unfolded.
+    stages: OnceLock<Vec<Runner>>,
+}
+
+impl Runner {
+    /// Prepares the model on a [`Backend`], or as [`Options`] say.
+    pub fn new(model: &Model, options: impl Into<Options>) -> Result<Self> {
+        block_on(Self::new_async(model, options))
+    }
+
+    /// [`new`](Self::new) for a browser, where nothing may block.
+    pub async fn new_async(model: &Model, options: impl Into<Options>) -> Result<Self> {
+        let options = options.into();
+        let network = Network::new(model, &options).await?;
+        let (idle, stages) = Default::default();
+        Ok(Self(Arc::new(Shared { model: model.clone(), options, network, idle, stages })))
+    }
+
+    /// The model that runs.
+    pub fn model(&self) -> &Model {
+        &self.0.model
+    }
+
+    /// The backend in use; never [`Backend::Auto`].
+    pub fn backend(&self) -> Backend {
+        self.0.network.backend()
+    }
+
+    /// Runs whole sequences. The result is `[batch, time, features]`, or `[batch, features]` if
+    /// the model has a selector.
+    pub fn run<'a>(&self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
+        block_on(self.run_async(input))
+    }
+
+    /// [`run`](Self::run) for a browser.
+    pub async fn run_async<'a>(&self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
+        let input = input.into();
+        let mut output = input.new_output(self.model())?;
+        self.fill(input, output.view_mut(), false).await?;
+        Ok(output)
+    }
+
+    /// [`run`](Self::run) into the caller's array, which may have any strides.
+    pub fn run_into<'a, D: Dimension>(
+        &self,
+        input: impl Into<Input<'a>>,
+        output: ArrayViewMut<f32, D>,
+    ) -> Result<()> {
+        block_on(self.fill(input.into(), output.into_dyn(), false)).map(drop)
+    }
+
+    /// [`run`](Self::run), and the final state too.
+    pub fn run_with_state<'a>(&self, input: impl Into<Input<'a>>) -> Result<(ArrayD<f32>, State)> {
+        let input = input.into();
+        let mut output = input.new_output(self.model())?;
+        let state = block_on(self.fill(input, output.view_mut(), true))?;
+        Ok((output, state.expect("the state was asked for")))
+    }
+
+    /// Opens a stream of `batch` rows at the model's first state. A model with a reverse or
+    /// bidirectional layer cannot stream.
+    pub fn stream(&self, batch: usize) -> Result<Stream> {
+        self.model().check_streamable()?;
+        let mut stream = Stream::new(self.model(), &self.0.network);
+        stream.restart(batch)?;
+        Ok(stream)
+    }
+
+    async fn fill(
+        &self,
+        input: Input<'_>,
+        output: ArrayViewMutD<'_, f32>,
+        with_state: bool,
+    ) -> Result<Option<State>> {
+        let idle = self.idle().pop();
+        let mut stream = idle.unwrap_or_else(|| Stream::new(self.model(), &self.0.network));
+        stream.restart(input.size().0)?;
+        stream.fill(input, output).await?;
+        let state = if with_state { Some(stream.state_async().await?) } else { None };
+        self.idle().push(stream);
+        Ok(state)
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Stream>> {
+        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,131 @@
+//! A batch of sequences that arrive a piece at a time.
+
+use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
+
+use super::backend::{Network, Session};
+use super::block_on;
+use crate::{Error, Input, Model, Result, State};
+
+/// A fixed number of rows whose state is carried from call to call, where the backend is.
+///
+/// Streams of one [`Runner`](super::Runner) share its weights, and each may live on its own
+/// thread. A call that is refused leaves the state as it was.
+///
+/// ```
+/// use wgpu_rnn::ndarray::Array3;
+/// use wgpu_rnn::{Backend, Model, Runner};
+///
+/// let model = Model::builder(1).lstm(16).build(0)?;
+/// let mut stream = Runner::new(&model, Backend::Auto)?.stream(1)?;
+/// let frame = Array3::from_elem((1, 1, 1), 0.5);
+/// let first = stream.run(frame.view())?;
+/// assert_ne!(stream.run(frame.view())?, first);
+/// stream.reset_rows(&[0])?;
+/// assert_eq!(stream.run(frame.view())?, first);
+/// # Ok::<(), wgpu_rnn::Error>(())
+/// ```
+pub struct Stream {
+    model: Model,
+    session: Session,
+    rows: usize,
+    words: Vec<u8>,
+}
+
+impl Stream {
+    /// A stream that has no rows until it is restarted.
+    pub(super) fn new(model: &Model, network: &Network) -> Self {
+        Self { model: model.clone(), session: network.session(), rows: 0, words: Vec::new() }
+    }
+
+    pub(super) fn restart(&mut self, rows: usize) -> Result<()> {
+        State::check_size(&self.model, rows)?;
+        self.session.restart(rows)?;
+        self.rows = rows;
+        Ok(())
+    }
+
+    /// The number of rows.
+    pub fn batch(&self) -> usize {
+        self.rows
+    }
+
+    /// Runs the next steps of every row. `@last` looks at this call's steps alone.
+    pub fn run<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
+        block_on(self.run_async(input))
+    }
+
+    /// [`run`](Self::run) for a browser, where nothing may block.
+    pub async fn run_async<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
+        let input = input.into();
+        let mut output = input.new_output(&self.model)?;
+        self.fill(input, output.view_mut()).await?;
+        Ok(output)
+    }
+
+    /// [`run`](Self::run) into the caller's array, which may have any strides. On the CPU with one
+    /// thread this allocates nothing and takes no lock, once a call of that size has been made.
+    pub fn run_into<'a, D: Dimension>(
+        &mut self,
+        input: impl Into<Input<'a>>,
+        output: ArrayViewMut<f32, D>,
+    ) -> Result<()> {
+        block_on(self.fill(input.into(), output.into_dyn()))
+    }
+
+    pub(super) async fn fill(
+        &mut self,
+        input: Input<'_>,
+        output: ArrayViewMutD<'_, f32>,
+    ) -> Result<()> {
+        Error::check_shape("the rows of the input", &[self.rows], &[input.size().0])?;
+        let batch = input.check(&self.model, &mut self.words)?;
+        let output = input.arrange_output(&self.model, output)?;
+        if let Some(state) = input.given_state() {
+            self.session.set_state(state)?;
+        }
+        if output.is_empty() {
+            return Ok(());
+        }
+        self.session.run(batch, output).await
+    }
+
+    /// A copy of the state.
+    pub fn state(&mut self) -> Result<State> {
+        block_on(self.state_async())
+    }
+
+    /// [`state`](Self::state) for a browser.
+    pub async fn state_async(&mut self) -> Result<State> {
+        self.session.state().await
+    }
+
+    /// Replaces the state of every row.
+    pub fn set_state(&mut self, state: &State) -> Result<()> {
+        state.check(&self.model, self.rows)?;
+        self.session.set_state(state)
+    }
+
+    /// Replaces the state of some rows. `state` has one row for each entry of `rows`.
+    pub fn set_rows(&mut self, rows: &[usize], state: &State) -> Result<()> {
+        self.check_rows(rows)?;
+        state.check(&self.model, rows.len())?;
+        self.session.set_rows(rows, Some(state))
+    }
+
+    /// Returns some rows to the model's [first state](State::first).
+    pub fn reset_rows(&mut self, rows: &[usize]) -> Result<()> {
+        self.check_rows(rows)?;
+        self.session.set_rows(rows, None)
+    }
+
+    /// Returns every row to the model's [first state](State::first).
+    pub fn reset(&mut self) -> Result<()> {
+        self.session.restart(self.rows)
+    }
+
+    fn check_rows(&self, rows: &[usize]) -> Result<()> {
+        rows.iter().find(|&&row| row >= self.rows).map_or(Ok(()), |row| {
+            Err(Error::Invalid(format!("row {row} is past the stream's {} rows", self.rows)))
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! Backpropagation through time, and a small trainer.
+
+mod engine;

@@ -1,0 +1,5 @@
+//! Every integration test, in one binary so that it links once.
+
+mod support;
+
+mod textbook;
