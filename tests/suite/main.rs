@@ -1,5 +1,9 @@
 //! Every integration test, in one binary so that it links once.
 
+mod case;
+mod strategy;
 mod support;
+
+mod properties;
 
 mod textbook;
