@@ -3,6 +3,8 @@
 
 mod error;
 
+mod formats;
+
 mod model;
 
 mod reference;
@@ -15,6 +17,8 @@ pub use ndarray;
 pub use wgpu;
 
 pub use error::{Error, Result};
+
+pub use formats::Weights;
 
 pub use model::{
     Activation, Biases, Builder, Cell, Dense, Direction, Embedding, GruReset, Input, Layer,

@@ -101,6 +101,17 @@ impl Recurrent {
         Self { direction: Direction::Both(merge), cells: vec![forward, reverse] }
     }
 
+    /// A layer from one cell for each direction.
+    pub(crate) fn from_cells(direction: Direction, cells: Vec<Cell>) -> Result<Self> {
+        let expected = if matches!(direction, Direction::Both(_)) { 2 } else { 1 };
+        Error::check_shape("the cells of a recurrent layer", &[expected], &[cells.len()])?;
+        Ok(Self { direction, cells })
+    }
+
+    pub(crate) fn into_cells(self) -> Vec<Cell> {
+        self.cells
+    }
+
     /// The way the layer walks through time.
     pub fn direction(&self) -> Direction {
         self.direction

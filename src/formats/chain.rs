@@ -1,0 +1,104 @@
+//! A model under construction, which follows the order of time from layer to layer.
+
+use super::shown;
+use crate::{Direction, Error, Layer, Merge, Model, Padding, Recurrent, Result, Selector, limits};
+
+/// Layers in the terms of their file, turned into those of a [`Model`].
+///
+/// Keras' `go_backwards` hands its steps on last to first, while a model keeps every sequence in
+/// the input's order. So while time is flipped each recurrent layer runs the other way, and a flip
+/// that lasts to the end reverses the output.
+#[derive(Default)]
+pub(super) struct Chain {
+    layers: Vec<(String, Layer)>,
+    padding: Option<Padding>,
+    flipped: bool,
+}
+
+impl Chain {
+    pub fn is_empty(&self) -> bool {
+        self.layers.is_empty()
+    }
+
+    /// Reverses the order of the steps that the next layer sees.
+    pub fn flip(&mut self) {
+        self.flipped = !self.flipped;
+    }
+
+    /// Masks the steps of the model's input that hold `padding`.
+    pub fn pad(&mut self, name: &str, padding: Padding) -> Result<()> {
+        if !self.is_empty() || self.padding.is_some_and(|earlier| earlier != padding) {
+            let name = shown(name);
+            return Err(Error::Unsupported(format!("`{name}` masks steps, so it must come first")));
+        }
+        self.padding = Some(padding);
+        Ok(())
+    }
+
+    pub fn push(&mut self, name: &str, layer: Layer) -> Result<()> {
+        limits::check("the number of layers", limits::LAYERS, self.layers.len() + 1)?;
+        let layer = match layer {
+            Layer::Recurrent(layer) if self.flipped => mirror(name, layer)?.into(),
+            Layer::Select(Selector::Last) if self.flipped => match self.last_direction() {
+                Some(Direction::Reverse) => Selector::Final.into(),
+                _ => {
+                    let reason = "the last of reversed steps can only be kept straight after a \
+                                  one-direction recurrent layer";
+                    return Err(Error::Unsupported(reason.into()));
+                }
+            },
+            other => other,
+        };
+        self.flipped &= !matches!(layer, Layer::Select(_));
+        self.layers.push((name.into(), layer));
+        Ok(())
+    }
+
+    /// Adds a selector, unless the file has just recorded one that means the same.
+    pub fn select(&mut self, selector: Selector) -> Result<()> {
+        if let [.., (_, Layer::Recurrent(layer)), (_, Layer::Select(recorded))] = &self.layers[..]
+            && (*recorded == selector || layer.cells().len() == 1)
+        {
+            return Ok(());
+        }
+        let name = match selector {
+            Selector::Last => "@last",
+            Selector::Final => "@final",
+        };
+        self.push(name, selector.into())
+    }
+
+    pub fn finish(self) -> Result<Model> {
+        let mut model = Model::named(self.layers)?;
+        if let Some(padding) = self.padding {
+            model = model.with_padding(padding)?;
+        }
+        if self.flipped && model.selector().is_none() {
+            model = model.with_reversed_output()?;
+        }
+        Ok(model)
+    }
+
+    fn last_direction(&self) -> Option<Direction> {
+        Some(self.layers.last()?.1.as_recurrent()?.direction())
+    }
+}
+
+/// The layer that does to a sequence what `layer` does to its reversal.
+fn mirror(name: &str, layer: Recurrent) -> Result<Recurrent> {
+    let direction = layer.direction();
+    let mut cells = layer.into_cells();
+    let mut last = || cells.pop().expect("a layer has a cell for each direction");
+    Ok(match direction {
+        Direction::Forward => Recurrent::reverse(last()),
+        Direction::Reverse => Recurrent::forward(last()),
+        Direction::Both(Merge::Concat) => {
+            return Err(Error::Unsupported(format!(
+                "`{}` concatenates two directions over reversed steps, which is not supported; \
+                 run the layers before it as one model and the rest as another",
+                shown(name)
+            )));
+        }
+        Direction::Both(merge) => Recurrent::bidirectional(last(), last(), merge),
+    })
+}

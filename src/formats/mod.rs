@@ -1,0 +1,200 @@
+//! Model files: each importer yields a [`Model`] and nothing else.
+
+pub(crate) mod atomic;
+mod chain;
+mod list;
+mod native;
+mod offer;
+mod safetensors;
+mod state_dict;
+mod tensor;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::{Error, Model, Result};
+use chain::Chain;
+use list::{Item, Stated};
+pub(crate) use native::Extras;
+use offer::Offer;
+
+/// An opened model file, from which the whole network or a list of its layers can be taken.
+///
+/// The file's kind comes from its content. Safetensors is always read; PyTorch pickles, ONNX and
+/// Keras need the cargo features `pytorch`, `onnx` and `keras`. `Display` lists the layers.
+///
+/// ```
+/// use wgpu_rnn::{Activation, Model, Weights};
+///
+/// let file = Model::builder(3).gru(8).dense(2, Activation::Linear).build(0)?.to_bytes()?;
+/// let model = Weights::from_bytes(file)?.model("gru_0,@last,dense_1:softmax")?;
+/// assert_eq!(model.layers().len(), 3);
+/// # Ok::<(), wgpu_rnn::Error>(())
+/// ```
+pub struct Weights {
+    source: Box<dyn Source>,
+    offers: Vec<Offer>,
+}
+
+/// A parsed file of one format.
+trait Source: Send + Sync {
+    /// The layers that a list can name, in the file's order.
+    fn offers(&self) -> Vec<Offer>;
+
+    /// Adds the layer at this index of [`offers`](Self::offers), which has no obstacle.
+    fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()>;
+
+    /// The whole network, or [`Error::Unsupported`] with the reason that it is not a chain.
+    fn network(&self) -> Result<Model>;
+}
+
+impl Weights {
+    /// Reads a file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::parse(read(path)?.into(), path.parent()).map_err(|error| match error {
+            Error::Format(reason) => Error::Format(format!("{}: {reason}", path.display())),
+            other => other,
+        })
+    }
+
+    /// Takes a file's content. ONNX weights that lie in a second file need [`open`](Self::open).
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::parse(bytes.into().into(), None)
+    }
+
+    fn parse(bytes: Bytes, _folder: Option<&Path>) -> Result<Self> {
+        let source = safetensors::open(bytes)?;
+        Ok(Self { offers: source.offers(), source })
+    }
+
+    /// Chains the layers that a list names: `name[:activation[:gate activation]]`, `@last` or
+    /// `@final`, separated by commas, as in `embed,rnn:tanh,@last,fc:softmax`.
+    ///
+    /// A name is a PyTorch module path, a Keras layer name or an ONNX node name; leading parts may
+    /// be left off where the rest is unique. What the file records about a layer holds. What it
+    /// cannot record must be stated: tanh or ReLU for `nn.RNN`, and the activations in a Keras
+    /// weights-only file.
+    pub fn model(&self, layers: &str) -> Result<Model> {
+        let mut chain = Chain::default();
+        for item in list::parse(layers, &self.offers)? {
+            match item {
+                Item::Select(selector) => chain.select(selector)?,
+                Item::Layer(index, stated) => self.source.append(index, stated, &mut chain)?,
+            }
+        }
+        chain.finish()
+    }
+
+    /// The whole network, if the file describes a chain of supported layers. Otherwise the error
+    /// is [`Error::Unsupported`]: it names what is in the way and lists the layers.
+    pub fn network(&self) -> Result<Model> {
+        self.source.network().map_err(|error| match error {
+            Error::Unsupported(reason) => Error::Unsupported(format!("{reason}\n{self}")),
+            other => other,
+        })
+    }
+}
+
+impl fmt::Display for Weights {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&offer::listing(&self.offers))
+    }
+}
+
+impl fmt::Debug for Weights {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.offers.iter().map(|offer| &offer.name)).finish()
+    }
+}
+
+impl Model {
+    /// Reads a file that describes its network: one from [`save`](Self::save), ONNX or Keras. For
+    /// any other file, and for part of a network, see [`Weights`].
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Weights::open(path)?.network()
+    }
+
+    /// [`load`](Self::load) from a file's content.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Weights::from_bytes(bytes)?.network()
+    }
+
+    /// Writes the model as safetensors, with its architecture in the metadata and PyTorch's names
+    /// for its tensors. The file at `path` is replaced at once or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        atomic::write(path.as_ref(), &self.to_bytes()?)
+    }
+
+    /// What [`save`](Self::save) writes. Equal models give equal bytes.
+    ///
+    /// ```
+    /// use wgpu_rnn::Model;
+    ///
+    /// let model = Model::builder(3).lstm(8).build(0)?;
+    /// assert_eq!(Model::from_bytes(model.to_bytes()?)?, model);
+    /// # Ok::<(), wgpu_rnn::Error>(())
+    /// ```
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.to_bytes_with(&Extras::default())
+    }
+
+    /// A file that opens as this model, and also holds `extras`.
+    pub(crate) fn to_bytes_with(&self, extras: &Extras) -> Result<Vec<u8>> {
+        native::write(self, extras)
+    }
+
+    /// Reads what [`to_bytes_with`](Self::to_bytes_with) wrote.
+    #[allow(dead_code)]
+    pub(crate) fn from_bytes_with_extras(bytes: Vec<u8>) -> Result<(Self, Extras)> {
+        let (tensors, metadata) = safetensors::parse(bytes.into())?;
+        let header = metadata.get(native::KEY).ok_or_else(|| {
+            Error::Format("the file holds weights, but wgpu-rnn did not write it".into())
+        })?;
+        native::read(header, &tensors)
+    }
+}
+
+/// A file's content, with its path in any error.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|source| Error::Io { path: path.into(), source })
+}
+
+/// A file's own text, made safe to print: on one line, with no control codes, and not too long.
+fn shown(text: &str) -> String {
+    const LONGEST: usize = 400;
+    let mut result = String::new();
+    for character in text.chars().take(LONGEST) {
+        match character {
+            '\'' | '"' | '\\' => result.push(character),
+            _ => result.extend(character.escape_debug()),
+        }
+    }
+    if text.chars().nth(LONGEST).is_some() {
+        result.push('…');
+    }
+    result
+}
+
+/// The error for a file of a known kind whose content makes no sense.
+fn damaged(kind: &str, reason: impl fmt::Display) -> Error {
+    Error::Format(format!(
+        "the {kind} file is cut short or damaged: {}",
+        shown(&reason.to_string())
+    ))
+}
+
+/// `name`, or if it is taken `name#2`, `name#3` and so on.
+fn unique(name: &str, taken: &mut HashSet<String>) -> String {
+    let mut result = name.to_string();
+    // Starting from the count keeps many equal names from taking quadratic time.
+    let mut number = if taken.len() < 64 { 1 } else { taken.len() };
+    while !taken.insert(result.clone()) {
+        number += 1;
+        result = format!("{name}#{number}");
+    }
+    result
+}

@@ -1,0 +1,98 @@
+//! Arrays as files store them, decoded only when a layer needs them.
+
+use bytes::Bytes;
+use half::{bf16, f16};
+use ndarray::{Array, ArrayView, Dimension, IxDyn, ShapeBuilder};
+
+use super::shown;
+use crate::{Error, Result, limits};
+
+/// How one little-endian value is stored.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Element {
+    F16,
+    Bf16,
+    F32,
+    F64,
+    /// A type that cannot be a weight, by the file's name for it.
+    Other(String),
+}
+
+/// A strided view of stored values.
+#[derive(Clone, Debug)]
+pub(super) struct Tensor {
+    pub element: Element,
+    pub shape: Vec<usize>,
+    /// In elements; `None` for row-major order.
+    pub strides: Option<Vec<usize>>,
+    /// The elements of `storage` before the first one.
+    pub offset: usize,
+    pub storage: Bytes,
+}
+
+/// A view with a stride of zero repeats its storage, so the file's size does not bound its own.
+const MOST_REPEATED_VALUES: usize = 1 << 20;
+
+impl Tensor {
+    pub fn row_major(element: Element, shape: Vec<usize>, storage: Bytes) -> Self {
+        Self { element, shape, strides: None, offset: 0, storage }
+    }
+
+    /// The values as f32, in row-major order. `name` is for errors.
+    pub fn read<D: Dimension>(&self, name: &str) -> Result<Array<f32, D>> {
+        let values = match &self.element {
+            Element::F16 => self.convert(name, |bytes| f16::from_le_bytes(bytes).to_f32()),
+            Element::Bf16 => self.convert(name, |bytes| bf16::from_le_bytes(bytes).to_f32()),
+            Element::F32 => self.convert(name, f32::from_le_bytes),
+            Element::F64 => self.convert(name, |bytes| f64::from_le_bytes(bytes) as f32),
+            Element::Other(kind) => Err(Error::Unsupported(format!(
+                "tensor `{}` holds {} values; save the model with f16, bf16, f32 or f64 weights",
+                shown(name),
+                shown(kind)
+            ))),
+        };
+        with_rank(values?, name)
+    }
+
+    /// The values, each decoded from its `N` bytes.
+    pub fn convert<const N: usize>(
+        &self,
+        name: &str,
+        decode: impl Fn([u8; N]) -> f32,
+    ) -> Result<Array<f32, IxDyn>> {
+        let misfit = || {
+            let (name, shape) = (shown(name), shown(&format!("{:?}", self.shape)));
+            Error::Format(format!("the file is damaged: tensor `{name}` {shape} is past its data"))
+        };
+        let stored = self.storage.as_chunks::<N>().0.get(self.offset..).ok_or_else(misfit)?;
+        let view = match &self.strides {
+            Some(strides) if strides.len() != self.shape.len() => return Err(misfit()),
+            Some(strides) if strides.iter().any(|&stride| stride > isize::MAX as usize) => {
+                return Err(misfit());
+            }
+            Some(strides) => {
+                ArrayView::from_shape(IxDyn(&self.shape).strides(IxDyn(strides)), stored)
+            }
+            None => ArrayView::from_shape(IxDyn(&self.shape), stored),
+        };
+        let view = view.map_err(|_| misfit())?;
+        if view.len() > stored.len().max(MOST_REPEATED_VALUES) {
+            return Err(misfit());
+        }
+        let mut values = limits::zeros(&shown(name), view.raw_dim())?;
+        values.zip_mut_with(&view, |value, &bytes| *value = decode(bytes));
+        Ok(values)
+    }
+}
+
+/// The same array, if it has the number of axes that its use needs.
+pub(super) fn with_rank<S: ndarray::RawData, D: Dimension>(
+    values: ndarray::ArrayBase<S, IxDyn>,
+    name: &str,
+) -> Result<ndarray::ArrayBase<S, D>> {
+    let found = values.ndim();
+    values.into_dimensionality().map_err(|_| {
+        let (name, needed) = (shown(name), D::NDIM.unwrap_or_default());
+        Error::Format(format!("tensor `{name}` has {found} axes, where {needed} are needed"))
+    })
+}
