@@ -1,6 +1,8 @@
 //! Runs and trains recurrent networks (Elman RNN, LSTM, GRU) on any GPU through wgpu, and on the
 //! CPU with SIMD.
 
+mod cpu;
+
 mod error;
 
 mod formats;
@@ -15,6 +17,8 @@ pub mod train;
 
 pub use ndarray;
 pub use wgpu;
+
+pub use cpu::InstructionSet;
 
 pub use error::{Error, Result};
 

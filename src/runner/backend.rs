@@ -1,25 +1,30 @@
 //! The one place that tells the backends apart.
 
+use std::sync::Arc;
+
 use ndarray::{ArrayViewMut3, Axis};
 
 use super::{Backend, Options};
 use crate::model::Batch;
-use crate::{Error, Model, Result, State, reference};
+use crate::{Error, Model, Result, State, cpu, reference};
 
 /// A model's weights, in the form that one backend reads. All its streams share them.
 pub(super) enum Network {
     Reference(Model),
+    Cpu(Arc<cpu::Network>),
 }
 
 /// The state and scratch of one stream. Callers check every argument against the model first.
 pub(super) enum Session {
     Reference(Model, State),
+    Cpu(cpu::Session),
 }
 
 impl Network {
     pub async fn new(model: &Model, options: &Options) -> Result<Self> {
         match options.backend {
-            Backend::Auto | Backend::Reference => Ok(Self::Reference(model.clone())),
+            Backend::Auto | Backend::Cpu => Ok(Self::Cpu(cpu::Network::new(model, options.cpu)?)),
+            Backend::Reference => Ok(Self::Reference(model.clone())),
             other => Err(Error::Unsupported(format!("the {other} backend is not built yet"))),
         }
     }
@@ -27,6 +32,7 @@ impl Network {
     pub fn backend(&self) -> Backend {
         match self {
             Self::Reference(_) => Backend::Reference,
+            Self::Cpu(_) => Backend::Cpu,
         }
     }
 
@@ -36,6 +42,7 @@ impl Network {
             Self::Reference(model) => {
                 Session::Reference(model.clone(), State { layers: Vec::new() })
             }
+            Self::Cpu(network) => Session::Cpu(cpu::Session::new(network)),
         }
     }
 }
@@ -45,6 +52,7 @@ impl Session {
     pub fn restart(&mut self, rows: usize) -> Result<()> {
         match self {
             Self::Reference(model, state) => *state = State::first(model, rows)?,
+            Self::Cpu(session) => session.restart(rows)?,
         }
         Ok(())
     }
@@ -53,6 +61,7 @@ impl Session {
     pub async fn run(&mut self, batch: Batch<'_>, output: ArrayViewMut3<'_, f32>) -> Result<()> {
         match self {
             Self::Reference(model, state) => reference::run(model, batch, state, output),
+            Self::Cpu(session) => session.run(batch, output)?,
         }
         Ok(())
     }
@@ -60,12 +69,14 @@ impl Session {
     pub async fn state(&mut self) -> Result<State> {
         match self {
             Self::Reference(_, state) => Ok(state.clone()),
+            Self::Cpu(session) => session.state(),
         }
     }
 
     pub fn set_state(&mut self, given: &State) -> Result<()> {
         match self {
             Self::Reference(_, state) => state.clone_from(given),
+            Self::Cpu(session) => session.set_state(given),
         }
         Ok(())
     }
@@ -81,6 +92,7 @@ impl Session {
                     }
                 }
             }
+            Self::Cpu(session) => session.set_rows(rows, given),
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result};
+use crate::{Error, InstructionSet, Result, cpu};
 
 /// Where a model runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,12 +24,28 @@ pub enum Backend {
 #[must_use]
 pub struct Options {
     pub(crate) backend: Backend,
+    pub(crate) cpu: cpu::Settings,
 }
 
 impl Options {
     /// The defaults for this backend.
     pub fn new(backend: Backend) -> Self {
-        Self { backend }
+        Self { backend, ..Self::default() }
+    }
+
+    /// The most threads that one call may use, the caller's included.
+    ///
+    /// The CPU backend takes them from the current rayon pool: by default as many as the pool has,
+    /// and none for small work. With 1 it never touches rayon. Other backends use one thread.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.cpu.threads = Some(threads);
+        self
+    }
+
+    /// The instructions to use if the model runs on the CPU, in place of the widest there are.
+    pub fn instructions(mut self, instructions: InstructionSet) -> Self {
+        self.cpu.instructions = Some(instructions);
+        self
     }
 }
 

@@ -6,4 +6,7 @@ mod support;
 
 mod properties;
 
+mod allocation;
+mod cpu;
+
 mod textbook;

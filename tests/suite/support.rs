@@ -35,5 +35,5 @@ pub fn assert_close<D: Dimension, E: Dimension>(
 
 /// The reference and each fast backend with its defaults, by name.
 pub fn backends() -> Vec<(String, Options)> {
-    [Backend::Reference].map(|backend| (backend.to_string(), backend.into())).into()
+    [Backend::Reference, Backend::Cpu].map(|backend| (backend.to_string(), backend.into())).into()
 }

@@ -1,0 +1,164 @@
+//! One direction of a recurrent layer, packed as one or two phases.
+
+use std::ops::Range;
+
+use super::buffer::{self, Buffer};
+use super::kernels::{Pointwise, Tile, Update};
+use super::matrix::{Matrix, share};
+use super::weights::Source;
+use crate::{Activation, Cell, GruReset, Result, Role, Rule};
+
+pub(super) struct PackedCell {
+    /// The first multiplies `h`; a second multiplies what the first gave.
+    pub phases: Vec<Phase>,
+    pub reverse: bool,
+    /// The width of `h`.
+    pub outputs: usize,
+    /// The width of `c`; zero if there is none.
+    pub cell_width: usize,
+    pub peepholes: Buffer,
+    pub first_hidden: Buffer,
+    pub first_cell: Buffer,
+}
+
+/// A product with a state, and a pointwise rule.
+pub(super) struct Phase {
+    pub pointwise: Pointwise,
+    pub usual: bool,
+    pub units: usize,
+    /// For each column of the sums, its row in the model's arrays.
+    pub order: Vec<usize>,
+    /// `None` in a projection.
+    pub input: Option<Matrix>,
+    pub recurrent: Matrix,
+    /// The panels and units at which threads may divide the phase, from the first to the end.
+    cuts: Vec<(usize, usize)>,
+}
+
+impl PackedCell {
+    /// The cell with all its trainable values zero.
+    pub fn new(cell: &Cell, reverse: bool, tile: Tile) -> Result<Self> {
+        let (inputs, units, outputs) = (Some(cell.inputs()), cell.units(), cell.outputs());
+        let options = |update| {
+            let peepholes = cell.peepholes.is_some();
+            let base = Pointwise { clip: cell.clip, peepholes, ..Pointwise::usual(update) };
+            match cell.rule {
+                Rule::Elman { activation } => Pointwise { candidate: activation, ..base },
+                Rule::Gru { gate, candidate, .. } => Pointwise { gate, candidate, ..base },
+                Rule::Lstm { gate, candidate, output, coupled } => {
+                    Pointwise { gate, candidate, output, coupled, ..base }
+                }
+            }
+        };
+        let updates: &[(Update, usize)] = match cell.rule {
+            Rule::Elman { .. } => &[(Update::Elman, 0)],
+            Rule::Gru { reset: GruReset::After, .. } => &[(Update::Gru, 0)],
+            Rule::Gru { .. } => &[(Update::Reset, 0), (Update::Blend, 2)],
+            Rule::Lstm { .. } => &[(Update::Lstm, 0)],
+        };
+        let mut phases = (updates.iter())
+            .map(|&(update, gate)| Phase::new(options(update), gate, units, inputs, outputs, tile))
+            .collect::<Result<Vec<_>>>()?;
+        if cell.projection.is_some() {
+            let identity =
+                Pointwise { candidate: Activation::Linear, ..Pointwise::usual(Update::Elman) };
+            phases.push(Phase::new(identity, 0, outputs, None, units, tile)?);
+        }
+
+        let cell_width = if cell.has_cell_state() { units } else { 0 };
+        let first_hidden = Buffer::zeros(1, outputs)?;
+        let first_cell = Buffer::zeros(1, cell_width)?;
+        for (stored, row) in [(&cell.first_hidden, &first_hidden), (&cell.first_cell, &first_cell)]
+        {
+            stored.iter().for_each(|values| buffer::import(values.view(), row.rows().row(0)));
+        }
+        let peepholes = Buffer::zeros(3, cell_width)?;
+        Ok(Self { phases, reverse, outputs, cell_width, peepholes, first_hidden, first_cell })
+    }
+
+    pub fn load(&mut self, source: &Source) {
+        self.phases.iter_mut().for_each(|phase| phase.load(source));
+        if let Some(peepholes) = source(Role::Peepholes) {
+            for (gate, values) in peepholes.chunks(self.cell_width).enumerate() {
+                buffer::write(values, self.peepholes.rows().row(gate));
+            }
+        }
+    }
+
+    /// The multiplications of one step that must wait for the step before.
+    pub fn recurrent_weights(&self) -> usize {
+        self.phases.iter().map(|phase| phase.order.len() * phase.recurrent.depth).sum()
+    }
+
+    /// The most threads that can share a step.
+    pub fn most_parts(&self) -> usize {
+        self.phases[0].cuts.len() - 1
+    }
+}
+
+impl Phase {
+    fn new(
+        pointwise: Pointwise,
+        first_gate: usize,
+        units: usize,
+        inputs: Option<usize>,
+        depth: usize,
+        tile: Tile,
+    ) -> Result<Self> {
+        let gates = pointwise.update.gates();
+        let mut order = Vec::with_capacity(gates * units);
+        for start in (0..units).step_by(tile.lanes) {
+            for gate in first_gate..first_gate + gates {
+                order
+                    .extend((start..units.min(start + tile.lanes)).map(|unit| gate * units + unit));
+            }
+        }
+        let input = inputs.map(|inputs| Matrix::new(inputs, order.len(), tile)).transpose()?;
+        let recurrent = Matrix::new(depth, order.len(), tile)?;
+        let cuts = (recurrent.panels.iter().enumerate())
+            .filter(|(_, panel)| panel.column.is_multiple_of(gates * tile.lanes))
+            .map(|(index, panel)| (index, panel.column / gates))
+            .chain([(recurrent.panels.len(), units)])
+            .collect();
+        let usual = pointwise == Pointwise::usual(pointwise.update);
+        Ok(Self { pointwise, usual, units, order, input, recurrent, cuts })
+    }
+
+    /// The array that its state is multiplied with.
+    pub fn recurrent_role(&self) -> Role {
+        if self.input.is_some() { Role::RecurrentWeights } else { Role::Projection }
+    }
+
+    /// Whether the recurrent sums, with their bias, stay apart from those of the input.
+    pub fn keeps_sums_apart(&self) -> bool {
+        self.pointwise.update == Update::Gru
+    }
+
+    fn load(&mut self, source: &Source) {
+        let (apart, role, order) = (self.keeps_sums_apart(), self.recurrent_role(), &self.order);
+        let pack = |matrix: &mut Matrix, role| {
+            let (weights, depth) = (source(role).expect("every cell has it"), matrix.depth);
+            matrix.set_columns(&|column| &weights[order[column] * depth..][..depth]);
+        };
+        pack(&mut self.recurrent, role);
+        let Some(input) = &mut self.input else { return };
+        pack(input, Role::InputWeights);
+        let [input_bias, recurrent_bias] = [Role::InputBias, Role::RecurrentBias]
+            .map(source)
+            .map(|bias| move |column: usize| bias.map_or(0.0, |bias| bias[order[column]]));
+        if apart {
+            input.set_bias(&input_bias);
+            self.recurrent.set_bias(&recurrent_bias);
+        } else {
+            input.set_bias(&|column| input_bias(column) + recurrent_bias(column));
+        }
+    }
+
+    /// The panels of one of several threads, and the units whose sums they give.
+    #[inline]
+    pub fn part(&self, part: usize, parts: usize) -> (Range<usize>, Range<usize>) {
+        let Range { start, end } = share(self.cuts.len() - 1, part, parts);
+        let (start, end) = (self.cuts[start], self.cuts[end]);
+        (start.0..end.0, start.1..end.1)
+    }
+}

@@ -1,0 +1,177 @@
+//! Takes some rows and steps through a range of layers.
+
+use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis};
+
+use super::buffer::{self, Buffer, Rows};
+use super::carry::Carry;
+use super::matrix::{Product, share};
+use super::plan;
+use super::recurrent::{self, CellValues, Walk};
+use super::schedule::{Item, Schedule};
+use super::team::Team;
+use super::weights::{Operation, Stage, Weights};
+use crate::Result;
+use crate::model::{Batch, Values, step};
+
+/// The values of every stage, with a row for each item of the schedule.
+pub(super) struct Chain {
+    pub schedule: Schedule,
+    pub input: Buffer,
+    pub stages: Vec<StageValues>,
+    /// Whether to keep all that the backward pass reads.
+    pub taped: bool,
+}
+
+pub(super) struct StageValues {
+    /// Has no width in a one-direction recurrent stage, whose cell holds its output.
+    output: Buffer,
+    pub cells: Vec<CellValues>,
+    /// The index of its first cell in a [`Carry`].
+    pub first_cell: usize,
+}
+
+impl Chain {
+    pub fn new(weights: &Weights) -> Self {
+        let mut cell_count = 0;
+        let stages = weights.stages.iter().map(|stage| {
+            let cells: Vec<_> = match &stage.operation {
+                Operation::Recurrent { cells, .. } => cells.iter().map(CellValues::new).collect(),
+                _ => Vec::new(),
+            };
+            let output = Buffer::new(if cells.len() == 1 { 0 } else { stage.outputs });
+            cell_count += cells.len();
+            StageValues { output, first_cell: cell_count - cells.len(), cells }
+        });
+        let input = Buffer::new(weights.inputs);
+        Self { schedule: Schedule::default(), input, stages: stages.collect(), taped: false }
+    }
+
+    /// Makes room for the schedule.
+    pub fn reserve(&mut self, weights: &Weights) -> Result<()> {
+        let items = self.schedule.capacity();
+        self.input.reserve(items)?;
+        for (stage, values) in weights.stages.iter().zip(&mut self.stages) {
+            values.output.reserve(items)?;
+            if let Operation::Recurrent { cells, .. } = &stage.operation {
+                for (cell, values) in cells.iter().zip(&mut values.cells) {
+                    values.reserve(cell, &self.schedule, self.taped)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Schedules a batch and copies its valid steps in. Padding is never read.
+    pub fn read(&mut self, weights: &Weights, batch: Batch) -> Result<()> {
+        let (rows, steps) = batch.size();
+        self.schedule.build(rows, steps, batch.words)?;
+        self.reserve(weights)?;
+        match batch.values {
+            Values::Features(features) => self.schedule.import(features, self.input.rows()),
+            Values::Tokens(tokens) => {
+                let table = weights.table.as_ref().expect("tokens were checked").rows();
+                for (index, &Item { row, step }) in self.schedule.items.iter().enumerate() {
+                    let token = tokens[[row as usize, step as usize]];
+                    buffer::copy(table.row(token as usize), self.input.rows().row(index));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What enters a stage, or with the number of stages what leaves the last.
+    pub fn values_before(&self, stage: usize) -> Rows<'_> {
+        match stage.checked_sub(1).map(|below| &self.stages[below]) {
+            None => self.input.rows(),
+            Some(StageValues { cells, .. }) if cells.len() == 1 => cells[0].output(&self.schedule),
+            Some(below) => below.output.rows(),
+        }
+    }
+
+    pub fn output(&self) -> Rows<'_> {
+        self.values_before(self.stages.len())
+    }
+
+    /// Runs every stage. The chain's rows are those of `carry` from `first_row` on.
+    pub fn run(&self, weights: &Weights, team: &Team, carry: &Carry, first_row: usize) {
+        for index in 0..self.stages.len() {
+            self.run_stage(weights, team, index, self.values_before(index), carry, first_row);
+        }
+    }
+
+    pub fn run_stage(
+        &self,
+        weights: &Weights,
+        team: &Team,
+        index: usize,
+        input: Rows,
+        carry: &Carry,
+        first_row: usize,
+    ) {
+        let (kernels, schedule, values) = (&*weights.kernels, &self.schedule, &self.stages[index]);
+        let Stage { inputs, outputs, ref operation, .. } = weights.stages[index];
+        let (items, output) = (schedule.items.len(), values.output.rows());
+        match operation {
+            Operation::Linear(matrix) => {
+                let panels = matrix.panels.len();
+                let parts = plan::parts(items, inputs * outputs, team.size()).min(panels);
+                team.run(1, parts, |_, part| {
+                    let panels = share(panels, part, parts);
+                    kernels.multiply(&Product { panels, ..matrix.product(input, items, output) });
+                });
+            }
+            Operation::Activation(function) => {
+                let parts = plan::parts(items, outputs * plan::FUNCTION_WORK, team.size());
+                team.run(1, parts, |_, part| {
+                    kernels.activate(*function, outputs, share(items, part, parts), input, output);
+                });
+            }
+            Operation::Recurrent { cells, merge, .. } => {
+                plan::each_direction(team, cells.len(), |team, cell| {
+                    let carry = &carry.cells[values.first_cell + cell];
+                    let (cell, values) = (&cells[cell], &values.cells[cell]);
+                    let walk = Walk { kernels, cell, values, schedule, taped: self.taped };
+                    walk.run(team, input, carry, first_row);
+                });
+                if let Some(merge) = *merge {
+                    let halves = [0, 1].map(|cell| values.cells[cell].output(schedule));
+                    for item in 0..items {
+                        let halves = halves.map(|half| half.row(item));
+                        recurrent::merge(merge, cells[0].outputs, halves, output.row(item));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Schedule {
+    /// Copies the valid steps of a `[rows, steps, features]` array to a row for each item.
+    pub fn import(&self, source: ArrayView3<f32>, target: Rows) {
+        for (index, &Item { row, step }) in self.items.iter().enumerate() {
+            let row = source.index_axis_move(Axis(0), row as usize);
+            buffer::import(row.index_axis_move(Axis(0), step as usize), target.row(index));
+        }
+    }
+
+    /// The inverse of [`import`](Self::import), with zeros at the steps that are not valid.
+    pub fn export(
+        &self,
+        source: Rows,
+        words: Option<ArrayView2<u8>>,
+        mut target: ArrayViewMut3<f32>,
+    ) {
+        for (index, &Item { row, step }) in self.items.iter().enumerate() {
+            let row = target.index_axis_mut(Axis(0), row as usize);
+            buffer::export(source.row(index), row.index_axis_move(Axis(0), step as usize));
+        }
+        let Some(words) = words.filter(|_| self.items.len() < self.capacity()) else { return };
+        for (words, mut target) in words.outer_iter().zip(target.outer_iter_mut()) {
+            for (word, mut target) in words.iter().zip(target.outer_iter_mut()) {
+                if word & step::VALID == 0 {
+                    target.fill(0.0);
+                }
+            }
+        }
+    }
+}

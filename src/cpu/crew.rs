@@ -1,0 +1,66 @@
+//! Groups of batch rows, each of which goes through the whole sequence on threads of its own.
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use ndarray::{ArrayViewMut3, Axis};
+
+use super::plan::Plan;
+use super::team::{Roster, Team};
+use crate::Result;
+use crate::model::Batch;
+
+/// The scratch `W` of each group, kept from call to call.
+pub(super) struct Crew<W> {
+    roster: Roster,
+    members: Vec<(W, Roster)>,
+    groups: Vec<Range<usize>>,
+    team_size: usize,
+}
+
+/// A group's rows of an array.
+type Piece<'a> = Option<ArrayViewMut3<'a, f32>>;
+
+impl<W: Send> Crew<W> {
+    pub fn new() -> Self {
+        Self { roster: Roster::default(), members: Vec::new(), groups: Vec::new(), team_size: 1 }
+    }
+
+    /// Divides the rows of a batch as the plan says.
+    pub fn assign(&mut self, plan: Plan, batch: Batch, new_worker: impl Fn() -> W) {
+        plan.divide(batch, &mut self.groups);
+        self.team_size = plan.team_size;
+        while self.members.len() < plan.groups {
+            self.members.push((new_worker(), Roster::default()));
+        }
+    }
+
+    /// Calls `task` for each group, with its scratch, its team, its rows and those of `output`.
+    pub fn run(
+        &mut self,
+        mut output: Piece,
+        task: impl Fn(&mut W, &Team, Range<usize>, Piece) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let team_size = self.team_size;
+        let run = |(worker, roster): &mut (W, Roster), rows: &Range<usize>, output: Piece| {
+            task(worker, &roster.gather(team_size), rows.clone(), output)
+        };
+        if let [rows] = self.groups.as_slice() {
+            return run(&mut self.members[0], rows, output);
+        }
+        let team = self.roster.gather(self.groups.len());
+        let mut jobs = Vec::new();
+        for (member, rows) in self.members.iter_mut().zip(&self.groups) {
+            let (piece, rest) = output.map(|output| output.split_at(Axis(0), rows.len())).unzip();
+            output = rest;
+            jobs.push(Mutex::new((member, piece, Ok(()))));
+        }
+        team.run(1, jobs.len(), |_, group| {
+            let (member, piece, result) =
+                &mut *jobs[group].lock().unwrap_or_else(PoisonError::into_inner);
+            *result = run(member, &self.groups[group], piece.take());
+        });
+        jobs.into_iter()
+            .try_for_each(|job| job.into_inner().unwrap_or_else(PoisonError::into_inner).2)
+    }
+}

@@ -1,0 +1,88 @@
+//! The code that is compiled once for each instruction set, behind one trait object.
+
+mod activation;
+mod math;
+mod multiply;
+mod rule;
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::buffer::Rows;
+use super::matrix::Product;
+use crate::Activation;
+pub(super) use rule::{Frame, Pointwise, Update};
+
+/// The largest block of a product that the registers hold.
+#[derive(Clone, Copy)]
+pub(super) struct Tile {
+    /// Values in a vector.
+    pub lanes: usize,
+    pub rows: usize,
+    pub vectors: usize,
+}
+
+impl Tile {
+    /// Sums, one row of weights and a broadcast value fill 29 of 32 registers, or all of 16.
+    const fn of<S: Simd>() -> Self {
+        let lanes = S::f32s::LEN;
+        let roomy = lanes == 16 || cfg!(target_arch = "aarch64");
+        if roomy {
+            Self { lanes, rows: 6, vectors: 4 }
+        } else {
+            Self { lanes, rows: 4, vectors: 3 }
+        }
+    }
+}
+
+pub(super) trait Kernels: Send + Sync {
+    fn tile(&self) -> Tile;
+
+    fn multiply(&self, product: &Product);
+
+    /// Applies a cell's rule to the sums of some items, for units that start on a vector.
+    fn update(&self, frame: &Frame, items: Range<usize>, units: Range<usize>);
+
+    /// Applies an activation to the first `width` values of some rows.
+    fn activate(
+        &self,
+        function: Activation,
+        width: usize,
+        rows: Range<usize>,
+        from: Rows,
+        to: Rows,
+    );
+}
+
+impl<S: Simd> Kernels for S {
+    fn tile(&self) -> Tile {
+        Tile::of::<S>()
+    }
+
+    fn multiply(&self, product: &Product) {
+        multiply::multiply(*self, product);
+    }
+
+    fn update(&self, frame: &Frame, items: Range<usize>, units: Range<usize>) {
+        rule::update(*self, frame, items, units);
+    }
+
+    fn activate(
+        &self,
+        function: Activation,
+        width: usize,
+        rows: Range<usize>,
+        from: Rows,
+        to: Rows,
+    ) {
+        self.vectorize(
+            #[inline(always)]
+            || {
+                for row in rows {
+                    activation::activate_row(*self, function, width, from.row(row), to.row(row));
+                }
+            },
+        );
+    }
+}

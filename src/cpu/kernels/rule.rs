@@ -1,0 +1,239 @@
+//! The cells' equations on vectors of units.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::activation::apply;
+use super::math::{self, TINY, Vector, flush, load, splat, store};
+use crate::Activation;
+use crate::cpu::buffer::Rows;
+
+/// What one phase of a cell computes from its sums.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::cpu) enum Update {
+    /// `candidate(sum)`. With the identity, it is also an LSTM's projection.
+    Elman,
+    /// A GRU that resets after the product, and so needs the recurrent sums apart.
+    Gru,
+    /// `r·h`, from the sums of `r` and `z`: the first phase of a GRU that resets before.
+    Reset,
+    /// `(1 - z)·n + z·h`, from the sum of `n`: its second phase.
+    Blend,
+    Lstm,
+}
+
+/// An [`Update`] and its options.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::cpu) struct Pointwise {
+    pub update: Update,
+    pub gate: Activation,
+    pub candidate: Activation,
+    pub output: Activation,
+    pub clip: Option<f32>,
+    pub coupled: bool,
+    pub peepholes: bool,
+}
+
+/// All that a rule reads and writes during a block of steps.
+///
+/// A row of sums has the gates of one vector of units together. Where the last vector is not full
+/// its gates follow each other with no gap, so that no product computes padding for each gate.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Frame<'a> {
+    pub pointwise: &'a Pointwise,
+    /// Whether the options are those of [`Pointwise::usual`].
+    pub usual: bool,
+    pub units: usize,
+    pub peepholes: Rows<'a>,
+    /// For each item, its row of `old_hidden` and `old_cell`.
+    pub previous: &'a [u32],
+    pub old_hidden: Rows<'a>,
+    pub old_cell: Rows<'a>,
+    /// This and the rest have a row for each item.
+    pub sums: Rows<'a>,
+    /// The recurrent sums of `Gru`, or for `Reset` and `Blend` the sums of the other phase.
+    pub other_sums: Rows<'a>,
+    pub output: Rows<'a>,
+    pub cell: Rows<'a>,
+}
+
+impl Update {
+    /// The blocks of its sums.
+    #[inline(always)]
+    pub fn gates(self) -> usize {
+        match self {
+            Self::Elman | Self::Blend => 1,
+            Self::Reset => 2,
+            Self::Gru => 3,
+            Self::Lstm => 4,
+        }
+    }
+}
+
+impl Pointwise {
+    /// The sigmoid, tanh and no options. Kernels have a copy in which these are constants.
+    #[inline(always)]
+    pub const fn usual(update: Update) -> Self {
+        let (gate, candidate, output) = (Activation::Sigmoid, Activation::Tanh, Activation::Tanh);
+        Self { update, gate, candidate, output, clip: None, coupled: false, peepholes: false }
+    }
+}
+
+/// The options of a rule, which are constants if `USUAL`.
+#[derive(Clone, Copy)]
+pub(super) struct Functions<S, const USUAL: bool> {
+    pub simd: S,
+    pub options: Pointwise,
+}
+
+impl<S: Simd, const USUAL: bool> Functions<S, USUAL> {
+    #[inline(always)]
+    fn clipped(&self, x: Vector<S>) -> Vector<S> {
+        self.options.clip.into_iter().fold(
+            x,
+            #[inline(always)]
+            |x, clip| math::clamp(self.simd, x, -clip, clip),
+        )
+    }
+
+    #[inline(always)]
+    pub fn gate(&self, x: Vector<S>) -> Vector<S> {
+        let Self { simd, options } = *self;
+        if USUAL { math::sigmoid(simd, x) } else { apply(simd, options.gate, self.clipped(x)) }
+    }
+
+    #[inline(always)]
+    pub fn candidate(&self, x: Vector<S>) -> Vector<S> {
+        let Self { simd, options } = *self;
+        if USUAL { math::tanh(simd, x) } else { apply(simd, options.candidate, self.clipped(x)) }
+    }
+
+    #[inline(always)]
+    pub fn output(&self, x: Vector<S>) -> Vector<S> {
+        if USUAL { math::tanh(self.simd, x) } else { apply(self.simd, self.options.output, x) }
+    }
+}
+
+/// The first unit of a vector, and the number of its lanes that hold units.
+#[derive(Clone, Copy)]
+pub(super) struct Lanes {
+    pub unit: usize,
+    pub count: usize,
+}
+
+impl Lanes {
+    #[inline(always)]
+    pub fn at<S: Simd>(unit: usize, units: usize) -> Self {
+        Self { unit, count: Vector::<S>::LEN.min(units - unit) }
+    }
+
+    #[inline(always)]
+    pub fn load<S: Simd, const GATES: usize>(
+        self,
+        simd: S,
+        sums: &[Cell<f32>],
+    ) -> [Vector<S>; GATES] {
+        let mut gates = [splat(simd, 0.0); GATES];
+        for (gate, values) in gates.iter_mut().enumerate() {
+            *values = load(simd, sums, self.unit * GATES + gate * self.count);
+        }
+        gates
+    }
+}
+
+pub(super) fn update<S: Simd>(simd: S, frame: &Frame, items: Range<usize>, units: Range<usize>) {
+    if frame.usual {
+        simd.vectorize(
+            #[inline(always)]
+            || each_item::<S, true>(simd, frame, items, units),
+        );
+    } else {
+        simd.vectorize(
+            #[inline(always)]
+            || each_item::<S, false>(simd, frame, items, units),
+        );
+    }
+}
+
+#[inline(always)]
+fn each_item<S: Simd, const USUAL: bool>(
+    simd: S,
+    frame: &Frame,
+    items: Range<usize>,
+    units: Range<usize>,
+) {
+    let options = *frame.pointwise;
+    let functions = Functions::<S, USUAL> { simd, options };
+    let Frame { units: width, peepholes, .. } = *frame;
+    for item in items {
+        let (sums, output) = (frame.sums.row(item), frame.output.row(item));
+        let previous = frame.previous[item] as usize;
+        let vectors = units.clone().step_by(Vector::<S>::LEN).map(|at| Lanes::at::<S>(at, width));
+        macro_rules! emit {
+            ($lanes:ident, $value:expr) => {
+                store::<S>(flush(simd, $value, TINY), output, $lanes.unit)
+            };
+        }
+        match options.update {
+            Update::Elman => {
+                for lanes in vectors {
+                    emit!(lanes, functions.candidate(load(simd, sums, lanes.unit)));
+                }
+            }
+            Update::Gru => {
+                let (recalled, hidden) =
+                    (frame.other_sums.row(item), frame.old_hidden.row(previous));
+                for lanes in vectors {
+                    let [r, z, n] = lanes.load(simd, sums);
+                    let [recalled_r, recalled_z, recalled_n] = lanes.load(simd, recalled);
+                    let (r, z) = (functions.gate(r + recalled_r), functions.gate(z + recalled_z));
+                    let n = functions.candidate(r.mul_add(recalled_n, n));
+                    emit!(lanes, blend(simd, z, n, load(simd, hidden, lanes.unit)));
+                }
+            }
+            Update::Reset => {
+                let hidden = frame.old_hidden.row(previous);
+                for lanes in vectors {
+                    let [r, _] = lanes.load(simd, sums);
+                    emit!(lanes, functions.gate(r) * load(simd, hidden, lanes.unit));
+                }
+            }
+            Update::Blend => {
+                let (gates, hidden) = (frame.other_sums.row(item), frame.old_hidden.row(previous));
+                for lanes in vectors {
+                    let [_, z] = lanes.load(simd, gates);
+                    let n = functions.candidate(load(simd, sums, lanes.unit));
+                    emit!(lanes, blend(simd, functions.gate(z), n, load(simd, hidden, lanes.unit)));
+                }
+            }
+            Update::Lstm => {
+                let (old_cell, cell) = (frame.old_cell.row(previous), frame.cell.row(item));
+                for lanes in vectors {
+                    let [mut i, mut f, g, mut o] = lanes.load(simd, sums);
+                    let old = load(simd, old_cell, lanes.unit);
+                    if !USUAL && options.peepholes {
+                        i = old.mul_add(load(simd, peepholes.row(0), lanes.unit), i);
+                        f = old.mul_add(load(simd, peepholes.row(1), lanes.unit), f);
+                    }
+                    let i = functions.gate(i);
+                    let coupled = !USUAL && options.coupled;
+                    let f = if coupled { splat(simd, 1.0) - i } else { functions.gate(f) };
+                    let c = flush(simd, f.mul_add(old, i * functions.candidate(g)), TINY);
+                    store::<S>(c, cell, lanes.unit);
+                    if !USUAL && options.peepholes {
+                        o = c.mul_add(load(simd, peepholes.row(2), lanes.unit), o);
+                    }
+                    emit!(lanes, functions.gate(o) * functions.output(c));
+                }
+            }
+        }
+    }
+}
+
+/// `(1 - z)·n + z·h`, in the form that keeps `h` exactly when `z` is 1.
+#[inline(always)]
+fn blend<S: Simd>(simd: S, z: Vector<S>, n: Vector<S>, h: Vector<S>) -> Vector<S> {
+    (splat(simd, 1.0) - z).mul_add(n, z * h)
+}

@@ -1,0 +1,138 @@
+//! The right-hand side of a product, packed for the micro-kernel.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use super::buffer::{self, Buffer, Rows};
+use super::kernels::Tile;
+use crate::Result;
+
+/// A few vectors of columns whose rows lie one after the other.
+#[derive(Clone, Copy)]
+pub(super) struct Panel {
+    pub column: usize,
+    pub vectors: usize,
+}
+
+/// `[depth, columns]` values in panels, and a bias for each column. Columns are padded with zeros
+/// to a whole vector.
+pub(super) struct Matrix {
+    values: Buffer,
+    pub bias: Buffer,
+    pub panels: Vec<Panel>,
+    pub depth: usize,
+    columns: usize,
+    lanes: usize,
+}
+
+/// `target[row] = left[row]·right + bias`, or `target[row] += left[row]·right`, for some rows.
+#[derive(Clone)]
+pub(super) struct Product<'a> {
+    pub rows: usize,
+    pub left: Rows<'a>,
+    pub layout: Layout<'a>,
+    pub right: &'a Matrix,
+    /// The leading rows of `right` that count.
+    pub depth: usize,
+    /// The columns to compute.
+    pub panels: Range<usize>,
+    pub target: Rows<'a>,
+    pub accumulate: bool,
+    /// Whether this is one step of a recurrence. If so, few rows may sum in several chains, which
+    /// is faster but rounds in a way that depends on the number of rows.
+    pub sequential: bool,
+    /// Starts with the last panel, which a product just before this one left in the cache.
+    pub backwards: bool,
+}
+
+/// Where the rows of a [`Product`] are.
+#[derive(Clone, Copy)]
+pub(super) enum Layout<'a> {
+    Plain,
+    /// Row `i` reads row `indices[i]` of `left`.
+    Gathered(&'a [u32]),
+    /// Row `i` writes row `indices[i]` of `target`.
+    Scattered(&'a [u32]),
+    /// Row `i` reads column `i` of `left`.
+    Transposed,
+}
+
+impl Matrix {
+    /// All zeros.
+    pub fn new(depth: usize, columns: usize, tile: Tile) -> Result<Self> {
+        let Tile { lanes, vectors: widest, .. } = tile;
+        let total = columns.div_ceil(lanes);
+        let (mut panels, mut done) = (Vec::new(), 0);
+        while done < total {
+            // The last two panels share what is left, as a very narrow one would be slow.
+            let left = total - done;
+            let vectors =
+                if left < 2 * widest { left.div_ceil(left.div_ceil(widest)) } else { widest };
+            panels.push(Panel { column: done * lanes, vectors });
+            done += vectors;
+        }
+        let values = Buffer::zeros(1, depth.saturating_mul(total * lanes))?;
+        Ok(Self { values, bias: Buffer::zeros(1, columns)?, panels, depth, columns, lanes })
+    }
+
+    /// `[depth, vectors·lanes]`.
+    #[inline(always)]
+    pub fn panel(&self, panel: Panel) -> &[Cell<f32>] {
+        let values = self.values.rows().values;
+        &values[panel.column * self.depth..][..panel.vectors * self.lanes * self.depth]
+    }
+
+    /// Fills each column from a slice of `depth` values.
+    pub fn set_columns<'a>(&mut self, column: &dyn Fn(usize) -> &'a [f32]) {
+        /// Rows that are filled together, so that the scattered writes stay in the nearest cache.
+        const BAND: usize = 64;
+        for &panel in &self.panels {
+            let width = panel.vectors * self.lanes;
+            let columns = panel.column..self.columns.min(panel.column + width);
+            let sources: Vec<&[f32]> = columns.map(column).collect();
+            for (band, values) in self.panel(panel).chunks(BAND * width).enumerate() {
+                for (offset, source) in sources.iter().enumerate() {
+                    let rows = values.chunks_exact(width).zip(&source[band * BAND..]);
+                    rows.for_each(|(row, &value)| row[offset].set(value));
+                }
+            }
+        }
+    }
+
+    pub fn set_bias(&mut self, bias: &dyn Fn(usize) -> f32) {
+        let columns = self.bias.rows().row(0)[..self.columns].iter().enumerate();
+        columns.for_each(|(column, target)| target.set(bias(column)));
+    }
+
+    /// Fills one row from a slice of `columns` values.
+    pub fn set_row(&mut self, row: usize, source: &[f32]) {
+        for &panel in &self.panels {
+            let width = panel.vectors * self.lanes;
+            buffer::write(&source[panel.column..], &self.panel(panel)[row * width..][..width]);
+        }
+    }
+
+    /// The plain product of `rows` rows with all of this matrix.
+    #[inline]
+    pub fn product<'a>(&'a self, left: Rows<'a>, rows: usize, target: Rows<'a>) -> Product<'a> {
+        Product {
+            rows,
+            left,
+            layout: Layout::Plain,
+            right: self,
+            depth: self.depth,
+            panels: 0..self.panels.len(),
+            target,
+            accumulate: false,
+            sequential: false,
+            backwards: false,
+        }
+    }
+}
+
+/// One of `parts` nearly equal pieces of `0..count`.
+#[inline]
+pub(super) fn share(count: usize, part: usize, parts: usize) -> Range<usize> {
+    let edge = |part: usize| (count as u64 * part as u64 / parts as u64) as usize;
+    if parts == 1 { 0..count } else { edge(part)..edge(part + 1) }
+}

@@ -1,0 +1,46 @@
+//! The SIMD backend.
+//!
+//! Work is laid out by *items*: the valid steps of some rows, in time order ([`schedule`]). Each
+//! layer's values are a matrix with a row for each item ([`buffer`]), so masked steps cost nothing,
+//! and everything but the recurrent product is one large product with packed weights
+//! ([`matrix`]). Only [`kernels`] is compiled once for each instruction set.
+
+mod buffer;
+mod carry;
+mod cell;
+mod chain;
+mod crew;
+mod instructions;
+mod kernels;
+mod matrix;
+mod plan;
+mod recurrent;
+mod schedule;
+mod session;
+mod team;
+mod weights;
+
+use std::sync::Arc;
+
+use crate::{Error, Result};
+pub use instructions::InstructionSet;
+pub(crate) use session::{Network, Session};
+
+/// What a caller may choose about the CPU backend.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Settings {
+    /// The most threads of one call; `None` for as many as the current rayon pool has.
+    pub threads: Option<usize>,
+    /// `None` for the widest that the processor has.
+    pub instructions: Option<InstructionSet>,
+}
+
+impl Settings {
+    /// Checks the settings, and gives the kernels that they choose.
+    fn kernels(self) -> Result<Arc<dyn kernels::Kernels>> {
+        if self.threads == Some(0) {
+            return Err(Error::Invalid("the number of threads must be at least 1".into()));
+        }
+        self.instructions.unwrap_or_else(InstructionSet::widest).kernels()
+    }
+}

@@ -1,0 +1,154 @@
+//! The valid steps of some rows, in time order, and which state each one starts from.
+
+use std::ops::Range;
+
+use ndarray::ArrayView2;
+
+use crate::model::{limits, step};
+use crate::{Error, Result};
+
+/// The slot that holds a cell's stored first state. The state that row `r` came with is in slot
+/// `1 + r`, and the state after each item follows from [`Schedule::first_item_slot`] on.
+pub(super) const FIRST_STATE: usize = 0;
+
+/// One valid step of one row.
+#[derive(Clone, Copy)]
+pub(super) struct Item {
+    pub row: u32,
+    pub step: u32,
+}
+
+/// The slots that the cells of one direction read. Masks and resets are all in here.
+#[derive(Default)]
+pub(super) struct Links {
+    /// For each item, the state that it starts from.
+    pub previous: Vec<u32>,
+    /// For each row, its final state.
+    pub last: Vec<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    pub rows: usize,
+    pub steps: usize,
+    pub items: Vec<Item>,
+    /// The first item of each step that has any, and lastly the number of items.
+    starts: Vec<u32>,
+    /// For forward and for reverse cells.
+    pub links: [Links; 2],
+    /// Whether it was built without words, and so serves any such batch of its size.
+    plain: bool,
+}
+
+impl Schedule {
+    pub fn build(
+        &mut self,
+        rows: usize,
+        steps: usize,
+        words: Option<ArrayView2<u8>>,
+    ) -> Result<()> {
+        if self.plain && words.is_none() && (rows, steps) == (self.rows, self.steps) {
+            return Ok(());
+        }
+        self.plain = false;
+        self.clear(rows, steps)?;
+        let word = |row, step| words.map_or(step::VALID, |words| words[[row, step]]);
+        let first_slot = self.first_item_slot();
+        let [forward, reverse] = &mut self.links;
+
+        for step in 0..steps {
+            let start = self.items.len();
+            for (row, last) in forward.last.iter_mut().enumerate() {
+                let word = word(row, step);
+                if word & step::RESET_FORWARD != 0 {
+                    *last = FIRST_STATE as u32;
+                }
+                if word & step::VALID != 0 {
+                    forward.previous.push(*last);
+                    *last = (first_slot + self.items.len()) as u32;
+                    self.items.push(Item { row: row as u32, step: step as u32 });
+                }
+            }
+            if self.items.len() > start {
+                self.starts.push(self.items.len() as u32);
+            }
+        }
+
+        let mut item = self.items.len();
+        reverse.previous.resize(item, 0);
+        for step in (0..steps).rev() {
+            for (row, last) in reverse.last.iter_mut().enumerate().rev() {
+                let word = word(row, step);
+                if word & step::RESET_REVERSE != 0 {
+                    *last = FIRST_STATE as u32;
+                }
+                if word & step::VALID != 0 {
+                    item -= 1;
+                    reverse.previous[item] = std::mem::replace(last, (first_slot + item) as u32);
+                }
+            }
+        }
+        self.plain = words.is_none();
+        Ok(())
+    }
+
+    /// Makes room for any batch of this size, so that another mask allocates nothing.
+    fn clear(&mut self, rows: usize, steps: usize) -> Result<()> {
+        fn empty<T>(list: &mut Vec<T>, room: usize) -> Result<()> {
+            list.clear();
+            list.try_reserve(room).map_err(|error| Error::OutOfMemory(error.to_string()))
+        }
+        let items = rows.saturating_mul(steps);
+        limits::check("the number of steps that a thread holds at once", 1 << 31, items)?;
+        (self.rows, self.steps) = (rows, steps);
+        empty(&mut self.items, items)?;
+        empty(&mut self.starts, steps + 1)?;
+        self.starts.push(0);
+        for links in &mut self.links {
+            empty(&mut links.previous, items)?;
+            empty(&mut links.last, rows)?;
+            links.last.extend(1..=rows as u32);
+        }
+        Ok(())
+    }
+
+    pub fn first_item_slot(&self) -> usize {
+        1 + self.rows
+    }
+
+    /// The most items that a batch of this size has.
+    pub fn capacity(&self) -> usize {
+        self.rows * self.steps
+    }
+
+    /// The number of steps that have items.
+    pub fn busy_steps(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The items of some of those steps.
+    #[inline]
+    pub fn items_of(&self, steps: Range<usize>) -> Range<usize> {
+        self.starts[steps.start] as usize..self.starts[steps.end] as usize
+    }
+
+    /// Cuts the busy steps into blocks of at most `limit` items, or of one step.
+    pub fn blocks(&self, limit: usize, reverse: bool) -> impl Iterator<Item = Range<usize>> {
+        let mut left = 0..self.busy_steps();
+        std::iter::from_fn(move || {
+            let starts = &self.starts[left.start..=left.end];
+            let (low, high) = (starts[0] as usize, *starts[1..].last()? as usize);
+            Some(if reverse {
+                let cut = left.start + starts.partition_point(|&at| at as usize + limit < high);
+                let block = cut.min(left.end - 1)..left.end;
+                left.end = block.start;
+                block
+            } else {
+                let cut = left.start + starts.partition_point(|&at| at as usize <= low + limit) - 1;
+                let block = left.start..cut.max(left.start + 1);
+                left.start = block.end;
+                block
+            })
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! The calling thread and helpers from rayon's pool, for the length of one call.
+//!
+//! Parts are claimed, never assigned, and the caller waits only for parts that have started. So a
+//! pool that is busy, or has no thread but the caller, costs speed and cannot deadlock. rayon's own
+//! scopes wait for every job they spawn, and take microseconds where a timestep has less.
+
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+
+/// Polls of another thread's part before trying to take it over: about a microsecond.
+const PATIENCE: u32 = 64;
+/// Polls before a waiting thread starts to yield its core.
+const SPINS: u32 = 2048;
+
+/// What a team keeps between calls. It allocates when a call first has helpers.
+#[derive(Default)]
+pub(super) struct Roster(Option<Arc<Board>>);
+
+/// Helpers stay with a team, spinning between its jobs, until it is dropped.
+pub(super) struct Team<'a> {
+    board: Option<&'a Board>,
+    size: usize,
+}
+
+#[derive(Default)]
+struct Board {
+    /// Counts the starts and ends of calls, so it is odd during one.
+    call: AtomicUsize,
+    /// Helpers that were spawned and have not started. They will join whichever call is on.
+    queued: AtomicUsize,
+    seats: AtomicUsize,
+    /// Counts the jobs.
+    posted: AtomicUsize,
+    /// The current `Job`, or null.
+    job: AtomicPtr<()>,
+    /// Helpers that may hold that pointer.
+    readers: AtomicUsize,
+}
+
+struct Job<'a> {
+    task: &'a (dyn Fn(usize, usize) + Sync),
+    phases: usize,
+    parts: Vec<Part>,
+    /// Releases the helpers even if the caller unwinds out of a part.
+    over: AtomicBool,
+}
+
+/// The phases of one part that were claimed and that were done. Others poll `done`, so `claimed`
+/// has a cache line of its own.
+#[derive(Default)]
+struct Part {
+    claimed: Counter,
+    done: Counter,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Counter(AtomicUsize);
+
+impl Roster {
+    /// A team of the caller and `size - 1` helpers.
+    pub fn gather(&mut self, size: usize) -> Team<'_> {
+        if size <= 1 {
+            return Team::SOLO;
+        }
+        let board = self.0.get_or_insert_default();
+        board.seats.store(1, SeqCst);
+        board.call.fetch_add(1, SeqCst);
+        for _ in board.queued.load(SeqCst)..size - 1 {
+            board.queued.fetch_add(1, SeqCst);
+            let board = Arc::clone(board);
+            rayon::spawn(move || board.help());
+        }
+        Team { board: Some(board), size }
+    }
+}
+
+impl Team<'_> {
+    pub const SOLO: Self = Self { board: None, size: 1 };
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Calls `task(phase, part)` once for every pair. All parts of a phase end before any part of
+    /// the next starts, and a part tends to stay on one thread. A task may not use this team.
+    #[inline]
+    pub fn run(&self, phases: usize, parts: usize, task: impl Fn(usize, usize) + Sync) {
+        match self.board {
+            Some(board) if parts > 1 => board.lead(phases, parts, &task),
+            _ => (0..phases).for_each(|phase| (0..parts).for_each(|part| task(phase, part))),
+        }
+    }
+}
+
+impl Drop for Team<'_> {
+    fn drop(&mut self) {
+        if let Some(board) = self.board {
+            board.call.fetch_add(1, SeqCst);
+        }
+    }
+}
+
+impl Board {
+    fn lead(&self, phases: usize, parts: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+        struct Posting<'a>(&'a Board, &'a Job<'a>);
+        impl Drop for Posting<'_> {
+            fn drop(&mut self) {
+                self.1.over.store(true, Relaxed);
+                self.0.job.store(ptr::null_mut(), SeqCst);
+                let mut polls = 0;
+                while self.0.readers.load(SeqCst) > 0 {
+                    pause(&mut polls);
+                }
+            }
+        }
+        let parts = (0..parts).map(|_| Part::default()).collect();
+        let job = Job { task, phases, parts, over: AtomicBool::new(false) };
+        let _posting = Posting(self, &job);
+        self.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+        self.posted.fetch_add(1, SeqCst);
+        job.work(0);
+    }
+
+    fn help(&self) {
+        self.queued.fetch_sub(1, SeqCst);
+        let call = self.call.load(SeqCst);
+        if call.is_multiple_of(2) {
+            return;
+        }
+        let seat = self.seats.fetch_add(1, SeqCst);
+        let (mut seen, mut polls) = (0, 0);
+        while self.call.load(Relaxed) == call {
+            let posted = self.posted.load(SeqCst);
+            if posted == seen {
+                pause(&mut polls);
+                continue;
+            }
+            (seen, polls) = (posted, 0);
+            self.readers.fetch_add(1, SeqCst);
+            // SAFETY: before a job dies, `Posting` clears the pointer and then waits for no
+            // readers. Both sides are sequentially consistent, so it sees this reader or this
+            // reader sees null.
+            let job = unsafe { self.job.load(SeqCst).cast::<Job>().as_ref() };
+            if let Some(job) = job.filter(|job| seat < job.parts.len()) {
+                job.work(seat);
+            }
+            self.readers.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+impl Job<'_> {
+    fn work(&self, seat: usize) {
+        // Whether the last part that this thread tried to take over had no owner.
+        let mut short_handed = false;
+        for phase in 0..self.phases {
+            self.attempt(phase, seat);
+            for part in (seat + 1..self.parts.len()).chain(0..=seat) {
+                let mut polls = 0;
+                while self.parts[part].done.0.load(Acquire) <= phase {
+                    if polls == PATIENCE || short_handed {
+                        short_handed = (0..self.parts.len())
+                            .fold(false, |any, part| any | self.attempt(phase, part));
+                    }
+                    if self.over.load(Relaxed) {
+                        return;
+                    }
+                    pause(&mut polls);
+                }
+            }
+        }
+    }
+
+    /// Runs a part, unless another thread has claimed it.
+    fn attempt(&self, phase: usize, part: usize) -> bool {
+        let Part { claimed, done } = &self.parts[part];
+        let won = claimed.0.load(Relaxed) == phase
+            && claimed.0.compare_exchange(phase, phase + 1, Relaxed, Relaxed).is_ok();
+        if won {
+            (self.task)(phase, part);
+            done.0.store(phase + 1, Release);
+        }
+        won
+    }
+}
+
+fn pause(polls: &mut u32) {
+    if *polls < SPINS {
+        *polls += 1;
+        std::hint::spin_loop();
+    } else {
+        std::thread::yield_now();
+    }
+}

@@ -1,0 +1,144 @@
+//! A range of a model's layers, packed for one instruction set.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::buffer::{self, Buffer};
+use super::cell::PackedCell;
+use super::kernels::Kernels;
+use super::matrix::Matrix;
+use crate::{Activation, Direction, Layer, Merge, Model, Parameter, Result, Role};
+
+/// Finds an array of one layer or cell, in row-major order.
+pub(super) type Source<'a> = dyn Fn(Role) -> Option<&'a [f32]> + 'a;
+
+pub(super) struct Weights {
+    pub kernels: Arc<dyn Kernels>,
+    /// The embedding, if the range starts with it.
+    pub table: Option<Buffer>,
+    pub stages: Vec<Stage>,
+    /// The features that enter the first stage, after any embedding.
+    pub inputs: usize,
+    pub outputs: usize,
+    /// The multiplications for each item.
+    pub work: u64,
+}
+
+/// A layer, or half of a dense one.
+pub(super) struct Stage {
+    /// Its index in the model.
+    pub layer: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+    pub operation: Operation,
+}
+
+pub(super) enum Operation {
+    Linear(Matrix),
+    Activation(Activation),
+    Recurrent {
+        cells: Vec<PackedCell>,
+        merge: Option<Merge>,
+        /// Its index in a `State`.
+        state: usize,
+    },
+}
+
+impl Weights {
+    /// Packs layers that hold no selector.
+    pub fn new(model: &Model, layers: Range<usize>, kernels: Arc<dyn Kernels>) -> Result<Self> {
+        let (tile, widths) = (kernels.tile(), model.widths());
+        let (mut table, mut stages, mut work) = (None, Vec::new(), 0);
+        for layer in layers.clone() {
+            let (inputs, outputs) = (widths[layer], widths[layer + 1]);
+            let mut push =
+                |inputs, operation| stages.push(Stage { layer, inputs, outputs, operation });
+            match &model.layers()[layer] {
+                Layer::Embedding(embedding) => {
+                    table = Some(Buffer::zeros(embedding.table.nrows(), outputs)?);
+                }
+                Layer::Dense(dense) => {
+                    work += dense.weights.len() as u64;
+                    push(inputs, Operation::Linear(Matrix::new(inputs, outputs, tile)?));
+                    if dense.activation != Activation::Linear {
+                        push(outputs, Operation::Activation(dense.activation));
+                    }
+                }
+                Layer::Activation(function) => push(inputs, Operation::Activation(*function)),
+                Layer::Recurrent(recurrent) => {
+                    let mut cells = Vec::new();
+                    for (index, cell) in recurrent.cells().iter().enumerate() {
+                        let packed = PackedCell::new(cell, recurrent.is_reverse(index), tile)?;
+                        work += (cell.input_weights.len() + packed.recurrent_weights()) as u64;
+                        cells.push(packed);
+                    }
+                    let merge = match recurrent.direction() {
+                        Direction::Both(merge) => Some(merge),
+                        Direction::Forward | Direction::Reverse => None,
+                    };
+                    let state =
+                        model.layers()[..layer].iter().filter_map(Layer::as_recurrent).count();
+                    push(inputs, Operation::Recurrent { cells, merge, state });
+                }
+                Layer::Select(_) => unreachable!("callers cut the model at its selector"),
+            }
+        }
+        let inputs = widths[layers.start + usize::from(table.is_some())];
+        let mut weights =
+            Self { kernels, table, stages, inputs, outputs: widths[layers.end], work };
+        let parameters = model.parameters();
+        weights.load(&|layer, cell, role| {
+            let values = &find(&parameters, layer, cell, role)?.values;
+            Some(values.to_slice().expect("a model's arrays are row-major"))
+        });
+        Ok(weights)
+    }
+
+    /// Replaces the trainable values with those that `source(layer, cell, role)` finds.
+    pub fn load<'a>(&mut self, source: &'a dyn Fn(usize, usize, Role) -> Option<&'a [f32]>) {
+        let weights = |layer| source(layer, 0, Role::Weights).expect("the layer has weights");
+        if let Some(table) = &self.table {
+            for (token, values) in weights(0).chunks(self.inputs).enumerate() {
+                buffer::write(values, table.rows().row(token));
+            }
+        }
+        for &mut Stage { layer, inputs, ref mut operation, .. } in &mut self.stages {
+            match operation {
+                Operation::Linear(matrix) => {
+                    let (weights, bias) = (weights(layer), source(layer, 0, Role::Bias));
+                    matrix.set_columns(&|column| &weights[column * inputs..][..inputs]);
+                    matrix.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
+                }
+                Operation::Recurrent { cells, .. } => {
+                    for (index, cell) in cells.iter_mut().enumerate() {
+                        cell.load(&move |role| source(layer, index, role));
+                    }
+                }
+                Operation::Activation(_) => {}
+            }
+        }
+    }
+
+    /// Every cell, with the index of its layer in a `State` and its own index in that layer.
+    pub fn cells(&self) -> impl Iterator<Item = (usize, usize, &PackedCell)> {
+        self.stages.iter().flat_map(|stage| {
+            let (cells, state) = match &stage.operation {
+                Operation::Recurrent { cells, state, .. } => (cells.as_slice(), *state),
+                _ => (&[][..], 0),
+            };
+            cells.iter().enumerate().map(move |(index, cell)| (state, index, cell))
+        })
+    }
+}
+
+/// One array in the list of a model's parameters, which is in the order of the layers.
+pub(super) fn find<'a, 'm>(
+    parameters: &'a [Parameter<'m>],
+    layer: usize,
+    cell: usize,
+    role: Role,
+) -> Option<&'a Parameter<'m>> {
+    let rest = parameters[parameters.partition_point(|array| array.layer < layer)..].iter();
+    rest.take_while(|array| array.layer == layer)
+        .find(|array| (array.cell, array.role) == (cell, role))
+}
