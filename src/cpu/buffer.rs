@@ -36,10 +36,14 @@ unsafe impl Sync for Rows<'_> {}
 impl Buffer {
     /// A buffer with no rows yet.
     pub fn new(width: usize) -> Self {
+        Self { values: Vec::new(), start: 0, stride: Self::stride(width) }
+    }
+
+    /// The values that a row of this width takes.
+    pub fn stride(width: usize) -> usize {
         let lines = width.div_ceil(LINE);
         // Rows a large power of two apart would all fall into the same few cache sets.
-        let skew = usize::from(lines > 0 && lines.is_multiple_of(16));
-        Self { values: Vec::new(), start: 0, stride: (lines + skew) * LINE }
+        (lines + usize::from(lines > 0 && lines.is_multiple_of(16))) * LINE
     }
 
     pub fn zeros(rows: usize, width: usize) -> Result<Self> {

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::buffer::{self, Buffer};
+use super::buffer::{self, Buffer, LINE};
 use super::kernels::{Pointwise, Tile, Update};
-use super::matrix::{Matrix, share};
+use super::matrix::{Packed, share};
 use super::weights::Source;
 use crate::{Activation, Cell, GruReset, Result, Role, Rule};
 
@@ -29,15 +29,15 @@ pub(super) struct Phase {
     /// For each column of the sums, its row in the model's arrays.
     pub order: Vec<usize>,
     /// `None` in a projection.
-    pub input: Option<Matrix>,
-    pub recurrent: Matrix,
+    pub input: Option<Packed>,
+    pub recurrent: Packed,
     /// The panels and units at which threads may divide the phase, from the first to the end.
     cuts: Vec<(usize, usize)>,
 }
 
 impl PackedCell {
     /// The cell with all its trainable values zero.
-    pub fn new(cell: &Cell, reverse: bool, tile: Tile) -> Result<Self> {
+    pub fn new(cell: &Cell, reverse: bool, tile: Tile, trained: bool) -> Result<Self> {
         let (inputs, units, outputs) = (Some(cell.inputs()), cell.units(), cell.outputs());
         let options = |update| {
             let peepholes = cell.peepholes.is_some();
@@ -57,12 +57,14 @@ impl PackedCell {
             Rule::Lstm { .. } => &[(Update::Lstm, 0)],
         };
         let mut phases = (updates.iter())
-            .map(|&(update, gate)| Phase::new(options(update), gate, units, inputs, outputs, tile))
+            .map(|&(update, gate)| {
+                Phase::new(options(update), gate, units, inputs, outputs, tile, trained)
+            })
             .collect::<Result<Vec<_>>>()?;
         if cell.projection.is_some() {
             let identity =
                 Pointwise { candidate: Activation::Linear, ..Pointwise::usual(Update::Elman) };
-            phases.push(Phase::new(identity, 0, outputs, None, units, tile)?);
+            phases.push(Phase::new(identity, 0, outputs, None, units, tile, trained)?);
         }
 
         let cell_width = if cell.has_cell_state() { units } else { 0 };
@@ -87,7 +89,22 @@ impl PackedCell {
 
     /// The multiplications of one step that must wait for the step before.
     pub fn recurrent_weights(&self) -> usize {
-        self.phases.iter().map(|phase| phase.order.len() * phase.recurrent.depth).sum()
+        self.phases.iter().map(|phase| phase.order.len() * phase.recurrent.forward.depth).sum()
+    }
+
+    /// The width of what the first of two phases gives; zero if there is one phase.
+    pub fn inner_width(&self) -> usize {
+        self.phases.get(1).map_or(0, |_| self.phases[0].units)
+    }
+
+    /// The room for the sums of each phase, or in a one-phase GRU of the input and of the state.
+    pub fn sums_widths(&self) -> [usize; 2] {
+        // The last gate of a last vector that is not full is read as a whole vector.
+        let width =
+            |phase: &Phase| phase.order.len() + phase.units.next_multiple_of(LINE) - phase.units;
+        let first = &self.phases[0];
+        let other = self.phases.get(1).or(first.keeps_sums_apart().then_some(first));
+        [width(first), other.map_or(0, width)]
     }
 
     /// The most threads that can share a step.
@@ -104,6 +121,7 @@ impl Phase {
         inputs: Option<usize>,
         depth: usize,
         tile: Tile,
+        trained: bool,
     ) -> Result<Self> {
         let gates = pointwise.update.gates();
         let mut order = Vec::with_capacity(gates * units);
@@ -113,12 +131,12 @@ impl Phase {
                     .extend((start..units.min(start + tile.lanes)).map(|unit| gate * units + unit));
             }
         }
-        let input = inputs.map(|inputs| Matrix::new(inputs, order.len(), tile)).transpose()?;
-        let recurrent = Matrix::new(depth, order.len(), tile)?;
-        let cuts = (recurrent.panels.iter().enumerate())
+        let pack = |depth| Packed::new(depth, order.len(), tile, trained);
+        let (input, recurrent) = (inputs.map(pack).transpose()?, pack(depth)?);
+        let cuts = (recurrent.forward.panels.iter().enumerate())
             .filter(|(_, panel)| panel.column.is_multiple_of(gates * tile.lanes))
             .map(|(index, panel)| (index, panel.column / gates))
-            .chain([(recurrent.panels.len(), units)])
+            .chain([(recurrent.forward.panels.len(), units)])
             .collect();
         let usual = pointwise == Pointwise::usual(pointwise.update);
         Ok(Self { pointwise, usual, units, order, input, recurrent, cuts })
@@ -136,9 +154,8 @@ impl Phase {
 
     fn load(&mut self, source: &Source) {
         let (apart, role, order) = (self.keeps_sums_apart(), self.recurrent_role(), &self.order);
-        let pack = |matrix: &mut Matrix, role| {
-            let (weights, depth) = (source(role).expect("every cell has it"), matrix.depth);
-            matrix.set_columns(&|column| &weights[order[column] * depth..][..depth]);
+        let pack = |matrix: &mut Packed, role| {
+            matrix.load(source(role).expect("every cell has it"), &|column| order[column]);
         };
         pack(&mut self.recurrent, role);
         let Some(input) = &mut self.input else { return };
@@ -147,10 +164,10 @@ impl Phase {
             .map(source)
             .map(|bias| move |column: usize| bias.map_or(0.0, |bias| bias[order[column]]));
         if apart {
-            input.set_bias(&input_bias);
-            self.recurrent.set_bias(&recurrent_bias);
+            input.forward.set_bias(&input_bias);
+            self.recurrent.forward.set_bias(&recurrent_bias);
         } else {
-            input.set_bias(&|column| input_bias(column) + recurrent_bias(column));
+            input.forward.set_bias(&|column| input_bias(column) + recurrent_bias(column));
         }
     }
 

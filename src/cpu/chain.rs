@@ -4,7 +4,7 @@ use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis};
 
 use super::buffer::{self, Buffer, Rows};
 use super::carry::Carry;
-use super::matrix::{Product, share};
+use super::matrix::share;
 use super::plan;
 use super::recurrent::{self, CellValues, Walk};
 use super::schedule::{Item, Schedule};
@@ -34,11 +34,8 @@ impl Chain {
     pub fn new(weights: &Weights) -> Self {
         let mut cell_count = 0;
         let stages = weights.stages.iter().map(|stage| {
-            let cells: Vec<_> = match &stage.operation {
-                Operation::Recurrent { cells, .. } => cells.iter().map(CellValues::new).collect(),
-                _ => Vec::new(),
-            };
-            let output = Buffer::new(if cells.len() == 1 { 0 } else { stage.outputs });
+            let cells: Vec<_> = stage.cells().iter().map(CellValues::new).collect();
+            let output = Buffer::new(stage.own_outputs());
             cell_count += cells.len();
             StageValues { output, first_cell: cell_count - cells.len(), cells }
         });
@@ -52,10 +49,8 @@ impl Chain {
         self.input.reserve(items)?;
         for (stage, values) in weights.stages.iter().zip(&mut self.stages) {
             values.output.reserve(items)?;
-            if let Operation::Recurrent { cells, .. } = &stage.operation {
-                for (cell, values) in cells.iter().zip(&mut values.cells) {
-                    values.reserve(cell, &self.schedule, self.taped)?;
-                }
+            for (cell, values) in stage.cells().iter().zip(&mut values.cells) {
+                values.reserve(cell, &self.schedule, self.taped)?;
             }
         }
         Ok(())
@@ -92,6 +87,16 @@ impl Chain {
         self.values_before(self.stages.len())
     }
 
+    pub fn walk<'a>(&'a self, weights: &'a Weights, stage: usize, cell: usize) -> Walk<'a> {
+        Walk {
+            kernels: &*weights.kernels,
+            cell: &weights.stages[stage].cells()[cell],
+            values: &self.stages[stage].cells[cell],
+            schedule: &self.schedule,
+            taped: self.taped,
+        }
+    }
+
     /// Runs every stage. The chain's rows are those of `carry` from `first_row` on.
     pub fn run(&self, weights: &Weights, team: &Team, carry: &Carry, first_row: usize) {
         for index in 0..self.stages.len() {
@@ -109,16 +114,11 @@ impl Chain {
         first_row: usize,
     ) {
         let (kernels, schedule, values) = (&*weights.kernels, &self.schedule, &self.stages[index]);
-        let Stage { inputs, outputs, ref operation, .. } = weights.stages[index];
+        let Stage { outputs, ref operation, .. } = weights.stages[index];
         let (items, output) = (schedule.items.len(), values.output.rows());
         match operation {
             Operation::Linear(matrix) => {
-                let panels = matrix.panels.len();
-                let parts = plan::parts(items, inputs * outputs, team.size()).min(panels);
-                team.run(1, parts, |_, part| {
-                    let panels = share(panels, part, parts);
-                    kernels.multiply(&Product { panels, ..matrix.product(input, items, output) });
-                });
+                matrix.forward.product(input, items, output).share(kernels, team)
             }
             Operation::Activation(function) => {
                 let parts = plan::parts(items, outputs * plan::FUNCTION_WORK, team.size());
@@ -129,9 +129,7 @@ impl Chain {
             Operation::Recurrent { cells, merge, .. } => {
                 plan::each_direction(team, cells.len(), |team, cell| {
                     let carry = &carry.cells[values.first_cell + cell];
-                    let (cell, values) = (&cells[cell], &values.cells[cell]);
-                    let walk = Walk { kernels, cell, values, schedule, taped: self.taped };
-                    walk.run(team, input, carry, first_row);
+                    self.walk(weights, index, cell).run(team, input, carry, first_row);
                 });
                 if let Some(merge) = *merge {
                     let halves = [0, 1].map(|cell| values.cells[cell].output(schedule));

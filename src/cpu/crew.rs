@@ -27,12 +27,23 @@ impl<W: Send> Crew<W> {
     }
 
     /// Divides the rows of a batch as the plan says.
-    pub fn assign(&mut self, plan: Plan, batch: Batch, new_worker: impl Fn() -> W) {
+    pub fn assign(
+        &mut self,
+        plan: Plan,
+        batch: Batch,
+        new_worker: impl Fn() -> Result<W>,
+    ) -> Result<()> {
         plan.divide(batch, &mut self.groups);
         self.team_size = plan.team_size;
         while self.members.len() < plan.groups {
-            self.members.push((new_worker(), Roster::default()));
+            self.members.push((new_worker()?, Roster::default()));
         }
+        Ok(())
+    }
+
+    /// The scratch and the rows of each group, in order.
+    pub fn workers(&mut self) -> impl Iterator<Item = (&mut W, &Range<usize>)> {
+        self.members.iter_mut().map(|(worker, _)| worker).zip(&self.groups)
     }
 
     /// Calls `task` for each group, with its scratch, its team, its rows and those of `output`.

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows};
-use super::kernels::Tile;
+use super::kernels::{Kernels, Tile};
+use super::plan;
+use super::team::Team;
 use crate::Result;
 
 /// A few vectors of columns whose rows lie one after the other.
@@ -21,7 +23,7 @@ pub(super) struct Matrix {
     pub bias: Buffer,
     pub panels: Vec<Panel>,
     pub depth: usize,
-    columns: usize,
+    pub columns: usize,
     lanes: usize,
 }
 
@@ -83,7 +85,7 @@ impl Matrix {
     }
 
     /// Fills each column from a slice of `depth` values.
-    pub fn set_columns<'a>(&mut self, column: &dyn Fn(usize) -> &'a [f32]) {
+    fn set_columns<'a>(&mut self, column: &dyn Fn(usize) -> &'a [f32]) {
         /// Rows that are filled together, so that the scattered writes stay in the nearest cache.
         const BAND: usize = 64;
         for &panel in &self.panels {
@@ -104,12 +106,13 @@ impl Matrix {
         columns.for_each(|(column, target)| target.set(bias(column)));
     }
 
-    /// Fills one row from a slice of `columns` values.
-    pub fn set_row(&mut self, row: usize, source: &[f32]) {
-        for &panel in &self.panels {
+    /// One row's part of each panel, with the column that it starts at.
+    #[inline]
+    pub fn pieces(&self, row: usize) -> impl Iterator<Item = (usize, &[Cell<f32>])> {
+        self.panels.iter().map(move |&panel| {
             let width = panel.vectors * self.lanes;
-            buffer::write(&source[panel.column..], &self.panel(panel)[row * width..][..width]);
-        }
+            (panel.column, &self.panel(panel)[row * width..][..width])
+        })
     }
 
     /// The plain product of `rows` rows with all of this matrix.
@@ -127,6 +130,50 @@ impl Matrix {
             sequential: false,
             backwards: false,
         }
+    }
+}
+
+impl Product<'_> {
+    /// Computes it on as many of the team as it repays.
+    #[inline]
+    pub fn share(&self, kernels: &dyn Kernels, team: &Team) {
+        let (panels, work) = (self.right.panels.len(), self.depth * self.right.columns);
+        let parts = plan::parts(self.rows, work, team.size()).min(panels);
+        team.run(1, parts, |_, part| {
+            kernels.multiply(&Product { panels: share(panels, part, parts), ..*self });
+        });
+    }
+}
+
+/// One of a model's matrices, packed for `x·Wᵀ`, and for training also for `gradient·W`.
+pub(super) struct Packed {
+    pub forward: Matrix,
+    transposed: Option<Matrix>,
+}
+
+impl Packed {
+    /// All zeros.
+    pub fn new(inputs: usize, outputs: usize, tile: Tile, trained: bool) -> Result<Self> {
+        let transposed = trained.then(|| Matrix::new(outputs, inputs, tile)).transpose()?;
+        Ok(Self { forward: Matrix::new(inputs, outputs, tile)?, transposed })
+    }
+
+    /// Gives each output the row of `weights` that `order` names.
+    pub fn load(&mut self, weights: &[f32], order: &dyn Fn(usize) -> usize) {
+        let inputs = self.forward.depth;
+        let row = |output| &weights[order(output) * inputs..][..inputs];
+        self.forward.set_columns(&row);
+        let Some(transposed) = &self.transposed else { return };
+        for output in 0..transposed.depth {
+            let row = row(output);
+            transposed
+                .pieces(output)
+                .for_each(|(column, piece)| buffer::write(&row[column..], piece));
+        }
+    }
+
+    pub fn transposed(&self) -> &Matrix {
+        self.transposed.as_ref().expect("weights that are trained are packed both ways")
     }
 }
 

@@ -5,24 +5,29 @@
 //! and everything but the recurrent product is one large product with packed weights
 //! ([`matrix`]). Only [`kernels`] is compiled once for each instruction set.
 
+mod backprop;
 mod buffer;
 mod carry;
 mod cell;
 mod chain;
 mod crew;
+mod gradient;
 mod instructions;
 mod kernels;
 mod matrix;
 mod plan;
 mod recurrent;
+mod recurrent_backward;
 mod schedule;
 mod session;
+mod tape;
 mod team;
 mod weights;
 
 use std::sync::Arc;
 
 use crate::{Error, Result};
+pub(crate) use backprop::Backprop;
 pub use instructions::InstructionSet;
 pub(crate) use session::{Network, Session};
 

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::buffer::{self, Buffer, LINE, Rows};
-use super::cell::{PackedCell, Phase};
+use super::buffer::{self, Buffer, Rows};
+use super::cell::PackedCell;
 use super::kernels::{Frame, Kernels};
 use super::matrix::{Layout, Product};
 use super::plan;
@@ -35,15 +35,10 @@ pub(super) struct Walk<'a> {
 
 impl CellValues {
     pub fn new(cell: &PackedCell) -> Self {
-        // The last gate of a last vector that is not full is read as a whole vector.
-        let width =
-            |phase: &Phase| phase.order.len() + phase.units.next_multiple_of(LINE) - phase.units;
-        let (first, second) = (&cell.phases[0], cell.phases.get(1));
-        let other = second.or(first.keeps_sums_apart().then_some(first));
         Self {
             states: [cell.outputs, cell.cell_width].map(Buffer::new),
-            sums: [width(first), other.map_or(0, width)].map(Buffer::new),
-            inner: Buffer::new(second.map_or(0, |_| first.units)),
+            sums: cell.sums_widths().map(Buffer::new),
+            inner: Buffer::new(cell.inner_width()),
         }
     }
 
@@ -100,7 +95,8 @@ impl<'a> Walk<'a> {
             let (phase, frame) = (&cell.phases[index], &frames[index]);
             let (panels, units) = phase.part(part, parts);
             if let (0, Some(weights)) = (position, &phase.input) {
-                let product = weights.product(input.skip(block.start), block.len(), frame.sums);
+                let product =
+                    weights.forward.product(input.skip(block.start), block.len(), frame.sums);
                 kernels.multiply(&Product { panels: panels.clone(), ..product });
             }
             let step = if cell.reverse { steps.end - 1 - position } else { steps.start + position };
@@ -118,7 +114,7 @@ impl<'a> Walk<'a> {
                 accumulate: phase.input.is_some() && !apart,
                 sequential: true,
                 backwards: position % 2 == 1,
-                ..phase.recurrent.product(left, items.len(), target.skip(items.start))
+                ..phase.recurrent.forward.product(left, items.len(), target.skip(items.start))
             });
             kernels.update(frame, items, units);
         });

@@ -50,9 +50,12 @@ impl Network {
     pub fn new(model: &Model, settings: Settings) -> Result<Arc<Self>> {
         let kernels = settings.kernels()?;
         let (count, selector) = (model.layers().len(), model.selector());
-        let body = Weights::new(model, 0..selector.map_or(count, |(at, _)| at), kernels.clone())?;
+        let body =
+            Weights::new(model, 0..selector.map_or(count, |(at, _)| at), kernels.clone(), false)?;
         let head = match selector {
-            Some((at, selector)) => Some((selector, Weights::new(model, at + 1..count, kernels)?)),
+            Some((at, selector)) => {
+                Some((selector, Weights::new(model, at + 1..count, kernels, false)?))
+            }
             None => None,
         };
         let all = |reverse: &bool| body.cells().all(|(.., cell)| cell.reverse == *reverse);
@@ -94,9 +97,8 @@ impl Session {
 
     pub fn run(&mut self, batch: Batch, output: ArrayViewMut3<f32>) -> Result<()> {
         let (network, carry) = (&*self.network, &self.carry);
-        self.crew.assign(Plan::new(&network.body, batch, network.threads, 1), batch, || {
-            Worker::new(network)
-        });
+        let plan = Plan::new(&network.body, batch, network.threads, 1);
+        self.crew.assign(plan, batch, || Ok(Worker::new(network)))?;
         self.crew.run(Some(output), |worker, team, rows, output| {
             let mut output = output.expect("it was passed in");
             let count = rows.len().div_ceil(plan::ROWS_TOGETHER);

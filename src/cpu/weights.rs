@@ -1,13 +1,15 @@
 //! A range of a model's layers, packed for one instruction set.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::buffer::{self, Buffer};
 use super::cell::PackedCell;
 use super::kernels::Kernels;
-use super::matrix::Matrix;
-use crate::{Activation, Direction, Layer, Merge, Model, Parameter, Result, Role};
+use super::matrix::Packed;
+use crate::model::Dropout;
+use crate::{Activation, Direction, Layer, Merge, Model, Result, Role};
 
 /// Finds an array of one layer or cell, in row-major order.
 pub(super) type Source<'a> = dyn Fn(Role) -> Option<&'a [f32]> + 'a;
@@ -31,10 +33,26 @@ pub(super) struct Stage {
     pub inputs: usize,
     pub outputs: usize,
     pub operation: Operation,
+    /// Whether dropout works on its input.
+    pub takes_dropout: bool,
+}
+
+impl Stage {
+    pub fn cells(&self) -> &[PackedCell] {
+        match &self.operation {
+            Operation::Recurrent { cells, .. } => cells,
+            _ => &[],
+        }
+    }
+
+    /// The width of its output, or zero where its one cell's `h` is the output.
+    pub fn own_outputs(&self) -> usize {
+        if self.cells().len() == 1 { 0 } else { self.outputs }
+    }
 }
 
 pub(super) enum Operation {
-    Linear(Matrix),
+    Linear(Packed),
     Activation(Activation),
     Recurrent {
         cells: Vec<PackedCell>,
@@ -46,20 +64,28 @@ pub(super) enum Operation {
 
 impl Weights {
     /// Packs layers that hold no selector.
-    pub fn new(model: &Model, layers: Range<usize>, kernels: Arc<dyn Kernels>) -> Result<Self> {
+    pub fn new(
+        model: &Model,
+        layers: Range<usize>,
+        kernels: Arc<dyn Kernels>,
+        trained: bool,
+    ) -> Result<Self> {
         let (tile, widths) = (kernels.tile(), model.widths());
         let (mut table, mut stages, mut work) = (None, Vec::new(), 0);
         for layer in layers.clone() {
             let (inputs, outputs) = (widths[layer], widths[layer + 1]);
-            let mut push =
-                |inputs, operation| stages.push(Stage { layer, inputs, outputs, operation });
+            let mut push = |inputs, operation| {
+                let has_weights = !matches!(operation, Operation::Activation(_));
+                let takes_dropout = has_weights && Dropout::applies_before(model, layer);
+                stages.push(Stage { layer, inputs, outputs, operation, takes_dropout });
+            };
             match &model.layers()[layer] {
                 Layer::Embedding(embedding) => {
                     table = Some(Buffer::zeros(embedding.table.nrows(), outputs)?);
                 }
                 Layer::Dense(dense) => {
                     work += dense.weights.len() as u64;
-                    push(inputs, Operation::Linear(Matrix::new(inputs, outputs, tile)?));
+                    push(inputs, Operation::Linear(Packed::new(inputs, outputs, tile, trained)?));
                     if dense.activation != Activation::Linear {
                         push(outputs, Operation::Activation(dense.activation));
                     }
@@ -68,7 +94,8 @@ impl Weights {
                 Layer::Recurrent(recurrent) => {
                     let mut cells = Vec::new();
                     for (index, cell) in recurrent.cells().iter().enumerate() {
-                        let packed = PackedCell::new(cell, recurrent.is_reverse(index), tile)?;
+                        let packed =
+                            PackedCell::new(cell, recurrent.is_reverse(index), tile, trained)?;
                         work += (cell.input_weights.len() + packed.recurrent_weights()) as u64;
                         cells.push(packed);
                     }
@@ -86,11 +113,10 @@ impl Weights {
         let inputs = widths[layers.start + usize::from(table.is_some())];
         let mut weights =
             Self { kernels, table, stages, inputs, outputs: widths[layers.end], work };
-        let parameters = model.parameters();
-        weights.load(&|layer, cell, role| {
-            let values = &find(&parameters, layer, cell, role)?.values;
-            Some(values.to_slice().expect("a model's arrays are row-major"))
-        });
+        let arrays: HashMap<_, _> = (model.parameters().into_iter())
+            .map(|array| ((array.layer, array.cell, array.role), array.values.to_slice()))
+            .collect();
+        weights.load(&|layer, cell, role| *arrays.get(&(layer, cell, role))?);
         Ok(weights)
     }
 
@@ -102,12 +128,12 @@ impl Weights {
                 buffer::write(values, table.rows().row(token));
             }
         }
-        for &mut Stage { layer, inputs, ref mut operation, .. } in &mut self.stages {
+        for &mut Stage { layer, ref mut operation, .. } in &mut self.stages {
             match operation {
                 Operation::Linear(matrix) => {
                     let (weights, bias) = (weights(layer), source(layer, 0, Role::Bias));
-                    matrix.set_columns(&|column| &weights[column * inputs..][..inputs]);
-                    matrix.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
+                    matrix.load(weights, &|column| column);
+                    matrix.forward.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
                 }
                 Operation::Recurrent { cells, .. } => {
                     for (index, cell) in cells.iter_mut().enumerate() {
@@ -129,16 +155,4 @@ impl Weights {
             cells.iter().enumerate().map(move |(index, cell)| (state, index, cell))
         })
     }
-}
-
-/// One array in the list of a model's parameters, which is in the order of the layers.
-pub(super) fn find<'a, 'm>(
-    parameters: &'a [Parameter<'m>],
-    layer: usize,
-    cell: usize,
-    role: Role,
-) -> Option<&'a Parameter<'m>> {
-    let rest = parameters[parameters.partition_point(|array| array.layer < layer)..].iter();
-    rest.take_while(|array| array.layer == layer)
-        .find(|array| (array.cell, array.role) == (cell, role))
 }

@@ -122,3 +122,77 @@ fn softmax<S: Simd>(simd: S, log: bool, width: usize, from: &[Cell<f32>], to: &[
         store::<S>(load(simd, to, column).mul_add(scale, shift), to, column);
     }
 }
+
+/// The derivative of a pointwise activation at `x`, where its value is `y`.
+#[inline(always)]
+pub(super) fn slope<S: Simd>(
+    simd: S,
+    function: Activation,
+    x: Vector<S>,
+    y: Vector<S>,
+) -> Vector<S> {
+    let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+    match function {
+        Activation::Linear => one,
+        Activation::Tanh => (-y).mul_add(y, one),
+        Activation::Sigmoid => y * (one - y),
+        Activation::Relu => x.simd_le(0.0).select(zero, one),
+        _ => slope_rare(simd, function, x, y),
+    }
+}
+
+#[inline(never)]
+fn slope_rare<S: Simd>(simd: S, function: Activation, x: Vector<S>, y: Vector<S>) -> Vector<S> {
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+            match function {
+                Activation::HardSigmoid { alpha, .. } => {
+                    (y.simd_le(0.0) | y.simd_ge(1.0)).select(zero, splat(simd, alpha))
+                }
+                Activation::Affine { alpha, .. } => splat(simd, alpha),
+                Activation::LeakyRelu { alpha } => x.simd_le(0.0).select(splat(simd, alpha), one),
+                Activation::ThresholdedRelu { alpha } => x.simd_le(alpha).select(zero, one),
+                Activation::ScaledTanh { alpha, beta } => {
+                    let tanh = math::tanh(simd, x * beta);
+                    (-tanh).mul_add(tanh, one) * (alpha * beta)
+                }
+                Activation::Elu { alpha } => x.simd_le(0.0).select(math::exp(simd, x) * alpha, one),
+                Activation::Softsign => one / ((x.abs() + 1.0) * (x.abs() + 1.0)),
+                Activation::Softplus => probability(simd, x),
+                _ => unreachable!("{function} is inlined or is not pointwise"),
+            }
+        },
+    )
+}
+
+/// The gradient `dx` of [`activate_row`]'s input `x`, from its output `y` and that one's `dy`.
+#[inline(always)]
+pub(super) fn revert_row<S: Simd>(
+    simd: S,
+    function: Activation,
+    width: usize,
+    [x, y, dy, dx]: [&[Cell<f32>]; 4],
+) {
+    let columns = (0..width).step_by(Vector::<S>::LEN);
+    let mut total = splat(simd, 0.0);
+    if !function.is_pointwise() {
+        for column in columns.clone() {
+            let weighted = function == Activation::Softmax;
+            let weight =
+                if weighted { load_within(simd, y, column, width, 0.0) } else { splat(simd, 1.0) };
+            total = load_within(simd, dy, column, width, 0.0).mul_add(weight, total);
+        }
+    }
+    let total = total.reduce_sum();
+    for column in columns {
+        let (y, dy) = (load(simd, y, column), load(simd, dy, column));
+        let gradient = match function {
+            Activation::Softmax => y * (dy - total),
+            Activation::LogSoftmax => dy - math::exp(simd, y) * total,
+            _ => dy * slope(simd, function, load(simd, x, column), y),
+        };
+        store::<S>(math::flush(simd, gradient, math::TINY_GRADIENT), dx, column);
+    }
+}

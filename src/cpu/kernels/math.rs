@@ -10,6 +10,8 @@ pub(super) type Vector<S> = <S as Simd>::f32s;
 /// Values below this are stored as zero. A state that decays on silence would otherwise turn
 /// subnormal, or its square would, and many processors are tens of times slower on those.
 pub(super) const TINY: f32 = 1e-18;
+/// The same for gradients, which are never squared and may all be very small.
+pub(super) const TINY_GRADIENT: f32 = 1e-30;
 
 #[inline(always)]
 pub(super) fn load<S: Simd>(simd: S, row: &[Cell<f32>], column: usize) -> Vector<S> {

@@ -4,7 +4,9 @@ mod activation;
 mod math;
 mod multiply;
 mod rule;
+mod rule_backward;
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
@@ -13,6 +15,7 @@ use super::buffer::Rows;
 use super::matrix::Product;
 use crate::Activation;
 pub(super) use rule::{Frame, Pointwise, Update};
+pub(super) use rule_backward::FrameGradients;
 
 /// The largest block of a product that the registers hold.
 #[derive(Clone, Copy)]
@@ -53,6 +56,28 @@ pub(super) trait Kernels: Send + Sync {
         from: Rows,
         to: Rows,
     );
+
+    /// The backward pass of [`update`](Self::update).
+    fn revert(
+        &self,
+        frame: &Frame,
+        gradients: &FrameGradients,
+        items: Range<usize>,
+        units: Range<usize>,
+    );
+
+    /// The backward pass of [`activate`](Self::activate). The arrays are its input and output, the
+    /// output's gradient, and the input's, which is written.
+    fn revert_activation(
+        &self,
+        function: Activation,
+        width: usize,
+        rows: Range<usize>,
+        arrays: [Rows; 4],
+    );
+
+    /// Adds the first `width` values of some rows to `total`.
+    fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &[Cell<f32>]);
 }
 
 impl<S: Simd> Kernels for S {
@@ -81,6 +106,56 @@ impl<S: Simd> Kernels for S {
             || {
                 for row in rows {
                     activation::activate_row(*self, function, width, from.row(row), to.row(row));
+                }
+            },
+        );
+    }
+
+    fn revert(
+        &self,
+        frame: &Frame,
+        gradients: &FrameGradients,
+        items: Range<usize>,
+        units: Range<usize>,
+    ) {
+        rule_backward::revert(*self, frame, gradients, items, units);
+    }
+
+    fn revert_activation(
+        &self,
+        function: Activation,
+        width: usize,
+        rows: Range<usize>,
+        arrays: [Rows; 4],
+    ) {
+        self.vectorize(
+            #[inline(always)]
+            || {
+                for row in rows {
+                    activation::revert_row(
+                        *self,
+                        function,
+                        width,
+                        arrays.map(|array| array.row(row)),
+                    );
+                }
+            },
+        );
+    }
+
+    fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &[Cell<f32>]) {
+        self.vectorize(
+            #[inline(always)]
+            || {
+                // Summing a band before it meets the total keeps rounding errors from piling up.
+                for band in rows.clone().step_by(16) {
+                    for column in (0..width).step_by(S::f32s::LEN) {
+                        let mut sum = math::splat(*self, 0.0);
+                        for row in band..rows.end.min(band + 16) {
+                            sum += math::load(*self, from.values, row * from.stride + column);
+                        }
+                        math::store::<S>(sum + math::load(*self, total, column), total, column);
+                    }
                 }
             },
         );

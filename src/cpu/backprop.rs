@@ -1,0 +1,145 @@
+//! Training: forward with a tape, and backward.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use ndarray::{ArrayView3, ArrayViewMut3, Axis};
+
+use super::Settings;
+use super::carry::Carry;
+use super::crew::Crew;
+use super::plan::Plan;
+use super::tape::{Tape, Wanted};
+use super::weights::Weights;
+use crate::model::{Batch, Dropout, Values};
+use crate::{Error, Model, Result, Role, State};
+
+/// The forward and backward pass of a range of layers that holds no selector.
+///
+/// Callers check every shape first. A `State` is the whole model's, and only the layers in the
+/// range are read or written. The same call with the same number of threads gives the same bits.
+pub(crate) struct Backprop {
+    weights: Weights,
+    threads: Option<usize>,
+    /// Where each layer's and cell's arrays lie in the model's flat list.
+    places: HashMap<(usize, usize, Role), Range<usize>>,
+    /// The state going forward, and its gradient going back.
+    carry: Carry,
+    crew: Crew<Tape>,
+    /// The rows and steps on the tape, if there is one.
+    taped: Option<(usize, usize)>,
+}
+
+impl Backprop {
+    pub fn new(model: &Model, layers: Range<usize>, settings: Settings) -> Result<Self> {
+        model.check_trainable()?;
+        let weights = Weights::new(model, layers, settings.kernels()?, true)?;
+        let places = (model.parameters().into_iter())
+            .map(|array| ((array.layer, array.cell, array.role), array.range))
+            .collect();
+        let carry = Carry::new(&weights);
+        Ok(Self {
+            weights,
+            threads: settings.threads,
+            places,
+            carry,
+            crew: Crew::new(),
+            taped: None,
+        })
+    }
+
+    /// Takes the range's parameters from the whole model's flat list.
+    pub fn repack(&mut self, flat: &[f32]) {
+        let places = &self.places;
+        self.weights
+            .load(&|layer, cell, role| Some(&flat[places.get(&(layer, cell, role))?.clone()]));
+    }
+
+    /// The memory for the values of such a batch and their gradients, first states included.
+    pub fn tape_bytes(&self, rows: usize, steps: usize) -> u64 {
+        let items = (rows as u64).saturating_mul(steps as u64 + 1);
+        Tape::item_bytes(&self.weights).saturating_mul(items)
+    }
+
+    /// Takes `state` from the first state to the final one, and writes every value of `output`.
+    /// Any call ends the tape before it. `first_step` is the batch's place in the dropout's pass.
+    pub fn forward(
+        &mut self,
+        batch: Batch,
+        state: &mut State,
+        dropout: Option<Dropout>,
+        first_step: usize,
+        taped: bool,
+        output: ArrayViewMut3<f32>,
+    ) -> Result<()> {
+        let (weights, (rows, steps)) = (&self.weights, batch.size());
+        self.taped = None;
+        self.carry.reserve(rows)?;
+        self.carry.import(weights, 0..rows, state);
+        // An untaped call has the same plan, so that it rounds as the taped one will.
+        self.crew
+            .assign(Plan::new(weights, batch, self.threads, 3), batch, || Tape::new(weights))?;
+        let (carry, dropout) = (&self.carry, dropout.map(|dropout| (dropout, first_step)));
+        self.crew.run(Some(output), |tape, team, rows, output| {
+            let batch = batch.slice(rows.clone(), 0..steps);
+            tape.chain.taped = taped;
+            tape.forward(weights, team, batch, (carry, rows.start), dropout)?;
+            let output = output.expect("it was passed in");
+            tape.chain.schedule.export(tape.chain.output(), batch.words, output);
+            Ok(())
+        })?;
+        self.carry.export(weights, state);
+        self.taped = taped.then_some((rows, steps));
+        Ok(())
+    }
+
+    /// Uses up the tape of `batch`. Takes `state_gradient` from that of the final state to that of
+    /// the first, adds to `gradients`, which is the whole model's flat list, and writes every value
+    /// of `input_gradient`. `output_gradient` is not read at masked steps.
+    pub fn backward(
+        &mut self,
+        batch: Batch,
+        output_gradient: ArrayView3<f32>,
+        state_gradient: &mut State,
+        gradients: Option<&mut [f32]>,
+        input_gradient: Option<ArrayViewMut3<f32>>,
+    ) -> Result<()> {
+        let (weights, (rows, steps)) = (&self.weights, batch.size());
+        if self.taped.take() != Some((rows, steps)) {
+            return Err(Error::Invalid("a backward pass needs the tape of its batch".into()));
+        }
+        self.crew.workers().try_for_each(|(tape, _)| tape.reserve_gradients())?;
+        self.carry.import(weights, 0..rows, state_gradient);
+        let embeds = gradients.is_some() && weights.table.is_some();
+        let wanted =
+            Wanted { weights: gradients.is_some(), input: embeds || input_gradient.is_some() };
+        let carry = &self.carry;
+        self.crew.run(input_gradient, |tape, team, rows, input_gradient| {
+            let output_gradient = output_gradient.slice_axis(Axis(0), rows.clone().into());
+            tape.backward(weights, team, output_gradient, (carry, rows.start), wanted);
+            if let Some(target) = input_gradient {
+                let words = batch.slice(rows, 0..steps).words;
+                tape.chain.schedule.export(tape.input_gradient.rows(), words, target);
+            }
+            Ok(())
+        })?;
+        self.carry.export(weights, state_gradient);
+
+        let Some(flat) = gradients else { return Ok(()) };
+        let find = |layer, cell, role| self.places.get(&(layer, cell, role)).cloned();
+        for (tape, rows) in self.crew.workers() {
+            tape.drain(weights, find, flat);
+            let (Values::Tokens(tokens), Some(table)) = (batch.values, find(0, 0, Role::Weights))
+            else {
+                continue;
+            };
+            for (index, item) in tape.chain.schedule.items.iter().enumerate() {
+                let token = tokens[[rows.start + item.row as usize, item.step as usize]] as usize;
+                let target = &mut flat[table.start + token * weights.inputs..][..weights.inputs];
+                let gradient = tape.input_gradient.rows().row(index);
+                target.iter_mut().zip(gradient).for_each(|(target, value)| *target += value.get());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! The backward pass of a product: what its sums' gradient gives its weights and its operand.
+
+use std::ops::Range;
+
+use super::buffer::{self, Buffer, Rows};
+use super::kernels::{Kernels, Tile};
+use super::matrix::{Layout, Matrix, Product, share};
+use super::plan;
+use super::team::Team;
+use crate::Result;
+
+/// The items whose outer products are summed in registers at once.
+pub(super) const BLOCK_ITEMS: usize = 96;
+
+/// One group's sums for the gradient of a matrix and its bias. They are zero between passes.
+pub(super) struct WeightGradient {
+    /// `[columns, depth]`, which is the model's layout but for the order of the rows.
+    weights: Buffer,
+    bias: Buffer,
+    columns: usize,
+    /// A block of the operand, packed.
+    operand: Matrix,
+}
+
+/// The gradient of a product's sums, with a row for each item, and the threads to use on it.
+#[derive(Clone)]
+pub(super) struct SumsGradient<'a> {
+    pub kernels: &'a dyn Kernels,
+    pub team: &'a Team<'a>,
+    pub values: Rows<'a>,
+    /// At most [`BLOCK_ITEMS`].
+    pub items: Range<usize>,
+}
+
+/// Cuts items into blocks of nearly equal size.
+pub(super) fn blocks(items: usize) -> impl Iterator<Item = Range<usize>> {
+    let count = items.div_ceil(BLOCK_ITEMS);
+    (0..count).map(move |block| share(items, block, count))
+}
+
+impl WeightGradient {
+    pub fn new(forward: &Matrix, tile: Tile) -> Result<Self> {
+        let (columns, depth) = (forward.columns, forward.depth);
+        Ok(Self {
+            weights: Buffer::zeros(columns, depth)?,
+            bias: Buffer::zeros(1, columns)?,
+            columns,
+            operand: Matrix::new(BLOCK_ITEMS, depth, tile)?,
+        })
+    }
+
+    /// Moves the sums into an array of the model, whose row for each column `order` gives.
+    pub fn drain_weights(&self, order: impl Fn(usize) -> usize, target: &mut [f32]) {
+        let depth = self.operand.columns;
+        for column in 0..self.columns {
+            let sums = self.weights.rows().row(column);
+            let target = &mut target[order(column) * depth..][..depth];
+            target.iter_mut().zip(sums).for_each(|(target, sum)| *target += sum.take());
+        }
+    }
+
+    /// Adds the bias' sums to an array of the model.
+    pub fn add_bias(&self, order: impl Fn(usize) -> usize, target: &mut [f32]) {
+        let sums = self.bias.rows().row(0)[..self.columns].iter().enumerate();
+        sums.for_each(|(column, sum)| target[order(column)] += sum.get());
+    }
+
+    pub fn clear_bias(&self) {
+        buffer::zero(self.bias.rows().row(0));
+    }
+}
+
+impl SumsGradient<'_> {
+    /// Reads the block row by row, so doing this first also brings it into the cache.
+    pub fn add_to_bias(&self, gradient: &WeightGradient) {
+        let total = gradient.bias.rows().row(0);
+        self.kernels.add_rows(self.values, self.items.clone(), gradient.columns, total);
+    }
+
+    /// `slots` has the operand's row for each item, where that is not the item itself.
+    pub fn add_to_weights(&self, gradient: &WeightGradient, operand: Rows, slots: Option<&[u32]>) {
+        let WeightGradient { weights, columns, operand: packed, .. } = gradient;
+        for (index, item) in self.items.clone().enumerate() {
+            let source = operand.row(slots.map_or(item, |slots| slots[item] as usize));
+            packed.pieces(index).for_each(|(column, piece)| buffer::copy(&source[column..], piece));
+        }
+        let parts = plan::parts(self.items.len(), columns * packed.columns, self.team.size());
+        self.team.run(1, parts, |_, part| {
+            let (columns, block) =
+                (share(*columns, part, parts), self.values.skip(self.items.start));
+            let left = Rows { values: &block.values[columns.start..], ..block };
+            self.kernels.multiply(&Product {
+                layout: Layout::Transposed,
+                depth: self.items.len(),
+                accumulate: true,
+                ..packed.product(left, columns.len(), weights.rows().skip(columns.start))
+            });
+        });
+    }
+
+    /// Gives the operand's gradient, or adds to it.
+    pub fn pass_on(&self, transposed: &Matrix, target: Rows, accumulate: bool) {
+        let (left, target) = (self.values.skip(self.items.start), target.skip(self.items.start));
+        let product = Product { accumulate, ..transposed.product(left, self.items.len(), target) };
+        product.share(self.kernels, self.team);
+    }
+}

@@ -1,0 +1,170 @@
+//! Takes gradients back through one cell.
+
+use super::buffer::{self, Buffer, Rows};
+use super::cell::PackedCell;
+use super::gradient::{self, SumsGradient, WeightGradient};
+use super::kernels::{FrameGradients, Tile};
+use super::matrix::{Layout, Product, share};
+use super::plan;
+use super::recurrent::Walk;
+use super::schedule::FIRST_STATE;
+use super::team::Team;
+use crate::{Result, Role};
+
+/// The gradients of one cell's values and weights.
+pub(super) struct CellGradients {
+    /// Of `h`, for each slot. Those of items start as what the layer above gives.
+    pub hidden: Buffer,
+    /// Of what the first of two phases gives, for each item.
+    pub inner: Buffer,
+    /// For each phase, of its input weights and of its recurrent ones.
+    phases: Vec<(Option<WeightGradient>, WeightGradient)>,
+}
+
+impl CellGradients {
+    pub fn new(cell: &PackedCell, tile: Tile) -> Result<Self> {
+        let phases = cell.phases.iter().map(|phase| {
+            let input = phase.input.as_ref().map(|input| WeightGradient::new(&input.forward, tile));
+            Ok((input.transpose()?, WeightGradient::new(&phase.recurrent.forward, tile)?))
+        });
+        let phases = phases.collect::<Result<_>>()?;
+        Ok(Self {
+            hidden: Buffer::new(cell.outputs),
+            inner: Buffer::new(cell.inner_width()),
+            phases,
+        })
+    }
+
+    /// Moves the weights' gradients into `flat`, where `find` says that each array lies.
+    pub fn drain(
+        &self,
+        cell: &PackedCell,
+        find: impl Fn(Role) -> Option<std::ops::Range<usize>>,
+        flat: &mut [f32],
+    ) {
+        for (phase, (input, recurrent)) in cell.phases.iter().zip(&self.phases) {
+            let order = |column: usize| phase.order[column];
+            let weights = |role| find(role).expect("the cell has these weights");
+            recurrent.drain_weights(order, &mut flat[weights(phase.recurrent_role())]);
+            let Some(input) = input else { continue };
+            input.drain_weights(order, &mut flat[weights(Role::InputWeights)]);
+            let second = if phase.keeps_sums_apart() { recurrent } else { input };
+            for (role, sums) in [(Role::InputBias, input), (Role::RecurrentBias, second)] {
+                find(role).into_iter().for_each(|bias| sums.add_bias(order, &mut flat[bias]));
+            }
+            [input, second].into_iter().for_each(WeightGradient::clear_bias);
+        }
+    }
+}
+
+impl Walk<'_> {
+    /// Walks the tape backwards and replaces its sums with their gradients. From `first_row` on,
+    /// `carry` has the gradient of the final state, and is left with that of the first.
+    pub fn revert(
+        &self,
+        team: &Team,
+        gradients: &CellGradients,
+        carry: &[Buffer; 2],
+        first_row: usize,
+    ) {
+        let (slots, first_slot) = (gradients.hidden.rows(), self.schedule.first_item_slot());
+        let [hidden, cell] = carry.each_ref().map(|carried| carried.rows().skip(first_row));
+        buffer::zero(&slots.values[..first_slot * slots.stride]);
+        for (row, &slot) in self.links().last.iter().enumerate() {
+            self.kernels.add_rows(
+                hidden,
+                row..row + 1,
+                self.cell.outputs,
+                slots.row(slot as usize),
+            );
+            if slot as usize == FIRST_STATE {
+                buffer::zero(cell.row(row));
+            }
+        }
+        self.revert_steps(team, gradients, cell);
+        let rows = self.schedule.rows;
+        buffer::copy(&slots.skip(1).values[..rows * slots.stride], hidden.values);
+    }
+
+    fn revert_steps(&self, team: &Team, gradients: &CellGradients, cell_gradient: Rows) {
+        let Self { kernels, cell, schedule, .. } = *self;
+        let (steps, last) = (schedule.busy_steps(), cell.phases.len() - 1);
+        let (slots, inner) = (gradients.hidden.rows(), gradients.inner.rows());
+        let hidden = slots.skip(schedule.first_item_slot());
+        let frames = [0, last].map(|phase| self.frame(phase, 0..schedule.items.len()));
+        let frame_gradients = [0, last].map(|phase| FrameGradients {
+            items: &schedule.items,
+            output: if phase == last { hidden } else { inner },
+            hidden,
+            old_hidden: slots,
+            cell: cell_gradient,
+        });
+        let parts = plan::unit_parts(cell, schedule.rows, team.size());
+        // Each phase is a rule and then a product, which needs the sums of every part.
+        team.run(2 * steps << last, parts, |turn, part| {
+            let (position, index) = (turn / 2 >> last, last - (turn / 2 & last));
+            let (phase, frame) = (&cell.phases[index], &frames[index]);
+            let step = if cell.reverse { position } else { steps - 1 - position };
+            let items = schedule.items_of(step..step + 1);
+            if turn % 2 == 0 {
+                return kernels.revert(
+                    frame,
+                    &frame_gradients[index],
+                    items,
+                    phase.part(part, parts).1,
+                );
+            }
+            let sums = if phase.keeps_sums_apart() { frame.other_sums } else { frame.sums };
+            let (target, layout) = match index {
+                0 => (slots, Layout::Scattered(&frame.previous[items.clone()])),
+                _ => (inner.skip(items.start), Layout::Plain),
+            };
+            let weights = phase.recurrent.transposed();
+            kernels.multiply(&Product {
+                layout,
+                panels: share(weights.panels.len(), part, parts),
+                accumulate: index == 0,
+                sequential: true,
+                backwards: position % 2 == 1,
+                ..weights.product(sums.skip(items.start), items.len(), target)
+            });
+        });
+    }
+
+    /// After [`revert`](Self::revert), adds to the weights' gradients if `weights` is given, and
+    /// gives the input's if there is a target for it, which a second direction adds to.
+    pub fn distribute(
+        &self,
+        team: &Team,
+        weights: Option<&CellGradients>,
+        input: Rows,
+        input_gradient: Option<(Rows, bool)>,
+    ) {
+        let (kernels, all) = (self.kernels, 0..self.schedule.items.len());
+        for (index, phase) in self.cell.phases.iter().enumerate() {
+            let frame = self.frame(index, all.clone());
+            let (state, slots) = match index {
+                0 => (frame.old_hidden, Some(frame.previous)),
+                _ => (self.values.inner.rows(), None),
+            };
+            for items in gradient::blocks(all.len()) {
+                let mut sums = SumsGradient { kernels, team, values: frame.sums, items };
+                let weights = weights.map(|gradients| &gradients.phases[index]);
+                if let Some((Some(gradient), _)) = weights {
+                    sums.add_to_bias(gradient);
+                    sums.add_to_weights(gradient, input, None);
+                }
+                if let (Some(weights), Some((target, accumulate))) = (&phase.input, input_gradient)
+                {
+                    sums.pass_on(weights.transposed(), target, accumulate || index > 0);
+                }
+                let Some((_, gradient)) = weights else { continue };
+                if phase.keeps_sums_apart() {
+                    sums.values = frame.other_sums;
+                    sums.add_to_bias(gradient);
+                }
+                sums.add_to_weights(gradient, state, slots);
+            }
+        }
+    }
+}
