@@ -7,6 +7,8 @@ mod support;
 mod properties;
 
 mod allocation;
+#[cfg(feature = "cli")]
+mod bench;
 mod cpu;
 
 mod textbook;

@@ -1,5 +1,6 @@
 //! The `wgpu-rnn` command: a thin user of the library's public interface.
 
+mod bench;
 mod npy;
 mod run;
 
@@ -26,6 +27,8 @@ enum Command {
     Summary(ModelFile),
     /// Run a model on a NumPy array
     Run(run::Arguments),
+    /// Check and time models on the GPU and the CPU
+    Bench(bench::Arguments),
 }
 
 #[derive(Args)]
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
     let result = match CommandLine::parse().command {
         Command::Summary(file) => summary(&file),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Bench(arguments) => bench::bench(&arguments),
     };
     let reader_left = |error: &std::io::Error| error.kind() == ErrorKind::BrokenPipe;
     match result {
