@@ -3,9 +3,20 @@
 use std::fmt;
 
 use ndarray::{Array2, Array3, ArrayD, Axis, s};
-use wgpu_rnn::{Backend, Input, Model, Options, Runner, State};
+use wgpu_rnn::{Activation, Backend, Input, Merge, Model, Options, Runner, State};
 
 use crate::support::{TOLERANCE, assert_close, random};
+
+/// A small model that can stream. Tests share it so that a GPU compiles few pipelines.
+pub fn one_way() -> Model {
+    Model::builder(3).lstm(5).gru(6).dense(4, Activation::Softmax).build(1).unwrap()
+}
+
+/// A small model whose layers run both ways, shared for the same reason.
+pub fn two_way() -> Model {
+    let lower = Model::builder(3).lstm(5).bidirectional(Merge::Concat);
+    lower.gru(6).bidirectional(Merge::Mean).dense(4, Activation::Linear).build(2).unwrap()
+}
 
 /// A model and everything that an [`Input`] borrows, batch-first.
 #[derive(Clone)]
