@@ -148,7 +148,6 @@ impl Model {
     }
 
     /// Reads what [`to_bytes_with`](Self::to_bytes_with) wrote.
-    #[allow(dead_code)]
     pub(crate) fn from_bytes_with_extras(bytes: Vec<u8>) -> Result<(Self, Extras)> {
         let (tensors, metadata) = safetensors::parse(bytes.into())?;
         let header = metadata.get(native::KEY).ok_or_else(|| {
@@ -180,7 +179,7 @@ fn shown(text: &str) -> String {
 }
 
 /// The error for a file of a known kind whose content makes no sense.
-fn damaged(kind: &str, reason: impl fmt::Display) -> Error {
+pub(crate) fn damaged(kind: &str, reason: impl fmt::Display) -> Error {
     Error::Format(format!(
         "the {kind} file is cut short or damaged: {}",
         shown(&reason.to_string())

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use ndarray::{
-    Array2, ArrayD, ArrayView2, ArrayView3, ArrayViewMut2, ArrayViewMut3, ArrayViewMutD, Axis, Ix3,
-    Zip, s,
+    Array2, ArrayBase, ArrayD, ArrayView2, ArrayView3, ArrayViewD, ArrayViewMut2, Axis, Dimension,
+    Ix3, IxDyn, RawData, Zip, s,
 };
 
 use super::{Model, Padding, State, limits, step};
@@ -142,23 +142,44 @@ impl<'a> Input<'a> {
         self.with_output_shape(model, |shape| limits::zeros("the output", shape))
     }
 
-    /// The caller's output as backends write it: `[batch, time, features]` in the order of the
-    /// input's steps, with a time axis of 1 after a selector.
-    pub(crate) fn arrange_output<'b>(
+    /// The caller's output, or an array of its shape, as backends take it: `[batch, time,
+    /// features]` in the order of the input's steps, with a time axis of 1 after a selector.
+    pub(crate) fn arrange_output<S: RawData>(
         &self,
         model: &Model,
-        mut output: ArrayViewMutD<'b, f32>,
-    ) -> Result<ArrayViewMut3<'b, f32>> {
-        self.with_output_shape(model, |shape| Error::check_shape("output", shape, output.shape()))?;
-        if output.ndim() == 2 {
-            output.insert_axis_inplace(Axis(1));
+        what: &str,
+        output: ArrayBase<S, IxDyn>,
+    ) -> Result<ArrayBase<S, Ix3>> {
+        self.with_output_shape(model, |shape| Error::check_shape(what, shape, output.shape()))?;
+        Ok(self.orient(model, output))
+    }
+
+    /// The same for an array with one value for each of the output's vectors.
+    pub(crate) fn arrange_classes<'b>(
+        &self,
+        model: &Model,
+        classes: ArrayViewD<'b, u32>,
+    ) -> Result<ArrayView2<'b, u32>> {
+        self.with_output_shape(model, |shape| {
+            Error::check_shape("target classes", &shape[..shape.len() - 1], classes.shape())
+        })?;
+        Ok(self.orient(model, classes))
+    }
+
+    fn orient<S: RawData, D: Dimension>(
+        &self,
+        model: &Model,
+        mut array: ArrayBase<S, IxDyn>,
+    ) -> ArrayBase<S, D> {
+        if model.selector().is_some() {
+            array.insert_axis_inplace(Axis(1));
         } else if self.time_first {
-            output.swap_axes(0, 1);
+            array.swap_axes(0, 1);
         }
         if model.has_reversed_output() {
-            output.invert_axis(Axis(1));
+            array.invert_axis(Axis(1));
         }
-        Ok(output.into_dimensionality::<Ix3>().expect("the shape was checked"))
+        array.into_dimensionality().expect("the shape was checked")
     }
 
     fn with_output_shape<T>(&self, model: &Model, action: impl FnOnce(&[usize]) -> T) -> T {

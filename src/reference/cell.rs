@@ -1,12 +1,12 @@
 //! One timestep of one row, as the textbook writes it.
 
-use ndarray::{Array1, Array2, s};
+use ndarray::{Array1, Array2, Array3, s};
 
 use super::activation::activate;
-use super::{Vector, affine};
-use crate::{Activation, Cell, GruReset, Rule};
+use super::{Vector, affine, narrow};
+use crate::{Activation, Cell, GruReset, LayerState, Rule};
 
-/// `h` and, for an LSTM, `c`; for other cells `c` stays zero.
+/// `h` and, for an LSTM, `c`; for other cells `c` stays zero. Also their gradients.
 #[derive(Clone)]
 pub(super) struct Carry {
     pub hidden: Vector,
@@ -23,12 +23,29 @@ impl Carry {
             cell: or_zero(&cell.first_cell, cell.units()),
         }
     }
+
+    pub fn load(state: &LayerState, cell: usize, row: usize) -> Self {
+        let load = |array: &Array3<f32>| array.slice(s![cell, row, ..]).mapv(f64::from);
+        let hidden = load(&state.hidden);
+        Self { cell: state.cell.as_ref().map_or_else(|| Vector::zeros(hidden.len()), load), hidden }
+    }
+
+    pub fn store(&self, state: &mut LayerState, cell: usize, row: usize) {
+        state.hidden.slice_mut(s![cell, row, ..]).assign(&narrow(&self.hidden));
+        if let Some(cells) = &mut state.cell {
+            cells.slice_mut(s![cell, row, ..]).assign(&narrow(&self.cell));
+        }
+    }
+}
+
+/// One gate's part of the sums.
+pub(super) fn block(cell: &Cell, sums: &Vector, gate: usize) -> Vector {
+    sums.slice(s![gate * cell.units()..(gate + 1) * cell.units()]).to_owned()
 }
 
 pub(super) fn step(cell: &Cell, x: &Vector, before: &Carry) -> Carry {
     let units = cell.units();
-    let block =
-        |sums: &Vector, gate: usize| sums.slice(s![gate * units..(gate + 1) * units]).to_owned();
+    let block = |sums: &Vector, gate: usize| block(cell, sums, gate);
     let clip = cell.clip.map_or(f64::INFINITY, f64::from);
     let squash = |activation: Activation, sums: Vector| {
         activate(activation, &sums.mapv(|x| x.clamp(-clip, clip)))

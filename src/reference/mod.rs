@@ -2,11 +2,15 @@
 //! no arithmetic in common with the fast paths.
 
 mod activation;
+mod backward;
 mod cell;
+mod cell_backward;
 
-use ndarray::{Array1, Array2, ArrayViewMut3, Axis, s};
+use std::ops::Range;
 
-use crate::model::{Batch, Values, step};
+use ndarray::{Array1, Array2, ArrayViewMut2, ArrayViewMut3, Axis, s};
+
+use crate::model::{Batch, Dropout, Values, step};
 use crate::{Direction, Layer, LayerState, Merge, Model, Recurrent, Selector, State};
 use activation::activate;
 use cell::Carry;
@@ -16,53 +20,95 @@ type Vector = Array1<f64>;
 type Sequence = Vec<Option<Vector>>;
 
 /// Runs the batch from `state`, and leaves the final state there.
-pub(crate) fn run(model: &Model, batch: Batch, state: &mut State, mut output: ArrayViewMut3<f32>) {
-    for (row, mut output) in output.outer_iter_mut().enumerate() {
-        for (values, mut output) in
-            run_row(model, batch, row, state).iter().zip(output.outer_iter_mut())
-        {
-            match values {
-                Some(values) => output.assign(&narrow(values)),
-                None => output.fill(0.0),
+pub(crate) fn run(model: &Model, batch: Batch, state: &mut State, output: ArrayViewMut3<f32>) {
+    Chain { model, layers: 0..model.layers().len(), dropout: None }.run(batch, state, output);
+}
+
+/// Consecutive layers of a model. A state has an entry for each recurrent one among them.
+pub(crate) struct Chain<'a> {
+    pub model: &'a Model,
+    pub layers: Range<usize>,
+    /// With the number of steps that came before the batch.
+    pub dropout: Option<(Dropout, usize)>,
+}
+
+impl Chain<'_> {
+    pub fn run(&self, batch: Batch, state: &mut State, mut output: ArrayViewMut3<f32>) {
+        for (row, output) in output.outer_iter_mut().enumerate() {
+            write(&self.run_row(batch, row, state, |_| {}), output);
+        }
+    }
+
+    /// Hands each layer's input to `keep` once the layer is done with it.
+    fn run_row(
+        &self,
+        batch: Batch,
+        row: usize,
+        state: &mut State,
+        mut keep: impl FnMut(Sequence),
+    ) -> Sequence {
+        let words = words(batch, row);
+        let mut sequence = read(&words, |step| match batch.values {
+            Values::Features(features) => features.slice(s![row, step, ..]).mapv(f64::from),
+            Values::Tokens(tokens) => Vector::from_elem(1, tokens[[row, step]].into()),
+        });
+        let mut states = state.layers.iter_mut();
+        let mut final_hidden = None;
+        for index in self.layers.clone() {
+            self.drop_out(index, row, &mut sequence);
+            let each_step = |apply: &dyn Fn(&Vector) -> Vector| {
+                sequence.iter().map(|x| x.as_ref().map(apply)).collect()
+            };
+            let outputs = match &self.model.layers()[index] {
+                Layer::Embedding(layer) => {
+                    each_step(&|x| layer.table.row(x[0] as usize).mapv(f64::from))
+                }
+                Layer::Dense(layer) => each_step(&|x| {
+                    activate(layer.activation, &affine(&layer.weights, x, &layer.bias))
+                }),
+                Layer::Activation(activation) => each_step(&|x| activate(*activation, x)),
+                Layer::Recurrent(layer) => {
+                    let state = states.next().expect("the state was checked against the model");
+                    let (outputs, hidden) = recur(layer, &sequence, &words, state, row);
+                    final_hidden = Some(hidden);
+                    outputs
+                }
+                Layer::Select(Selector::Last) => vec![sequence.iter().flatten().last().cloned()],
+                Layer::Select(Selector::Final) => vec![final_hidden.take()],
+            };
+            keep(std::mem::replace(&mut sequence, outputs));
+        }
+        sequence
+    }
+
+    /// Applies dropout to a layer's input, or to the gradient of that input.
+    fn drop_out(&self, layer: usize, row: usize, sequence: &mut Sequence) {
+        let applies = Dropout::applies_before(self.model, layer);
+        let Some((dropout, first_step)) = self.dropout.filter(|_| applies) else { return };
+        for (step, values) in sequence.iter_mut().enumerate() {
+            let key = dropout.key(layer, row, first_step + step);
+            for (feature, value) in values.iter_mut().flatten().enumerate() {
+                *value *= f64::from(dropout.factor(key, feature));
             }
         }
     }
 }
 
-fn run_row(model: &Model, batch: Batch, row: usize, state: &mut State) -> Sequence {
-    let words: Vec<u8> = (0..batch.size().1).map(|step| batch.word(row, step)).collect();
-    let read = |(step, word): (usize, &u8)| {
-        (word & step::VALID != 0).then(|| match batch.values {
-            Values::Features(features) => features.slice(s![row, step, ..]).mapv(f64::from),
-            Values::Tokens(tokens) => Vector::from_elem(1, tokens[[row, step]].into()),
-        })
-    };
-    let mut sequence: Sequence = words.iter().enumerate().map(read).collect();
-    let mut states = state.layers.iter_mut();
-    let mut final_hidden = None;
-    for layer in model.layers() {
-        let each_step = |apply: &dyn Fn(&Vector) -> Vector| {
-            sequence.iter().map(|x| x.as_ref().map(apply)).collect()
-        };
-        sequence = match layer {
-            Layer::Embedding(layer) => {
-                each_step(&|x| layer.table.row(x[0] as usize).mapv(f64::from))
-            }
-            Layer::Dense(layer) => {
-                each_step(&|x| activate(layer.activation, &affine(&layer.weights, x, &layer.bias)))
-            }
-            Layer::Activation(activation) => each_step(&|x| activate(*activation, x)),
-            Layer::Recurrent(layer) => {
-                let state = states.next().expect("the state was checked against the model");
-                let (outputs, hidden) = recur(layer, &sequence, &words, state, row);
-                final_hidden = Some(hidden);
-                outputs
-            }
-            Layer::Select(Selector::Last) => vec![sequence.into_iter().flatten().next_back()],
-            Layer::Select(Selector::Final) => vec![final_hidden.take()],
-        };
+fn words(batch: Batch, row: usize) -> Vec<u8> {
+    (0..batch.size().1).map(|step| batch.word(row, step)).collect()
+}
+
+fn read(words: &[u8], values: impl Fn(usize) -> Vector) -> Sequence {
+    (0..words.len()).map(|step| (words[step] & step::VALID != 0).then(|| values(step))).collect()
+}
+
+fn write(sequence: &Sequence, mut output: ArrayViewMut2<f32>) {
+    for (values, mut output) in sequence.iter().zip(output.outer_iter_mut()) {
+        match values {
+            Some(values) => output.assign(&narrow(values)),
+            None => output.fill(0.0),
+        }
     }
-    sequence
 }
 
 /// The layer's outputs, and its final `h` merged in the same way.
@@ -75,31 +121,43 @@ fn recur(
 ) -> (Sequence, Vector) {
     let mut outputs = vec![Vec::new(); inputs.len()];
     let mut final_hidden = Vec::new();
-    for (index, cell) in layer.cells().iter().enumerate() {
-        let (at, reverse) = (s![index, row, ..], layer.is_reverse(index));
-        let mut carry = Carry::first(cell);
-        carry.hidden = state.hidden.slice(at).mapv(f64::from);
-        if let Some(cells) = &state.cell {
-            carry.cell = cells.slice(at).mapv(f64::from);
-        }
-        for position in 0..inputs.len() {
-            let step = if reverse { inputs.len() - 1 - position } else { position };
-            if words[step] & step::reset_bit(reverse) != 0 {
-                carry = Carry::first(cell);
-            }
-            if let Some(x) = &inputs[step] {
-                carry = cell::step(cell, x, &carry);
-                outputs[step].push(carry.hidden.clone());
-            }
-        }
-        state.hidden.slice_mut(at).assign(&narrow(&carry.hidden));
-        if let Some(cells) = &mut state.cell {
-            cells.slice_mut(at).assign(&narrow(&carry.cell));
-        }
-        final_hidden.push(carry.hidden);
+    for index in 0..layer.cells().len() {
+        let first = Carry::load(state, index, row);
+        let last = walk(layer, index, inputs, words, first, |step, _, after| {
+            outputs[step].push(after.hidden.clone());
+        });
+        last.store(state, index, row);
+        final_hidden.push(last.hidden);
     }
     let merged = |parts: &Vec<Vector>| (!parts.is_empty()).then(|| merge(layer.direction(), parts));
     (outputs.iter().map(merged).collect(), merge(layer.direction(), &final_hidden))
+}
+
+/// Takes one cell through time, and shows `visit` the state before and after each valid step.
+fn walk(
+    layer: &Recurrent,
+    index: usize,
+    inputs: &Sequence,
+    words: &[u8],
+    mut carry: Carry,
+    mut visit: impl FnMut(usize, Carry, &Carry),
+) -> Carry {
+    let (cell, reverse) = (&layer.cells()[index], layer.is_reverse(index));
+    for step in order(inputs.len(), reverse) {
+        if words[step] & step::reset_bit(reverse) != 0 {
+            carry = Carry::first(cell);
+        }
+        if let Some(x) = &inputs[step] {
+            let after = cell::step(cell, x, &carry);
+            visit(step, carry, &after);
+            carry = after;
+        }
+    }
+    carry
+}
+
+fn order(steps: usize, reverse: bool) -> impl Iterator<Item = usize> {
+    (0..steps).map(move |position| if reverse { steps - 1 - position } else { position })
 }
 
 fn merge(direction: Direction, parts: &[Vector]) -> Vector {

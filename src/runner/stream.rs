@@ -79,7 +79,7 @@ impl Stream {
     ) -> Result<()> {
         Error::check_shape("the rows of the input", &[self.rows], &[input.size().0])?;
         let batch = input.check(&self.model, &mut self.words)?;
-        let output = input.arrange_output(&self.model, output)?;
+        let output = input.arrange_output(&self.model, "output", output)?;
         if let Some(state) = input.given_state() {
             self.session.set_state(state)?;
         }

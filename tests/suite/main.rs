@@ -2,14 +2,18 @@
 
 mod case;
 mod fixture;
+mod gradient_check;
 mod strategy;
 mod support;
 
+mod checkpoints;
 mod edge_cases;
 mod frameworks;
+mod gradients;
 mod properties;
 mod refusals;
 mod streams;
+mod trainer;
 
 mod allocation;
 #[cfg(feature = "cli")]

@@ -37,3 +37,8 @@ pub fn assert_close<D: Dimension, E: Dimension>(
 pub fn backends() -> Vec<(String, Options)> {
     [Backend::Reference, Backend::Cpu].map(|backend| (backend.to_string(), backend.into())).into()
 }
+
+/// The backends that training tests loop over, by name. Names of GPU entries start with `gpu`.
+pub fn training_backends() -> Vec<(String, Options)> {
+    [Backend::Reference, Backend::Cpu].map(|backend| (backend.to_string(), backend.into())).into()
+}

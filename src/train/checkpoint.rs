@@ -1,0 +1,94 @@
+//! A trainer's whole state, as extra tensors in a model file.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use super::engine::Snapshot;
+use crate::formats::{self, Extras};
+use crate::{Error, Model, Result, State};
+
+const FIRST_MOMENT: &str = "first_moment";
+const SECOND_MOMENT: &str = "second_moment";
+/// Every array of the carried state, one after the other.
+const CARRIED: &str = "carried";
+
+/// What a trainer knows without asking its engine.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub settings: Settings,
+    pub steps: u64,
+    /// The rows of the steps so far, if a state is being carried.
+    pub carried_rows: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    progress: Progress,
+    updates: u32,
+}
+
+pub(super) struct Checkpoint {
+    pub model: Model,
+    pub progress: Progress,
+    pub snapshot: Snapshot,
+}
+
+impl Checkpoint {
+    pub fn into_bytes(self) -> Result<Vec<u8>> {
+        let Snapshot { first_moment, second_moment, updates, carried, .. } = self.snapshot;
+        let header = Header { progress: self.progress, updates };
+        let mut extras = Extras {
+            tensors: [(FIRST_MOMENT.into(), first_moment), (SECOND_MOMENT.into(), second_moment)]
+                .into(),
+            metadata: serde_json::to_value(header).expect("plain numbers under named fields"),
+        };
+        if let Some(state) = carried.filter(|_| self.progress.carried_rows.is_some()) {
+            extras.tensors.insert(CARRIED.into(), state.arrays().flatten().copied().collect());
+        }
+        self.model.to_bytes_with(&extras)
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(formats::read(path)?).map_err(|error| match error {
+            Error::Format(_) | Error::Shape { .. } => {
+                Error::Format(format!("{}: {error}", path.display()))
+            }
+            other => other,
+        })
+    }
+
+    fn parse(bytes: Vec<u8>) -> Result<Self> {
+        let (model, Extras { mut tensors, metadata }) = Model::from_bytes_with_extras(bytes)?;
+        if metadata.is_null() {
+            let advice = "pass it to `Model::load` and `Trainer::new`";
+            return Err(Error::Format(format!("the file is a model and no checkpoint; {advice}")));
+        }
+        let Header { progress, updates } = serde_json::from_value(metadata)
+            .map_err(|error| formats::damaged("checkpoint", error))?;
+
+        let mut moment = |name: &str| {
+            let values = tensors.remove(name).unwrap_or_default();
+            Error::check_shape(name, &[model.parameter_count()], &[values.len()]).map(|()| values)
+        };
+        let (first_moment, second_moment) = (moment(FIRST_MOMENT)?, moment(SECOND_MOMENT)?);
+        if progress.carried_rows.is_some() && !progress.settings.carry_state {
+            return Err(formats::damaged("checkpoint", "it has a state but carries none"));
+        }
+        let carried = (tensors.remove(CARRIED).zip(progress.carried_rows))
+            .map(|(values, rows)| unflatten(&model, rows, values))
+            .transpose()?;
+        let parameters = model.flat_parameters();
+        let snapshot = Snapshot { parameters, first_moment, second_moment, updates, carried };
+        Ok(Self { model, progress, snapshot })
+    }
+}
+
+fn unflatten(model: &Model, rows: usize, values: Vec<f32>) -> Result<State> {
+    let width: usize = State::zeros(model, 1)?.arrays().map(|array| array.len()).sum();
+    Error::check_shape(CARRIED, &[rows.saturating_mul(width)], &[values.len()])?;
+    let mut state = State::zeros(model, rows)?;
+    state.arrays_mut().flatten().zip(values).for_each(|(target, value)| *target = value);
+    Ok(state)
+}

@@ -1,0 +1,264 @@
+//! The engine of the backends that compute in host memory.
+
+mod boundaries;
+mod head;
+mod optimizer;
+mod output;
+mod stack;
+
+use std::ops::Range;
+
+use ndarray::{ArrayView3, ArrayViewMut3};
+
+use super::engine::{Engine, Report, Snapshot, Start};
+use crate::model::{Batch, Pass, TargetView};
+use crate::{Direction, Error, Loss, Model, Optimizer, Result, Selector, State, cpu};
+use boundaries::Boundaries;
+use head::Head;
+use output::{Block, Output};
+use stack::{Reference, Stack};
+
+pub(super) struct Host {
+    /// Read for its shapes only.
+    model: Model,
+    body: Box<dyn Stack>,
+    /// The features that leave the body.
+    body_width: usize,
+    head: Option<Head>,
+    kept: Snapshot,
+    skipped: bool,
+
+    pass: Pass,
+    states: Boundaries,
+    state_gradients: Boundaries,
+    /// Of the body's latest segment.
+    output: Output,
+    input_gradient: Block,
+    gradients: Vec<f32>,
+    loss: f64,
+}
+
+impl Host {
+    pub fn cpu(model: &Model, settings: cpu::Settings) -> Result<Self> {
+        Self::new(model, |layers| Ok(Box::new(cpu::Backprop::new(model, layers, settings)?)))
+    }
+
+    pub fn reference(model: &Model) -> Result<Self> {
+        Self::new(model, |layers| Ok(Box::new(Reference::new(model, layers))))
+    }
+
+    fn new(model: &Model, stack: impl Fn(Range<usize>) -> Result<Box<dyn Stack>>) -> Result<Self> {
+        let layers = model.layers().len();
+        let body_end = model.selector().map_or(layers, |(index, _)| index);
+        let body_width = model.widths()[body_end];
+        let head_stack =
+            (body_end + 1 < layers).then(|| stack(body_end + 1..layers)).transpose()?;
+        let widths = [body_width, model.outputs()];
+        let zeros = || vec![0.0; model.parameter_count()];
+        Ok(Self {
+            model: model.clone(),
+            // With no layers the reference only copies.
+            body: match body_end {
+                0 => Box::new(Reference::new(model, 0..0)),
+                _ => stack(0..body_end)?,
+            },
+            body_width,
+            head: model.selector().map(|(_, selector)| Head::new(selector, head_stack, widths)),
+            kept: Snapshot {
+                parameters: model.flat_parameters(),
+                first_moment: zeros(),
+                second_moment: zeros(),
+                updates: 0,
+                carried: None,
+            },
+            skipped: false,
+            pass: Pass {
+                rows: 1,
+                steps: 1,
+                segment_steps: 1,
+                dropout: None,
+                input_gradient: false,
+            },
+            states: Boundaries::default(),
+            state_gradients: Boundaries::default(),
+            output: Output::default(),
+            input_gradient: Block::default(),
+            gradients: zeros(),
+            loss: 0.0,
+        })
+    }
+
+    fn tape_bytes(&self, rows: usize, steps: usize) -> u64 {
+        let own = (2 * self.body_width + self.model.inputs()) * size_of::<f32>();
+        let own = (rows as u64 * steps as u64).saturating_mul(own as u64 + 1);
+        own.saturating_add(self.body.tape_bytes(rows, steps))
+    }
+
+    fn model_output(&mut self) -> &mut Output {
+        self.head.as_mut().map_or(&mut self.output, |head| &mut head.output)
+    }
+
+    /// The top recurrent layer's index in a state and its direction, if `@final` reads it.
+    fn read_by_final(&self) -> Option<(usize, Direction)> {
+        self.head.as_ref().filter(|head| head.selector == Selector::Final)?;
+        self.model.recurrent_layers().map(|layer| layer.direction()).enumerate().last()
+    }
+
+    fn repack(&mut self) {
+        let head = self.head.as_mut().and_then(|head| head.stack.as_mut());
+        head.into_iter().chain([&mut self.body]).for_each(|it| it.repack(&self.kept.parameters));
+    }
+}
+
+impl Engine for Host {
+    fn segment_steps(&self, rows: usize, steps: usize, budget: u64) -> Result<usize> {
+        let what = "the tape of one step, in bytes,";
+        Error::check_limit(what, budget, self.tape_bytes(rows, 1))?;
+        let (mut fits, mut too_many, mut trial) = (1, steps + 1, steps);
+        while fits + 1 < too_many {
+            *(if self.tape_bytes(rows, trial) <= budget { &mut fits } else { &mut too_many }) =
+                trial;
+            trial = fits.midpoint(too_many);
+        }
+        Ok(fits)
+    }
+
+    fn begin(&mut self, pass: Pass, start: Start) -> Result<()> {
+        self.pass = pass;
+        self.states = Boundaries::zeros(&self.model, pass.rows, pass.segments())?;
+        self.state_gradients = Boundaries::zeros(&self.model, pass.rows, pass.segments())?;
+        let first = match (start, &self.kept.carried) {
+            (Start::Given(state), _) | (Start::Carried, Some(state)) => state,
+            _ => &State::first(&self.model, pass.rows)?,
+        };
+        self.states.set(&self.model, self.states.first(), first);
+        self.gradients.fill(0.0);
+        self.loss = 0.0;
+        self.head.as_mut().map_or(Ok(()), |head| head.begin(pass.rows))
+    }
+
+    fn forward(&mut self, segment: usize, batch: Batch, taped: bool) -> Result<()> {
+        let mut state = self.states.get(&self.model, [segment, segment + 1]);
+        let output = self.output.prepare(batch, self.body_width)?;
+        let first_step = self.pass.segment(segment).start;
+        self.body.forward(batch, &mut state, self.pass.dropout, first_step, taped, output)?;
+        self.states.set(&self.model, [segment + 1, segment], &state);
+        if let Some(head) = self.head.as_mut().filter(|head| head.selector == Selector::Last) {
+            head.select_last(batch, segment + 1 == self.pass.segments(), self.output.values.view());
+        }
+        Ok(())
+    }
+
+    fn forward_head(&mut self) -> Result<()> {
+        let (top, state) = (self.read_by_final(), self.final_state()?);
+        let Some(head) = &mut self.head else { return Ok(()) };
+        if let Some((layer, direction)) = top {
+            head.select_final(direction, state.layers[layer].hidden.view());
+        }
+        head.forward(self.pass.dropout)
+    }
+
+    fn read_output(&mut self, mut output: ArrayViewMut3<f32>) -> Result<()> {
+        output.assign(&self.model_output().values.view());
+        Ok(())
+    }
+
+    fn set_output_gradient(&mut self, gradient: ArrayView3<f32>) -> Result<()> {
+        self.model_output().gradient.view_mut().assign(&gradient);
+        Ok(())
+    }
+
+    fn apply_loss(
+        &mut self,
+        loss: Loss,
+        targets: TargetView,
+        scale: f32,
+        counted: bool,
+    ) -> Result<()> {
+        let value = self.model_output().apply_loss(loss, targets, scale);
+        if counted {
+            self.loss += value;
+        }
+        Ok(())
+    }
+
+    fn set_final_gradient(&mut self, gradient: &State) -> Result<()> {
+        self.state_gradients.set(&self.model, self.states.last(), gradient);
+        Ok(())
+    }
+
+    fn backward_head(&mut self) -> Result<()> {
+        let (top, state) = (self.read_by_final(), self.final_state()?);
+        let Some(head) = &mut self.head else { return Ok(()) };
+        head.backward(&mut self.gradients)?;
+        let Some((layer, direction)) = top else { return Ok(()) };
+        let mut gradient = self.state_gradients.get(&self.model, self.states.last());
+        let sums = gradient.layers[layer].hidden.view_mut();
+        head.add_final_gradient(direction, state.layers[layer].hidden.view(), sums);
+        self.set_final_gradient(&gradient)
+    }
+
+    fn backward(&mut self, segment: usize, batch: Batch, counted: bool) -> Result<()> {
+        if let Some(head) = &self.head {
+            head.spread(
+                batch,
+                segment + 1 == self.pass.segments(),
+                self.output.gradient.view_mut(),
+            );
+        }
+        let (rows, steps) = batch.size();
+        let input_gradient = (counted && self.pass.input_gradient)
+            .then(|| self.input_gradient.reshape([rows, steps, self.model.inputs()]))
+            .transpose()?;
+        let gradients = counted.then_some(&mut self.gradients[..]);
+        let mut state = self.state_gradients.get(&self.model, [segment + 1, segment]);
+        let output_gradient = self.output.gradient.view();
+        self.body.backward(batch, output_gradient, &mut state, gradients, input_gradient)?;
+        self.state_gradients.set(&self.model, [segment, segment + 1], &state);
+        Ok(())
+    }
+
+    fn read_input_gradient(&mut self, mut gradient: ArrayViewMut3<f32>) -> Result<()> {
+        gradient.assign(&self.input_gradient.view());
+        Ok(())
+    }
+
+    fn final_state(&mut self) -> Result<State> {
+        Ok(self.states.get(&self.model, self.states.last()))
+    }
+
+    fn first_gradient(&mut self) -> Result<State> {
+        Ok(self.state_gradients.get(&self.model, self.states.first()))
+    }
+
+    fn gradients(&mut self) -> Result<Vec<f32>> {
+        Ok(self.gradients.clone())
+    }
+
+    fn update(&mut self, optimizer: Optimizer, clip: Option<f32>) -> Result<()> {
+        let norm = optimizer::norm(&self.gradients);
+        if !(norm.is_finite() && (self.loss as f32).is_finite()) {
+            self.skipped = true;
+            return Ok(());
+        }
+        let scale = clip.map_or(1.0, |clip| (clip / (norm + 1e-6)).min(1.0));
+        optimizer::update(optimizer, &self.gradients, scale, &mut self.kept);
+        self.kept.carried = Some(self.final_state()?);
+        self.repack();
+        Ok(())
+    }
+
+    fn report(&mut self) -> Result<Report> {
+        Ok(Report { loss: self.loss as f32, skipped: std::mem::take(&mut self.skipped) })
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot> {
+        Ok(self.kept.clone())
+    }
+
+    fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.kept.clone_from(snapshot);
+        self.repack();
+        Ok(())
+    }
+}

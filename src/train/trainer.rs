@@ -1,0 +1,217 @@
+//! Whole training steps: forward, loss, backward and update.
+
+use std::path::Path;
+
+use super::checkpoint::{Checkpoint, Progress};
+use super::engine::{Engine, Snapshot, Start};
+use super::sweeps::{Request, Sweeps};
+use super::targets::{Objective, with_logits};
+use super::{Settings, Targets};
+use crate::{Backend, Error, Input, Model, Optimizer, Options, Result, formats};
+
+/// Trains a model. The weights, the optimiser's state and any carried state stay on the backend.
+///
+/// Both cross-entropies read the model's output as logits, or, if it ends in a softmax,
+/// log-softmax or sigmoid, the sums before that. The same settings, data and backend give the
+/// same bits on one machine.
+///
+/// ```
+/// use wgpu_rnn::ndarray::array;
+/// use wgpu_rnn::train::{Settings, Trainer};
+/// use wgpu_rnn::{Activation, Backend, Input, Loss, Model, Optimizer, Runner};
+///
+/// let model = Model::token_builder(3, 4).gru(8).dense(3, Activation::Softmax).build(0)?;
+/// let settings = Settings::new(Loss::CrossEntropy, Optimizer::adam(0.05));
+/// let mut trainer = Trainer::new(&model, settings, Backend::Auto)?;
+///
+/// let (tokens, next) = (array![[0, 1, 2, 1]], array![[1u32, 2, 1, 0]]);
+/// for _ in 0..60 {
+///     trainer.step(Input::tokens(tokens.view()), next.view())?;
+/// }
+/// let runner = Runner::new(&trainer.model()?, Backend::Auto)?;
+/// assert!(runner.run(Input::tokens(tokens.view()))?[[0, 3, 0]] > 0.9);
+/// # Ok::<(), wgpu_rnn::Error>(())
+/// ```
+pub struct Trainer {
+    /// As it was given; the engine has the current weights.
+    model: Model,
+    engine: Box<dyn Engine>,
+    backend: Backend,
+    progress: Progress,
+    /// Whether the engine's latest pass is a step whose loss has not been read.
+    unread: bool,
+    loss: Option<f32>,
+    /// Whether a step was skipped and the caller has not been told.
+    skipped: bool,
+    words: Vec<u8>,
+}
+
+impl Trainer {
+    /// Prepares the model on a [`Backend`], or as [`Options`] say. Peepholes, coupled gates and
+    /// the clip are [`Error::Unsupported`].
+    pub fn new(model: &Model, settings: Settings, options: impl Into<Options>) -> Result<Self> {
+        settings.validate()?;
+        if settings.carry_state {
+            model.check_streamable()?;
+        }
+        let (engine, backend) = super::open(&with_logits(model, settings.loss)?, &options.into())?;
+        Ok(Self {
+            model: model.clone(),
+            engine,
+            backend,
+            progress: Progress { settings, steps: 0, carried_rows: None },
+            unread: false,
+            loss: None,
+            skipped: false,
+            words: Vec::new(),
+        })
+    }
+
+    /// Goes on from a checkpoint that [`save`](Self::save) wrote, on any backend.
+    pub fn resume(path: impl AsRef<Path>, options: impl Into<Options>) -> Result<Self> {
+        let Checkpoint { model, progress, snapshot } = Checkpoint::read(path.as_ref())?;
+        let mut trainer = Self::new(&model, progress.settings, options)?;
+        trainer.engine.restore(&snapshot)?;
+        Ok(Self { progress, ..trainer })
+    }
+
+    /// Writes the model, the settings, the optimiser's state and any carried state. The file at
+    /// `path` is replaced at once or not at all, and [`Model::load`] opens it too.
+    pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let snapshot = self.engine.snapshot()?;
+        let model = self.model_of(&snapshot)?;
+        let bytes = Checkpoint { model, progress: self.progress, snapshot }.into_bytes()?;
+        formats::atomic::write(path.as_ref(), &bytes)
+    }
+
+    /// The model with the weights as they are now.
+    pub fn model(&mut self) -> Result<Model> {
+        let snapshot = self.engine.snapshot()?;
+        self.model_of(&snapshot)
+    }
+
+    /// The backend in use; never [`Backend::Auto`].
+    pub fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// The steps so far, those before a checkpoint and those that were skipped included.
+    pub fn steps(&self) -> u64 {
+        self.progress.steps
+    }
+
+    /// Sets the learning rate of the steps to come.
+    pub fn set_learning_rate(&mut self, rate: f32) -> Result<()> {
+        let mut settings = self.progress.settings;
+        let (Optimizer::Sgd { learning_rate, .. } | Optimizer::Adam { learning_rate, .. }) =
+            &mut settings.optimizer;
+        *learning_rate = rate;
+        settings.validate()?;
+        self.progress.settings = settings;
+        Ok(())
+    }
+
+    /// Takes one step, and gives the loss before its update.
+    ///
+    /// If the loss or a gradient is not finite, the error is [`Error::NotFinite`], and the
+    /// weights, the optimiser's state and the carried state are as they were.
+    pub fn step<'a, 'b>(
+        &mut self,
+        input: impl Into<Input<'a>>,
+        targets: impl Into<Targets<'b>>,
+    ) -> Result<f32> {
+        self.submit(input, targets)?;
+        self.loss()
+    }
+
+    /// [`step`](Self::step) with nothing read back, so that a GPU need not wait for the host.
+    pub fn submit<'a, 'b>(
+        &mut self,
+        input: impl Into<Input<'a>>,
+        targets: impl Into<Targets<'b>>,
+    ) -> Result<()> {
+        let (input, Progress { settings, steps, carried_rows }) = (input.into(), self.progress);
+        let batch = input.check(&self.model, &mut self.words)?;
+        let objective = Objective::new(settings.loss, targets.into(), &self.model, &input, batch)?;
+        let rows = batch.size().0;
+        let what = "the rows of the input, since a state is carried";
+        Error::check_shape(what, &[carried_rows.unwrap_or(rows)], &[rows])?;
+
+        let otherwise = if carried_rows.is_some() { Start::Carried } else { Start::First };
+        let request = Request {
+            start: input.given_state().map_or(otherwise, Start::Given),
+            budget: settings.memory_budget,
+            dropout: settings.dropout_at(steps),
+            input_gradient: false,
+        };
+        let mut sweeps = Sweeps::begin(&mut *self.engine, &self.model, batch, request)?;
+        (self.unread, self.loss) = (false, None);
+        sweeps.forward(true, |_, _| Ok(()))?;
+        sweeps.backward(
+            |engine, steps, counted| objective.apply(engine, steps, counted),
+            |_, _| Ok(()),
+        )?;
+        self.engine.update(settings.optimizer, settings.clip_norm)?;
+        self.unread = true;
+        self.progress.steps = steps.wrapping_add(1);
+        self.progress.carried_rows = settings.carry_state.then_some(rows);
+        Ok(())
+    }
+
+    /// Waits for the latest step and gives its loss. The error is [`Error::NotFinite`] if any step
+    /// was skipped since the last time that a loss was asked for; the others took effect.
+    pub fn loss(&mut self) -> Result<f32> {
+        self.read_report()?;
+        if std::mem::take(&mut self.skipped) || self.loss.is_some_and(|loss| !loss.is_finite()) {
+            return Err(Error::NotFinite);
+        }
+        self.loss.ok_or_else(|| Error::Invalid("there is no loss before a step is taken".into()))
+    }
+
+    /// The loss on a batch, with no dropout and no update. It starts from the model's first state
+    /// or the input's, and leaves a carried state alone.
+    pub fn evaluate<'a, 'b>(
+        &mut self,
+        input: impl Into<Input<'a>>,
+        targets: impl Into<Targets<'b>>,
+    ) -> Result<f32> {
+        self.read_report()?;
+        let (input, settings) = (input.into(), self.progress.settings);
+        let batch = input.check(&self.model, &mut self.words)?;
+        let objective = Objective::new(settings.loss, targets.into(), &self.model, &input, batch)?;
+        let request = Request {
+            start: input.given_state().map_or(Start::First, Start::Given),
+            budget: settings.memory_budget,
+            dropout: None,
+            input_gradient: false,
+        };
+        Sweeps::begin(&mut *self.engine, &self.model, batch, request)?
+            .forward(false, |engine, steps| objective.apply(engine, steps, true))?;
+        Some(self.engine.report()?.loss).filter(|loss| loss.is_finite()).ok_or(Error::NotFinite)
+    }
+
+    /// Forgets the carried state, so that the next step starts afresh and may have another number
+    /// of rows. This waits for a GPU; [`Input::resets`] restarts rows and does not.
+    pub fn reset_state(&mut self) -> Result<()> {
+        self.read_report()?;
+        let snapshot = self.engine.snapshot()?;
+        self.engine.restore(&Snapshot { carried: None, ..snapshot })?;
+        self.progress.carried_rows = None;
+        Ok(())
+    }
+
+    fn read_report(&mut self) -> Result<()> {
+        if self.unread {
+            let report = self.engine.report()?;
+            (self.unread, self.loss) = (false, Some(report.loss));
+            self.skipped |= report.skipped;
+        }
+        Ok(())
+    }
+
+    fn model_of(&self, snapshot: &Snapshot) -> Result<Model> {
+        let mut model = self.model.clone();
+        model.set_flat_parameters(&snapshot.parameters)?;
+        Ok(model)
+    }
+}

@@ -1,0 +1,209 @@
+//! The backward pass: the reference against calculus and autograd, and every backend against it.
+
+use ndarray::{Array3, ArrayD, Axis, IxDyn, arr0, aview1};
+use wgpu_rnn::train::Backprop;
+use wgpu_rnn::{Activation, Backend, Direction, Error, Input, Merge, Model, Rule, Selector, State};
+
+use crate::case::{Case, assert_states_close, one_way, two_way};
+use crate::fixture::load;
+use crate::gradient_check::{
+    assert_near, check_backprop, check_gradients, cut_into, gradients, upstream,
+};
+use crate::strategy::{Space, for_each_case};
+use crate::support::{TOLERANCE, assert_close, random, training_backends};
+
+/// The sum whose gradient [`gradients`] finds, from the forward pass alone.
+fn objective(case: &Case) -> f64 {
+    let ((y, state), (dy, dstate)) = (case.expected(), upstream(case));
+    let values = y.iter().chain(state.arrays().flatten());
+    let weights = dy.iter().chain(dstate.arrays().flatten());
+    let terms = values.zip(weights).filter(|(_, weight)| !weight.is_nan());
+    terms.map(|(&value, &weight)| f64::from(value) * f64::from(weight)).sum()
+}
+
+/// Compares a gradient with the objective's slope along a random direction. `shift` adds to the
+/// values that it is the gradient of. A ReLU's corner may lie close by on one side, and short steps
+/// drown in rounding, so it is enough that one side or length agrees.
+fn check_slope(what: &str, case: &Case, gradient: &[f32], shift: impl Fn(&mut Case, &[f32])) {
+    let direction = random(gradient.len(), 5);
+    let claimed = f64::from(direction.dot(&aview1(gradient)));
+    let at = |distance: f32| {
+        let mut moved = case.clone();
+        shift(&mut moved, &(&direction * distance).to_vec());
+        objective(&moved)
+    };
+    let slopes = [4e-3, -4e-3, 5e-4, -5e-4]
+        .map(|step| (4.0 * at(step) - at(2.0 * step) - 3.0 * at(0.0)) / f64::from(2.0 * step));
+    let agrees = |slope: &f64| (slope - claimed).abs() < 1e-3 * claimed.abs().max(1.0);
+    assert!(slopes.iter().any(agrees), "{what}: {claimed}, but differences give {slopes:?}");
+}
+
+fn add<'a>(values: impl IntoIterator<Item = &'a mut f32>, changes: &[f32]) {
+    values.into_iter().zip(changes).for_each(|(value, change)| *value += change);
+}
+
+#[test]
+fn the_reference_matches_finite_differences() {
+    let space = Space { width: 4, rows: 2, steps: 4, ..Space::TRAINABLE };
+    for_each_case(space, 300, 0, |case| {
+        let state = State::random(&case.model, case.size().0, 0.5, 3).ok();
+        let case = &Case { state, ..case.clone() };
+        let found = gradients(&mut Backprop::new(&case.model, Backend::Reference).unwrap(), case);
+        for parameter in case.model.parameters() {
+            let what = format!("{:?} of layer {}", parameter.role, parameter.layer);
+            check_slope(&what, case, &found.parameters[parameter.range.clone()], |case, by| {
+                let mut flat = case.model.flat_parameters();
+                add(&mut flat[parameter.range.clone()], by);
+                case.model.set_flat_parameters(&flat).unwrap();
+            });
+        }
+        let state: Vec<f32> = found.state.arrays().flatten().copied().collect();
+        check_slope("state", case, &state, |case, by| {
+            add(case.state.as_mut().unwrap().arrays_mut().flatten(), by);
+        });
+        if let Some(input) = found.input {
+            check_slope("input", case, &input.flatten().to_vec(), |case, by| {
+                add(&mut case.features, by);
+            });
+        }
+    });
+}
+
+#[test]
+fn the_reference_matches_autograd() {
+    for fixture in ["pytorch", "keras"].into_iter().flat_map(load) {
+        let (name, case, expected) =
+            (&fixture.name, fixture.case(), fixture.replaced_by("gradient"));
+        let mut backprop = Backprop::new(&case.model, Backend::Reference).unwrap();
+        let (_, tape) = backprop.forward(case.input()).unwrap();
+        let (dy, dstate) = (expected.tensor::<IxDyn>("y"), expected.state("final", &case.model));
+        let found = tape.backward(dy.unwrap(), dstate.as_ref()).unwrap();
+
+        let parameters = expected.model().flat_parameters();
+        assert_close(name, &aview1(&found.parameters), &aview1(&parameters), TOLERANCE);
+        assert_eq!(found.input.is_some(), case.model.vocabulary().is_none(), "{name}");
+        if let Some(input) = &found.input {
+            assert_close(name, input, &expected.tensor::<IxDyn>("x").unwrap(), TOLERANCE);
+        }
+        if let Some(state) = expected.state("first", &case.model) {
+            assert_states_close(name, &found.state, &state);
+        }
+    }
+}
+
+#[test]
+fn every_backend_matches_the_reference_whole_and_in_segments() {
+    for (seed, (name, options)) in (0..).zip(training_backends()) {
+        let count = if name.starts_with("gpu") { 3 } else { 100 };
+        for_each_case(Space { layers: 3, ..Space::TRAINABLE }, count, seed, |case| {
+            let mut backprop = Backprop::new(&case.model, options.clone()).unwrap();
+            check_backprop(&name, &mut backprop, case);
+            cut_into(&mut backprop, case, 4);
+            check_backprop(&format!("{name} in segments"), &mut backprop, case);
+        });
+    }
+}
+
+#[test]
+fn segments_settle_through_layers_of_every_direction_and_both_selectors() {
+    let mixed = Model::builder(3).lstm(5).direction(Direction::Reverse).gru(6);
+    let mixed = mixed.gru(6).bidirectional(Merge::Product);
+    let models = [
+        one_way(),
+        two_way().with_reversed_output().unwrap(),
+        mixed.clone().last().dense(4, Activation::Linear).build(0).unwrap(),
+        mixed.final_state().build(0).unwrap(),
+        Model::new([Selector::Last.into(), one_way().layers()[2].clone()]).unwrap(),
+    ];
+    for (name, options) in training_backends() {
+        for model in &models {
+            let plain = Case::new(model.clone(), 4, 11, 0);
+            let ragged = plain.clone().with_lengths(&[11, 0, 4, 7]).with_random_resets(1);
+            let mut backprop = Backprop::new(model, options.clone()).unwrap();
+            assert_eq!(backprop.segments(4, 11).unwrap(), 1);
+            for (case, segments) in [(plain, 3), (ragged.with_padding(f32::NAN), 11)] {
+                cut_into(&mut backprop, &case, segments);
+                check_backprop(&format!("{name}\n{model}"), &mut backprop, &case);
+            }
+        }
+    }
+}
+
+#[test]
+fn padding_changes_no_gradient() {
+    let case = Case::new(two_way(), 3, 6, 0).with_lengths(&[2, 6, 4]).with_random_mask(1);
+    for (name, options) in training_backends() {
+        check_gradients(&name, &options, &case);
+        let mut backprop = Backprop::new(&case.model, options).unwrap();
+        let expected = gradients(&mut backprop, &case.clone().with_padding(0.0));
+        for value in [1e30, f32::INFINITY, f32::NAN] {
+            let padded = case.clone().with_padding(value);
+            assert_eq!(gradients(&mut backprop, &padded), expected, "{name}");
+        }
+    }
+}
+
+#[test]
+fn time_first_and_the_short_call_give_the_same_gradients() {
+    let case = Case { state: None, ..Case::new(one_way(), 2, 5, 0) };
+    let dy: Array3<f32> = random((2, 5, 4), 1);
+    for (name, options) in training_backends() {
+        let mut backprop = Backprop::new(&case.model, options).unwrap();
+        let expected = backprop.forward(case.input()).unwrap().1.backward(dy.view(), None).unwrap();
+        let short = backprop.parameter_gradients(case.input(), dy.view()).unwrap();
+        assert_near(&name, &short, &expected.parameters, 0.0);
+
+        let input = Input::features(case.features.view().permuted_axes([1, 0, 2])).time_first();
+        let (_, tape) = backprop.forward(input).unwrap();
+        let found = tape.backward(dy.view().permuted_axes([1, 0, 2]), None).unwrap();
+        assert_near(&name, &found.parameters, &expected.parameters, 0.0);
+        let transposed = expected.input.unwrap().permuted_axes([1, 0, 2]);
+        assert_close(&name, &found.input.unwrap(), &transposed, TOLERANCE);
+    }
+}
+
+#[test]
+fn new_parameters_replace_the_models() {
+    let mut case = Case::new(one_way(), 2, 3, 0);
+    let parameters = random(case.model.parameter_count(), 1).to_vec();
+    case.model.set_flat_parameters(&parameters).unwrap();
+    for (name, options) in training_backends() {
+        let mut backprop = Backprop::new(&one_way(), options).unwrap();
+        backprop.set_parameters(&parameters).unwrap();
+        check_backprop(&name, &mut backprop, &case);
+    }
+}
+
+#[test]
+fn what_cannot_be_differentiated_is_refused() {
+    let Rule::Lstm { gate, candidate, output, .. } = Rule::LSTM else { unreachable!() };
+    let coupled = Rule::Lstm { gate, candidate, output, coupled: true };
+    let case = Case::new(one_way(), 2, 3, 0);
+    for (name, options) in training_backends() {
+        for (builder, option) in [
+            (Model::builder(1).lstm(2).peepholes(), "peepholes"),
+            (Model::builder(1).gru(2).clip(1.0), "a clip"),
+            (Model::builder(1).recurrent(coupled, 2), "coupled gates"),
+        ] {
+            let refused = Backprop::new(&builder.build(0).unwrap(), options.clone());
+            assert!(matches!(refused, Err(Error::Unsupported(text)) if text.contains(option)));
+        }
+
+        let mut backprop = Backprop::new(&case.model, options).unwrap();
+        let (y, tape) = backprop.forward(case.input()).unwrap();
+        let wrong = tape.backward(y.view(), Some(&State::zeros(&case.model, 3).unwrap()));
+        assert!(matches!(wrong, Err(Error::Shape { .. })), "{name}");
+        let wrong = backprop.parameter_gradients(case.input(), y.index_axis(Axis(1), 0));
+        assert!(matches!(wrong, Err(Error::Shape { .. })), "{name}");
+        assert!(matches!(backprop.set_parameters(&[0.0]), Err(Error::Shape { .. })), "{name}");
+        let (empty, none) = (Array3::zeros((2, 0, 3)), ArrayD::zeros(vec![2, 0, 4]));
+        let wrong = backprop.parameter_gradients(empty.view(), none.view());
+        assert!(matches!(wrong, Err(Error::Invalid(_))), "{name}");
+        let zero = arr0(0.0);
+        let huge = backprop.forward(zero.broadcast((1 << 24, 1 << 24, 3)).unwrap()).map(drop);
+        assert!(matches!(huge, Err(Error::TooLarge { .. })), "{name}");
+        backprop.set_memory_budget(16);
+        let starved = backprop.forward(case.input()).map(drop);
+        assert!(matches!(starved, Err(Error::TooLarge { limit: 16, .. })), "{name}");
+    }
+}
