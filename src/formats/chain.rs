@@ -20,6 +20,18 @@ impl Chain {
         self.layers.is_empty()
     }
 
+    pub fn is_masked(&self) -> bool {
+        self.padding.is_some()
+    }
+
+    pub fn is_flipped(&self) -> bool {
+        self.flipped
+    }
+
+    pub fn has_selector(&self) -> bool {
+        self.layers.iter().any(|(_, layer)| matches!(layer, Layer::Select(_)))
+    }
+
     /// Reverses the order of the steps that the next layer sees.
     pub fn flip(&mut self) {
         self.flipped = !self.flipped;
@@ -61,11 +73,7 @@ impl Chain {
         {
             return Ok(());
         }
-        let name = match selector {
-            Selector::Last => "@last",
-            Selector::Final => "@final",
-        };
-        self.push(name, selector.into())
+        self.push(name(selector), selector.into())
     }
 
     pub fn finish(self) -> Result<Model> {
@@ -81,6 +89,14 @@ impl Chain {
 
     fn last_direction(&self) -> Option<Direction> {
         Some(self.layers.last()?.1.as_recurrent()?.direction())
+    }
+}
+
+/// As a layer list writes it.
+pub(super) fn name(selector: Selector) -> &'static str {
+    match selector {
+        Selector::Last => "@last",
+        Selector::Final => "@final",
     }
 }
 

@@ -1,10 +1,24 @@
 //! Model files: each importer yields a [`Model`] and nothing else.
 
+// Some of the shared parts serve only the optional formats.
+#![cfg_attr(not(all(feature = "pytorch", feature = "onnx", feature = "keras")), allow(dead_code))]
+
+#[cfg(any(feature = "pytorch", feature = "keras"))]
+mod archive;
 pub(crate) mod atomic;
+#[cfg(any(feature = "pytorch", feature = "onnx", feature = "keras"))]
+mod bounds;
 mod chain;
+#[cfg(feature = "keras")]
+mod keras;
+mod kind;
 mod list;
 mod native;
 mod offer;
+#[cfg(feature = "onnx")]
+mod onnx;
+#[cfg(feature = "pytorch")]
+mod pytorch;
 mod safetensors;
 mod state_dict;
 mod tensor;
@@ -12,6 +26,7 @@ mod tensor;
 use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 
@@ -36,7 +51,8 @@ use offer::Offer;
 /// ```
 pub struct Weights {
     source: Box<dyn Source>,
-    offers: Vec<Offer>,
+    /// Made when first needed, as loading a whole network does without them.
+    offers: OnceLock<Vec<Offer>>,
 }
 
 /// A parsed file of one format.
@@ -66,9 +82,12 @@ impl Weights {
         Self::parse(bytes.into().into(), None)
     }
 
-    fn parse(bytes: Bytes, _folder: Option<&Path>) -> Result<Self> {
-        let source = safetensors::open(bytes)?;
-        Ok(Self { offers: source.offers(), source })
+    fn parse(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
+        Ok(Self { source: kind::open(bytes, folder)?, offers: OnceLock::new() })
+    }
+
+    fn offers(&self) -> &[Offer] {
+        self.offers.get_or_init(|| self.source.offers())
     }
 
     /// Chains the layers that a list names: `name[:activation[:gate activation]]`, `@last` or
@@ -80,7 +99,7 @@ impl Weights {
     /// weights-only file.
     pub fn model(&self, layers: &str) -> Result<Model> {
         let mut chain = Chain::default();
-        for item in list::parse(layers, &self.offers)? {
+        for item in list::parse(layers, self.offers())? {
             match item {
                 Item::Select(selector) => chain.select(selector)?,
                 Item::Layer(index, stated) => self.source.append(index, stated, &mut chain)?,
@@ -101,13 +120,13 @@ impl Weights {
 
 impl fmt::Display for Weights {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&offer::listing(&self.offers))
+        formatter.write_str(&offer::listing(self.offers()))
     }
 }
 
 impl fmt::Debug for Weights {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_list().entries(self.offers.iter().map(|offer| &offer.name)).finish()
+        formatter.debug_list().entries(self.offers().iter().map(|offer| &offer.name)).finish()
     }
 }
 

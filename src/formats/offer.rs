@@ -32,6 +32,8 @@ pub(super) enum Kind {
     Recurrent(&'static str),
     Dense,
     Other(&'static str),
+    /// A list may name it, but it would only clutter the table.
+    Unlisted,
 }
 
 impl Outline {
@@ -72,6 +74,7 @@ impl Outline {
         let kind = match self.kind {
             Kind::Embedding => "embedding",
             Kind::Dense => "dense",
+            Kind::Unlisted => "",
             Kind::Recurrent(name) | Kind::Other(name) => name,
         };
         let widths = self.widths.map(|(inputs, outputs)| format!("{inputs} -> {outputs}"));
@@ -88,7 +91,7 @@ pub(super) fn listing(offers: &[Offer]) -> String {
     let usable =
         offers.iter().filter_map(|offer| Some((&*offer.name, offer.outline.as_ref().ok()?)));
     let (mut listed, mut counts) = (Vec::new(), [0; 2]);
-    for (name, outline) in usable {
+    for (name, outline) in usable.filter(|(_, outline)| outline.kind != Kind::Unlisted) {
         let count = &mut counts[usize::from(matches!(outline.kind, Kind::Recurrent(_)))];
         *count += 1;
         listed.extend((*count <= MOST_LISTED).then_some((name, outline)));

@@ -13,12 +13,16 @@ use crate::{Activation, Cell, Dense, Embedding, Error, Merge, Model, Recurrent, 
 /// Tensors by their dotted names, in the file's order.
 pub(super) type Tensors = Vec<(String, Tensor)>;
 
+/// What pickled modules record and their state dicts would not, by module path.
+pub(super) type Activations = HashMap<String, Activation>;
+
 pub(super) struct StateDict(Vec<Module>);
 
 /// The tensors whose names differ only after the last dot.
 struct Module {
     path: String,
     tensors: BTreeMap<String, Tensor>,
+    activation: Option<Activation>,
 }
 
 enum Form {
@@ -32,14 +36,15 @@ enum Form {
 const CELL_TENSORS: [&str; 5] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"];
 
 impl StateDict {
-    pub fn new(tensors: Tensors) -> Self {
+    pub fn new(tensors: Tensors, activations: Activations) -> Self {
         let (mut modules, mut indices) = (Vec::new(), HashMap::new());
         for (name, tensor) in tensors {
             // A parametrised weight belongs to its module, which must not load without it.
             let dot = name.find(".parametrizations.").or_else(|| name.rfind('.'));
             let (path, leaf) = dot.map_or(("", &*name), |dot| (&name[..dot], &name[dot + 1..]));
             let index = *indices.entry(path.to_string()).or_insert_with(|| {
-                modules.push(Module { path: path.into(), tensors: BTreeMap::new() });
+                let activation = activations.get(path).copied();
+                modules.push(Module { path: path.into(), tensors: BTreeMap::new(), activation });
                 modules.len() - 1
             });
             modules[index].tensors.insert(leaf.into(), tensor);
@@ -66,7 +71,9 @@ impl Source for StateDict {
                 let dense = Dense { weights, bias, activation: Activation::Linear };
                 chain.push(&name, stated.reconcile(dense.into(), &name)?)
             }
-            Form::Stack(Rule::Elman { .. }, _) if stated.activation.is_none() => {
+            Form::Stack(Rule::Elman { .. }, _)
+                if module.activation.or(stated.activation).is_none() =>
+            {
                 let name = shown(&name);
                 Err(Error::Invalid(format!(
                     "a state dict does not record the nonlinearity of an nn.RNN; \
@@ -74,7 +81,10 @@ impl Source for StateDict {
                 )))
             }
             Form::Stack(rule, layers) => {
-                let rule = stated.rule(rule, &name)?;
+                let rule = match module.activation {
+                    Some(activation) => Rule::Elman { activation },
+                    None => stated.rule(rule, &name)?,
+                };
                 layers.iter().try_for_each(|endings| {
                     let forward = module.cell(rule, &endings[0])?;
                     let layer = match endings.get(1) {
@@ -85,7 +95,7 @@ impl Source for StateDict {
                         ),
                         None => Recurrent::forward(forward),
                     };
-                    chain.push(&name, layer.into())
+                    chain.push(&name, stated.reconcile(layer.into(), &name)?)
                 })
             }
         }
@@ -138,7 +148,8 @@ impl Module {
         for leaf in known.chain(plain) {
             strays.remove(&leaf);
         }
-        if let Some((stray, _)) = strays.pop_first() {
+        let replaced = strays.keys().find(|leaf| leaf.contains("weight"));
+        if let Some(stray) = replaced.or(strays.keys().next()) {
             return Err(format!(
                 "its tensor `{}` is not part of a plain recurrent, linear or embedding module; \
                  remove any weight norm, pruning or quantisation before saving",
@@ -150,7 +161,7 @@ impl Module {
             None if self.matrix("weight").is_none() => Err("its weight is not a matrix, so it is \
                 not a linear layer or an embedding; convolutions and norms are not supported"
                 .into()),
-            None if has("bias") => Ok(Form::Linear),
+            None if has("bias") || self.activation.is_some() => Ok(Form::Linear),
             None => Ok(Form::Matrix),
         }
     }
@@ -180,7 +191,8 @@ impl Module {
                 let (ending, directions) = (&layers[0][0], layers[0].len());
                 let inputs = size(&format!("weight_ih{ending}")).1;
                 let outputs = size(&format!("weight_hh{ending}")).1.saturating_mul(directions);
-                let to_state = if rule == Rule::ELMAN { ":tanh" } else { "" };
+                let to_state =
+                    if rule == Rule::ELMAN && self.activation.is_none() { ":tanh" } else { "" };
                 Outline {
                     to_state,
                     ..Outline::recurrent(rule, (inputs, outputs), layers.len(), directions)

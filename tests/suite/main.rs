@@ -20,4 +20,7 @@ mod allocation;
 mod bench;
 mod cpu;
 
+#[cfg(feature = "cli")]
+mod files;
+
 mod textbook;

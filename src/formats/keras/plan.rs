@@ -1,0 +1,327 @@
+//! What one Keras layer comes to, from its configuration or else from its variables alone.
+
+use serde_json::Value;
+
+use super::cell::CellVariables;
+use super::store::{Store, Variable};
+use crate::formats::shown;
+use crate::{Activation, GruReset, Merge, Rule};
+
+/// The reason that a layer cannot be taken.
+pub(super) type Planned<T> = Result<T, String>;
+
+pub(super) enum Plan {
+    /// It does nothing outside training.
+    Nothing,
+    Flatten,
+    Masking(f32),
+    Activation(Activation),
+    Embedding {
+        table: Variable,
+        mask_zero: bool,
+    },
+    /// The activation is `None` where the file does not record it.
+    Dense {
+        kernel: Variable,
+        bias: Option<Variable>,
+        activation: Option<Activation>,
+    },
+    Recurrent(RecurrentPlan),
+}
+
+#[derive(Default)]
+pub(super) struct RecurrentPlan {
+    /// Two directions if there is a merge, and otherwise a stack. The rule is `None` where the
+    /// file does not record its activations.
+    pub cells: Vec<(CellVariables, Option<Rule>)>,
+    pub merge: Option<Merge>,
+    pub backwards: bool,
+    pub final_only: bool,
+}
+
+/// Reads configurations as one release of Keras, by major and minor number, means them.
+#[derive(Clone, Copy)]
+pub(super) struct Dialect(pub Option<(u32, u32)>);
+
+/// The class of a serialised layer. One from outside Keras keeps its module, so it matches nothing.
+pub(super) fn class(layer: &Value) -> String {
+    let name = layer["class_name"].as_str().unwrap_or_default();
+    let is_keras = |module: &&str| {
+        matches!(module.split('.').next(), Some("keras" | "tf_keras" | "tensorflow"))
+    };
+    match layer["module"].as_str().filter(|module| !is_keras(module)) {
+        Some(module) => format!("{module}.{name}"),
+        None => name.into(),
+    }
+}
+
+fn flag(config: &Value, key: &str) -> bool {
+    config[key].as_bool().unwrap_or_else(|| config[key].as_i64().is_some_and(|value| value != 0))
+}
+
+/// Some releases wrap a number as a NumPy scalar.
+fn number(config: &Value, key: &str) -> Option<f32> {
+    config[key]
+        .as_f64()
+        .or_else(|| config[key]["config"]["value"].as_f64())
+        .map(|value| value as f32)
+}
+
+fn misfit<T>() -> Planned<T> {
+    Err("its weights do not have the shapes of a plain float layer of its kind".into())
+}
+
+impl Dialect {
+    pub fn of(version: Option<&str>) -> Self {
+        let mut numbers =
+            version.unwrap_or_default().split('.').map_while(|part| part.parse().ok());
+        Self(numbers.next().map(|major| (major, numbers.next().unwrap_or(0))))
+    }
+
+    /// From 3.16 these layers no longer hand the mask on.
+    pub fn ends_mask(self, layer: &Value) -> bool {
+        self.0 >= Some((3, 16))
+            && matches!(
+                &*class(layer),
+                "SimpleRNN" | "GRU" | "LSTM" | "RNN" | "Bidirectional" | "TimeDistributed"
+            )
+    }
+
+    pub fn plan(self, layer: &Value, store: &Store) -> Planned<Plan> {
+        let (class, config) = (class(layer), &layer["config"]);
+        Ok(match &*class {
+            "InputLayer"
+            | "Identity"
+            | "Dropout"
+            | "SpatialDropout1D"
+            | "AlphaDropout"
+            | "GaussianDropout"
+            | "GaussianNoise"
+            | "ActivityRegularization" => Plan::Nothing,
+            "Flatten" => Plan::Flatten,
+            "Masking" => {
+                Plan::Masking(number(config, "mask_value").ok_or("its mask value is not a number")?)
+            }
+            "Embedding" => match &store.variables()[..] {
+                [table] if table.shape().len() == 2 => {
+                    Plan::Embedding { table: table.clone(), mask_zero: flag(config, "mask_zero") }
+                }
+                _ => return misfit(),
+            },
+            "Dense" => {
+                let variables = store.variables();
+                if variables.len() != 1 + usize::from(config["use_bias"] != false) {
+                    return misfit();
+                }
+                dense(&variables, Some(self.activation(&config["activation"])?))?
+            }
+            "TimeDistributed" => {
+                match self.plan(&config["layer"], store)? {
+                    plan @ (Plan::Nothing | Plan::Activation(_) | Plan::Dense { .. }) => plan,
+                    _ => return Err(
+                        "TimeDistributed is only supported around Dense, an activation or dropout"
+                            .into(),
+                    ),
+                }
+            }
+            "Bidirectional" => Plan::Recurrent(self.bidirectional(config, store)?),
+            "SimpleRNN" | "GRU" | "LSTM" | "CuDNNGRU" | "CuDNNLSTM" | "RNN" => {
+                let cells = cells(layer);
+                let classes: Vec<_> = cells
+                    .iter()
+                    .map(|cell| cell["class_name"].as_str().unwrap_or_default())
+                    .collect();
+                Plan::Recurrent(self.recurrent(config, &cells, &store.stacked_cells(&classes))?)
+            }
+            _ => Plan::Activation(self.activation_layer(layer)?),
+        })
+    }
+
+    fn bidirectional(self, config: &Value, store: &Store) -> Planned<RecurrentPlan> {
+        let merge = match config.get("merge_mode").map(Value::as_str) {
+            None | Some(Some("concat")) => Merge::Concat,
+            Some(Some("sum")) => Merge::Sum,
+            Some(Some("mul")) => Merge::Product,
+            Some(Some("ave")) => Merge::Mean,
+            _ => return Err("its merge_mode is not concat, sum, mul or ave".into()),
+        };
+        let forward = &config["layer"];
+        let backward =
+            config.get("backward_layer").filter(|layer| !layer.is_null()).unwrap_or(forward);
+        let cells = [cells(forward), cells(backward)].concat();
+        let plan = self.recurrent(&forward["config"], &cells, &store.variables())?;
+        match &plan.cells[..] {
+            _ if plan.backwards => Err("go_backwards inside Bidirectional is not supported".into()),
+            [(forward, _), (backward, _)]
+                if (forward.rule, forward.units) == (backward.rule, backward.units) =>
+            {
+                Ok(RecurrentPlan { merge: Some(merge), ..plan })
+            }
+            _ => Err("its directions must each be one cell, of the same kind and size".into()),
+        }
+    }
+
+    fn recurrent(
+        self,
+        config: &Value,
+        cells: &[&Value],
+        variables: &[Variable],
+    ) -> Planned<RecurrentPlan> {
+        if flag(config, "time_major") {
+            return Err("time_major is not supported; save the same weights without it".into());
+        }
+        let mut rest = variables;
+        let cells = cells.iter().map(|cell| {
+            let rule = self.rule(cell)?;
+            let Some(variables) = CellVariables::take(&mut rest) else { return misfit() };
+            let has_bias = cell["config"]["use_bias"] != false;
+            let fits = if has_bias {
+                rule.has_form_of(variables.rule)
+            } else {
+                rule.gates() == variables.rule.gates()
+            };
+            if !fits
+                || has_bias != variables.has_bias()
+                || cell["config"]["units"] != variables.units
+            {
+                return misfit();
+            }
+            Ok((variables, Some(rule)))
+        });
+        let cells: Vec<_> = cells.collect::<Planned<_>>()?;
+        if cells.is_empty() || !rest.is_empty() {
+            return misfit();
+        }
+        let (backwards, final_only) =
+            (flag(config, "go_backwards"), !flag(config, "return_sequences"));
+        Ok(RecurrentPlan { cells, merge: None, backwards, final_only })
+    }
+
+    fn rule(self, cell: &Value) -> Planned<Rule> {
+        let (class, config) = (class(cell), &cell["config"]);
+        let get = |key: &str| self.activation(config.get(key).ok_or(format!("it has no {key}"))?);
+        Ok(match class.strip_suffix("Cell").unwrap_or(&class) {
+            "CuDNNGRU" => Rule::GRU,
+            "CuDNNLSTM" => Rule::LSTM,
+            "SimpleRNN" => Rule::Elman { activation: get("activation")? },
+            "GRU" => Rule::Gru {
+                gate: get("recurrent_activation")?,
+                candidate: get("activation")?,
+                reset: if flag(config, "reset_after") { GruReset::After } else { GruReset::Before },
+            },
+            "LSTM" => Rule::Lstm {
+                gate: get("recurrent_activation")?,
+                candidate: get("activation")?,
+                output: get("activation")?,
+                coupled: false,
+            },
+            _ => return Err(unsupported(&class)),
+        })
+    }
+
+    /// A name, a serialised function, or a layer.
+    fn activation(self, activation: &Value) -> Planned<Activation> {
+        let name = match activation {
+            Value::Null => "linear",
+            Value::String(name) => name,
+            function if function["config"].is_string() => {
+                return self.activation(&function["config"]);
+            }
+            layer => return self.activation_layer(layer),
+        };
+        match (name, self.0) {
+            ("hard_sigmoid", Some((..3, _))) => Ok(Activation::HARD_SIGMOID_KERAS2),
+            ("hard_sigmoid", Some(_)) => Ok(Activation::HARD_SIGMOID),
+            ("hard_sigmoid", None) => {
+                Err("hard_sigmoid depends on the Keras version, which the file lacks".into())
+            }
+            ("leaky_relu", _) => Ok(Activation::LeakyRelu { alpha: 0.2 }),
+            ("softmax_v2", _) => Ok(Activation::Softmax),
+            _ => {
+                name.parse().map_err(|_| format!("the activation {} is not supported", shown(name)))
+            }
+        }
+    }
+
+    fn activation_layer(self, layer: &Value) -> Planned<Activation> {
+        let (class, config) = (class(layer), &layer["config"]);
+        let slope = number(config, "negative_slope").or(number(config, "alpha"));
+        let needed = |value: Option<f32>| value.ok_or("its parameter is not a number");
+        Ok(match &*class {
+            "Activation" => self.activation(&config["activation"])?,
+            "Softmax" if config["axis"].is_null() || config["axis"] == -1 => Activation::Softmax,
+            "Softmax" => return Err("only a softmax with axis=-1 is supported".into()),
+            "LeakyReLU" => Activation::LeakyRelu { alpha: needed(slope)? },
+            "ELU" => Activation::Elu { alpha: needed(slope)? },
+            "ThresholdedReLU" => {
+                Activation::ThresholdedRelu { alpha: needed(number(config, "theta"))? }
+            }
+            "ReLU" => match (
+                &config["max_value"],
+                slope.unwrap_or(0.0),
+                number(config, "threshold").unwrap_or(0.0),
+            ) {
+                (Value::Null, 0.0, 0.0) => Activation::Relu,
+                (Value::Null, alpha, 0.0) => Activation::LeakyRelu { alpha },
+                (Value::Null, 0.0, alpha) => Activation::ThresholdedRelu { alpha },
+                _ => return Err(
+                    "a ReLU with max_value, or with both a slope and a threshold, is not supported"
+                        .into(),
+                ),
+            },
+            _ => return Err(unsupported(&class)),
+        })
+    }
+}
+
+fn unsupported(class: &str) -> String {
+    format!("{} layers are not supported", shown(class))
+}
+
+/// The serialised objects that hold a recurrent layer's units and activations.
+fn cells(layer: &Value) -> Vec<&Value> {
+    let Some(cell) = layer["config"].get("cell") else { return vec![layer] };
+    cell["config"]["cells"].as_array().map_or(vec![cell], |cells| cells.iter().collect())
+}
+
+fn dense(variables: &[Variable], activation: Option<Activation>) -> Planned<Plan> {
+    let (kernel, bias) = (variables[0].clone(), variables.get(1).cloned());
+    match kernel.shape() {
+        &[_, outputs] if bias.as_ref().is_none_or(|bias| bias.shape() == [outputs]) => {
+            Ok(Plan::Dense { kernel, bias, activation })
+        }
+        _ => misfit(),
+    }
+}
+
+/// A layer of a weights-only file, as far as the names and shapes of its variables tell.
+pub(super) fn infer(variables: &[Variable]) -> Planned<Plan> {
+    let mut rest = variables;
+    let cells: Vec<_> = std::iter::from_fn(|| CellVariables::take(&mut rest)).collect();
+    let is_bidirectional =
+        cells.len() == 2 && variables.iter().any(|variable| variable.path.contains("backward"));
+    if !cells.is_empty() && rest.is_empty() {
+        if cells.iter().any(|cell| cell.rule == Rule::GRU && !cell.has_bias()) {
+            return Err(
+                "without a bias, nothing tells a GRU's reset_after; save the whole model".into()
+            );
+        }
+        let cells = cells
+            .into_iter()
+            .map(|cell| (cell.clone(), cell.is_cudnn.then_some(cell.rule)))
+            .collect();
+        let merge = is_bidirectional.then_some(Merge::Concat);
+        return Ok(Plan::Recurrent(RecurrentPlan { cells, merge, ..RecurrentPlan::default() }));
+    }
+    let is_table = |table: &Variable| table.shape().len() == 2 && table.may_be("embeddings");
+    match variables {
+        [table]
+            if is_table(table)
+                && table.path.rsplit('/').take(3).any(|part| part.contains("embed")) =>
+        {
+            Ok(Plan::Embedding { table: table.clone(), mask_zero: false })
+        }
+        [kernel] | [kernel, _] if kernel.may_be("kernel") => dense(variables, None),
+        _ => Err("its weights are not those of an embedding, a dense or a recurrent layer".into()),
+    }
+}

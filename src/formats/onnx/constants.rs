@@ -1,0 +1,392 @@
+//! Evaluates what does not depend on the input's content: rearranged weights, first states, and
+//! arithmetic on shapes.
+
+use std::collections::HashMap;
+
+use ndarray::{ArrayD, Axis, IxDyn, Slice, Zip, arr0, arr1};
+
+use super::graph::{Graph, Id, Node, Origin};
+use super::proto::data_type;
+use super::shapes::{Cut, count, position};
+use super::stored::{Constant, Stored, Values};
+use crate::formats::{bounds, shown};
+use crate::{Error, Result, limits};
+
+/// Results up to this size are kept. Larger ones are weights, and keeping each step of their
+/// rearrangement would take several times the model's memory.
+const LARGEST_KEPT: usize = 256;
+
+/// Each evaluation is charged this many bytes, which bounds the time spent on failures too.
+const STEP_COST: u64 = 256;
+
+pub(super) struct Constants<'a> {
+    pub graph: &'a Graph,
+    /// The shapes of the values that the model's input becomes, as far as they are known.
+    pub shapes: HashMap<Id, Vec<usize>>,
+    kept: HashMap<Id, Constant>,
+    /// The external tensor that was read last, as one is often cut into several gates.
+    recent: Option<(Id, Constant)>,
+    budget: bounds::Budget,
+    depth: usize,
+}
+
+/// Applies a generic expression to either kind of constant.
+macro_rules! either {
+    ($constant:expr, $values:ident => $result:expr) => {
+        match $constant {
+            Constant::Floats($values) => Constant::Floats($result),
+            Constant::Integers($values) => Constant::Integers($result),
+        }
+    };
+}
+
+impl Constant {
+    fn shape(&self) -> &[usize] {
+        match self {
+            Self::Floats(values) => values.shape(),
+            Self::Integers(values) => values.shape(),
+        }
+    }
+}
+
+impl<'a> Constants<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let (shapes, kept) = Default::default();
+        Self {
+            graph,
+            shapes,
+            kept,
+            recent: None,
+            budget: bounds::Budget::for_unpacking(graph.file_size),
+            depth: 0,
+        }
+    }
+
+    pub fn floats(&mut self, user: &Node, id: Id) -> Result<Values<f32>> {
+        match self.get(user, id)? {
+            Constant::Floats(values) => Ok(values),
+            Constant::Integers(_) => Err(user.refuse("has integers where floats are needed")),
+        }
+    }
+
+    pub fn integers(&mut self, user: &Node, id: Id) -> Result<Values<i64>> {
+        match self.get(user, id)? {
+            Constant::Integers(values) => Ok(values),
+            Constant::Floats(_) => Err(user.refuse("has floats where integers are needed")),
+        }
+    }
+
+    /// Accounts for an array that is about to be made.
+    pub fn charge<T>(&mut self, shape: &[usize]) -> Result<()> {
+        let values =
+            shape.iter().fold(1u64, |count, &size| count.saturating_mul(size.max(1) as u64));
+        self.budget.spend(values.saturating_mul(size_of::<T>() as u64))
+    }
+
+    /// Lets go of the external tensor that was read last.
+    pub fn forget(&mut self) {
+        self.recent = None;
+    }
+
+    /// The value that an If gives at this output, where its condition is constant.
+    pub fn branch(&mut self, node: &Node, slot: usize) -> Result<Id> {
+        let condition = self.integers(node, node.input(0)?)?;
+        let name =
+            if condition.iter().any(|&flag| flag != 0) { "then_branch" } else { "else_branch" };
+        node.branches
+            .get(name)
+            .and_then(|outputs| outputs.get(slot).copied())
+            .ok_or_else(|| node.misfit())
+    }
+
+    fn get(&mut self, user: &Node, id: Id) -> Result<Constant> {
+        let graph = self.graph;
+        let recent = self.recent.as_ref().filter(|recent| recent.0 == id).map(|recent| &recent.1);
+        if let Some(constant) = self.kept.get(&id).or(recent) {
+            return Ok(constant.clone());
+        }
+        self.budget.spend(STEP_COST)?;
+        let constant = match &graph.values[id].origin {
+            Origin::Stored(stored @ Stored::External(_)) => {
+                self.recent = None;
+                let constant = stored.read(graph.folder.as_deref(), &mut self.budget)?;
+                self.recent.insert((id, constant)).1.clone()
+            }
+            Origin::Stored(stored) => return stored.read(None, &mut self.budget),
+            Origin::Input(name, _) => {
+                return Err(user.refuse(&format!(
+                    "takes the graph input `{}` where a constant is needed",
+                    shown(name)
+                )));
+            }
+            Origin::Output(..) if graph.is_dynamic(id) => {
+                return Err(user
+                    .refuse("takes a value that depends on the input where a constant is needed"));
+            }
+            &Origin::Output(node, slot) => {
+                limits::check(
+                    "the length of a chain of constant nodes",
+                    bounds::DEPTH,
+                    self.depth,
+                )?;
+                self.depth += 1;
+                let result = self.evaluate(&graph.nodes[node], slot);
+                self.depth -= 1;
+                result?
+            }
+        };
+        if count(constant.shape()).is_some_and(|count| count <= LARGEST_KEPT) {
+            self.kept.insert(id, constant.clone());
+        }
+        Ok(constant)
+    }
+
+    fn operand(&mut self, node: &Node, slot: usize) -> Result<Constant> {
+        self.get(node, node.input(slot)?)
+    }
+
+    fn evaluate(&mut self, node: &Node, slot: usize) -> Result<Constant> {
+        Ok(match &*node.operator {
+            "Identity" => self.operand(node, 0)?,
+            "If" => self.branch(node, slot).and_then(|id| self.get(node, id))?,
+            "Shape" => self.shape(node)?,
+            "Cast" => self.cast(node)?,
+            "Concat" => match self.operand(node, 0)? {
+                Constant::Floats(first) => {
+                    Constant::Floats(self.concatenate(node, first, Self::floats)?)
+                }
+                Constant::Integers(first) => {
+                    Constant::Integers(self.concatenate(node, first, Self::integers)?)
+                }
+            },
+            "ConstantOfShape" => {
+                let shape = self.sizes(node, 0)?;
+                either!(fill_value(node)?, value => self.broadcast(node, &value, &shape)?)
+            }
+            "Slice" | "Split" | "Squeeze" | "Unsqueeze" | "Reshape" | "Flatten" | "Transpose"
+            | "Gather" | "Expand" | "Tile" => {
+                either!(self.operand(node, 0)?, values => self.rearrange(node, slot, values)?)
+            }
+            "Add" | "Sub" | "Mul" | "Div" | "Equal" | "Where" | "Not" | "Neg" | "ReduceProd" => {
+                Constant::Integers(self.arithmetic(node)?)
+            }
+            _ => return Err(node.refuse("is not a supported way to compute a constant")),
+        })
+    }
+
+    fn shape(&mut self, node: &Node) -> Result<Constant> {
+        let id = node.input(0)?;
+        let shape = match self.shapes.get(&id) {
+            Some(shape) => shape.clone(),
+            None => self.get(node, id)?.shape().to_vec(),
+        };
+        let cut = Cut {
+            axis: 0,
+            start: node.integer("start", 0),
+            end: node.integer("end", i64::MAX),
+            step: 1,
+        };
+        let (first, length) = cut.within(shape.len());
+        Ok(Constant::Integers(
+            arr1(&shape[first..][..length]).mapv(|size| size as i64).into_dyn().into(),
+        ))
+    }
+
+    fn cast(&mut self, node: &Node) -> Result<Constant> {
+        let (constant, target) = (self.operand(node, 0)?, node.integer("to", 0));
+        self.charge::<i64>(constant.shape())?;
+        let is_flag = target == i64::from(data_type::BOOL);
+        Ok(match (constant, data_type::is_float(target)) {
+            (Constant::Floats(values), false) => Constant::Integers(
+                values
+                    .mapv(|value| if is_flag { (value != 0.0).into() } else { value as i64 })
+                    .into(),
+            ),
+            (Constant::Integers(values), true) => {
+                Constant::Floats(values.mapv(|value| value as f32).into())
+            }
+            (Constant::Integers(values), false) if is_flag => {
+                Constant::Integers(values.mapv(|value| (value != 0).into()).into())
+            }
+            (same, _) => same,
+        })
+    }
+
+    fn sizes(&mut self, node: &Node, slot: usize) -> Result<Vec<usize>> {
+        let sizes = self.list(node, "shape", slot)?.unwrap_or_default();
+        sizes.into_iter().map(|size| size.try_into().map_err(|_| node.misfit())).collect()
+    }
+
+    fn concatenate<T: Copy + Default>(
+        &mut self,
+        node: &Node,
+        first: Values<T>,
+        get: fn(&mut Self, &Node, Id) -> Result<Values<T>>,
+    ) -> Result<Values<T>> {
+        let axis = Axis(node.axis(node.integer("axis", 0), first.ndim())?);
+        let mut parts = vec![first];
+        for id in node.inputs().skip(1) {
+            let part = get(self, node, id)?;
+            self.charge::<T>(part.shape())?;
+            parts.push(part);
+        }
+        self.charge::<T>(parts[0].shape())?;
+        if parts.iter().any(|part| part.ndim() != parts[0].ndim()) {
+            return Err(node.misfit());
+        }
+        let views: Vec<_> = parts.iter().map(|part| part.view()).collect();
+        ndarray::concatenate(axis, &views).map(Into::into).map_err(|_| node.misfit())
+    }
+
+    fn broadcast<T: Copy>(
+        &mut self,
+        node: &Node,
+        values: &Values<T>,
+        shape: &[usize],
+    ) -> Result<Values<T>> {
+        self.charge::<T>(shape)?;
+        Ok(values.broadcast(shape).ok_or_else(|| node.misfit())?.to_owned().into())
+    }
+
+    fn rearrange<T: Copy>(
+        &mut self,
+        node: &Node,
+        slot: usize,
+        mut values: Values<T>,
+    ) -> Result<Values<T>> {
+        let shape = values.shape().to_vec();
+        match &*node.operator {
+            "Transpose" => Ok(values.permuted_axes(node.permutation(shape.len())?)),
+            "Slice" => Ok(self.cuts(node, shape.len())?.iter().fold(values, cut)),
+            "Split" => Ok(cut(values, &self.split(node, slot, &shape)?)),
+            "Squeeze" | "Unsqueeze" => {
+                let kept = self.kept_axes(node, &shape)?;
+                for axis in (0..shape.len()).rev().filter(|&axis| !kept.contains(&Some(axis))) {
+                    values.index_axis_inplace(Axis(axis), 0);
+                }
+                (0..kept.len())
+                    .filter(|&axis| kept[axis].is_none())
+                    .for_each(|axis| values.insert_axis_inplace(Axis(axis)));
+                Ok(values)
+            }
+            "Gather" => {
+                let axis = node.axis(node.integer("axis", 0), shape.len())?;
+                let indices = self.integers(node, node.input(1)?)?;
+                let result = [&shape[..axis], indices.shape(), &shape[axis + 1..]].concat();
+                self.charge::<T>(&result)?;
+                let rows: Option<Vec<_>> =
+                    indices.iter().map(|&index| position(index, shape[axis])).collect();
+                let rows =
+                    rows.filter(|_| result.len() <= bounds::AXES).ok_or_else(|| node.misfit())?;
+                values
+                    .select(Axis(axis), &rows)
+                    .into_shape_clone(result)
+                    .map(Into::into)
+                    .map_err(|_| node.misfit())
+            }
+            // These spread a first state over the batch. Where the batch size is not known the one
+            // row stands for all; a wrong shape for any other use is refused there.
+            "Expand" | "Tile" => match self.sizes(node, 1) {
+                Err(Error::Unsupported(_)) => Ok(values),
+                Err(error) => Err(error),
+                Ok(sizes) if node.operator == "Expand" => {
+                    self.broadcast(node, &values, &common_shape(&shape, &sizes))
+                }
+                Ok(repeats) if repeats.len() == shape.len() => {
+                    let tiled: Vec<_> = shape
+                        .iter()
+                        .zip(repeats)
+                        .map(|(size, times)| size.saturating_mul(times))
+                        .collect();
+                    self.charge::<T>(&tiled)?;
+                    let source = |mut index: IxDyn| {
+                        (0..shape.len()).for_each(|axis| index[axis] %= shape[axis]);
+                        values[index]
+                    };
+                    Ok(ArrayD::from_shape_fn(tiled, source).into())
+                }
+                Ok(_) => Err(node.misfit()),
+            },
+            _ => {
+                let target = self.reshaped(node, &shape)?;
+                self.charge::<T>(&target)?;
+                values.into_shape_clone(target).map_err(|_| node.misfit())
+            }
+        }
+    }
+
+    fn arithmetic(&mut self, node: &Node) -> Result<Values<i64>> {
+        let mut operands = Vec::new();
+        for id in node.inputs().take(3) {
+            operands.push(self.integers(node, id)?);
+        }
+        let first = operands.first().ok_or_else(|| node.misfit())?;
+        if node.operator == "ReduceProd" {
+            let product =
+                arr0(first.fold(1i64, |product, &size| product.wrapping_mul(size))).into_dyn();
+            let product = if node.integer("keepdims", 1) == 0 {
+                product
+            } else {
+                product.insert_axis(Axis(0))
+            };
+            return (first.ndim() == 1).then(|| product.into()).ok_or_else(|| node.misfit());
+        }
+        let shape = operands
+            .iter()
+            .fold(Vec::new(), |shape, operand| common_shape(&shape, operand.shape()));
+        self.charge::<i64>(&shape)?;
+        let view = |at: usize| {
+            operands.get(at).unwrap_or(first).broadcast(&*shape).ok_or_else(|| node.misfit())
+        };
+        let rule: fn(i64, i64, i64) -> i64 = match &*node.operator {
+            "Add" => |a, b, _| a.wrapping_add(b),
+            "Sub" => |a, b, _| a.wrapping_sub(b),
+            "Mul" => |a, b, _| a.wrapping_mul(b),
+            "Div" => |a, b, _| a.checked_div(b).unwrap_or(0),
+            "Equal" => |a, b, _| (a == b).into(),
+            "Not" => |a, _, _| (a == 0).into(),
+            "Neg" => |a, _, _| a.wrapping_neg(),
+            _ => |condition, a, b| if condition != 0 { a } else { b },
+        };
+        Ok(Zip::from(view(0)?)
+            .and(view(1)?)
+            .and(view(2)?)
+            .map_collect(|&a, &b, &c| rule(a, b, c))
+            .into())
+    }
+}
+
+/// What a ConstantOfShape repeats.
+pub(super) fn fill_value(node: &Node) -> Result<Constant> {
+    let Some(tensor) = node.attribute("value").and_then(|value| value.tensor.as_deref()) else {
+        return Ok(Constant::Floats(arr0(0.0).into_dyn().into()));
+    };
+    match Stored::new(tensor.clone())? {
+        Stored::Ready(constant) => Ok(
+            either!(constant, values => values.into_shape_clone(IxDyn(&[])).map_err(|_| node.misfit())?),
+        ),
+        _ => Err(node.misfit()),
+    }
+}
+
+fn cut<T>(mut values: Values<T>, cut: &Cut) -> Values<T> {
+    let (axis, size) = (Axis(cut.axis), values.len_of(Axis(cut.axis)));
+    let (mut first, length) = cut.within(size);
+    if cut.step < 0 && length > 0 {
+        values.invert_axis(axis);
+        first = size - 1 - first;
+    }
+    let step = if length > 1 { cut.step.unsigned_abs() as usize } else { 1 };
+    let end = first + length.checked_sub(1).map_or(0, |gaps| gaps * step + 1);
+    values.slice_axis_inplace(axis, Slice::from(first..end).step_by(step as isize));
+    values
+}
+
+/// The shape that two broadcast to, if they do.
+fn common_shape(left: &[usize], right: &[usize]) -> Vec<usize> {
+    let from_end = |shape: &[usize], back: usize| {
+        shape.iter().rev().nth(back).copied().filter(|&size| size != 1)
+    };
+    let size = |back| from_end(left, back).or(from_end(right, back)).unwrap_or(1);
+    (0..left.len().max(right.len())).rev().map(size).collect()
+}

@@ -1,0 +1,295 @@
+//! Follows the graph's input from node to node, and notes each step that changes its content.
+
+mod layers;
+mod moves;
+
+use std::collections::HashMap;
+
+use super::constants::Constants;
+use super::graph::{Graph, Id, Node, Origin};
+use super::layout::{Layout, Role};
+use super::recurrent::Provenance;
+use crate::formats::bounds;
+use crate::{Error, Merge, Result, Selector, limits};
+
+/// Something that the graph does to the data. The numbers are indices of nodes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Step {
+    /// A node with weights of its own.
+    Layer(usize),
+    /// An Add of a constant after a dense layer.
+    Bias(usize),
+    /// An activation, or arithmetic with one number.
+    Pointwise(usize),
+    /// Keeps this direction alone of the bidirectional layer before it.
+    Direction(usize),
+    /// Joins that layer's directions otherwise than by concatenation.
+    Merge(Merge),
+    Select(Selector),
+    Flip,
+}
+
+/// The graph's input after some steps.
+#[derive(Clone, Debug, PartialEq)]
+struct Flow {
+    /// The last step, as an index into [`Tracer::stages`]; 0 before any.
+    stage: usize,
+    layout: Layout,
+    /// It holds this direction alone, which may yet be joined with the other.
+    part: Option<usize>,
+    /// What the steps are; `None` before the first recurrent node.
+    time: Option<Time>,
+    /// The rows are sorted by length, as PyTorch packs them.
+    is_sorted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Time {
+    /// This axis of the graph's input.
+    Outer(usize),
+    /// The same, as far as a reversal of that axis shows before any recurrent node.
+    Expected(usize),
+    /// The graph takes one step a call, and has no axis for time.
+    Frame,
+    /// A selector has removed it.
+    Gone,
+}
+
+#[derive(Clone)]
+enum Traced {
+    One(Flow),
+    /// Flows joined along an axis, such as the final states of a stack. One may be picked again.
+    Joined(usize, Vec<Flow>),
+    /// Something that a chain cannot express, as an index into [`Tracer::reasons`]. It only
+    /// matters if the output depends on it.
+    Refused(usize),
+}
+
+pub(super) struct Tracer<'a> {
+    pub constants: Constants<'a>,
+    input: Id,
+    takes_tokens: bool,
+    traced: HashMap<Id, Traced>,
+    /// Each step with the stage before it, and the stages that come after it.
+    stages: Vec<(usize, Step, Vec<usize>)>,
+    reasons: Vec<String>,
+    /// Some node takes its lengths from an input.
+    has_lengths: bool,
+}
+
+impl<'a> Tracer<'a> {
+    /// `probes` stand in for the sizes that the input's first axes leave open.
+    pub fn new(graph: &'a Graph, probes: [usize; 3]) -> Result<Self> {
+        let start =
+            graph.nodes.iter().find(|node| node.is_recurrent()).and_then(|node| node.optional(0));
+        let (input, takes_tokens) =
+            start.and_then(|id| source(graph, id)).unwrap_or((Id::MAX, false));
+        let mut tracer = Self {
+            constants: Constants::new(graph),
+            input,
+            takes_tokens,
+            traced: HashMap::new(),
+            stages: vec![(0, Step::Flip, Vec::new())],
+            reasons: Vec::new(),
+            has_lengths: false,
+        };
+        for (id, value) in graph.values.iter().enumerate().filter(|(_, value)| value.is_dynamic) {
+            let traced = match &value.origin {
+                Origin::Input(_, shape) if id == input => {
+                    first_flow(shape.as_deref(), takes_tokens, probes).map(Traced::One)
+                }
+                &Origin::Output(index, slot) => tracer.visit(index, slot),
+                _ => continue,
+            };
+            tracer.record(id, traced)?;
+        }
+        Ok(tracer)
+    }
+
+    fn record(&mut self, id: Id, traced: Result<Traced>) -> Result<()> {
+        let traced = match traced {
+            Err(Error::Unsupported(reason)) => {
+                self.reasons.push(reason);
+                Traced::Refused(self.reasons.len() - 1)
+            }
+            other => other?,
+        };
+        self.constants.shapes.extend(traced.shape().map(|shape| (id, shape)));
+        self.traced.insert(id, traced);
+        Ok(())
+    }
+
+    /// The steps from the input to the graph's result.
+    pub fn steps(&mut self) -> Result<Vec<Step>> {
+        let graph = self.constants.graph;
+        let results: Vec<_> = graph.outputs.iter().filter(|&&id| !is_state(graph, id)).collect();
+        let output = match (&results[..], &graph.outputs[..]) {
+            (&[&only], _) | ([], &[only, ..]) => only,
+            _ => {
+                return Err(Error::Unsupported(format!(
+                    "the graph has {} outputs beside its states, where a chain has one",
+                    results.len()
+                )));
+            }
+        };
+        let refuse = |reason: &str| Err(Error::Unsupported(format!("the graph's output {reason}")));
+        let flow = match self.traced.get(&output).cloned() {
+            Some(Traced::One(flow)) => self.settle(flow),
+            Some(Traced::Refused(reason)) => {
+                return Err(Error::Unsupported(self.reasons[reason].clone()));
+            }
+            Some(Traced::Joined(..)) => return refuse("joins the results of several layers"),
+            None => return refuse("does not come from the input of its recurrent nodes"),
+        };
+        if matches!(flow.time, None | Some(Time::Expected(_)))
+            || flow.is_sorted
+            || flow.layout.features().is_none()
+        {
+            return refuse(
+                "passes no recurrent node, or has its rows or features in another order",
+            );
+        }
+        let mut steps = self.history(flow.stage).take(4 * limits::LAYERS + 1).collect::<Vec<_>>();
+        limits::check("the number of nodes on the graph's path", 4 * limits::LAYERS, steps.len())?;
+        if self.has_lengths && steps.contains(&Step::Flip) {
+            return refuse("reverses time and has sequence_lens too, which is not supported");
+        }
+        steps.reverse();
+        Ok(steps)
+    }
+
+    /// The steps that lead to a stage, last first.
+    fn history(&self, mut stage: usize) -> impl Iterator<Item = Step> {
+        std::iter::from_fn(move || {
+            let &(before, step, _) = self.stages.get(stage).filter(|_| stage > 0)?;
+            stage = before;
+            Some(step)
+        })
+    }
+
+    /// Equal steps give equal stages, which is how two directions are known to belong together.
+    fn advance(&mut self, flow: Flow, step: Step) -> Flow {
+        let mut known = self.stages[flow.stage].2.iter().copied().rev().take(bounds::DEPTH);
+        let stage = known.find(|&stage| self.stages[stage].1 == step).unwrap_or(self.stages.len());
+        if stage == self.stages.len() {
+            self.stages[flow.stage].2.push(stage);
+            self.stages.push((flow.stage, step, Vec::new()));
+        }
+        Flow { stage, ..flow }
+    }
+
+    /// Gives up on joining a lone direction with the other.
+    fn settle(&mut self, flow: Flow) -> Flow {
+        match flow.part {
+            Some(part) => self.advance(Flow { part: None, ..flow }, Step::Direction(part)),
+            None => flow,
+        }
+    }
+
+    fn get(&self, node: &Node, id: Id) -> Result<Traced> {
+        self.traced.get(&id).cloned().ok_or_else(|| {
+            node.refuse("takes a second input of the graph, or a constant, as its data")
+        })
+    }
+
+    fn flow(&self, node: &Node, id: Id) -> Result<Flow> {
+        match self.get(node, id)? {
+            Traced::One(flow) => Ok(flow),
+            _ => Err(node.refuse("takes the joined results of several layers")),
+        }
+    }
+
+    fn visit(&mut self, index: usize, slot: usize) -> Result<Traced> {
+        let graph = self.constants.graph;
+        let node = &graph.nodes[index];
+        // The first obstacle on the way is the one to report. Only a node's data counts here.
+        let data = if node.is_recurrent() || node.operator == "Gather" { 1 } else { usize::MAX };
+        let mut operands =
+            node.inputs().filter(|&id| graph.is_dynamic(id)).take(data.min(bounds::DEPTH));
+        if let Some(refused) = operands.find_map(|id| {
+            self.traced.get(&id).filter(|traced| matches!(traced, Traced::Refused(_)))
+        }) {
+            return Ok(refused.clone());
+        }
+        match &*node.operator {
+            "If" => self.constants.branch(node, slot).and_then(|id| self.get(node, id)),
+            "Identity" => self.get(node, node.input(0)?),
+            "Gather" if !graph.is_dynamic(node.input(0)?) => self.embed(index).map(Traced::One),
+            "Gather" | "Slice" | "Split" => self.pick(node, slot),
+            "Concat" => self.concatenate(node),
+            "Transpose" | "Squeeze" | "Unsqueeze" | "Reshape" | "Flatten" => {
+                self.rearrange(node).map(Traced::One)
+            }
+            _ => self.compute(index, slot).map(Traced::One),
+        }
+    }
+}
+
+impl Traced {
+    fn shape(&self) -> Option<Vec<usize>> {
+        match self {
+            Self::One(flow) => Some(flow.layout.shape()),
+            Self::Joined(axis, flows) => {
+                let mut shape = flows[0].layout.shape();
+                shape[*axis] = flows
+                    .iter()
+                    .fold(0, |sum: usize, flow| sum.saturating_add(flow.layout.shape()[*axis]));
+                Some(shape)
+            }
+            Self::Refused(_) => None,
+        }
+    }
+}
+
+/// The graph input behind a value, and whether it is looked up in a table on the way.
+fn source(graph: &Graph, mut id: Id) -> Option<(Id, bool)> {
+    let mut takes_tokens = false;
+    while let Some((node, _)) = graph.producer(id) {
+        takes_tokens |= node.operator == "Gather" && !graph.is_dynamic(node.optional(0)?);
+        id = node
+            .inputs()
+            .chain(node.branches.get("then_branch").into_iter().flatten().copied())
+            .find(|&id| graph.is_dynamic(id))?;
+    }
+    graph.is_dynamic(id).then_some((id, takes_tokens))
+}
+
+fn first_flow(
+    shape: Option<&[Option<usize>]>,
+    takes_tokens: bool,
+    probes: [usize; 3],
+) -> Result<Flow> {
+    let shape = shape.unwrap_or(&[None; 3][usize::from(takes_tokens)..]);
+    let outer = shape.len().saturating_sub(usize::from(!takes_tokens));
+    if !(1..=2).contains(&outer) {
+        let rank = shape.len();
+        return Err(Error::Unsupported(format!(
+            "the graph's input has {rank} axes, and is not a batch of sequences"
+        )));
+    }
+    let role = |axis| if axis < outer { Role::Outer(axis) } else { Role::Feature };
+    let axes = shape
+        .iter()
+        .enumerate()
+        .map(|(axis, size)| vec![(role(axis), size.unwrap_or(probes[axis]))]);
+    Ok(Flow { stage: 0, layout: Layout(axes.collect()), part: None, time: None, is_sorted: false })
+}
+
+/// Whether an output only hands back final states or lengths, which a caller has in other ways.
+fn is_state(graph: &Graph, id: Id) -> bool {
+    let (mut pending, mut visits) = (vec![id], 0);
+    while let Some(id) = pending.pop() {
+        visits += 1;
+        match graph.producer(id).filter(|_| visits < 4 * limits::LAYERS) {
+            Some((node, slot)) if node.is_recurrent() && slot > 0 => {}
+            Some((node, _)) if node.operator == "Concat" => pending.extend(node.inputs()),
+            Some((node, _)) if super::recurrent::moves_values(node) => {
+                pending.extend(node.optional(0))
+            }
+            Some((node, 0)) if node.operator == "TopK" => pending.extend(node.optional(0)),
+            _ if matches!(graph.provenance(id), Provenance::Fed(_)) => {}
+            _ => return false,
+        }
+    }
+    true
+}

@@ -1,0 +1,252 @@
+//! The graph as one list of nodes, branches included, with every name resolved to its value.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use ndarray::{arr0, arr1};
+use prost::Message;
+
+use super::proto::{self, Attribute, Nesting};
+use super::stored::{Constant, Stored};
+use crate::formats::{bounds, damaged, shown, unique};
+use crate::{Error, Result, limits};
+
+const MOST_FIELDS: usize = 1 << 22;
+const OLDEST_OPSET: i64 = 7;
+
+/// An index into [`Graph::values`]. A node's inputs come before its outputs.
+pub(super) type Id = usize;
+
+#[derive(Default)]
+pub(super) struct Graph {
+    pub nodes: Vec<Node>,
+    pub values: Vec<Value>,
+    pub outputs: Vec<Id>,
+    pub opset: i64,
+    pub has_functions: bool,
+    pub folder: Option<PathBuf>,
+    pub file_size: usize,
+}
+
+pub(super) struct Value {
+    pub origin: Origin,
+    /// Whether it depends on the content of a graph input, and not only on its shape.
+    pub is_dynamic: bool,
+    /// The nodes that take it.
+    pub users: Vec<usize>,
+}
+
+pub(super) enum Origin {
+    /// A name, and the declared size of each axis that has one.
+    Input(String, Option<Vec<Option<usize>>>),
+    Stored(Stored),
+    /// A node, and which of its outputs.
+    Output(usize, usize),
+}
+
+pub(super) struct Node {
+    pub name: String,
+    /// With its domain in front, if that is not the standard one.
+    pub operator: String,
+    inputs: Vec<Option<Id>>,
+    pub outputs: Vec<Id>,
+    pub attributes: Vec<Attribute>,
+    /// The outputs of each subgraph, by the attribute that holds it.
+    pub branches: HashMap<String, Vec<Id>>,
+}
+
+impl Graph {
+    pub fn parse(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
+        limits::check(
+            "the number of fields in the ONNX file",
+            MOST_FIELDS,
+            Nesting::Model.count(&bytes, 0),
+        )?;
+        let file_size = bytes.len();
+        let model = proto::Model::decode(bytes).map_err(|error| {
+            // The reason comes after a path of fields, which can be very long.
+            damaged("ONNX", error.to_string().rsplit(": ").next().unwrap_or_default())
+        })?;
+        let opset =
+            model.opset_import.iter().find(|set| is_standard(&set.domain)).map(|set| set.version);
+        let (Some(main), Some(opset)) = (model.graph, opset) else {
+            return Err(damaged("ONNX", "it has no graph or no opset"));
+        };
+        if opset < OLDEST_OPSET {
+            return Err(Error::Unsupported(format!(
+                "ONNX opset {opset} is not supported; convert the file to opset 9 or later with onnx.version_converter"
+            )));
+        }
+        let (has_functions, folder) = (!model.functions.is_empty(), folder.map(Path::to_path_buf));
+        let mut graph = Self { opset, has_functions, folder, file_size, ..Self::default() };
+        graph.outputs = graph.add(main, &mut Vec::new(), &mut HashSet::new())?;
+        Ok(graph)
+    }
+
+    /// Adds a graph or subgraph and returns its outputs. The decoder has bounded the nesting.
+    fn add(
+        &mut self,
+        graph: proto::Graph,
+        scopes: &mut Vec<HashMap<String, Id>>,
+        taken: &mut HashSet<String>,
+    ) -> Result<Vec<Id>> {
+        let mut scope = HashMap::new();
+        for tensor in graph.initializer {
+            scope.insert(
+                tensor.name.clone(),
+                self.push(Origin::Stored(Stored::new(tensor)?), false),
+            );
+        }
+        for proto::ValueInfo { name, kind } in graph.input {
+            let size = |axis: &proto::Dimension| {
+                usize::try_from(axis.dim_value).ok().filter(|&size| size > 0)
+            };
+            let shape = kind
+                .and_then(|kind| kind.tensor?.shape)
+                .map(|shape| shape.dim.iter().map(size).collect());
+            scope
+                .entry(name.clone())
+                .or_insert_with(|| self.push(Origin::Input(name, shape), true));
+        }
+        scopes.push(scope);
+        for mut node in graph.node {
+            limits::check("the number of ONNX nodes", bounds::PARTS, self.nodes.len())?;
+            let names = std::mem::take(&mut node.output);
+            let outputs = match (&*node.op_type, node.attribute.first_mut().and_then(literal)) {
+                ("Constant", Some(stored)) => vec![self.push(Origin::Stored(stored?), false)],
+                _ => self.add_node(node, names.len(), scopes, taken)?,
+            };
+            scopes.last_mut().expect("just pushed").extend(names.into_iter().zip(outputs));
+        }
+        let outputs = graph.output.iter().map(|output| resolve(scopes, &output.name)).collect();
+        scopes.pop();
+        outputs
+    }
+
+    fn add_node(
+        &mut self,
+        mut node: proto::Node,
+        outputs: usize,
+        scopes: &mut Vec<HashMap<String, Id>>,
+        taken: &mut HashSet<String>,
+    ) -> Result<Vec<Id>> {
+        let mut branches = HashMap::new();
+        for attribute in &mut node.attribute {
+            if let Some(branch) = attribute.graph.take() {
+                branches.insert(attribute.name.clone(), self.add(*branch, scopes, taken)?);
+            }
+        }
+        let inputs = node
+            .input
+            .iter()
+            .map(|name| (!name.is_empty()).then(|| resolve(scopes, name)).transpose());
+        let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+        let operator = if is_standard(&node.domain) {
+            node.op_type
+        } else {
+            format!("{}.{}", node.domain, node.op_type)
+        };
+        let index = self.nodes.len();
+        let mut sources = inputs.iter().flatten().chain(branches.values().flatten());
+        let is_dynamic = operator != "Shape" && sources.any(|&id| self.values[id].is_dynamic);
+        inputs.iter().flatten().for_each(|&id| self.values[id].users.push(index));
+        let outputs: Vec<_> =
+            (0..outputs).map(|slot| self.push(Origin::Output(index, slot), is_dynamic)).collect();
+        let name = if node.name.is_empty() { format!("{operator}_{index}") } else { node.name };
+        let name = unique(&name, taken);
+        self.nodes.push(Node {
+            name,
+            operator,
+            inputs,
+            outputs: outputs.clone(),
+            attributes: node.attribute,
+            branches,
+        });
+        Ok(outputs)
+    }
+
+    fn push(&mut self, origin: Origin, is_dynamic: bool) -> Id {
+        self.values.push(Value { origin, is_dynamic, users: Vec::new() });
+        self.values.len() - 1
+    }
+
+    /// The node that computes a value, and which of its outputs that is.
+    pub fn producer(&self, id: Id) -> Option<(&Node, usize)> {
+        match self.values[id].origin {
+            Origin::Output(node, slot) => Some((&self.nodes[node], slot)),
+            _ => None,
+        }
+    }
+
+    /// [`producer`](Self::producer), looking through a few changes of type.
+    pub fn past_casts(&self, id: Id) -> Option<(&Node, usize)> {
+        let producers =
+            std::iter::successors(self.producer(id), |(node, _)| self.producer(node.optional(0)?));
+        producers.take(8).find(|(node, _)| !matches!(&*node.operator, "Cast" | "Identity"))
+    }
+
+    pub fn is_dynamic(&self, id: Id) -> bool {
+        self.values[id].is_dynamic
+    }
+}
+
+fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+fn resolve(scopes: &[HashMap<String, Id>], name: &str) -> Result<Id> {
+    let found = scopes.iter().rev().find_map(|scope| scope.get(name).copied());
+    found.ok_or_else(|| damaged("ONNX", format_args!("`{name}` is used before any node makes it")))
+}
+
+/// The value of a Constant node.
+fn literal(attribute: &mut Attribute) -> Option<Result<Stored>> {
+    Some(Ok(Stored::Ready(match &*attribute.name {
+        "value" => return attribute.tensor.take().map(|tensor| Stored::new(*tensor)),
+        "value_float" => Constant::Floats(arr0(attribute.float).into_dyn().into()),
+        "value_floats" => Constant::Floats(arr1(&attribute.floats).into_dyn().into()),
+        "value_int" => Constant::Integers(arr0(attribute.integer).into_dyn().into()),
+        "value_ints" => Constant::Integers(arr1(&attribute.integers).into_dyn().into()),
+        _ => return None,
+    })))
+}
+
+impl Node {
+    pub fn is_recurrent(&self) -> bool {
+        matches!(&*self.operator, "RNN" | "GRU" | "LSTM")
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = Id> {
+        self.inputs.iter().flatten().copied()
+    }
+
+    pub fn optional(&self, slot: usize) -> Option<Id> {
+        *self.inputs.get(slot)?
+    }
+
+    pub fn input(&self, slot: usize) -> Result<Id> {
+        self.optional(slot).ok_or_else(|| self.refuse("lacks an input"))
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    pub fn integer(&self, name: &str, default: i64) -> i64 {
+        self.attribute(name).map_or(default, |attribute| attribute.integer)
+    }
+
+    pub fn float(&self, name: &str, default: f32) -> f32 {
+        self.attribute(name).map_or(default, |attribute| attribute.float)
+    }
+
+    /// `reason` continues a sentence about the node.
+    pub fn refuse(&self, reason: &str) -> Error {
+        Error::Unsupported(format!(
+            "{} node `{}` {reason}",
+            shown(&self.operator),
+            shown(&self.name)
+        ))
+    }
+}

@@ -1,0 +1,175 @@
+//! A tensor's values, from wherever the file keeps them.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Component, Path};
+
+use bytes::Bytes;
+use half::{bf16, f16};
+use ndarray::{ArcArray, ArrayD, IxDyn};
+
+use super::proto::{self, data_type};
+use crate::formats::tensor::{Element, Tensor};
+use crate::formats::{bounds, damaged, shown};
+use crate::{Error, Result};
+
+pub(super) type Values<T> = ArcArray<T, IxDyn>;
+
+/// Booleans count as integers.
+#[derive(Clone, Debug)]
+pub(super) enum Constant {
+    Floats(Values<f32>),
+    Integers(Values<i64>),
+}
+
+pub(super) enum Stored {
+    Ready(Constant),
+    /// In another file, and read only when it is needed.
+    External(Box<proto::Tensor>),
+    /// Of a type that no supported operator takes.
+    Unreadable(i32),
+}
+
+impl Stored {
+    pub fn new(tensor: proto::Tensor) -> Result<Self> {
+        Ok(match (tensor.data_location, element_size(tensor.data_type)) {
+            (_, None) => Self::Unreadable(tensor.data_type),
+            (1, _) => Self::External(tensor.into()),
+            _ => Self::Ready(decode(tensor)?),
+        })
+    }
+
+    pub fn read(&self, folder: Option<&Path>, budget: &mut bounds::Budget) -> Result<Constant> {
+        match self {
+            Self::Ready(constant) => Ok(constant.clone()),
+            Self::External(tensor) => decode(proto::Tensor {
+                name: tensor.name.clone(),
+                dims: tensor.dims.clone(),
+                data_type: tensor.data_type,
+                raw_data: read_external(tensor, folder, budget)?,
+                ..Default::default()
+            }),
+            Self::Unreadable(code) => Err(Error::Unsupported(format!(
+                "a constant has ONNX data type {code}; export the model with float weights, not quantised"
+            ))),
+        }
+    }
+}
+
+fn element_size(code: i32) -> Option<usize> {
+    match code {
+        data_type::BOOL => Some(1),
+        data_type::FLOAT16 | data_type::BFLOAT16 => Some(2),
+        data_type::FLOAT | data_type::INT32 => Some(4),
+        data_type::DOUBLE | data_type::INT64 => Some(8),
+        _ => None,
+    }
+}
+
+fn misfit(name: &str) -> Error {
+    damaged("ONNX", format_args!("the data of tensor `{name}` does not fit its shape"))
+}
+
+/// The shape, and the bytes that it takes in `raw_data`.
+fn extent(tensor: &proto::Tensor) -> Result<(Vec<usize>, usize)> {
+    let measure = || {
+        let axes = Some(&tensor.dims).filter(|dims| dims.len() <= bounds::AXES)?.iter();
+        let shape: Vec<usize> = axes.map(|&size| size.try_into().ok()).collect::<Option<_>>()?;
+        let bytes = shape
+            .iter()
+            .try_fold(element_size(tensor.data_type)?, |bytes, &size| bytes.checked_mul(size))?;
+        Some((shape, bytes))
+    };
+    measure().ok_or_else(|| misfit(&tensor.name))
+}
+
+fn decode(tensor: proto::Tensor) -> Result<Constant> {
+    let (shape, bytes) = extent(&tensor)?;
+    let (name, raw, words) = (&tensor.name, &tensor.raw_data, &tensor.int32_data);
+    let floats = |values| {
+        ArrayD::from_shape_vec(&*shape, values).map(|array| Constant::Floats(array.into()))
+    };
+    let integers = |values| {
+        ArrayD::from_shape_vec(&*shape, values).map(|array| Constant::Integers(array.into()))
+    };
+    let from_raw = |element| {
+        Ok(Constant::Floats(
+            Tensor::row_major(element, shape.clone(), raw.clone()).read::<IxDyn>(name)?.into(),
+        ))
+    };
+    let constant = match (tensor.data_type, raw.is_empty()) {
+        (_, false) if raw.len() != bytes => return Err(misfit(name)),
+        (data_type::FLOAT, false) => return from_raw(Element::F32),
+        (data_type::DOUBLE, false) => return from_raw(Element::F64),
+        (data_type::FLOAT16, false) => return from_raw(Element::F16),
+        (data_type::BFLOAT16, false) => return from_raw(Element::Bf16),
+        (data_type::INT64, false) => {
+            integers(raw.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)).collect())
+        }
+        (data_type::INT32, false) => integers(
+            raw.as_chunks().0.iter().map(|&bytes| i32::from_le_bytes(bytes).into()).collect(),
+        ),
+        (_, false) => integers(raw.iter().map(|&flag| flag.into()).collect()),
+        (data_type::FLOAT, true) => floats(tensor.float_data),
+        (data_type::DOUBLE, true) => {
+            floats(tensor.double_data.iter().map(|&value| value as f32).collect())
+        }
+        (data_type::FLOAT16, true) => {
+            floats(words.iter().map(|&bits| f16::from_bits(bits as u16).into()).collect())
+        }
+        (data_type::BFLOAT16, true) => {
+            floats(words.iter().map(|&bits| bf16::from_bits(bits as u16).into()).collect())
+        }
+        (data_type::INT64, true) => integers(tensor.int64_data),
+        (_, true) => integers(words.iter().map(|&word| word.into()).collect()),
+    };
+    constant.map_err(|_| misfit(name))
+}
+
+fn read_external(
+    tensor: &proto::Tensor,
+    folder: Option<&Path>,
+    budget: &mut bounds::Budget,
+) -> Result<Bytes> {
+    let entry = |key: &str| {
+        tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+    };
+    let location = entry("location").unwrap_or_default();
+    let refuse = |reason: &str| {
+        let (name, location) = (shown(&tensor.name), shown(location));
+        Error::Format(format!("tensor `{name}` lies in the file `{location}`, which {reason}"))
+    };
+    let folder =
+        folder.ok_or_else(|| refuse("cannot be found from bytes; open the model by its path"))?;
+    let outside = || refuse("is outside the model's folder");
+    if !Path::new(location)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+    {
+        return Err(outside());
+    }
+    let unreadable = |error: std::io::Error| refuse(&format!("must be beside the model: {error}"));
+    let folder = Path::new(".").join(folder).canonicalize().map_err(unreadable)?;
+    // Resolving links first keeps one from leading out of the folder.
+    let path = folder.join(location).canonicalize().map_err(unreadable)?;
+    if !path.starts_with(&folder) {
+        return Err(outside());
+    }
+    let metadata = path.metadata().map_err(unreadable)?;
+    let length = extent(tensor)?.1 as u64;
+    let number = |key, default| entry(key).map_or(Some(default), |text| text.parse::<u64>().ok());
+    let offset = number("offset", 0).filter(|_| number("length", length) == Some(length));
+    let offset = offset.ok_or_else(|| misfit(&tensor.name))?;
+    if !metadata.is_file() || offset.saturating_add(length) > metadata.len() {
+        return Err(refuse("is cut short, or is not the one that was saved with the model"));
+    }
+    budget.cover(metadata.len());
+    budget.spend(length)?;
+    let read = || {
+        let (mut file, mut data) = (File::open(&path)?, Vec::new());
+        data.try_reserve_exact(length as usize)?;
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(length).read_to_end(&mut data).map(|_| data.into())
+    };
+    read().map_err(unreadable)
+}

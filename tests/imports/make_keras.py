@@ -1,0 +1,234 @@
+"""Writes keras2/ or keras3/, by the Keras that is installed: small models in each of its file
+formats, with their outputs. Keras 2 also writes ONNX through tf2onnx.
+
+    pip install keras torch safetensors && KERAS_BACKEND=torch python tests/imports/make_keras.py
+    pip install 'tensorflow-cpu==2.15.*' tf2onnx safetensors && python tests/imports/make_keras.py
+"""
+
+import json
+import zipfile
+from typing import Any
+
+import h5py
+import keras
+import numpy as np
+from cases import Cases, features, tokens
+from keras import layers
+
+MAJOR, MINOR = (int(number) for number in keras.__version__.split(".")[:2])
+HARD_SIGMOID = "hard_sigmoid" if MAJOR == 3 else "hard_sigmoid_keras2"
+RANDOM = np.random.default_rng(0)
+STEPS = {"return_sequences": True}
+X = features()
+
+
+def chain(*parts: Any, shape: tuple[int | None, ...] = (None, 3)) -> Any:
+    return keras.Sequential([keras.Input(shape), *parts])
+
+
+def randomise(model: Any) -> Any:
+    model.set_weights([RANDOM.uniform(-1, 1, weight.shape) for weight in model.get_weights()])
+    return model
+
+
+def predict(model: Any, x: Any) -> Any:
+    return model.predict(x, verbose=0)
+
+
+def save(cases: Cases, model: Any, file: str) -> None:
+    """A .keras file is repacked with compression, except the one that tests the plain form."""
+    path = cases.path(file)
+    model.save(path)
+    if file.endswith(".keras") and file != "stack.keras":
+        with zipfile.ZipFile(path) as archive:
+            parts = {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in parts.items():
+                archive.writestr(name, content)
+
+
+def whole(cases: Cases, name: str, model: Any, x: np.ndarray = X, h5: bool = False) -> None:
+    y = predict(randomise(model), x)
+    for file in [f"{name}.keras"] + [f"{name}.h5"] * h5:
+        save(cases, model, file)
+        cases.answer(file, None, x, y[0] if isinstance(y, list) else y)
+
+
+def sequential(cases: Cases) -> None:
+    stack = chain(
+        layers.SimpleRNN(4, activation="relu", name="elman", **STEPS),
+        layers.Dropout(0.5),
+        layers.GRU(3, reset_after=False, recurrent_activation="hard_sigmoid", name="old", **STEPS),
+        layers.Bidirectional(layers.LSTM(2, **STEPS), name="both"),
+        layers.GRU(2, use_bias=False, name="plain", **STEPS),
+        layers.TimeDistributed(layers.Dense(3), name="head"),
+        layers.Activation("softmax", name="soft"),
+    )
+    whole(cases, "stack", stack, h5=True)
+    cases.answer("stack.keras", "elman,old,both,plain,head,soft", X, predict(stack, X))
+    cases.refusal("stack.keras", "elman:tanh", "records relu")
+
+    stack = chain(*stack.layers[:4], layers.Bidirectional(layers.GRU(2, **STEPS), name="two"))
+    stack.add(layers.Dense(2, name="out"))
+    file = "stack.weights.h5" if MAJOR == 3 else "stack_weights.h5"
+    randomise(stack).save_weights(cases.path(file))
+    names = f"elman:relu,old:tanh:{HARD_SIGMOID},both:tanh:sigmoid,two:tanh:sigmoid,out:linear"
+    cases.answer(file, names, X, predict(stack, X))
+    cases.refusal(file, None, "old:tanh:sigmoid")
+    cases.refusal(file, "elman:relu,old:tanh", "hard_sigmoid_keras2")
+    cases.refusal(file, "out", "out:linear")
+
+    back = {"go_backwards": True, **STEPS}
+    merged = [layers.Bidirectional(layers.GRU(2, **STEPS), mode) for mode in ["sum", "mul", "ave"]]
+    whole(cases, "backwards", chain(layers.LSTM(3, **back), *merged, layers.SimpleRNN(2, **STEPS)))
+    whole(cases, "backwards_twice", chain(layers.GRU(3, **back), layers.GRU(2, **back)))
+    whole(cases, "backwards_final", chain(layers.GRU(3, **back), layers.LSTM(2)))
+    own = layers.LSTM(2, activation="softsign", go_backwards=True)
+    whole(cases, "own_backward", chain(layers.Bidirectional(layers.LSTM(2), backward_layer=own)))
+    cells = layers.RNN([layers.LSTMCell(3), layers.GRUCell(2)], **back)
+    whole(cases, "cells", chain(cells, layers.RNN(layers.SimpleRNNCell(2))), h5=True)
+    heads = [layers.Dense(3, "elu"), layers.LeakyReLU(0.2), layers.Dense(3), layers.ReLU()]
+    whole(cases, "heads", chain(layers.GRU(3), layers.Flatten(), *heads, layers.Softmax()))
+
+    ids = tokens() * (np.arange(6) % 4 != 0) * (np.arange(6) < np.array([[6], [3], [2]]))
+    embedding = layers.Embedding(9, 3, mask_zero=True)
+    masked = [layers.SpatialDropout1D(0.1), layers.Bidirectional(layers.LSTM(2)), layers.Dense(2)]
+    whole(cases, "mask_zero", chain(embedding, *masked, shape=(None,)), ids, h5=True)
+    padded = np.where(ids[..., None] == 0, np.float32(-1), X)
+    whole(cases, "masking", chain(layers.Masking(-1.0), layers.GRU(2, go_backwards=True)), padded)
+    stacked = chain(layers.Masking(-1.0), layers.GRU(3, **STEPS), layers.GRU(2))
+    if (MAJOR, MINOR) < (3, 16):
+        whole(cases, "masked_stack", stacked, padded)
+    else:
+        save(cases, stacked, "masked_stack.keras")
+        cases.refusal("masked_stack.keras", None, "does not get the mask")
+
+    stateful = [keras.Input(batch_shape=X.shape), layers.LSTM(2, stateful=True, dropout=0.1)]
+    model = randomise(keras.Sequential(stateful))
+    for file in ["stateful.keras", "stateful.h5"]:
+        model.layers[0].reset_states()
+        save(cases, model, file)
+        cases.answer(file, None, X, predict(model, X))
+
+    for kind in ["float16"] + ["bfloat16"] * (MAJOR == 3):
+        half = randomise(chain(layers.Dense(2, use_bias=False, dtype=kind)))
+        save(cases, half, f"{kind}.keras")
+        single = chain(layers.Dense(2, use_bias=False))
+        single.set_weights([weight.astype(np.float32) for weight in half.get_weights()])
+        cases.answer(f"{kind}.keras", None, X, predict(single, X))
+
+
+def functional(cases: Cases) -> None:
+    x = keras.Input((None, 3))
+    inner = keras.Model(x, layers.Dense(3, name="mix")(layers.GRU(4, name="inside", **STEPS)(x)))
+    x = keras.Input((None, 3))
+    y = chain(layers.LSTM(2, name="last"), layers.Dense(2, "sigmoid", name="out"))(inner(x))
+    whole(cases, "nested", keras.Model(x, y), h5=True)
+    cases.answer("nested.keras", "inside,mix", X, predict(inner, X))
+    cases.answer("nested.h5", "inside,mix", X, predict(inner, X))
+    file = "nested.weights.h5" if MAJOR == 3 else "nested_weights.h5"
+    keras.Model(x, y).save_weights(cases.path(file))
+    cases.answer(file, "inside:tanh:sigmoid,mix:linear", X, predict(inner, X))
+
+    y, h, c = layers.LSTM(4, return_state=True, **STEPS)(x)
+    whole(cases, "states_out", keras.Model(x, [layers.Dense(2)(y), h, c]))
+    whole(cases, "final_state", keras.Model(x, layers.Dense(2)(h)))
+    shared = layers.GRU(3, **STEPS)
+    whole(cases, "shared", keras.Model(x, shared(shared(x))), h5=True)
+
+    ids = keras.Input((None,))
+    masked = keras.Model(ids, layers.LSTM(2)(layers.Embedding(9, 3, mask_zero=True)(ids)))
+    whole(cases, "mask_zero_functional", masked, tokens() * (tokens() % 3 != 0), h5=True)
+    masked = keras.Model(x, layers.GRU(2)(layers.Masking()(x)))
+    whole(cases, "masking_functional", masked, X * (tokens()[..., None] % 3 != 0))
+
+    first = keras.Input((4,))
+    model = randomise(keras.Model([x, first], layers.GRU(4)(x, initial_state=first)))
+    save(cases, model, "state_in.keras")
+    cases.answer("state_in.keras", None, X, predict(model, [X, np.zeros((3, 4))]))
+
+    recurrent = layers.GRU(3, name="kept", **STEPS)
+    others = {
+        "residual": (layers.Add()([x, recurrent(x)]), "Add"),
+        "norm": (layers.LayerNormalization()(recurrent(x)), "LayerNormalization"),
+        "gelu": (layers.Dense(2, "gelu")(recurrent(x)), "gelu"),
+        "cell_state": (layers.Dense(2)(c), "state"),
+        "carried_state": (layers.GRU(4)(x, initial_state=h), "state"),
+        "always_dropout": (layers.Dropout(0.5)(recurrent(x), training=True), "training"),
+        "softmax_over_time": (layers.Softmax(axis=1)(recurrent(x)), "axis"),
+    }
+    for name, (output, word) in others.items():
+        save(cases, keras.Model(x, output), f"not_{name}.keras")
+        cases.refusal(f"not_{name}.keras", None, word)
+    cases.answer("not_norm.keras", "kept", X, predict(keras.Model(x, recurrent(x)), X))
+
+
+class Subclassed(keras.Model):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.embedding = layers.Embedding(9, 3, name="embedding")
+        self.gru = layers.GRU(4, name="gru", **STEPS)
+        self.dense = layers.Dense(2, name="dense")
+
+    def call(self, x: Any) -> Any:
+        return self.dense(self.gru(self.embedding(x)))
+
+
+def subclassed(cases: Cases) -> None:
+    model = Subclassed()
+    predict(model, tokens())
+    save(cases, randomise(model), "subclassed.keras")
+    names = "embedding,gru:tanh:sigmoid,dense:linear"
+    cases.answer("subclassed.keras", names, tokens(), predict(model, tokens()))
+    cases.refusal("subclassed.keras", None, names)
+
+
+def old_files(cases: Cases) -> None:
+    """Files as earlier releases and the cuDNN layers wrote them, read back by Keras itself."""
+    model = randomise(chain(layers.GRU(3, reset_after=False, recurrent_activation="hard_sigmoid")))
+    model.save(cases.path("no_reset_after.h5"))
+    with h5py.File(cases.path("no_reset_after.h5"), "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        del config["config"]["layers"][-1]["config"]["reset_after"]
+        file.attrs["model_config"] = json.dumps(config)
+    cases.answer("no_reset_after.h5", None, X, predict(model, X))
+
+    from tensorflow.compat.v1.keras.layers import CuDNNGRU, CuDNNLSTM
+
+    fast = chain(CuDNNLSTM(4, name="a", **STEPS), layers.Bidirectional(CuDNNGRU(2), name="b"))
+    randomise(fast).save(cases.path("cudnn.h5"))
+    fast.save_weights(cases.path("cudnn_weights.h5"))
+    plain = chain(layers.LSTM(4, **STEPS), layers.Bidirectional(layers.GRU(2)))
+    plain.load_weights(cases.path("cudnn_weights.h5"))
+    cases.answer("cudnn.h5", None, X, predict(plain, X))
+    cases.answer("cudnn_weights.h5", "a,b,@final", X, predict(plain, X))
+
+
+def converted(cases: Cases) -> None:
+    import tf2onnx
+
+    models = {
+        "lstm": chain(layers.LSTM(4, **STEPS), layers.LSTM(3), layers.Dense(2, "softmax")),
+        "gru": chain(layers.GRU(4, **STEPS), layers.Dense(2, "relu")),
+        "both": chain(layers.Bidirectional(layers.LSTM(2, **STEPS)), layers.Dense(2)),
+        "both_final": chain(layers.Bidirectional(layers.LSTM(2)), layers.Dense(2)),
+        "fixed": chain(
+            layers.GRU(4, **STEPS), layers.TimeDistributed(layers.Dense(2)), shape=(6, 3)
+        ),
+        "tokens": chain(layers.Embedding(9, 3), layers.LSTM(2), shape=(None,)),
+    }
+    for name, model in models.items():
+        file, x = f"{name}.onnx", tokens() if name == "tokens" else X
+        tf2onnx.convert.from_keras(randomise(model), opset=15, output_path=cases.path(file))
+        cases.answer(file, None, x, predict(model, x))
+
+
+def main() -> None:
+    cases = Cases(f"keras{MAJOR}")
+    for add in [sequential, functional, subclassed] + [old_files, converted] * (MAJOR == 2):
+        add(cases)
+    cases.write()
+
+
+if __name__ == "__main__":
+    main()

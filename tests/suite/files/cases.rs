@@ -1,0 +1,121 @@
+//! Files from each framework give that framework's answer, or a refusal that names the cause.
+
+use safetensors::SafeTensors;
+use wgpu_rnn::ndarray::ArrayD;
+use wgpu_rnn::{Backend, Error, Model, Weights};
+
+use super::{Case, read, run, sample};
+use crate::support::{TOLERANCE, assert_close};
+
+fn check_folder(name: &str) {
+    let folder = sample(name);
+    let bytes = read(&folder.join("arrays.safetensors"));
+    let arrays = SafeTensors::deserialize(&bytes).unwrap();
+    let mut failures = Vec::new();
+    for (index, case) in Case::all_in(&folder).iter().enumerate() {
+        let array = |name: &str| {
+            let tensor = arrays.tensor(&format!("{index}.{name}")).unwrap();
+            ArrayD::from_shape_vec(tensor.shape(), bytemuck::pod_collect_to_vec(tensor.data()))
+                .unwrap()
+        };
+        match (case.load(&folder), &case.must_contain) {
+            (Ok(model), None) => {
+                let y = run(&model, Backend::Reference, &array("x"), case.lengths.as_deref());
+                assert_close(&format!("{case:?}"), &y, &array("y"), TOLERANCE);
+                assert_eq!(Model::from_bytes(model.to_bytes().unwrap()).unwrap(), model);
+            }
+            (Err(error), Some(words)) if error.to_string().contains(words) => {}
+            (Ok(model), Some(_)) => failures.push(format!("{case:?} loaded:\n{model}")),
+            (Err(error), _) => failures.push(format!("{case:?}: {error}")),
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}
+
+#[test]
+fn pytorch_files_match_pytorch() {
+    check_folder("pytorch");
+    assert!(!std::path::Path::new("made-by-a-pickle").exists());
+}
+
+#[test]
+fn onnx_files_match_pytorch_and_onnx_runtime() {
+    check_folder("onnx");
+}
+
+#[test]
+fn keras_2_files_match_keras() {
+    check_folder("keras2");
+}
+
+#[test]
+fn keras_3_files_match_keras() {
+    check_folder("keras3");
+}
+
+#[test]
+fn the_kind_comes_from_the_content() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in [
+        "pytorch/zip.pt",
+        "pytorch/legacy.pth",
+        "pytorch/f16.safetensors",
+        "onnx/last.onnx",
+        "keras3/stack.keras",
+        "keras3/stack.h5",
+    ] {
+        let expected = Weights::open(sample(name)).unwrap().to_string();
+        for disguise in ["model.onnx", "model.h5", "model"] {
+            let path = folder.path().join(disguise);
+            std::fs::write(&path, read(&sample(name))).unwrap();
+            assert_eq!(Weights::open(path).unwrap().to_string(), expected);
+        }
+        assert_eq!(Weights::from_bytes(read(&sample(name))).unwrap().to_string(), expected);
+    }
+}
+
+#[test]
+fn other_files_are_named_for_what_they_are() {
+    let pointer = b"version https://git-lfs.github.com/spec/v1\n";
+    let files: [(&[u8], &str); 5] = [
+        (b"", "empty"),
+        (pointer, "git lfs pull"),
+        (b"<html>", "not a safetensors"),
+        (b"\x1f\x8b\x08", "gzip"),
+        (b"\x80\x04}\x94.", "torch.save"),
+    ];
+    for (bytes, words) in files {
+        let error = Model::from_bytes(bytes).unwrap_err();
+        assert!(matches!(&error, Error::Format(text) if text.contains(words)), "{error}");
+    }
+}
+
+#[test]
+fn external_data_must_lie_in_the_models_folder() {
+    let message = |result: wgpu_rnn::Result<Model>| result.unwrap_err().to_string();
+    let bytes = read(&sample("onnx/external.onnx"));
+    assert!(message(Model::from_bytes(&*bytes)).contains("open the model by its path"));
+
+    let folder = tempfile::tempdir().unwrap();
+    let (model, data) = (folder.path().join("model.onnx"), folder.path().join("external.data"));
+    std::fs::write(&model, bytes).unwrap();
+    assert!(
+        message(Model::load(&model)).contains("`external.data`, which must be beside the model")
+    );
+    std::fs::write(&data, [0; 100]).unwrap();
+    assert!(message(Model::load(&model)).contains("cut short"));
+    #[cfg(unix)]
+    {
+        std::fs::remove_file(&data).unwrap();
+        std::os::unix::fs::symlink(sample("onnx/external.data"), &data).unwrap();
+        assert!(message(Model::load(&model)).contains("outside the model's folder"));
+    }
+}
+
+#[test]
+fn a_files_names_stay_text() {
+    let layer = Model::builder(1).gru(1).build(0).unwrap().layers()[0].clone();
+    let model = Model::named([("a'$(b)\u{1b}[2J\n".to_string(), layer)]).unwrap();
+    let listing = Weights::from_bytes(model.to_bytes().unwrap()).unwrap().to_string();
+    assert!(listing.ends_with(r"--layers 'a'\''$(b)\u{1b}[2J\n'"), "{listing}");
+}
