@@ -85,7 +85,7 @@ impl Backprop {
             tape.chain.taped = taped;
             tape.forward(weights, team, batch, (carry, rows.start), dropout)?;
             let output = output.expect("it was passed in");
-            tape.chain.schedule.export(tape.chain.output(), batch.words, output);
+            tape.chain.schedule.export(team, tape.chain.output(), output);
             Ok(())
         })?;
         self.carry.export(weights, state);
@@ -118,8 +118,7 @@ impl Backprop {
             let output_gradient = output_gradient.slice_axis(Axis(0), rows.clone().into());
             tape.backward(weights, team, output_gradient, (carry, rows.start), wanted);
             if let Some(target) = input_gradient {
-                let words = batch.slice(rows, 0..steps).words;
-                tape.chain.schedule.export(tape.input_gradient.rows(), words, target);
+                tape.chain.schedule.export(team, tape.input_gradient.rows(), target);
             }
             Ok(())
         })?;

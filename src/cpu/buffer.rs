@@ -4,17 +4,13 @@ use std::cell::Cell;
 
 use ndarray::{ArrayView1, ArrayViewMut1};
 
+use super::memory::{LINE, Memory};
 use crate::{Error, Result};
-
-/// The values in a cache line, which is also the widest vector.
-pub(super) const LINE: usize = 16;
 
 /// Owns rows of one width. Each starts on a cache line and is padded to whole lines; the padding
 /// holds anything, and never reaches a result.
 pub(super) struct Buffer {
-    values: Vec<Cell<f32>>,
-    /// The index of the first value that starts a cache line.
-    start: usize,
+    values: Memory,
     stride: usize,
 }
 
@@ -36,7 +32,7 @@ unsafe impl Sync for Rows<'_> {}
 impl Buffer {
     /// A buffer with no rows yet.
     pub fn new(width: usize) -> Self {
-        Self { values: Vec::new(), start: 0, stride: Self::stride(width) }
+        Self { values: Memory::empty(), stride: Self::stride(width) }
     }
 
     /// The values that a row of this width takes.
@@ -56,22 +52,21 @@ impl Buffer {
     #[inline]
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
         let count = rows.saturating_mul(self.stride);
-        if count <= self.values.len() - self.start { Ok(()) } else { self.grow(count) }
+        if count <= self.values.len() { Ok(()) } else { self.grow(count) }
     }
 
     #[cold]
     fn grow(&mut self, count: usize) -> Result<()> {
-        (self.values, self.start) = (Vec::new(), 0);
-        self.values = bytemuck::try_zeroed_vec(count.saturating_add(LINE)).map_err(|()| {
+        self.values = Memory::empty();
+        self.values = Memory::zeros(count).ok_or_else(|| {
             Error::OutOfMemory(format!("the CPU backend needs a buffer of {count} values"))
         })?;
-        self.start = self.values.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LINE;
         Ok(())
     }
 
     #[inline]
     pub fn rows(&self) -> Rows<'_> {
-        Rows { values: &self.values[self.start..], stride: self.stride }
+        Rows { values: &self.values, stride: self.stride }
     }
 }
 
@@ -79,7 +74,7 @@ impl<'a> Rows<'a> {
     /// One row with its padding.
     #[inline(always)]
     pub fn row(self, index: usize) -> &'a [Cell<f32>] {
-        &self.values[index * self.stride..][..self.stride]
+        window(self.values, index * self.stride, self.stride)
     }
 
     /// The view without its first rows.
@@ -87,6 +82,14 @@ impl<'a> Rows<'a> {
     pub fn skip(self, rows: usize) -> Self {
         Self { values: &self.values[rows * self.stride..], ..self }
     }
+}
+
+/// `&values[start..][..count]` with one comparison in a loop over `start`, where that takes two.
+#[inline(always)]
+pub(super) fn window(values: &[Cell<f32>], start: usize, count: usize) -> &[Cell<f32>] {
+    assert!(start < (values.len() + 1).saturating_sub(count));
+    // SAFETY: so `start + count` is at most the length.
+    unsafe { values.get_unchecked(start..start + count) }
 }
 
 /// Copies as many values as the shorter side has.
@@ -100,7 +103,9 @@ pub(super) fn copy(source: &[Cell<f32>], target: &[Cell<f32>]) {
 /// Fills the start of `target` from `source`.
 #[inline]
 pub(super) fn write(source: &[f32], target: &[Cell<f32>]) {
-    target.iter().zip(source).for_each(|(target, &value)| target.set(value));
+    let count = source.len().min(target.len());
+    // SAFETY: as in `copy`.
+    unsafe { std::ptr::copy(source.as_ptr(), target.as_ptr().cast_mut().cast(), count) }
 }
 
 #[inline]

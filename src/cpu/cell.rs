@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use super::buffer::{self, Buffer, LINE};
+use super::buffer::{self, Buffer};
 use super::kernels::{Pointwise, Tile, Update};
 use super::matrix::{Packed, share};
+use super::memory::LINE;
+use super::plan;
 use super::weights::Source;
 use crate::{Activation, Cell, GruReset, Result, Role, Rule};
 
@@ -31,6 +33,8 @@ pub(super) struct Phase {
     /// `None` in a projection.
     pub input: Option<Packed>,
     pub recurrent: Packed,
+    /// A small `recurrent` again, in the wide panels that a single row is fastest with.
+    pub recurrent_wide: Option<Packed>,
     /// The panels and units at which threads may divide the phase, from the first to the end.
     cuts: Vec<(usize, usize)>,
 }
@@ -92,6 +96,18 @@ impl PackedCell {
         self.phases.iter().map(|phase| phase.order.len() * phase.recurrent.forward.depth).sum()
     }
 
+    pub fn input_weights(&self) -> usize {
+        let inputs = self.phases.iter().flat_map(|phase| &phase.input);
+        inputs.map(|input| input.forward.depth * input.forward.columns).sum()
+    }
+
+    /// The fraction of the units that the busiest of several threads has.
+    pub fn largest_share(&self, parts: usize) -> f32 {
+        let phase = &self.phases[0];
+        let largest = (0..parts).map(|part| phase.part(part, parts).1.len()).max();
+        largest.unwrap_or(0) as f32 / phase.units as f32
+    }
+
     /// The width of what the first of two phases gives; zero if there is one phase.
     pub fn inner_width(&self) -> usize {
         self.phases.get(1).map_or(0, |_| self.phases[0].units)
@@ -133,13 +149,16 @@ impl Phase {
         }
         let pack = |depth| Packed::new(depth, order.len(), tile, trained);
         let (input, recurrent) = (inputs.map(pack).transpose()?, pack(depth)?);
+        let recurrent_wide = (depth * order.len() <= plan::WIDE_WEIGHTS)
+            .then(|| Packed::new(depth, order.len(), tile.of_single_row(), false))
+            .transpose()?;
         let cuts = (recurrent.forward.panels.iter().enumerate())
             .filter(|(_, panel)| panel.column.is_multiple_of(gates * tile.lanes))
             .map(|(index, panel)| (index, panel.column / gates))
             .chain([(recurrent.forward.panels.len(), units)])
             .collect();
         let usual = pointwise == Pointwise::usual(pointwise.update);
-        Ok(Self { pointwise, usual, units, order, input, recurrent, cuts })
+        Ok(Self { pointwise, usual, units, order, input, recurrent, recurrent_wide, cuts })
     }
 
     /// The array that its state is multiplied with.
@@ -157,7 +176,10 @@ impl Phase {
         let pack = |matrix: &mut Packed, role| {
             matrix.load(source(role).expect("every cell has it"), &|column| order[column]);
         };
-        pack(&mut self.recurrent, role);
+        self.recurrent_wide
+            .iter_mut()
+            .chain([&mut self.recurrent])
+            .for_each(|form| pack(form, role));
         let Some(input) = &mut self.input else { return };
         pack(input, Role::InputWeights);
         let [input_bias, recurrent_bias] = [Role::InputBias, Role::RecurrentBias]
@@ -165,7 +187,8 @@ impl Phase {
             .map(|bias| move |column: usize| bias.map_or(0.0, |bias| bias[order[column]]));
         if apart {
             input.forward.set_bias(&input_bias);
-            self.recurrent.forward.set_bias(&recurrent_bias);
+            let forms = self.recurrent_wide.iter_mut().chain([&mut self.recurrent]);
+            forms.for_each(|form| form.forward.set_bias(&recurrent_bias));
         } else {
             input.forward.set_bias(&|column| input_bias(column) + recurrent_bias(column));
         }

@@ -1,6 +1,6 @@
 //! Takes some rows and steps through a range of layers.
 
-use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis};
+use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows};
 use super::carry::Carry;
@@ -11,7 +11,7 @@ use super::schedule::{Item, Schedule};
 use super::team::Team;
 use super::weights::{Operation, Stage, Weights};
 use crate::Result;
-use crate::model::{Batch, Values, step};
+use crate::model::{Batch, Values};
 
 /// The values of every stage, with a row for each item of the schedule.
 pub(super) struct Chain {
@@ -57,12 +57,12 @@ impl Chain {
     }
 
     /// Schedules a batch and copies its valid steps in. Padding is never read.
-    pub fn read(&mut self, weights: &Weights, batch: Batch) -> Result<()> {
+    pub fn read(&mut self, weights: &Weights, team: &Team, batch: Batch) -> Result<()> {
         let (rows, steps) = batch.size();
         self.schedule.build(rows, steps, batch.words)?;
         self.reserve(weights)?;
         match batch.values {
-            Values::Features(features) => self.schedule.import(features, self.input.rows()),
+            Values::Features(features) => self.schedule.import(team, features, self.input.rows()),
             Values::Tokens(tokens) => {
                 let table = weights.table.as_ref().expect("tokens were checked").rows();
                 for (index, &Item { row, step }) in self.schedule.items.iter().enumerate() {
@@ -97,9 +97,16 @@ impl Chain {
         }
     }
 
-    /// Runs every stage. The chain's rows are those of `carry` from `first_row` on.
-    pub fn run(&self, weights: &Weights, team: &Team, carry: &Carry, first_row: usize) {
-        for index in 0..self.stages.len() {
+    /// Runs some stages. The chain's rows are those of `carry` from `first_row` on.
+    pub fn run(
+        &self,
+        weights: &Weights,
+        team: &Team,
+        stages: Range<usize>,
+        carry: &Carry,
+        first_row: usize,
+    ) {
+        for index in stages {
             self.run_stage(weights, team, index, self.values_before(index), carry, first_row);
         }
     }
@@ -137,37 +144,6 @@ impl Chain {
                         let halves = halves.map(|half| half.row(item));
                         recurrent::merge(merge, cells[0].outputs, halves, output.row(item));
                     }
-                }
-            }
-        }
-    }
-}
-
-impl Schedule {
-    /// Copies the valid steps of a `[rows, steps, features]` array to a row for each item.
-    pub fn import(&self, source: ArrayView3<f32>, target: Rows) {
-        for (index, &Item { row, step }) in self.items.iter().enumerate() {
-            let row = source.index_axis_move(Axis(0), row as usize);
-            buffer::import(row.index_axis_move(Axis(0), step as usize), target.row(index));
-        }
-    }
-
-    /// The inverse of [`import`](Self::import), with zeros at the steps that are not valid.
-    pub fn export(
-        &self,
-        source: Rows,
-        words: Option<ArrayView2<u8>>,
-        mut target: ArrayViewMut3<f32>,
-    ) {
-        for (index, &Item { row, step }) in self.items.iter().enumerate() {
-            let row = target.index_axis_mut(Axis(0), row as usize);
-            buffer::export(source.row(index), row.index_axis_move(Axis(0), step as usize));
-        }
-        let Some(words) = words.filter(|_| self.items.len() < self.capacity()) else { return };
-        for (words, mut target) in words.outer_iter().zip(target.outer_iter_mut()) {
-            for (word, mut target) in words.iter().zip(target.outer_iter_mut()) {
-                if word & step::VALID == 0 {
-                    target.fill(0.0);
                 }
             }
         }

@@ -1,12 +1,12 @@
 //! Groups of batch rows, each of which goes through the whole sequence on threads of its own.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use ndarray::{ArrayViewMut3, Axis};
 
 use super::plan::Plan;
-use super::team::{Roster, Team};
+use super::team::{Roster, Team, lock};
 use crate::Result;
 use crate::model::Batch;
 
@@ -67,11 +67,9 @@ impl<W: Send> Crew<W> {
             jobs.push(Mutex::new((member, piece, Ok(()))));
         }
         team.run(1, jobs.len(), |_, group| {
-            let (member, piece, result) =
-                &mut *jobs[group].lock().unwrap_or_else(PoisonError::into_inner);
+            let (member, piece, result) = &mut *lock(&jobs[group]);
             *result = run(member, &self.groups[group], piece.take());
         });
-        jobs.into_iter()
-            .try_for_each(|job| job.into_inner().unwrap_or_else(PoisonError::into_inner).2)
+        jobs.iter().try_for_each(|job| std::mem::replace(&mut lock(job).2, Ok(())))
     }
 }

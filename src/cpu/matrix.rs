@@ -84,6 +84,13 @@ impl Matrix {
         &values[panel.column * self.depth..][..panel.vectors * self.lanes * self.depth]
     }
 
+    /// Where a row of a panel starts.
+    #[inline(always)]
+    pub fn address(&self, panel: Panel, row: usize) -> *const Cell<f32> {
+        let index = panel.column * self.depth + row * panel.vectors * self.lanes;
+        self.values.rows().values.as_ptr().wrapping_add(index)
+    }
+
     /// Fills each column from a slice of `depth` values.
     fn set_columns<'a>(&mut self, column: &dyn Fn(usize) -> &'a [f32]) {
         /// Rows that are filled together, so that the scattered writes stay in the nearest cache.

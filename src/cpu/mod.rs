@@ -15,6 +15,7 @@ mod gradient;
 mod instructions;
 mod kernels;
 mod matrix;
+mod memory;
 mod plan;
 mod recurrent;
 mod recurrent_backward;
@@ -23,6 +24,7 @@ mod session;
 mod tape;
 mod team;
 mod weights;
+mod worker;
 
 use std::sync::Arc;
 

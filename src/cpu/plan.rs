@@ -8,21 +8,30 @@ use std::ops::Range;
 use super::cell::PackedCell;
 use super::matrix::share;
 use super::team::Team;
-use super::weights::Weights;
+use super::weights::{Operation, Stage, Weights};
 use crate::model::{Batch, step};
 
 /// An activation costs about as much as this many multiplications.
 pub(super) const FUNCTION_WORK: usize = 16;
+/// So does copying a value to or from the caller's array.
+pub(super) const COPY_WORK: usize = 32;
+/// The multiplications of a part that one thread may take over from a slower one.
+const SPARE_PART_WORK: usize = 400_000;
 /// The most rows that go through time together when nothing is taped.
 pub(super) const ROWS_TOGETHER: usize = 96;
+/// The most weights that are packed a second time for single rows.
+pub(super) const WIDE_WEIGHTS: usize = 11_000;
 /// The multiplications that repay waking a thread.
-const THREAD_WORK: u64 = 2_000_000;
+const THREAD_WORK: u64 = 5_000_000;
 /// The multiplications that repay sharing one operation with a thread that is awake.
 const PART_WORK: u64 = 50_000;
 /// The time of a barrier between steps, in multiplications.
 const BARRIER_WORK: f32 = 25_000.0;
-/// Weights that stay in a core's second-level cache.
-const CACHED_WEIGHTS: usize = 200_000;
+/// The weights that stay in a core's first- and second-level cache, and the time to read one from
+/// there, in multiplications.
+const CACHES: [(f32, f32); 2] = [(10_000.0, 1.0), (200_000.0, 3.0)];
+/// The same time for weights that fit neither.
+const UNCACHED_READ: f32 = 6.0;
 
 /// The threads of one call: a team for each group of rows.
 pub(super) struct Plan {
@@ -35,7 +44,7 @@ impl Plan {
     pub fn new(weights: &Weights, batch: Batch, limit: Option<usize>, passes: u64) -> Self {
         let (rows, steps) = batch.size();
         // At a few rows the time goes on reading the weights.
-        let work = weights.work.saturating_mul(passes * rows.max(2) as u64 * steps as u64);
+        let work = weights.work.saturating_mul(passes * rows.max(3) as u64 * steps as u64);
         let wanted = usize::try_from(work / THREAD_WORK).unwrap_or(usize::MAX);
         let threads = wanted.min(limit.unwrap_or(usize::MAX));
         if threads <= 1 || cfg!(target_family = "wasm") {
@@ -43,10 +52,10 @@ impl Plan {
         }
         // From outside the pool the caller is one thread more, but there is no core more for it.
         let threads = threads.min(rayon::current_num_threads());
-        let time = |groups: usize| -> f32 {
+        let time = |groups: usize| {
             let (rows, size) = (rows.div_ceil(groups), threads / groups);
-            let cell_time = |cell| step_time(cell, rows, unit_parts(cell, rows, size));
-            weights.cells().map(|(.., cell)| cell_time(cell)).sum()
+            let relay = Relay::new(weights, rows, steps, size).filter(|_| passes == 1);
+            relay.map_or_else(|| team_time(weights, rows, size), |relay| relay.time)
         };
         let groups = (1..=threads.min(rows)).rev().min_by(|&a, &b| time(a).total_cmp(&time(b)));
         let groups = groups.unwrap_or(1);
@@ -74,18 +83,87 @@ impl Plan {
     }
 }
 
-/// An estimate of the time of one step, in multiplications.
+/// Threads that each take some stages, and hand chunks of time on to the next.
+pub(super) struct Relay {
+    /// The first stage of each thread, and lastly the number of stages.
+    pub cuts: Vec<usize>,
+    pub chunk_steps: usize,
+    time: f32,
+}
+
+impl Relay {
+    /// `None` unless time runs one way, and a relay beats sharing each stage.
+    pub fn new(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
+        if threads == 1 || weights.reverse.is_none() {
+            return None;
+        }
+        let mut before = vec![0.0];
+        for (index, stage) in weights.stages.iter().enumerate() {
+            before.push(before[index] + stage_time(stage, rows, 1));
+        }
+        let (stages, total) = (weights.stages.len(), before[weights.stages.len()]);
+        let nearest =
+            |goal: f32| before.windows(2).take_while(|at| at[0] + at[1] < 2.0 * goal).count();
+        let mut cuts: Vec<usize> = (0..threads)
+            .map(|leg| nearest(total * leg as f32 / threads as f32))
+            .chain([stages])
+            .collect();
+        cuts.dedup();
+        let legs = cuts.len() - 1;
+        let slowest =
+            cuts.windows(2).map(|leg| before[leg[1]] - before[leg[0]]).fold(0.0, f32::max);
+        // Short chunks get all threads going early, and long ones read the weights less often.
+        let length =
+            (steps / (6 * legs.max(1))).max(24 / rows).clamp(1, chunk_steps(weights, rows, steps));
+        let idle = (legs.saturating_sub(1) * length) as f32 / steps as f32;
+        let time = (slowest + copy_time(weights, rows) / 2.0) * (1.0 + idle);
+        (legs > 1 && time < team_time(weights, rows, threads)).then_some(Self {
+            cuts,
+            chunk_steps: length,
+            time,
+        })
+    }
+}
+
+/// An estimate of the time of one step of these rows, in multiplications, as are the next three.
+fn team_time(weights: &Weights, rows: usize, threads: usize) -> f32 {
+    let stages = weights.stages.iter().map(|stage| stage_time(stage, rows, threads));
+    stages.sum::<f32>() + copy_time(weights, rows) / threads as f32
+}
+
+fn copy_time(weights: &Weights, rows: usize) -> f32 {
+    (weights.inputs + weights.outputs) as f32 * (rows * COPY_WORK) as f32
+}
+
+fn stage_time(stage: &Stage, rows: usize, threads: usize) -> f32 {
+    let each_output =
+        |work: usize| work as f32 * stage.outputs as f32 * rows as f32 / threads as f32;
+    match &stage.operation {
+        Operation::Linear(_) => each_output(stage.inputs),
+        Operation::Activation(_) => each_output(FUNCTION_WORK),
+        Operation::Recurrent { cells, .. } if side_by_side(cells.len(), threads) => {
+            step_time(&cells[0], rows, 1) + each_output(COPY_WORK * threads)
+        }
+        Operation::Recurrent { cells, .. } => {
+            cells.len() as f32 * step_time(&cells[0], rows, unit_threads(&cells[0], rows, threads))
+        }
+    }
+}
+
 fn step_time(cell: &PackedCell, rows: usize, parts: usize) -> f32 {
-    let cuts = cell.most_parts();
-    let weights = cell.recurrent_weights() / cuts * cuts.div_ceil(parts);
-    // Reading a weight takes as long as using it on this many rows.
-    let read = if weights <= CACHED_WEIGHTS { 3.0 } else { 8.0 };
-    let shared = if parts > 1 { BARRIER_WORK * cell.phases.len() as f32 } else { 0.0 };
-    weights as f32 * (rows as f32).hypot(read) + shared
+    let (rows, share) = (rows as f32, cell.largest_share(parts));
+    let recurrent = cell.recurrent_weights() as f32 * share;
+    // Reading a weight takes as long as using it on this many rows. The two mostly overlap.
+    let read =
+        CACHES.iter().find(|cache| recurrent <= cache.0).map_or(UNCACHED_READ, |cache| cache.1);
+    let barriers = if parts > 1 { BARRIER_WORK * cell.phases.len() as f32 } else { 0.0 };
+    recurrent * rows.powi(2).hypot(read * read).sqrt()
+        + cell.input_weights() as f32 * share * rows
+        + barriers
 }
 
 /// The number of threads that divide a cell's units, meeting at every step.
-pub(super) fn unit_parts(cell: &PackedCell, rows: usize, threads: usize) -> usize {
+fn unit_threads(cell: &PackedCell, rows: usize, threads: usize) -> usize {
     if threads == 1 {
         return 1;
     }
@@ -93,14 +171,28 @@ pub(super) fn unit_parts(cell: &PackedCell, rows: usize, threads: usize) -> usiz
     (1..=threads.min(cell.most_parts())).min_by(|a, b| time(a).total_cmp(&time(b))).unwrap_or(1)
 }
 
+/// The parts that those threads divide the units into: several each, where a step is long enough.
+pub(super) fn unit_parts(cell: &PackedCell, rows: usize, team_size: usize) -> usize {
+    let threads = unit_threads(cell, rows, team_size);
+    if threads == 1 || threads < team_size {
+        return threads;
+    }
+    let affordable = cell.recurrent_weights().saturating_mul(rows.max(3)) / SPARE_PART_WORK;
+    threads * (affordable.min(cell.most_parts()) / threads).clamp(1, 8)
+}
+
 /// The number of threads that share an operation with this much work for each item.
 pub(super) fn parts(items: usize, work: usize, threads: usize) -> usize {
     (items as u64 * work as u64 / PART_WORK).clamp(1, threads as u64) as usize
 }
 
+fn side_by_side(cells: usize, threads: usize) -> bool {
+    cells == 2 && (2..4).contains(&threads)
+}
+
 /// Runs the cells of a layer: side by side on two threads, or else in turn on the whole team.
 pub(super) fn each_direction(team: &Team, cells: usize, run: impl Fn(&Team, usize) + Sync) {
-    if cells == 2 && team.size() < 4 {
+    if side_by_side(cells, team.size()) {
         team.run(1, 2, |_, cell| run(&Team::SOLO, cell));
     } else {
         (0..cells).for_each(|cell| run(team, cell));
@@ -114,7 +206,8 @@ pub(super) fn block_items(cell: &PackedCell) -> usize {
 }
 
 /// The steps that go through all layers before the next do, when time runs one way.
-pub(super) fn chunk_steps(weights: &Weights, rows: usize) -> usize {
+pub(super) fn chunk_steps(weights: &Weights, rows: usize, steps: usize) -> usize {
     let widths: usize = weights.stages.iter().map(|stage| stage.outputs).sum();
-    ((65_536 / (weights.inputs + widths)).clamp(96, 384) / rows).max(1)
+    let most = (65_536 / (weights.inputs + widths)).clamp(96, 384) / rows;
+    most.min(steps).max(1)
 }

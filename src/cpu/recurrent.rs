@@ -89,15 +89,24 @@ impl<'a> Walk<'a> {
         let Self { kernels, cell, schedule, .. } = *self;
         let block = schedule.items_of(steps.clone());
         let frames = [0, cell.phases.len() - 1].map(|phase| self.frame(phase, block.clone()));
+        let project = |index: usize, panels: Range<usize>| {
+            let Some(weights) = &cell.phases[index].input else { return };
+            let product =
+                weights.forward.product(input.skip(block.start), block.len(), frames[index].sums);
+            kernels.multiply(&Product { panels, ..product });
+        };
+        if let ([phase], 1, 1) = (cell.phases.as_slice(), schedule.rows, parts) {
+            project(0, phase.part(0, 1).0);
+            let weights = phase.recurrent_wide.as_ref().unwrap_or(&phase.recurrent);
+            return kernels.recur_single_row(&frames[0], &weights.forward, cell.reverse);
+        }
         let shift = cell.phases.len() - 1;
         team.run(steps.len() << shift, parts, |turn, part| {
             let (position, index) = (turn >> shift, turn & shift);
             let (phase, frame) = (&cell.phases[index], &frames[index]);
             let (panels, units) = phase.part(part, parts);
-            if let (0, Some(weights)) = (position, &phase.input) {
-                let product =
-                    weights.forward.product(input.skip(block.start), block.len(), frame.sums);
-                kernels.multiply(&Product { panels: panels.clone(), ..product });
+            if position == 0 {
+                project(index, panels.clone());
             }
             let step = if cell.reverse { steps.end - 1 - position } else { steps.start + position };
             let items = schedule.items_of(step..step + 1);

@@ -1,15 +1,22 @@
 //! The valid steps of some rows, in time order, and which state each one starts from.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
-use ndarray::ArrayView2;
+use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis};
 
+use super::buffer::{self, Rows};
+use super::matrix::share;
+use super::plan;
+use super::team::{Team, lock};
 use crate::model::{limits, step};
 use crate::{Error, Result};
 
 /// The slot that holds a cell's stored first state. The state that row `r` came with is in slot
 /// `1 + r`, and the state after each item follows from [`Schedule::first_item_slot`] on.
 pub(super) const FIRST_STATE: usize = 0;
+
+const MASKED: u32 = u32::MAX;
 
 /// One valid step of one row.
 #[derive(Clone, Copy)]
@@ -32,6 +39,8 @@ pub(super) struct Schedule {
     pub rows: usize,
     pub steps: usize,
     pub items: Vec<Item>,
+    /// `[rows, steps]`: the index of each item, and `MASKED` at other steps.
+    indices: Vec<u32>,
     /// The first item of each step that has any, and lastly the number of items.
     starts: Vec<u32>,
     /// For forward and for reverse cells.
@@ -64,6 +73,7 @@ impl Schedule {
                     *last = FIRST_STATE as u32;
                 }
                 if word & step::VALID != 0 {
+                    self.indices[row * steps + step] = self.items.len() as u32;
                     forward.previous.push(*last);
                     *last = (first_slot + self.items.len()) as u32;
                     self.items.push(Item { row: row as u32, step: step as u32 });
@@ -102,6 +112,8 @@ impl Schedule {
         limits::check("the number of steps that a thread holds at once", 1 << 31, items)?;
         (self.rows, self.steps) = (rows, steps);
         empty(&mut self.items, items)?;
+        empty(&mut self.indices, items)?;
+        self.indices.resize(items, MASKED);
         empty(&mut self.starts, steps + 1)?;
         self.starts.push(0);
         for links in &mut self.links {
@@ -130,6 +142,55 @@ impl Schedule {
     #[inline]
     pub fn items_of(&self, steps: Range<usize>) -> Range<usize> {
         self.starts[steps.start] as usize..self.starts[steps.end] as usize
+    }
+
+    /// The item at some steps of one row. Callers' arrays are walked in this order, as they usually
+    /// lie in it.
+    fn items_in_row(&self, row: usize, steps: Range<usize>) -> impl Iterator<Item = Option<usize>> {
+        let indices = &self.indices[row * self.steps..][steps];
+        indices.iter().map(|&index| (index != MASKED).then_some(index as usize))
+    }
+
+    fn copy_parts(&self, width: usize, team: &Team) -> usize {
+        plan::parts(self.capacity(), width * plan::COPY_WORK, team.size())
+    }
+
+    /// Copies the valid steps of a `[rows, steps, features]` array to a row for each item.
+    pub fn import(&self, team: &Team, source: ArrayView3<f32>, target: Rows) {
+        let parts = self.copy_parts(source.dim().2, team);
+        team.run(1, parts, |_, part| {
+            let steps = share(self.steps, part, parts);
+            for (row, source) in source.outer_iter().enumerate() {
+                for (step, item) in steps.clone().zip(self.items_in_row(row, steps.clone())) {
+                    if let Some(item) = item {
+                        buffer::import(source.row(step), target.row(item));
+                    }
+                }
+            }
+        });
+    }
+
+    /// The inverse of [`import`](Self::import), with zeros at the other steps.
+    pub fn export(&self, team: &Team, source: Rows, mut target: ArrayViewMut3<f32>) {
+        let fill = |first: usize, target: &mut ArrayViewMut3<f32>| {
+            let steps = first..first + target.dim().1;
+            for (row, mut target) in target.outer_iter_mut().enumerate() {
+                for (item, mut values) in
+                    self.items_in_row(row, steps.clone()).zip(target.outer_iter_mut())
+                {
+                    match item {
+                        Some(item) => buffer::export(source.row(item), values),
+                        None => values.fill(0.0),
+                    }
+                }
+            }
+        };
+        let length = self.steps.div_ceil(self.copy_parts(target.dim().2, team));
+        if length == self.steps {
+            return fill(0, &mut target);
+        }
+        let pieces = Vec::from_iter(target.axis_chunks_iter_mut(Axis(1), length).map(Mutex::new));
+        team.run(1, pieces.len(), |_, part| fill(part * length, &mut lock(&pieces[part])));
     }
 
     /// Cuts the busy steps into blocks of at most `limit` items, or of one step.

@@ -1,21 +1,17 @@
 //! Inference: shared weights, and the state and scratch of one stream.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{ArrayView2, ArrayViewMut3, Axis};
+use ndarray::{ArrayViewMut3, Axis};
 
 use super::Settings;
-use super::buffer::{self, Buffer};
 use super::carry::Carry;
-use super::chain::Chain;
 use super::crew::Crew;
 use super::matrix::share;
 use super::plan::{self, Plan};
-use super::recurrent;
-use super::team::Team;
-use super::weights::{Operation, Weights};
-use crate::model::{Batch, step};
+use super::weights::Weights;
+use super::worker::{Job, Worker};
+use crate::model::Batch;
 use crate::{Model, Result, Selector, State};
 
 /// A model's packed weights.
@@ -23,11 +19,8 @@ pub(crate) struct Network {
     model: Model,
     threads: Option<usize>,
     /// The layers before the selector, or all of them.
-    body: Weights,
-    head: Option<(Selector, Weights)>,
-    /// Whether chunks of time go last to first; `None` if layers run both ways, and so need the
-    /// whole sequence at once.
-    reverse: Option<bool>,
+    pub(super) body: Weights,
+    pub(super) head: Option<(Selector, Weights)>,
 }
 
 pub(crate) struct Session {
@@ -35,15 +28,6 @@ pub(crate) struct Session {
     rows: usize,
     carry: Carry,
     crew: Crew<Worker>,
-}
-
-struct Worker {
-    body: Chain,
-    head: Option<Chain>,
-    /// For each row, the vector that the selector keeps.
-    last: Buffer,
-    /// The step word of each row in the head.
-    head_words: Vec<u8>,
 }
 
 impl Network {
@@ -58,9 +42,7 @@ impl Network {
             }
             None => None,
         };
-        let all = |reverse: &bool| body.cells().all(|(.., cell)| cell.reverse == *reverse);
-        let reverse = [false, true].into_iter().find(all);
-        Ok(Arc::new(Self { model: model.clone(), threads: settings.threads, body, head, reverse }))
+        Ok(Arc::new(Self { model: model.clone(), threads: settings.threads, body, head }))
     }
 }
 
@@ -105,110 +87,8 @@ impl Session {
             (0..count).map(|part| share(rows.len(), part, count)).try_for_each(|part| {
                 let output = output.slice_axis_mut(Axis(0), part.clone().into());
                 let rows = rows.start + part.start..rows.start + part.end;
-                worker.run(network, team, carry, batch, rows, output)
+                worker.run(&Job { network, carry, batch, rows }, team, output)
             })
         })
-    }
-}
-
-impl Worker {
-    fn new(network: &Network) -> Self {
-        Self {
-            body: Chain::new(&network.body),
-            head: network.head.as_ref().map(|(_, weights)| Chain::new(weights)),
-            last: Buffer::new(network.body.outputs),
-            head_words: Vec::new(),
-        }
-    }
-
-    /// Takes some rows of the batch through all of time. `output` has those rows alone.
-    fn run(
-        &mut self,
-        network: &Network,
-        team: &Team,
-        carry: &Carry,
-        batch: Batch,
-        rows: Range<usize>,
-        mut output: ArrayViewMut3<f32>,
-    ) -> Result<()> {
-        let (steps, selector) = (batch.size().1, network.head.as_ref().map(|head| head.0));
-        if selector.is_some() {
-            self.last.reserve(rows.len())?;
-            self.head_words.clear();
-            self.head_words.resize(rows.len(), 0);
-        }
-        let length =
-            network.reverse.map_or(steps.max(1), |_| plan::chunk_steps(&network.body, rows.len()));
-        let chunks = steps.div_ceil(length);
-        for index in 0..chunks {
-            let index = if network.reverse == Some(true) { chunks - 1 - index } else { index };
-            let chunk = index * length..steps.min((index + 1) * length);
-            let whole = (rows.len(), chunk.len()) == batch.size();
-            let batch = if whole { batch } else { batch.slice(rows.clone(), chunk.clone()) };
-            self.body.read(&network.body, batch)?;
-            self.body.run(&network.body, team, carry, rows.start);
-            match selector {
-                None => {
-                    let output = output.slice_axis_mut(Axis(1), chunk.into());
-                    self.body.schedule.export(self.body.output(), batch.words, output);
-                }
-                Some(Selector::Last) => self.keep_last(batch, chunk.end == steps),
-                Some(Selector::Final) => {}
-            }
-        }
-        if selector == Some(Selector::Final) {
-            self.keep_final(&network.body, carry, rows.clone());
-        }
-
-        let (Some((_, weights)), Some(head)) = (&network.head, &mut self.head) else {
-            return Ok(());
-        };
-        let words = ArrayView2::from_shape((rows.len(), 1), &self.head_words);
-        let words = Some(words.expect("there is a word for each row"));
-        head.schedule.build(rows.len(), 1, words)?;
-        head.reserve(weights)?;
-        for (index, item) in head.schedule.items.iter().enumerate() {
-            buffer::copy(self.last.rows().row(item.row as usize), head.input.rows().row(index));
-        }
-        head.run(weights, team, carry, rows.start);
-        head.schedule.export(head.output(), words, output);
-        Ok(())
-    }
-
-    /// Keeps the output of each row whose last valid step is in the chunk that has just run.
-    fn keep_last(&mut self, chunk: Batch, is_last_chunk: bool) {
-        let schedule = &self.body.schedule;
-        for (index, item) in schedule.items.iter().enumerate() {
-            let (row, at) = (item.row as usize, item.step as usize);
-            let is_last = match chunk.words {
-                Some(words) => words[[row, at]] & step::LAST != 0,
-                None => is_last_chunk && at + 1 == schedule.steps,
-            };
-            if is_last {
-                buffer::copy(self.body.output().row(index), self.last.rows().row(row));
-                self.head_words[row] = step::VALID;
-            }
-        }
-    }
-
-    /// Keeps the final `h` of the body's last layer.
-    fn keep_final(&mut self, body: &Weights, carry: &Carry, rows: Range<usize>) {
-        let Some(Operation::Recurrent { cells, merge, .. }) =
-            body.stages.last().map(|last| &last.operation)
-        else {
-            unreachable!("`@final` comes straight after a recurrent layer")
-        };
-        let states = &carry.cells[carry.cells.len() - cells.len()..];
-        for (index, row) in rows.enumerate() {
-            let (hidden, target) =
-                (|cell: usize| states[cell][0].rows().row(row), self.last.rows().row(index));
-            match *merge {
-                Some(merge) => {
-                    recurrent::merge(merge, cells[0].outputs, [0, 1].map(hidden), target)
-                }
-                None => buffer::copy(hidden(0), target),
-            }
-        }
-        self.head_words.fill(step::VALID);
     }
 }

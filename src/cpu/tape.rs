@@ -61,8 +61,8 @@ impl Tape {
 
     /// The bytes that each item takes, dropout included.
     pub fn item_bytes(weights: &Weights) -> u64 {
-        /// An item, its two links and its share of the list of steps.
-        const SCHEDULE_BYTES: u64 = 20;
+        /// An item, its index, its two links and its share of the list of steps.
+        const SCHEDULE_BYTES: u64 = 24;
         let mut widths = vec![weights.inputs; 2];
         for stage in &weights.stages {
             widths.extend([stage.own_outputs(); 2]);
@@ -85,7 +85,7 @@ impl Tape {
         (carry, first_row): (&Carry, usize),
         dropout: Option<(Dropout, usize)>,
     ) -> Result<()> {
-        self.chain.read(weights, batch)?;
+        self.chain.read(weights, team, batch)?;
         self.dropout = dropout.map(|(dropout, first_step)| (dropout, first_row, first_step));
         for (index, stage) in weights.stages.iter().enumerate() {
             if self.drops(stage) {
@@ -173,7 +173,7 @@ impl Tape {
     ) {
         let (kernels, chain, items) =
             (&*weights.kernels, &self.chain, self.chain.schedule.items.len());
-        chain.schedule.import(output_gradient, self.gradient_before(self.stages.len()));
+        chain.schedule.import(team, output_gradient, self.gradient_before(self.stages.len()));
         for (index, (stage, tape)) in weights.stages.iter().zip(&self.stages).enumerate().rev() {
             let (input, below) = (self.input_of(stage, index), self.gradient_before(index));
             let passes_on = index > 0 || wanted.input;

@@ -5,11 +5,13 @@
 //! scopes wait for every job they spawn, and take microseconds where a timestep has less.
 
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// Polls of another thread's part before trying to take it over: about a microsecond.
+use super::matrix::share;
+
+/// Polls of another thread's part before trying to take it over: a microsecond or two.
 const PATIENCE: u32 = 64;
 /// Polls before a waiting thread starts to yield its core.
 const SPINS: u32 = 2048;
@@ -42,6 +44,8 @@ struct Board {
 struct Job<'a> {
     task: &'a (dyn Fn(usize, usize) + Sync),
     phases: usize,
+    /// The threads that have parts of their own.
+    seats: usize,
     parts: Vec<Part>,
     /// Releases the helpers even if the caller unwinds out of a part.
     over: AtomicBool,
@@ -85,11 +89,13 @@ impl Team<'_> {
     }
 
     /// Calls `task(phase, part)` once for every pair. All parts of a phase end before any part of
-    /// the next starts, and a part tends to stay on one thread. A task may not use this team.
+    /// the next starts, and a part tends to stay on one thread. With more parts than threads, a
+    /// thread takes its own in turn, last to first in odd phases, and then helps the slower threads.
+    /// A task may not use this team.
     #[inline]
     pub fn run(&self, phases: usize, parts: usize, task: impl Fn(usize, usize) + Sync) {
         match self.board {
-            Some(board) if parts > 1 => board.lead(phases, parts, &task),
+            Some(board) if parts > 1 => board.lead(phases, parts, self.size.min(parts), &task),
             _ => (0..phases).for_each(|phase| (0..parts).for_each(|part| task(phase, part))),
         }
     }
@@ -104,7 +110,13 @@ impl Drop for Team<'_> {
 }
 
 impl Board {
-    fn lead(&self, phases: usize, parts: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+    fn lead(
+        &self,
+        phases: usize,
+        parts: usize,
+        seats: usize,
+        task: &(dyn Fn(usize, usize) + Sync),
+    ) {
         struct Posting<'a>(&'a Board, &'a Job<'a>);
         impl Drop for Posting<'_> {
             fn drop(&mut self) {
@@ -117,7 +129,7 @@ impl Board {
             }
         }
         let parts = (0..parts).map(|_| Part::default()).collect();
-        let job = Job { task, phases, parts, over: AtomicBool::new(false) };
+        let job = Job { task, phases, seats, parts, over: AtomicBool::new(false) };
         let _posting = Posting(self, &job);
         self.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         self.posted.fetch_add(1, SeqCst);
@@ -144,7 +156,7 @@ impl Board {
             // readers. Both sides are sequentially consistent, so it sees this reader or this
             // reader sees null.
             let job = unsafe { self.job.load(SeqCst).cast::<Job>().as_ref() };
-            if let Some(job) = job.filter(|job| seat < job.parts.len()) {
+            if let Some(job) = job.filter(|job| seat < job.seats) {
                 job.work(seat);
             }
             self.readers.fetch_sub(1, SeqCst);
@@ -154,16 +166,28 @@ impl Board {
 
 impl Job<'_> {
     fn work(&self, seat: usize) {
-        // Whether the last part that this thread tried to take over had no owner.
+        let others = (seat + 1..self.seats).chain(0..seat);
+        // Whether this thread found a part to take over when it last looked. Looking takes cache
+        // lines from their owners, so with a part each it is put off until one seems to be missing.
         let mut short_handed = false;
         for phase in 0..self.phases {
-            self.attempt(phase, seat);
-            for part in (seat + 1..self.parts.len()).chain(0..=seat) {
+            let claim_all = |seat: usize, backwards: bool| {
+                let (parts, attempt) = (share(self.parts.len(), seat, self.seats), |any, part| {
+                    any | self.attempt(phase, part)
+                });
+                if backwards { parts.rfold(false, attempt) } else { parts.fold(false, attempt) }
+            };
+            let take_over =
+                || others.clone().fold(false, |any, other| any | claim_all(other, phase % 2 == 0));
+            claim_all(seat, phase % 2 == 1);
+            if short_handed || self.parts.len() > self.seats {
+                short_handed = take_over();
+            }
+            for part in &self.parts {
                 let mut polls = 0;
-                while self.parts[part].done.0.load(Acquire) <= phase {
-                    if polls == PATIENCE || short_handed {
-                        short_handed = (0..self.parts.len())
-                            .fold(false, |any, part| any | self.attempt(phase, part));
+                while part.done.0.load(Acquire) <= phase {
+                    if polls == PATIENCE {
+                        short_handed = take_over();
                     }
                     if self.over.load(Relaxed) {
                         return;
@@ -185,6 +209,11 @@ impl Job<'_> {
         }
         won
     }
+}
+
+/// For a lock that no two threads want at once, and that only hands a part its mutable borrow.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn pause(polls: &mut u32) {

@@ -24,6 +24,9 @@ pub(super) struct Weights {
     pub outputs: usize,
     /// The multiplications for each item.
     pub work: u64,
+    /// Whether chunks of time go last to first; `None` if cells run both ways, and so need the
+    /// whole sequence at once.
+    pub reverse: Option<bool>,
 }
 
 /// A layer, or half of a dense one.
@@ -96,7 +99,7 @@ impl Weights {
                     for (index, cell) in recurrent.cells().iter().enumerate() {
                         let packed =
                             PackedCell::new(cell, recurrent.is_reverse(index), tile, trained)?;
-                        work += (cell.input_weights.len() + packed.recurrent_weights()) as u64;
+                        work += (packed.input_weights() + packed.recurrent_weights()) as u64;
                         cells.push(packed);
                     }
                     let merge = match recurrent.direction() {
@@ -111,8 +114,11 @@ impl Weights {
             }
         }
         let inputs = widths[layers.start + usize::from(table.is_some())];
+        let cells = stages.iter().flat_map(Stage::cells);
+        let reverse =
+            [false, true].into_iter().find(|&way| cells.clone().all(|cell| cell.reverse == way));
         let mut weights =
-            Self { kernels, table, stages, inputs, outputs: widths[layers.end], work };
+            Self { kernels, table, stages, inputs, outputs: widths[layers.end], work, reverse };
         let arrays: HashMap<_, _> = (model.parameters().into_iter())
             .map(|array| ((array.layer, array.cell, array.role), array.values.to_slice()))
             .collect();

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use fearless_simd::prelude::*;
 
-use super::math::{self, TINY, Vector, load, splat, store};
+use super::math::{self, Vector, load, splat, store};
 use crate::Activation;
 
 /// A pointwise activation. The usual ones are inlined into their rule, and the rest are a call.
@@ -69,7 +69,6 @@ pub(super) fn activate_row<S: Simd>(
         let x = load(simd, from, column);
         let y = match function {
             Activation::Sigmoid => probability(simd, x),
-            Activation::Tanh => math::tanh(simd, math::flush(simd, x, TINY)),
             _ => apply(simd, function, x),
         };
         store::<S>(y, to, column);

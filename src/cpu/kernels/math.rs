@@ -5,17 +5,19 @@ use std::f32::consts::LOG2_E;
 
 use fearless_simd::prelude::*;
 
+use crate::cpu::buffer::window;
+
 pub(super) type Vector<S> = <S as Simd>::f32s;
 
-/// Values below this are stored as zero. A state that decays on silence would otherwise turn
-/// subnormal, or its square would, and many processors are tens of times slower on those.
-pub(super) const TINY: f32 = 1e-18;
-/// The same for gradients, which are never squared and may all be very small.
-pub(super) const TINY_GRADIENT: f32 = 1e-30;
+/// The exponent bits of which any value from 1e-19 up has one. Smaller states are stored as zero:
+/// on silence they would decay until subnormal, where many processors are tens of times slower.
+pub(super) const TINY: u32 = 0x6000_0000;
+/// The same from 3e-29 up, for gradients, which may all be very small.
+pub(super) const TINY_GRADIENT: u32 = 0x7000_0000;
 
 #[inline(always)]
 pub(super) fn load<S: Simd>(simd: S, row: &[Cell<f32>], column: usize) -> Vector<S> {
-    let cells = &row[column..column + Vector::<S>::LEN];
+    let cells = window(row, column, Vector::<S>::LEN);
     // SAFETY: `Cell<f32>` has the layout of `f32`, and nothing writes while the slice lives.
     let values = unsafe { std::slice::from_raw_parts(cells.as_ptr().cast(), cells.len()) };
     Vector::<S>::from_slice(simd, values)
@@ -23,7 +25,7 @@ pub(super) fn load<S: Simd>(simd: S, row: &[Cell<f32>], column: usize) -> Vector
 
 #[inline(always)]
 pub(super) fn store<S: Simd>(value: Vector<S>, row: &[Cell<f32>], column: usize) {
-    let cells = &row[column..column + Vector::<S>::LEN];
+    let cells = window(row, column, Vector::<S>::LEN);
     // SAFETY: the vector is as long as the cells, which allow a write through a shared reference.
     unsafe { cells.as_ptr().cast_mut().cast::<Vector<S>>().write_unaligned(value) }
 }
@@ -33,10 +35,16 @@ pub(super) fn splat<S: Simd>(simd: S, value: f32) -> Vector<S> {
     Vector::<S>::splat(simd, value)
 }
 
-/// Zero where the magnitude is below `least`.
+/// Zero where the value has none of these exponent bits.
 #[inline(always)]
-pub(super) fn flush<S: Simd>(simd: S, x: Vector<S>, least: f32) -> Vector<S> {
-    x.abs().simd_lt(least).select(splat(simd, 0.0), x)
+pub(super) fn flush<S: Simd>(simd: S, x: Vector<S>, exponents: u32) -> Vector<S> {
+    (x.to_bits() & exponents).simd_eq(0).select(splat(simd, 0.0), x)
+}
+
+/// `x²` for a polynomial. The offset is lost in its first sum, and keeps the square normal.
+#[inline(always)]
+fn square<S: Simd>(x: Vector<S>) -> Vector<S> {
+    x.mul_add(x, 1e-20)
 }
 
 #[inline(always)]
@@ -50,32 +58,31 @@ pub(super) fn clamp<S: Simd>(simd: S, x: Vector<S>, low: f32, high: f32) -> Vect
     }
 }
 
-/// `scale·tanh(scale·x)`, where the scale is a power of two that folds into the constants.
+/// `scale·tanh(scale·x) / x`, where the scale is a power of two that folds into the constants.
 ///
-/// The coefficients are a minimax fit of `x·P(x²)/Q(x²)` on ±9, with a relative error of 2e-8
-/// before rounding. The fit passes 1 before 10, so the last clamp makes saturation exact.
+/// The coefficients are a minimax fit of `P(x²)/Q(x²)` on ±9, with a relative error of 2e-8 before
+/// rounding. From 10 on it is held just above a tenth, so a clamp makes saturation exact.
 #[inline(always)]
-fn scaled_tanh<S: Simd>(simd: S, x: Vector<S>, scale: f32) -> Vector<S> {
+fn tanh_ratio<S: Simd>(simd: S, x: Vector<S>, scale: f32) -> Vector<S> {
     const P: [f32; 4] = [0.133_839_8, 3.498_996e-3, 2.066_126_6e-5, 1.341_982_6e-8];
     const Q: [f32; 4] = [0.467_173, 2.589_020_7e-2, 3.291_038_7e-4, 7.804_731e-7];
-    let x = clamp(simd, x, -10.0 / scale, 10.0 / scale);
-    let (square, s) = (x * x, scale * scale);
+    let s = scale * scale;
     let (s2, s3, s4) = (s * s, s * s * s, s * s * s * s);
+    let square = square::<S>(x).min(100.0 / s);
     let p = polynomial(simd, square, [s, P[0] * s2, P[1] * s3, P[2] * s4, P[3] * s4 * s]);
-    let q = polynomial(simd, square, [1.0, Q[0] * s, Q[1] * s2, Q[2] * s3, Q[3] * s4]);
-    clamp(simd, x * p / q, -scale, scale)
+    p / polynomial(simd, square, [1.0, Q[0] * s, Q[1] * s2, Q[2] * s3, Q[3] * s4])
 }
 
 /// Within 4e-7 of the true value, relative to it.
 #[inline(always)]
 pub(super) fn tanh<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    scaled_tanh(simd, x, 1.0)
+    clamp(simd, x * tanh_ratio(simd, x, 1.0), -1.0, 1.0)
 }
 
 /// Within 3e-7 of the true value.
 #[inline(always)]
 pub(super) fn sigmoid<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    scaled_tanh(simd, x, 0.5) + 0.5
+    clamp(simd, x.mul_add(tanh_ratio(simd, x, 0.5), 0.5), 0.0, 1.0)
 }
 
 /// `exp(x)` for `x ≤ 0`, within 3e-7 relative to it. Zero below -80, ahead of subnormal results.
@@ -101,8 +108,7 @@ pub(super) fn ln_1p<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     const SERIES: [f32; 7] =
         [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0];
     let ratio = x / (x + 2.0);
-    let small = flush(simd, ratio, TINY);
-    ratio * polynomial(simd, small * small, SERIES)
+    ratio * polynomial(simd, square::<S>(ratio), SERIES)
 }
 
 /// The coefficients start with the constant one.

@@ -5,6 +5,7 @@ mod math;
 mod multiply;
 mod rule;
 mod rule_backward;
+mod single_row;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::buffer::Rows;
-use super::matrix::Product;
+use super::matrix::{Matrix, Product};
 use crate::Activation;
 pub(super) use rule::{Frame, Pointwise, Update};
 pub(super) use rule_backward::FrameGradients;
@@ -27,6 +28,11 @@ pub(super) struct Tile {
 }
 
 impl Tile {
+    /// For weights that only [`Kernels::recur_single_row`] reads.
+    pub const fn of_single_row(self) -> Self {
+        Self { rows: 1, vectors: single_row::VECTORS, ..self }
+    }
+
     /// Sums, one row of weights and a broadcast value fill 29 of 32 registers, or all of 16.
     const fn of<S: Simd>() -> Self {
         let lanes = S::f32s::LEN;
@@ -46,6 +52,9 @@ pub(super) trait Kernels: Send + Sync {
 
     /// Applies a cell's rule to the sums of some items, for units that start on a vector.
     fn update(&self, frame: &Frame, items: Range<usize>, units: Range<usize>);
+
+    /// Takes a one-phase cell through all items of a frame, which are the steps of one row.
+    fn recur_single_row(&self, frame: &Frame, weights: &Matrix, reverse: bool);
 
     /// Applies an activation to the first `width` values of some rows.
     fn activate(
@@ -91,6 +100,13 @@ impl<S: Simd> Kernels for S {
 
     fn update(&self, frame: &Frame, items: Range<usize>, units: Range<usize>) {
         rule::update(*self, frame, items, units);
+    }
+
+    fn recur_single_row(&self, frame: &Frame, weights: &Matrix, reverse: bool) {
+        self.vectorize(
+            #[inline(always)]
+            || single_row::recur(*self, frame, weights, reverse),
+        );
     }
 
     fn activate(

@@ -7,12 +7,16 @@ use fearless_simd::prelude::*;
 
 use super::Tile;
 use super::math::{Vector, load, splat, store};
+use crate::cpu::buffer::window;
 use crate::cpu::matrix::{Layout, Panel, Product};
+use crate::cpu::memory::{LINE, prefetch};
 
 /// Rows of a panel that are used for all tiles before the next are, so that they stay in cache.
 const DEPTH_BLOCK: usize = 1024;
 /// Values of the left side that are taken through all panels before the next are.
 const LEFT_VALUES: usize = 1 << 16;
+/// The fewest rows that they are, however deep the product.
+const LEFT_ROWS: usize = 192;
 
 /// The part of a product that one call of the micro-kernel does.
 struct Block<'a> {
@@ -21,28 +25,46 @@ struct Block<'a> {
     /// A whole number of tiles.
     rows: Range<usize>,
     depth: Range<usize>,
+    /// The weights that the next block reads. Tiles fetch them, this many values for each row of
+    /// their own, so that a matrix too large for the cache arrives while sums are computed.
+    ahead: Cell<*const Cell<f32>>,
+    ahead_step: usize,
 }
 
 pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
-    let tallest = Tile::of::<S>().rows;
-    let panels = &product.right.panels[product.panels.clone()];
+    let Tile { lanes, rows: tallest, .. } = Tile::of::<S>();
+    let (panels, Range { start: low, end: high }) = (&product.right.panels, product.panels.clone());
+    // One past the range is the panel that this thread's next part is likely to start with.
+    let panel_at = |index: usize| match product.backwards {
+        true => panels[(high - 1).saturating_sub(index)],
+        false => panels[(low + index).min(panels.len() - 1)],
+    };
     let mut first = 0;
     while first < product.rows {
-        let (mut count, mut height, mut tall) = (product.rows - first, product.rows - first, 0);
+        let mut count = product.rows - first;
+        let (mut height, mut tall, mut ahead_step) = (count, 0, LINE);
         if count > tallest {
             if count * product.depth > LEFT_VALUES {
-                count = count.div_ceil(count.div_ceil((LEFT_VALUES / product.depth).max(96)));
+                count =
+                    count.div_ceil(count.div_ceil((LEFT_VALUES / product.depth).max(LEFT_ROWS)));
             }
             // Tiles differ by one row at most, as a very low one would be slow.
             let tiles = count.div_ceil(tallest);
-            height = count / tiles;
-            tall = count % tiles * (height + 1);
+            (height, tall) = (count / tiles, count % tiles * (count / tiles + 1));
+            ahead_step = (Tile::of::<S>().vectors * lanes).div_ceil(tiles).min(LINE);
         }
-        for index in 0..panels.len() {
-            let panel = panels[if product.backwards { panels.len() - 1 - index } else { index }];
-            for start in (0..product.depth).step_by(DEPTH_BLOCK) {
+        for index in 0..high - low {
+            let (panel, mut start) = (panel_at(index), 0);
+            while start < product.depth {
                 let depth = start..product.depth.min(start + DEPTH_BLOCK);
-                let mut block = Block { product, panel, rows: first..first + tall, depth };
+                start = depth.end;
+                let (next, row) = match start < product.depth {
+                    true => (panel, start),
+                    false => (panel_at(index + 1), 0),
+                };
+                let ahead = Cell::new(product.right.address(next, row));
+                let rows = first..first + tall;
+                let mut block = Block { product, panel, rows, depth, ahead, ahead_step };
                 if tall > 0 {
                     select(simd, &block, height + 1);
                 }
@@ -55,7 +77,7 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
 }
 
 /// Calls the micro-kernel that has this tile's size as constants.
-#[inline]
+#[inline(always)]
 fn select<S: Simd>(simd: S, block: &Block, height: usize) {
     macro_rules! sizes {
         ($($rows:literal: [$($vectors:literal / $chains:literal),*])*) => {
@@ -91,64 +113,111 @@ fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usize>(
 ) {
     simd.vectorize(
         #[inline(always)]
-        || {
-            let mut first = block.rows.start;
-            while first < block.rows.end {
-                tile::<S, ROWS, VECTORS, CHAINS>(simd, block, first);
-                first += ROWS;
-            }
-        },
+        || each_tile::<S, ROWS, VECTORS, CHAINS>(simd, block),
     );
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
-fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usize>(
+fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usize>(
     simd: S,
     block: &Block,
-    first: usize,
 ) {
-    let Block { product, panel, ref depth, .. } = *block;
+    let Block { product, panel, depth: Range { start, end }, ahead_step, .. } = *block;
     let Product { left, layout, right, target, .. } = *product;
-    let (lanes, count) = (Vector::<S>::LEN, depth.end - depth.start);
-    let width = VECTORS * lanes;
-    let weights = &right.panel(panel)[depth.start * width..depth.end * width];
+    let width = VECTORS * Vector::<S>::LEN;
+    let weights = &right.panel(panel)[start * width..end * width];
+    let bias = (!product.accumulate && start == 0)
+        .then(|| window(&right.bias.rows().values, panel.column, width));
     let (row_step, step) =
         if let Layout::Transposed = layout { (1, left.stride) } else { (left.stride, 1) };
-    let mut sources: [&[Cell<f32>]; ROWS] = [&[]; ROWS];
-    for (row, source) in (first..).zip(&mut sources) {
-        let row = if let Layout::Gathered(indices) = layout { indices[row] as usize } else { row };
-        *source = &left.values[row * row_step + depth.start * step..][..(count - 1) * step + 1];
-    }
+    let (left, targets) = (&left.values[start * step..], &target.values[panel.column..]);
 
-    let mut sums = [[[splat(simd, 0.0); VECTORS]; ROWS]; CHAINS];
-    let mut index = 0;
-    while index + CHAINS <= count {
-        for chain in 0..CHAINS {
-            // SAFETY: the index is below `count`, for which the slices were cut above.
-            unsafe { accumulate(simd, &mut sums[chain], &sources, weights, index + chain, step) };
-        }
-        index += CHAINS;
-    }
-    while CHAINS > 1 && index < count {
-        // SAFETY: likewise.
-        unsafe { accumulate(simd, &mut sums[0], &sources, weights, index, step) };
-        index += 1;
-    }
-
-    let bias = &right.bias.rows().values[panel.column..][..width];
-    for row in 0..ROWS {
-        let at = first + row;
-        let at = if let Layout::Scattered(indices) = layout { indices[at] as usize } else { at };
-        let target = &target.values[at * target.stride + panel.column..][..width];
-        let addend = if product.accumulate || depth.start > 0 { target } else { bias };
-        for vector in 0..VECTORS {
-            let mut sum = load(simd, addend, vector * lanes);
-            for chain in 0..CHAINS {
-                sum += sums[chain][row][vector];
+    let (mut first, last, mut ahead) = (block.rows.start, block.rows.end, block.ahead.get());
+    while first < last {
+        let plain: [usize; ROWS] = std::array::from_fn(|row| first + row);
+        let look_up = |indices: &[u32]| {
+            let indices = &indices[first..][..ROWS];
+            std::array::from_fn(|row| indices[row] as usize)
+        };
+        let rows = if let Layout::Gathered(indices) = layout { look_up(indices) } else { plain };
+        let sources = Sources { values: left, starts: rows.map(|row| row * row_step), step };
+        let sums = tile::<S, ROWS, VECTORS, CHAINS>(simd, sources, weights, || {
+            // Lower tiles already read weights as fast as any cache gives them.
+            if ROWS >= 3 {
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(ahead_step);
             }
-            store::<S>(sum, target, vector * lanes);
+        });
+        let rows = if let Layout::Scattered(indices) = layout { look_up(indices) } else { plain };
+        for row in 0..ROWS {
+            let target = window(targets, rows[row] * target.stride, width);
+            finish(simd, sums[row], bias.unwrap_or(target), target);
         }
+        first += ROWS;
+    }
+    block.ahead.set(ahead);
+}
+
+/// The left side of a tile: value `index` of a row is `values[starts[row] + index·step]`.
+#[derive(Clone, Copy)]
+pub(super) struct Sources<'a, const ROWS: usize> {
+    pub values: &'a [Cell<f32>],
+    pub starts: [usize; ROWS],
+    pub step: usize,
+}
+
+/// The product of some rows with a panel of at least one row, summed in `CHAINS` interleaved parts.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+pub(super) fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usize>(
+    simd: S,
+    Sources { values, starts, step }: Sources<ROWS>,
+    weights: &[Cell<f32>],
+    mut meanwhile: impl FnMut(),
+) -> [[Vector<S>; VECTORS]; ROWS] {
+    let count = weights.len() / (VECTORS * Vector::<S>::LEN);
+    let mut sources = [values; ROWS];
+    for row in 0..ROWS {
+        sources[row] = window(values, starts[row], count.saturating_sub(1) * step + 1);
+    }
+    let mut sums = [[[splat(simd, 0.0); VECTORS]; ROWS]; CHAINS];
+    for round in 0..count / CHAINS {
+        meanwhile();
+        for chain in 0..CHAINS {
+            let index = round * CHAINS + chain;
+            // SAFETY: the index is below `count`, for which the sources were cut.
+            unsafe { accumulate(simd, &mut sums[chain], &sources, weights, index, step) };
+        }
+    }
+    for chain in 0..CHAINS - 1 {
+        let index = count / CHAINS * CHAINS + chain;
+        if index < count {
+            // SAFETY: likewise.
+            unsafe { accumulate(simd, &mut sums[chain], &sources, weights, index, step) };
+        }
+    }
+    for chain in (1..CHAINS).rev() {
+        let addends = sums[chain];
+        for row in 0..ROWS {
+            for vector in 0..VECTORS {
+                sums[chain & (chain - 1)][row][vector] += addends[row][vector];
+            }
+        }
+    }
+    sums[0]
+}
+
+/// Stores the sums of one row plus an addend.
+#[inline(always)]
+pub(super) fn finish<S: Simd, const VECTORS: usize>(
+    simd: S,
+    sums: [Vector<S>; VECTORS],
+    addend: &[Cell<f32>],
+    target: &[Cell<f32>],
+) {
+    for (vector, &sum) in sums.iter().enumerate() {
+        let column = vector * Vector::<S>::LEN;
+        store::<S>(sum + load(simd, addend, column), target, column);
     }
 }
 

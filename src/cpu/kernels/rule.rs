@@ -158,7 +158,7 @@ pub(super) fn update<S: Simd>(simd: S, frame: &Frame, items: Range<usize>, units
 }
 
 #[inline(always)]
-fn each_item<S: Simd, const USUAL: bool>(
+pub(super) fn each_item<S: Simd, const USUAL: bool>(
     simd: S,
     frame: &Frame,
     items: Range<usize>,
@@ -167,67 +167,63 @@ fn each_item<S: Simd, const USUAL: bool>(
     let options = *frame.pointwise;
     let functions = Functions::<S, USUAL> { simd, options };
     let Frame { units: width, peepholes, .. } = *frame;
-    for item in items {
-        let (sums, output) = (frame.sums.row(item), frame.output.row(item));
-        let previous = frame.previous[item] as usize;
-        let vectors = units.clone().step_by(Vector::<S>::LEN).map(|at| Lanes::at::<S>(at, width));
-        macro_rules! emit {
-            ($lanes:ident, $value:expr) => {
-                store::<S>(flush(simd, $value, TINY), output, $lanes.unit)
-            };
-        }
-        match options.update {
-            Update::Elman => {
-                for lanes in vectors {
-                    emit!(lanes, functions.candidate(load(simd, sums, lanes.unit)));
+    /// Stores the value of a block for every item and vector, with the rows of some arrays.
+    macro_rules! fill {
+        ($target:ident from [$($new:ident),*], [$($old:ident),*] |$lanes:ident| $value:block) => {
+            for item in items.clone() {
+                let target = frame.$target.row(item);
+                $(let $new = frame.$new.row(item);)*
+                $(let $old = frame.$old.row(frame.previous[item] as usize);)*
+                let mut unit = units.start;
+                while unit < units.end {
+                    let $lanes = Lanes::at::<S>(unit, width);
+                    store::<S>(flush(simd, $value, TINY), target, unit);
+                    unit += Vector::<S>::LEN;
                 }
             }
-            Update::Gru => {
-                let (recalled, hidden) =
-                    (frame.other_sums.row(item), frame.old_hidden.row(previous));
-                for lanes in vectors {
-                    let [r, z, n] = lanes.load(simd, sums);
-                    let [recalled_r, recalled_z, recalled_n] = lanes.load(simd, recalled);
-                    let (r, z) = (functions.gate(r + recalled_r), functions.gate(z + recalled_z));
-                    let n = functions.candidate(r.mul_add(recalled_n, n));
-                    emit!(lanes, blend(simd, z, n, load(simd, hidden, lanes.unit)));
+        };
+    }
+    match options.update {
+        Update::Elman => fill!(output from [sums], [] |lanes| {
+            functions.candidate(load(simd, sums, lanes.unit))
+        }),
+        Update::Gru => fill!(output from [sums, other_sums], [old_hidden] |lanes| {
+            let [r, z, n] = lanes.load(simd, sums);
+            let [recalled_r, recalled_z, recalled_n] = lanes.load(simd, other_sums);
+            let (r, z) = (functions.gate(r + recalled_r), functions.gate(z + recalled_z));
+            let n = functions.candidate(r.mul_add(recalled_n, n));
+            blend(simd, z, n, load(simd, old_hidden, lanes.unit))
+        }),
+        Update::Reset => fill!(output from [sums], [old_hidden] |lanes| {
+            let [r, _] = lanes.load(simd, sums);
+            functions.gate(r) * load(simd, old_hidden, lanes.unit)
+        }),
+        Update::Blend => fill!(output from [sums, other_sums], [old_hidden] |lanes| {
+            let [_, z] = lanes.load(simd, other_sums);
+            let n = functions.candidate(load(simd, sums, lanes.unit));
+            blend(simd, functions.gate(z), n, load(simd, old_hidden, lanes.unit))
+        }),
+        // In two passes, as a processor overlaps more of their short chains than of one long one.
+        Update::Lstm => {
+            fill!(cell from [sums], [old_cell] |lanes| {
+                let [mut i, mut f, g, _] = lanes.load(simd, sums);
+                let old = load(simd, old_cell, lanes.unit);
+                if !USUAL && options.peepholes {
+                    i = old.mul_add(load(simd, peepholes.row(0), lanes.unit), i);
+                    f = old.mul_add(load(simd, peepholes.row(1), lanes.unit), f);
                 }
-            }
-            Update::Reset => {
-                let hidden = frame.old_hidden.row(previous);
-                for lanes in vectors {
-                    let [r, _] = lanes.load(simd, sums);
-                    emit!(lanes, functions.gate(r) * load(simd, hidden, lanes.unit));
+                let i = functions.gate(i);
+                let coupled = !USUAL && options.coupled;
+                let f = if coupled { splat(simd, 1.0) - i } else { functions.gate(f) };
+                f.mul_add(old, i * functions.candidate(g))
+            });
+            fill!(output from [sums, cell], [] |lanes| {
+                let ([_, _, _, mut o], c) = (lanes.load(simd, sums), load(simd, cell, lanes.unit));
+                if !USUAL && options.peepholes {
+                    o = c.mul_add(load(simd, peepholes.row(2), lanes.unit), o);
                 }
-            }
-            Update::Blend => {
-                let (gates, hidden) = (frame.other_sums.row(item), frame.old_hidden.row(previous));
-                for lanes in vectors {
-                    let [_, z] = lanes.load(simd, gates);
-                    let n = functions.candidate(load(simd, sums, lanes.unit));
-                    emit!(lanes, blend(simd, functions.gate(z), n, load(simd, hidden, lanes.unit)));
-                }
-            }
-            Update::Lstm => {
-                let (old_cell, cell) = (frame.old_cell.row(previous), frame.cell.row(item));
-                for lanes in vectors {
-                    let [mut i, mut f, g, mut o] = lanes.load(simd, sums);
-                    let old = load(simd, old_cell, lanes.unit);
-                    if !USUAL && options.peepholes {
-                        i = old.mul_add(load(simd, peepholes.row(0), lanes.unit), i);
-                        f = old.mul_add(load(simd, peepholes.row(1), lanes.unit), f);
-                    }
-                    let i = functions.gate(i);
-                    let coupled = !USUAL && options.coupled;
-                    let f = if coupled { splat(simd, 1.0) - i } else { functions.gate(f) };
-                    let c = flush(simd, f.mul_add(old, i * functions.candidate(g)), TINY);
-                    store::<S>(c, cell, lanes.unit);
-                    if !USUAL && options.peepholes {
-                        o = c.mul_add(load(simd, peepholes.row(2), lanes.unit), o);
-                    }
-                    emit!(lanes, functions.gate(o) * functions.output(c));
-                }
-            }
+                functions.gate(o) * functions.output(c)
+            });
         }
     }
 }

@@ -1,0 +1,67 @@
+//! The recurrence of a single row, as one loop around the same tile and rule.
+//!
+//! A step of a small layer takes about a hundred cycles, so the calls and the set-up of a general
+//! product would cost as much again.
+
+use fearless_simd::prelude::*;
+
+use super::math::Vector;
+use super::multiply::{Sources, finish, tile};
+use super::rule::{self, Frame, Update};
+use crate::cpu::buffer::window;
+use crate::cpu::matrix::Matrix;
+
+/// The widest panel. A single row keeps no weights in registers, which leaves them all for sums.
+pub(super) const VECTORS: usize = 12;
+
+#[inline(always)]
+pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, reverse: bool) {
+    // A copy is known not to change when values are stored.
+    let frame = *original;
+    let (items, panels) = (frame.previous.len(), weights.panels.as_slice());
+    let apart = frame.pointwise.update == Update::Gru;
+    let targets = if apart { frame.other_sums } else { frame.sums };
+    let bias = weights.bias.rows().values;
+    for position in 0..items {
+        let item = if reverse { items - 1 - position } else { position };
+        let start = frame.previous[item] as usize * frame.old_hidden.stride;
+        let hidden = Sources { values: frame.old_hidden.values, starts: [start], step: 1 };
+        let target = targets.row(item);
+        let addend = if apart { bias } else { target };
+        for index in 0..panels.len() {
+            let panel = panels[if position % 2 == 1 { panels.len() - 1 - index } else { index }];
+            macro_rules! widths {
+                ($($vectors:literal / $chains:literal),*) => {
+                    match panel.vectors {
+                        $($vectors => {
+                            let weights = weights.panel(panel);
+                            let [sums] = tile::<S, 1, $vectors, $chains>(simd, hidden, weights, || {});
+                            let part = |row| window(row, panel.column, $vectors * Vector::<S>::LEN);
+                            finish(simd, sums, part(addend), part(target));
+                        })*
+                        _ => unreachable!("no panel is that wide"),
+                    }
+                };
+            }
+            widths!(
+                1 / 4,
+                2 / 4,
+                3 / 4,
+                4 / 2,
+                5 / 2,
+                6 / 2,
+                7 / 1,
+                8 / 1,
+                9 / 1,
+                10 / 1,
+                11 / 1,
+                12 / 1
+            );
+        }
+        if frame.usual {
+            rule::each_item::<S, true>(simd, &frame, item..item + 1, 0..frame.units);
+        } else {
+            rule::update(simd, original, item..item + 1, 0..frame.units);
+        }
+    }
+}
