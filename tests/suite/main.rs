@@ -8,6 +8,7 @@ mod support;
 
 mod checkpoints;
 mod edge_cases;
+mod examples;
 mod frameworks;
 mod gradients;
 mod properties;

@@ -1,0 +1,150 @@
+//! Trains a character-level LSTM on a text, plots its loss, saves it, and writes a sample.
+//!
+//! ```text
+//! cargo run --release --example train_text -- book.txt
+//! ```
+
+#[path = "support/report.rs"]
+mod report;
+#[path = "support/sampler.rs"]
+mod sampler;
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use report::about;
+use sampler::Sampler;
+use wgpu_rnn::ndarray::{Array2, ArrayView2, array, s};
+use wgpu_rnn::train::{Settings, Trainer};
+use wgpu_rnn::{Activation, Backend, Input, Loss, Model, Optimizer, Runner};
+
+/// The text is cut into this many parts, which are read side by side.
+const ROWS: usize = 32;
+/// The characters of each row that one update takes. No gradient flows further back.
+const WINDOW: usize = 64;
+const LEARNING_RATE: f32 = 0.01;
+
+/// Trains a character-level LSTM on the first nine tenths of a text, and tests it on the rest.
+#[derive(Parser)]
+struct Arguments {
+    /// A UTF-8 text; without one, a multiplication table
+    text: Option<PathBuf>,
+    /// The number of updates
+    #[arg(long, default_value = "500")]
+    updates: NonZeroUsize,
+    /// The width of the LSTM
+    #[arg(long, default_value_t = 128)]
+    units: usize,
+    /// For the first weights and the sample
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// auto, gpu, cpu or reference
+    #[arg(long, default_value_t = Backend::Auto)]
+    backend: Backend,
+    /// The folder for model.safetensors, alphabet.txt and loss.svg
+    #[arg(long, default_value = "target/train_text")]
+    output: PathBuf,
+}
+
+fn multiplication_table() -> String {
+    let factors = (0..3000).map(|line| (line * 7 % 9 + 1, line * line % 101 % 9 + 1));
+    factors.map(|(a, b)| format!("{a} times {b} is {}.\n", a * b)).collect()
+}
+
+/// `[ROWS, time]`, each row a stretch of the tokens.
+fn rows(tokens: &[u32]) -> ArrayView2<'_, u32> {
+    ArrayView2::from_shape((ROWS, tokens.len() / ROWS), tokens).expect("the rest is left off")
+}
+
+/// Gives the loss of each update.
+fn train(
+    trainer: &mut Trainer,
+    text: ArrayView2<u32>,
+    updates: usize,
+) -> wgpu_rnn::Result<Vec<f32>> {
+    let starts = (0..text.ncols() - 1).step_by(WINDOW).cycle();
+    let bar = report::progress_bar(updates);
+    let mut losses = Vec::new();
+    for (update, start) in starts.take(updates).enumerate() {
+        let end = (start + WINDOW).min(text.ncols() - 1);
+        // The state is carried from window to window, but not from a row's end to its start.
+        let resets = Array2::from_shape_fn((ROWS, end - start), |(_, step)| start + step == 0);
+        let input = Input::tokens(text.slice(s![.., start..end])).resets(resets.view());
+        trainer.set_learning_rate(LEARNING_RATE * (1.0 - update as f32 / updates as f32))?;
+        let loss = trainer.step(input, text.slice(s![.., start + 1..=end]))?;
+        losses.push(loss);
+        bar.set_message(format!("loss {loss:.3}"));
+        bar.inc(1);
+    }
+    bar.finish_and_clear();
+    Ok(losses)
+}
+
+fn sample(runner: &Runner, alphabet: &[char], first: u32, seed: u64) -> wgpu_rnn::Result<String> {
+    let (mut stream, mut sampler) = (runner.stream(1)?, Sampler::new(0.7, seed)?);
+    let (mut token, mut text) = (first, String::new());
+    for _ in 0..300 {
+        match alphabet[token as usize] {
+            code if code.is_control() && !"\n\t".contains(code) => text.extend(code.escape_debug()),
+            character => text.push(character),
+        }
+        token = sampler.draw(&stream.run(Input::tokens(array![[token]].view()))?)?;
+    }
+    Ok(text)
+}
+
+fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
+    let Arguments { updates, units, seed, backend, ref output, .. } = arguments;
+    let text = match &arguments.text {
+        Some(path) => std::fs::read_to_string(path).map_err(about(path))?,
+        None => multiplication_table(),
+    };
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let alphabet = Vec::from_iter(BTreeSet::from_iter(text.chars()));
+    let token = |character| alphabet.partition_point(|&other| other < character) as u32;
+    let tokens: Vec<u32> = text.chars().map(token).collect();
+    if tokens.len() < 20 * ROWS {
+        let (has, needs) = (tokens.len(), 20 * ROWS);
+        return Err(format!("the text has {has} characters, and training needs {needs}").into());
+    }
+    let (training, validation) = tokens.split_at(tokens.len() - tokens.len() / 10);
+    std::fs::create_dir_all(output).map_err(about(output))?;
+
+    let model = Model::token_builder(alphabet.len(), 32)
+        .lstm(units)
+        .dense(alphabet.len(), Activation::Softmax)
+        .build(seed)?;
+    let settings = Settings::new(Loss::CrossEntropy, Optimizer::adam(LEARNING_RATE));
+    let mut trainer = Trainer::new(&model, settings.clip_norm(1.0).carry_state(), backend)?;
+    println!("{model}\nbackend: {}", trainer.backend());
+    let start = Instant::now();
+    let losses = train(&mut trainer, rows(training), updates.get())?;
+    println!("training time: {:.2} s for {updates} updates", start.elapsed().as_secs_f64());
+
+    let held_out = rows(validation);
+    let input = Input::tokens(held_out.slice(s![.., ..-1]));
+    let loss = f64::from(trainer.evaluate(input, held_out.slice(s![.., 1..]))?);
+    println!("validation loss: {loss:.4} nats a character");
+
+    let model = trainer.model()?;
+    model.save(output.join("model.safetensors"))?;
+    let path = output.join("alphabet.txt");
+    std::fs::write(&path, String::from_iter(&alphabet)).map_err(about(&path))?;
+    let points = (1..).zip(losses).map(|(update, loss)| (f64::from(update), loss.into()));
+    let level = vec![(1.0, loss), (updates.get() as f64, loss)];
+    let lines = [("training", points.collect()), ("validation, at the end", level)];
+    report::plot(&output.join("loss.svg"), ["update", "nats a character"], &lines)?;
+    println!("wrote model.safetensors, alphabet.txt and loss.svg to {}\n", output.display());
+    println!("{}", sample(&Runner::new(&model, backend)?, &alphabet, tokens[0], seed)?);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let result = run(Arguments::parse()).inspect_err(|error| eprintln!("error: {error}"));
+    ExitCode::from(u8::from(result.is_err()))
+}
