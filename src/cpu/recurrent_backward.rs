@@ -101,8 +101,8 @@ impl Walk<'_> {
         });
         let parts = plan::unit_parts(cell, schedule.rows, team.size());
         // Each phase is a rule and then a product, which needs the sums of every part.
-        team.run(2 * steps << last, parts, |turn, part| {
-            let (position, index) = (turn / 2 >> last, last - (turn / 2 & last));
+        team.run((2 * steps) << last, parts, |turn, part| {
+            let (position, index) = ((turn / 2) >> last, last - ((turn / 2) & last));
             let (phase, frame) = (&cell.phases[index], &frames[index]);
             let step = if cell.reverse { position } else { steps - 1 - position };
             let items = schedule.items_of(step..step + 1);

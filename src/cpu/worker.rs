@@ -84,7 +84,7 @@ impl Worker {
                 Some(Selector::Final) => {}
             };
         if let Some(relay) = Relay::new(body, rows, steps, team.size()) {
-            run_relay(&mut self.bodies, job, team, &relay, &mut deliver)?;
+            run_relay(&mut self.bodies, job, team, &relay, deliver)?;
         } else {
             let length =
                 body.reverse.map_or(steps.max(1), |_| plan::chunk_steps(body, rows, steps));
@@ -125,7 +125,7 @@ fn run_relay(
     job: &Job,
     team: &Team,
     relay: &Relay,
-    deliver: &mut (dyn FnMut(&Team, &Chain, Range<usize>, Batch) + Send),
+    deliver: impl FnMut(&Team, &Chain, Range<usize>, Batch) + Send,
 ) -> Result<()> {
     let (body, legs, length) = (&job.network.body, relay.cuts.len() - 1, relay.chunk_steps);
     chains.resize_with(legs.max(chains.len()), || Chain::new(body));

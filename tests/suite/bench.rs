@@ -41,6 +41,13 @@ fn json_has_a_line_for_each_shape() {
 }
 
 #[test]
+fn training_is_checked_and_timed() {
+    for shape in ["rnn:3,5,2,4,6", "gru:2,9,1,4,9000", "lstm:2,3,1,2,13000:bi"] {
+        assert_measured(&records(&["--shape", shape, "--train", "--unequal"])[0], shape);
+    }
+}
+
+#[test]
 fn unequal_lengths_run_from_one_to_the_steps() {
     let record = &records(&["--shape", "gru:2,4,1,200,5:bi", "--unequal"])[0];
     assert_measured(record, "gru:2,4,1,200,5:bi");

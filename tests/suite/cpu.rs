@@ -74,8 +74,19 @@ fn threaded_cases() -> Vec<(&'static str, Case)> {
     let units = |rule, units| Model::builder(8).recurrent(rule, units);
     let cases = [
         ("rows", stack, 40, 30),
+        ("layers", units(Rule::GRU, 24).lstm(20).rnn(40).last(), 1, 900),
+        (
+            "layers, in reverse",
+            units(Rule::GRU, 32)
+                .direction(Direction::Reverse)
+                .gru(24)
+                .direction(Direction::Reverse),
+            1,
+            700,
+        ),
+        ("many parts", units(Rule::LSTM, 450), 4, 4),
         ("directions", units(Rule::GRU, 48).bidirectional(Merge::Sum), 1, 300),
-        ("units", units(Rule::GRU, 330).dense(70, Activation::LogSoftmax), 1, 20),
+        ("units", units(Rule::GRU, 330).dense(70, Activation::LogSoftmax), 1, 30),
         ("units, two phases", units(GRU_BEFORE, 330).direction(Direction::Reverse), 2, 12),
         ("units, projection", units(Rule::LSTM, 400).projection(200), 3, 8),
     ];
@@ -113,7 +124,7 @@ fn within_a_minute(work: impl FnOnce() + Send + 'static) {
 #[test]
 fn calls_from_inside_a_pool_end() {
     within_a_minute(|| {
-        for (name, case) in threaded_cases().into_iter().take(3) {
+        for (name, case) in threaded_cases().into_iter().take(5) {
             let runner = Runner::new(&case.model, Backend::Cpu).unwrap();
             let run = || runner.run(case.input()).unwrap();
             pool(1).install(|| check_runner(name, &runner, &case));

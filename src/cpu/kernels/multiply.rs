@@ -127,7 +127,7 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
     let width = VECTORS * Vector::<S>::LEN;
     let weights = &right.panel(panel)[start * width..end * width];
     let bias = (!product.accumulate && start == 0)
-        .then(|| window(&right.bias.rows().values, panel.column, width));
+        .then(|| window(right.bias.rows().values, panel.column, width));
     let (row_step, step) =
         if let Layout::Transposed = layout { (1, left.stride) } else { (left.stride, 1) };
     let (left, targets) = (&left.values[start * step..], &target.values[panel.column..]);
@@ -226,7 +226,6 @@ pub(super) fn finish<S: Simd, const VECTORS: usize>(
 /// # Safety
 /// `weights` has a row `index` of `VECTORS` vectors, and each source a value `index·step`.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     sums: &mut [[Vector<S>; VECTORS]; ROWS],

@@ -3,15 +3,13 @@
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use wgpu_rnn::ndarray::{ArrayD, Axis, Slice, Zip};
-use wgpu_rnn::{Backend, Options, Runner};
+use wgpu_rnn::ndarray::arr0;
+use wgpu_rnn::train::Backprop;
+use wgpu_rnn::{Options, Runner};
 
-use super::Arguments;
 use super::problem::Problem;
+use super::{Arguments, check};
 use crate::Result;
-
-/// The largest error that is timed, relative to the largest expected magnitude or 1.
-const TOLERANCE: f32 = 1e-4;
 
 /// A line of `--json`.
 #[derive(Serialize)]
@@ -21,6 +19,7 @@ pub struct Measurement {
     pub backend: String,
     /// The median warm call, host to host.
     pub seconds: f64,
+    /// Of the output, or in training of the gradients relative to their norm.
     pub max_error: f32,
     pub calls: usize,
     pub batch: usize,
@@ -30,15 +29,25 @@ pub struct Measurement {
 }
 
 pub fn measure(problem: &Problem, options: Options, arguments: &Arguments) -> Result<Measurement> {
-    let runner = Runner::new(&problem.model, options)?;
-    let mut output = runner.run(problem.input())?;
-    let max_error = check(problem, &runner, &output)?;
-    let (seconds, calls) =
-        median_seconds(arguments.seconds, || runner.run_into(problem.input(), output.view_mut()))?;
+    let (backend, max_error, (seconds, calls)) = if arguments.train {
+        let mut backprop = Backprop::new(&problem.model, options)?;
+        let max_error = check::gradients(problem, &mut backprop)?;
+        let one = arr0(1.0);
+        let ones = one.broadcast(problem.output_shape()).expect("a scalar fits any shape");
+        let call = || backprop.parameter_gradients(problem.input(), ones.view()).map(drop);
+        let timing = median_seconds(arguments.seconds, call)?;
+        (backprop.backend(), max_error, timing)
+    } else {
+        let runner = Runner::new(&problem.model, options)?;
+        let mut output = runner.run(problem.input())?;
+        let max_error = check::output(problem, &runner, &output)?;
+        let call = || runner.run_into(problem.input(), output.view_mut());
+        (runner.backend(), max_error, median_seconds(arguments.seconds, call)?)
+    };
     let (batch, steps) = problem.size();
     Ok(Measurement {
         shape: problem.name.clone(),
-        backend: runner.backend().to_string(),
+        backend: backend.to_string(),
         seconds,
         max_error,
         calls,
@@ -46,40 +55,6 @@ pub fn measure(problem: &Problem, options: Options, arguments: &Arguments) -> Re
         steps,
         lengths: problem.lengths.clone(),
     })
-}
-
-/// The largest error of the sampled part of `output`, unless it is too large to be worth timing.
-fn check(problem: &Problem, runner: &Runner, output: &ArrayD<f32>) -> Result<f32> {
-    let ((rows, steps), (sampled, leading)) = (problem.size(), problem.sample());
-    let model = &problem.model;
-    let actual = if leading == steps {
-        output.select(Axis(0), &sampled)
-    } else if model.check_streamable().is_ok() && model.selector().is_none() {
-        output.slice_axis(Axis(1), Slice::from(..leading)).select(Axis(0), &sampled)
-    } else {
-        // Here the later steps matter to the output, so the backend runs without them too.
-        let shorter = problem.part(&Vec::from_iter(0..rows), leading);
-        runner.run(shorter.input())?.select(Axis(0), &sampled)
-    };
-    let reference = Runner::new(model, Backend::Reference)?;
-    let expected = reference.run(problem.part(&sampled, leading).input())?;
-    // In the total order a NaN is above every number, so it is not lost.
-    let error = Zip::from(&actual).and(&expected).fold(0.0, |largest, actual, expected| {
-        std::cmp::max_by(largest, (actual - expected).abs(), f32::total_cmp)
-    });
-    let bound = TOLERANCE * expected.fold(1f32, |largest, value| largest.max(value.abs()));
-    accept(problem, runner.backend(), "output", error, bound)
-}
-
-fn accept(problem: &Problem, backend: Backend, what: &str, error: f32, bound: f32) -> Result<f32> {
-    if error.is_finite() && error <= bound {
-        return Ok(error);
-    }
-    let name = problem.name.escape_debug();
-    Err(format!(
-        "{name}: the {backend} backend's {what} is {error:e} from the reference's, above {bound:e}"
-    )
-    .into())
 }
 
 /// The median time of a call, and the number of calls. A tenth of the time goes on warming up.

@@ -1,5 +1,6 @@
 //! `wgpu-rnn bench`: checks each backend against the reference, and then times it.
 
+mod check;
 mod measure;
 mod problem;
 mod report;
@@ -44,6 +45,9 @@ pub struct Arguments {
     /// The CPU's SIMD instructions: avx512, avx2 or baseline [default: the widest it has]
     #[arg(long, value_name = "SET")]
     instructions: Option<InstructionSet>,
+    /// Time the forward pass and all weight gradients of the sum of the outputs
+    #[arg(long)]
+    train: bool,
     /// Draw each row's length uniformly from 1 to the number of steps
     #[arg(long)]
     unequal: bool,

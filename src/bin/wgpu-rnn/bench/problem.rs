@@ -1,4 +1,4 @@
-//! A model with a seeded input, and the part of it that the reference can check quickly.
+//! A model with a seeded input.
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -6,9 +6,6 @@ use wgpu_rnn::ndarray::{Array2, Array3, Axis, s};
 use wgpu_rnn::{Error, Input, Model, limits};
 
 use crate::Result;
-
-/// The multiplications that the reference gets for a check: a few tenths of a second.
-const REFERENCE_WORK: usize = 200_000_000;
 
 pub struct Problem {
     pub name: String,
@@ -75,15 +72,9 @@ impl Problem {
         self.lengths.as_deref().into_iter().fold(input, Input::lengths)
     }
 
-    /// The first, middle and last row, and as many leading steps as the reference has time for.
-    pub fn sample(&self) -> (Vec<usize>, usize) {
-        let (rows, steps) = self.size();
-        let mut sampled = vec![0, rows / 2, rows - 1];
-        sampled.dedup();
-        // Short vectors cost the reference more than their multiplications.
-        let step_work = self.model.parameter_count() + 2000 * self.model.layers().len();
-        let affordable = REFERENCE_WORK / sampled.len() / step_work;
-        (sampled, steps.min(affordable.max(3)))
+    pub fn output_shape(&self) -> Vec<usize> {
+        let ((rows, steps), width) = (self.size(), self.model.outputs());
+        if self.model.selector().is_some() { vec![rows, width] } else { vec![rows, steps, width] }
     }
 
     /// The same model on some rows and leading steps.

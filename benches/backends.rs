@@ -1,0 +1,102 @@
+//! The GPU against the CPU, host to host: forward, training, and each way into a model.
+//!
+//! Run with `cargo bench --bench backends -- FILTER`. With no GPU adapter only the CPU is timed.
+
+use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use wgpu_rnn::ndarray::{Array2, Array3, s};
+use wgpu_rnn::train::Backprop;
+use wgpu_rnn::{Activation, Backend, Error, Input, InstructionSet, Model, Options, Runner, Shape};
+
+const SHAPES: [&str; 6] = [
+    "lstm:1,40,1,1,2048",
+    "rnn:64,128,2,32,128",
+    "gru:256,256,1,4,100",
+    "lstm:128,128,1,8,200:bi",
+    "gru:32,64,1,4096,64",
+    "lstm:512,512,2,64,50",
+];
+
+fn backends() -> Vec<Backend> {
+    let model = Model::builder(1).rnn(1).build(0).unwrap();
+    match Runner::new(&model, Backend::Gpu) {
+        Err(Error::NoAdapter(_)) => vec![Backend::Cpu],
+        _ => vec![Backend::Gpu, Backend::Cpu],
+    }
+}
+
+fn noise(shape: (usize, usize, usize)) -> Array3<f32> {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+    Array3::from_shape_simple_fn(shape, || random.random_range(-1.0..1.0))
+}
+
+fn shapes(criterion: &mut Criterion) {
+    let backends = backends();
+    for shape in SHAPES.map(|text| text.parse::<Shape>().unwrap()) {
+        let (model, x) = (shape.model(0).unwrap(), noise((shape.batch, shape.steps, shape.inputs)));
+        let mut y = Array3::ones((shape.batch, shape.steps, model.outputs()));
+        let mut group = criterion.benchmark_group(shape.to_string());
+        group.sample_size(10).throughput(Throughput::Elements((shape.batch * shape.steps) as u64));
+        for &backend in &backends {
+            let runner = Runner::new(&model, backend).unwrap();
+            group.bench_function(BenchmarkId::new("forward", backend), |bencher| {
+                bencher.iter(|| runner.run_into(x.view(), y.view_mut()).unwrap());
+            });
+            group.bench_function(BenchmarkId::new("train", backend), |bencher| {
+                let mut backprop = Backprop::new(&model, backend).unwrap();
+                bencher.iter(|| backprop.parameter_gradients(x.view(), y.view()).unwrap());
+            });
+        }
+    }
+}
+
+/// One LSTM behind each kind of call. The throughput is in valid steps.
+fn ways_in(criterion: &mut Criterion) {
+    const STEPS: usize = 200;
+    const WIDTH: usize = 96;
+    let model = Model::builder(WIDTH).lstm(WIDTH).build(0).unwrap();
+    let text = Model::token_builder(65, WIDTH).lstm(WIDTH).dense(65, Activation::Softmax);
+    let mut choices: Vec<_> =
+        backends().into_iter().map(|one| (one.to_string(), Options::new(one))).collect();
+    let narrower = InstructionSet::available().into_iter().skip(1);
+    choices.extend(
+        narrower.map(|set| (set.to_string(), Options::new(Backend::Cpu).instructions(set))),
+    );
+
+    for ((name, options), rows) in choices.iter().flat_map(|choice| [(choice, 1), (choice, 20)]) {
+        let mut group = criterion.benchmark_group(format!("ways in/{name}/batch {rows}"));
+        let mut time = |way: &str, steps: usize, call: &mut dyn FnMut() -> wgpu_rnn::Result<()>| {
+            group.sample_size(10).throughput(Throughput::Elements(steps as u64));
+            group.bench_function(way, |bencher| bencher.iter(|| call().unwrap()));
+        };
+        let (runner, all) = (Runner::new(&model, options.clone()).unwrap(), rows * STEPS);
+        let (x, mut y) = (noise((rows, STEPS, WIDTH)), Array3::zeros((rows, STEPS, WIDTH)));
+        time("whole", all, &mut || runner.run_into(x.view(), y.view_mut()));
+
+        let mut stream = runner.stream(rows).unwrap();
+        time("one-step stream", all, &mut || {
+            let mut frames = (0..STEPS).map(|step| s![.., step..=step, ..]);
+            frames.try_for_each(|frame| stream.run_into(x.slice(frame), y.slice_mut(frame)))
+        });
+
+        let lengths: Vec<usize> = (0..rows).map(|row| 1 + (row + 1) * 113 % STEPS).collect();
+        let unequal = Input::features(x.view()).lengths(&lengths);
+        time("unequal lengths", lengths.iter().sum(), &mut || {
+            runner.run_into(unequal, y.view_mut())
+        });
+
+        // Column-major, so that no two features of a step are next to each other.
+        let (x, mut y) = (noise((WIDTH, STEPS, rows)), Array3::zeros((WIDTH, STEPS, rows)));
+        time("strided", all, &mut || runner.run_into(x.t(), y.view_mut().reversed_axes()));
+
+        let runner = Runner::new(&text.build(0).unwrap(), options.clone()).unwrap();
+        let tokens =
+            Array2::from_shape_fn((rows, STEPS), |(row, step)| ((row + step * 7) % 65) as u32);
+        let mut y = Array3::zeros((rows, STEPS, 65));
+        time("tokens", all, &mut || runner.run_into(Input::tokens(tokens.view()), y.view_mut()));
+    }
+}
+
+criterion_group!(benches, shapes, ways_in);
+criterion_main!(benches);

@@ -1,0 +1,87 @@
+//! The comparison with the reference that comes before any timing.
+
+use wgpu_rnn::ndarray::{Array1, ArrayD, Axis, Slice, Zip};
+use wgpu_rnn::train::Backprop;
+use wgpu_rnn::{Backend, Runner};
+
+use super::problem::{Problem, filled};
+use crate::Result;
+
+/// The largest error that is timed: of an output relative to its largest magnitude or 1, and of
+/// gradients relative to their norm.
+const TOLERANCE: f32 = 1e-4;
+/// The multiplications that the reference gets for a check: a few tenths of a second.
+const REFERENCE_WORK: usize = 200_000_000;
+
+/// The part of a problem that the reference has time for.
+struct Sample {
+    /// The first, middle and last.
+    rows: Vec<usize>,
+    /// How many leading ones.
+    steps: usize,
+    /// All rows without the later steps, where those would change the leading outputs.
+    shorter: Option<Problem>,
+}
+
+impl Sample {
+    fn new(problem: &Problem, work: usize) -> Self {
+        let ((batch, all_steps), model) = (problem.size(), &problem.model);
+        let mut rows = vec![0, batch / 2, batch - 1];
+        rows.dedup();
+        // Short vectors cost the reference more than their multiplications.
+        let step_work = model.parameter_count() + 2000 * model.layers().len();
+        let steps = all_steps.min((work / rows.len() / step_work).max(3));
+        let causal = model.check_streamable().is_ok() && model.selector().is_none();
+        let shorter =
+            (steps < all_steps && !causal).then(|| problem.part(&Vec::from_iter(0..batch), steps));
+        Self { rows, steps, shorter }
+    }
+
+    /// The sampled part of each axis of an output but the first.
+    fn slice(&self, axis: Axis, dimensions: usize) -> Slice {
+        if (axis, dimensions) == (Axis(1), 3) { (..self.steps).into() } else { (..).into() }
+    }
+}
+
+/// The largest error in the sampled part of `output`.
+pub fn output(problem: &Problem, runner: &Runner, output: &ArrayD<f32>) -> Result<f32> {
+    let sample = Sample::new(problem, REFERENCE_WORK);
+    let shorter = sample.shorter.as_ref().map(|shorter| runner.run(shorter.input())).transpose()?;
+    let output = shorter.as_ref().unwrap_or(output);
+    let leading = output.slice_each_axis(|axis| sample.slice(axis.axis, output.ndim()));
+    let reference = Runner::new(&problem.model, Backend::Reference)?;
+    let expected = reference.run(problem.part(&sample.rows, sample.steps).input())?;
+    // In the total order a NaN is above every number, so it is not lost.
+    let error = Zip::from(&leading.select(Axis(0), &sample.rows))
+        .and(&expected)
+        .fold(0.0, |largest, a, b| std::cmp::max_by(largest, (a - b).abs(), f32::total_cmp));
+    let bound = TOLERANCE * expected.fold(1f32, |largest, value| largest.max(value.abs()));
+    accept(problem, runner.backend(), "output", error, bound)
+}
+
+/// The error, relative to their norm, of the gradients of the sum of the sampled outputs.
+pub fn gradients(problem: &Problem, backprop: &mut Backprop) -> Result<f32> {
+    let sample = Sample::new(problem, REFERENCE_WORK / 4);
+    let subject = sample.shorter.as_ref().unwrap_or(problem);
+    let shape = subject.output_shape();
+    let mut weights = ArrayD::from_shape_vec(&shape[..], filled(&shape, || 0.0)?)?;
+    let mut leading = weights.slice_each_axis_mut(|axis| sample.slice(axis.axis, shape.len()));
+    sample.rows.iter().for_each(|&row| leading.index_axis_mut(Axis(0), row).fill(1.0));
+    let actual = backprop.parameter_gradients(subject.input(), weights.view())?;
+
+    let part = problem.part(&sample.rows, sample.steps);
+    let mut reference = Backprop::new(&problem.model, Backend::Reference)?;
+    let expected =
+        reference.parameter_gradients(part.input(), ArrayD::ones(part.output_shape()).view())?;
+    let [actual, expected] = [actual, expected].map(|flat| Array1::from(flat).mapv(f64::from));
+    let error = (&actual - &expected).pow2().sum() / expected.pow2().sum().max(f64::MIN_POSITIVE);
+    accept(problem, backprop.backend(), "gradient", error.sqrt() as f32, TOLERANCE)
+}
+
+fn accept(problem: &Problem, backend: Backend, what: &str, error: f32, bound: f32) -> Result<f32> {
+    if error.is_finite() && error <= bound {
+        return Ok(error);
+    }
+    let (name, gap) = (problem.name.escape_debug(), format!("{error:e} from the reference's"));
+    Err(format!("{name}: the {backend} backend's {what} is {gap}, above {bound:e}").into())
+}
