@@ -13,6 +13,7 @@ mod frameworks;
 mod gradients;
 mod properties;
 mod refusals;
+mod soak;
 mod streams;
 mod trainer;
 
