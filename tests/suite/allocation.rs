@@ -11,6 +11,14 @@ use crate::support::random;
 thread_local! {
     /// The bytes that this thread has asked for, so that other tests do not disturb the count.
     static REQUESTED: Cell<usize> = const { Cell::new(0) };
+    /// What it has asked for less what it has freed, and the most that has been.
+    static HELD: Cell<[isize; 2]> = const { Cell::new([0; 2]) };
+}
+
+fn count(change: isize) {
+    REQUESTED.set(REQUESTED.get().wrapping_add(change.max(0) as usize));
+    let [held, peak] = HELD.get();
+    HELD.set([held + change, peak.max(held + change)]);
 }
 
 struct Counting;
@@ -18,18 +26,19 @@ struct Counting;
 // SAFETY: every request goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        REQUESTED.set(REQUESTED.get().wrapping_add(layout.size()));
+        count(layout.size() as isize);
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        REQUESTED.set(REQUESTED.get().wrapping_add(layout.size()));
+        count(layout.size() as isize);
         // SAFETY: likewise.
         unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(-(layout.size() as isize));
         // SAFETY: likewise.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -43,6 +52,13 @@ pub fn requested_by(work: impl FnOnce()) -> usize {
     let before = REQUESTED.get();
     work();
     REQUESTED.get().wrapping_sub(before)
+}
+
+/// The most bytes that `work` holds at one time, if it stays on this thread.
+pub fn peak_of(work: impl FnOnce()) -> usize {
+    HELD.set([0; 2]);
+    work();
+    HELD.get()[1] as usize
 }
 
 fn one_thread(model: &Model) -> Runner {

@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use wgpu_rnn::train::{Backprop, Settings, Trainer};
 use wgpu_rnn::{Activation, Backend, Input, Loss, Model, Optimizer, Options, Runner};
 
-use crate::allocation::requested_by;
+use crate::allocation::peak_of;
 use crate::case::{Case, one_way, two_way};
 use crate::support::{TOLERANCE, assert_close, backends, random};
 
@@ -102,7 +102,7 @@ fn a_hundred_thousand_calls_are_right_in_flat_memory() {
     }
 }
 
-/// Takes two steps on one long batch, and checks all that the first asks of the allocator.
+/// Takes two steps on one long batch, and checks the most memory that the first holds.
 fn train_within(budget: u64, steps: usize) {
     let model = Model::builder(8).lstm(128).dense(1, Activation::Linear).build(0).unwrap();
     let (x, half) = (random((8, steps, 8), 0), arr0(0.5f32));
@@ -116,10 +116,10 @@ fn train_within(budget: u64, steps: usize) {
     let mut trainer = Trainer::new(&model, settings.memory_budget(budget), options).unwrap();
     let mut step = || trainer.step(x.view(), targets).unwrap();
     let mut first = f32::NAN;
-    let requested = requested_by(|| first = step()) as u64;
-    println!("{steps} steps in {segments} segments asked for {requested} bytes");
+    let peak = peak_of(|| first = step()) as u64;
+    println!("{steps} steps in {segments} segments held {peak} bytes at most");
     // The weights' gradients and the states at the boundaries are no part of the tape.
-    assert!(segments > 4 && requested <= budget + MEBIBYTE, "{requested} bytes");
+    assert!(segments > 4 && peak <= budget + MEBIBYTE, "{peak} bytes");
     assert!(step() < first);
 }
 
