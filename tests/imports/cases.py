@@ -36,7 +36,9 @@ class Cases:
         self.arrays[f"{index}.y"] = np.ascontiguousarray(y, dtype=np.float32)
 
     def refusal(self, file: str, layers: str | None, must_contain: str) -> None:
-        self.cases.append({"model": file, "layers": layers, "must_contain": must_contain})
+        self.cases.append(
+            {"model": file, "layers": layers, "must_contain": must_contain}
+        )
 
     def write(self) -> None:
         lines = ",\n".join(json.dumps(case) for case in self.cases)
@@ -45,7 +47,11 @@ class Cases:
 
 
 def features(batch: int = 3, steps: int = 6, width: int = 3) -> np.ndarray:
-    return np.random.default_rng(1).uniform(-2, 2, (batch, steps, width)).astype(np.float32)
+    return (
+        np.random.default_rng(1)
+        .uniform(-2, 2, (batch, steps, width))
+        .astype(np.float32)
+    )
 
 
 def tokens(batch: int = 3, steps: int = 6) -> np.ndarray:

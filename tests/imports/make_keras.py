@@ -27,7 +27,9 @@ def chain(*parts: Any, shape: tuple[int | None, ...] = (None, 3)) -> Any:
 
 
 def randomise(model: Any) -> Any:
-    model.set_weights([RANDOM.uniform(-1, 1, weight.shape) for weight in model.get_weights()])
+    model.set_weights(
+        [RANDOM.uniform(-1, 1, weight.shape) for weight in model.get_weights()]
+    )
     return model
 
 
@@ -47,7 +49,9 @@ def save(cases: Cases, model: Any, file: str) -> None:
                 archive.writestr(name, content)
 
 
-def whole(cases: Cases, name: str, model: Any, x: np.ndarray = X, h5: bool = False) -> None:
+def whole(
+    cases: Cases, name: str, model: Any, x: np.ndarray = X, h5: bool = False
+) -> None:
     y = predict(randomise(model), x)
     for file in [f"{name}.keras"] + [f"{name}.h5"] * h5:
         save(cases, model, file)
@@ -58,7 +62,13 @@ def sequential(cases: Cases) -> None:
     stack = chain(
         layers.SimpleRNN(4, activation="relu", name="elman", **STEPS),
         layers.Dropout(0.5),
-        layers.GRU(3, reset_after=False, recurrent_activation="hard_sigmoid", name="old", **STEPS),
+        layers.GRU(
+            3,
+            reset_after=False,
+            recurrent_activation="hard_sigmoid",
+            name="old",
+            **STEPS,
+        ),
         layers.Bidirectional(layers.LSTM(2, **STEPS), name="both"),
         layers.GRU(2, use_bias=False, name="plain", **STEPS),
         layers.TimeDistributed(layers.Dense(3), name="head"),
@@ -68,7 +78,9 @@ def sequential(cases: Cases) -> None:
     cases.answer("stack.keras", "elman,old,both,plain,head,soft", X, predict(stack, X))
     cases.refusal("stack.keras", "elman:tanh", "records relu")
 
-    stack = chain(*stack.layers[:4], layers.Bidirectional(layers.GRU(2, **STEPS), name="two"))
+    stack = chain(
+        *stack.layers[:4], layers.Bidirectional(layers.GRU(2, **STEPS), name="two")
+    )
     stack.add(layers.Dense(2, name="out"))
     file = "stack.weights.h5" if MAJOR == 3 else "stack_weights.h5"
     randomise(stack).save_weights(cases.path(file))
@@ -79,23 +91,52 @@ def sequential(cases: Cases) -> None:
     cases.refusal(file, "out", "out:linear")
 
     back = {"go_backwards": True, **STEPS}
-    merged = [layers.Bidirectional(layers.GRU(2, **STEPS), mode) for mode in ["sum", "mul", "ave"]]
-    whole(cases, "backwards", chain(layers.LSTM(3, **back), *merged, layers.SimpleRNN(2, **STEPS)))
+    merged = [
+        layers.Bidirectional(layers.GRU(2, **STEPS), mode)
+        for mode in ["sum", "mul", "ave"]
+    ]
+    whole(
+        cases,
+        "backwards",
+        chain(layers.LSTM(3, **back), *merged, layers.SimpleRNN(2, **STEPS)),
+    )
     whole(cases, "backwards_twice", chain(layers.GRU(3, **back), layers.GRU(2, **back)))
     whole(cases, "backwards_final", chain(layers.GRU(3, **back), layers.LSTM(2)))
     own = layers.LSTM(2, activation="softsign", go_backwards=True)
-    whole(cases, "own_backward", chain(layers.Bidirectional(layers.LSTM(2), backward_layer=own)))
+    whole(
+        cases,
+        "own_backward",
+        chain(layers.Bidirectional(layers.LSTM(2), backward_layer=own)),
+    )
     cells = layers.RNN([layers.LSTMCell(3), layers.GRUCell(2)], **back)
     whole(cases, "cells", chain(cells, layers.RNN(layers.SimpleRNNCell(2))), h5=True)
-    heads = [layers.Dense(3, "elu"), layers.LeakyReLU(0.2), layers.Dense(3), layers.ReLU()]
-    whole(cases, "heads", chain(layers.GRU(3), layers.Flatten(), *heads, layers.Softmax()))
+    heads = [
+        layers.Dense(3, "elu"),
+        layers.LeakyReLU(0.2),
+        layers.Dense(3),
+        layers.ReLU(),
+    ]
+    whole(
+        cases, "heads", chain(layers.GRU(3), layers.Flatten(), *heads, layers.Softmax())
+    )
 
-    ids = tokens() * (np.arange(6) % 4 != 0) * (np.arange(6) < np.array([[6], [3], [2]]))
+    ids = (
+        tokens() * (np.arange(6) % 4 != 0) * (np.arange(6) < np.array([[6], [3], [2]]))
+    )
     embedding = layers.Embedding(9, 3, mask_zero=True)
-    masked = [layers.SpatialDropout1D(0.1), layers.Bidirectional(layers.LSTM(2)), layers.Dense(2)]
+    masked = [
+        layers.SpatialDropout1D(0.1),
+        layers.Bidirectional(layers.LSTM(2)),
+        layers.Dense(2),
+    ]
     whole(cases, "mask_zero", chain(embedding, *masked, shape=(None,)), ids, h5=True)
     padded = np.where(ids[..., None] == 0, np.float32(-1), X)
-    whole(cases, "masking", chain(layers.Masking(-1.0), layers.GRU(2, go_backwards=True)), padded)
+    whole(
+        cases,
+        "masking",
+        chain(layers.Masking(-1.0), layers.GRU(2, go_backwards=True)),
+        padded,
+    )
     stacked = chain(layers.Masking(-1.0), layers.GRU(3, **STEPS), layers.GRU(2))
     if (MAJOR, MINOR) < (3, 16):
         whole(cases, "masked_stack", stacked, padded)
@@ -103,7 +144,10 @@ def sequential(cases: Cases) -> None:
         save(cases, stacked, "masked_stack.keras")
         cases.refusal("masked_stack.keras", None, "does not get the mask")
 
-    stateful = [keras.Input(batch_shape=X.shape), layers.LSTM(2, stateful=True, dropout=0.1)]
+    stateful = [
+        keras.Input(batch_shape=X.shape),
+        layers.LSTM(2, stateful=True, dropout=0.1),
+    ]
     model = randomise(keras.Sequential(stateful))
     for file in ["stateful.keras", "stateful.h5"]:
         model.layers[0].reset_states()
@@ -120,9 +164,13 @@ def sequential(cases: Cases) -> None:
 
 def functional(cases: Cases) -> None:
     x = keras.Input((None, 3))
-    inner = keras.Model(x, layers.Dense(3, name="mix")(layers.GRU(4, name="inside", **STEPS)(x)))
+    inner = keras.Model(
+        x, layers.Dense(3, name="mix")(layers.GRU(4, name="inside", **STEPS)(x))
+    )
     x = keras.Input((None, 3))
-    y = chain(layers.LSTM(2, name="last"), layers.Dense(2, "sigmoid", name="out"))(inner(x))
+    y = chain(layers.LSTM(2, name="last"), layers.Dense(2, "sigmoid", name="out"))(
+        inner(x)
+    )
     whole(cases, "nested", keras.Model(x, y), h5=True)
     cases.answer("nested.keras", "inside,mix", X, predict(inner, X))
     cases.answer("nested.h5", "inside,mix", X, predict(inner, X))
@@ -137,8 +185,12 @@ def functional(cases: Cases) -> None:
     whole(cases, "shared", keras.Model(x, shared(shared(x))), h5=True)
 
     ids = keras.Input((None,))
-    masked = keras.Model(ids, layers.LSTM(2)(layers.Embedding(9, 3, mask_zero=True)(ids)))
-    whole(cases, "mask_zero_functional", masked, tokens() * (tokens() % 3 != 0), h5=True)
+    masked = keras.Model(
+        ids, layers.LSTM(2)(layers.Embedding(9, 3, mask_zero=True)(ids))
+    )
+    whole(
+        cases, "mask_zero_functional", masked, tokens() * (tokens() % 3 != 0), h5=True
+    )
     masked = keras.Model(x, layers.GRU(2)(layers.Masking()(x)))
     whole(cases, "masking_functional", masked, X * (tokens()[..., None] % 3 != 0))
 
@@ -154,7 +206,10 @@ def functional(cases: Cases) -> None:
         "gelu": (layers.Dense(2, "gelu")(recurrent(x)), "gelu"),
         "cell_state": (layers.Dense(2)(c), "state"),
         "carried_state": (layers.GRU(4)(x, initial_state=h), "state"),
-        "always_dropout": (layers.Dropout(0.5)(recurrent(x), training=True), "training"),
+        "always_dropout": (
+            layers.Dropout(0.5)(recurrent(x), training=True),
+            "training",
+        ),
         "softmax_over_time": (layers.Softmax(axis=1)(recurrent(x)), "axis"),
     }
     for name, (output, word) in others.items():
@@ -185,7 +240,9 @@ def subclassed(cases: Cases) -> None:
 
 def old_files(cases: Cases) -> None:
     """Files as earlier releases and the cuDNN layers wrote them, read back by Keras itself."""
-    model = randomise(chain(layers.GRU(3, reset_after=False, recurrent_activation="hard_sigmoid")))
+    model = randomise(
+        chain(layers.GRU(3, reset_after=False, recurrent_activation="hard_sigmoid"))
+    )
     model.save(cases.path("no_reset_after.h5"))
     with h5py.File(cases.path("no_reset_after.h5"), "r+") as file:
         config = json.loads(file.attrs["model_config"])
@@ -195,7 +252,9 @@ def old_files(cases: Cases) -> None:
 
     from tensorflow.compat.v1.keras.layers import CuDNNGRU, CuDNNLSTM
 
-    fast = chain(CuDNNLSTM(4, name="a", **STEPS), layers.Bidirectional(CuDNNGRU(2), name="b"))
+    fast = chain(
+        CuDNNLSTM(4, name="a", **STEPS), layers.Bidirectional(CuDNNGRU(2), name="b")
+    )
     randomise(fast).save(cases.path("cudnn.h5"))
     fast.save_weights(cases.path("cudnn_weights.h5"))
     plain = chain(layers.LSTM(4, **STEPS), layers.Bidirectional(layers.GRU(2)))
@@ -208,24 +267,32 @@ def converted(cases: Cases) -> None:
     import tf2onnx
 
     models = {
-        "lstm": chain(layers.LSTM(4, **STEPS), layers.LSTM(3), layers.Dense(2, "softmax")),
+        "lstm": chain(
+            layers.LSTM(4, **STEPS), layers.LSTM(3), layers.Dense(2, "softmax")
+        ),
         "gru": chain(layers.GRU(4, **STEPS), layers.Dense(2, "relu")),
         "both": chain(layers.Bidirectional(layers.LSTM(2, **STEPS)), layers.Dense(2)),
         "both_final": chain(layers.Bidirectional(layers.LSTM(2)), layers.Dense(2)),
         "fixed": chain(
-            layers.GRU(4, **STEPS), layers.TimeDistributed(layers.Dense(2)), shape=(6, 3)
+            layers.GRU(4, **STEPS),
+            layers.TimeDistributed(layers.Dense(2)),
+            shape=(6, 3),
         ),
         "tokens": chain(layers.Embedding(9, 3), layers.LSTM(2), shape=(None,)),
     }
     for name, model in models.items():
         file, x = f"{name}.onnx", tokens() if name == "tokens" else X
-        tf2onnx.convert.from_keras(randomise(model), opset=15, output_path=cases.path(file))
+        tf2onnx.convert.from_keras(
+            randomise(model), opset=15, output_path=cases.path(file)
+        )
         cases.answer(file, None, x, predict(model, x))
 
 
 def main() -> None:
     cases = Cases(f"keras{MAJOR}")
-    for add in [sequential, functional, subclassed] + [old_files, converted] * (MAJOR == 2):
+    for add in [sequential, functional, subclassed] + [old_files, converted] * (
+        MAJOR == 2
+    ):
         add(cases)
     cases.write()
 

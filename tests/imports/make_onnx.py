@@ -33,10 +33,17 @@ class Net(nn.Module):
 
 
 def export(path: str, net: nn.Module, example: tuple[Any, ...], **options: Any) -> None:
-    torch.onnx.export(net.eval(), example, path, external_data=False, verbose=False, **options)
+    torch.onnx.export(
+        net.eval(), example, path, external_data=False, verbose=False, **options
+    )
     model = onnx.load(path)
     # Exporters note the source lines and paths that made each node.
-    for part in [model.graph, *model.graph.node, *model.graph.value_info, *model.graph.initializer]:
+    for part in [
+        model.graph,
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.initializer,
+    ]:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     model.graph.ClearField("value_info")
@@ -74,22 +81,51 @@ def chains() -> dict[str, Net]:
     def flat_final(m: Any, x: Any) -> Any:
         return m.fc(m.rnn(x)[1].transpose(0, 1).reshape(x.size(0), -1))
 
+    def outer_steps(m: Any, x: Any) -> Any:
+        y = m.rnn(x)[0]
+        return torch.cat((y[:, -1, :4], y[:, 0, 4:]), 1)
+
+    def top_layer(m: Any, x: Any) -> Any:
+        return m.rnn(x)[1][0].view(2, 2, -1, 4)[-1].mean(0)
+
+    def ones(m: Any, x: Any) -> Any:
+        h = torch.ones(1, x.size(0), 4)
+        return m.rnn(x, (h, torch.zeros_like(h)))[0]
+
     def fc(inputs: int) -> nn.Linear:
         return nn.Linear(inputs, 2)
 
-    layers = [nn.Linear(4, 3), nn.LeakyReLU(0.2), nn.Dropout(), nn.Linear(3, 3, bias=False)]
+    layers = [
+        nn.Linear(4, 3),
+        nn.LeakyReLU(0.2),
+        nn.Dropout(),
+        nn.Linear(3, 3, bias=False),
+    ]
     gru = nn.GRU(3, 4, batch_first=True, bidirectional=True)
     return {
         "final": Net(lambda m, x: m.fc(m.rnn(x)[1][0][-1]), rnn=lstm(2), fc=fc(4)),
-        "final_squeezed": Net(lambda m, x: m.fc(m.rnn(x)[1][0].squeeze(0)), rnn=lstm(), fc=fc(4)),
-        "final_view": Net(lambda m, x: m.fc(m.rnn(x)[1][0].view(-1, 4)), rnn=lstm(), fc=fc(4)),
+        "final_squeezed": Net(
+            lambda m, x: m.fc(m.rnn(x)[1][0].squeeze(0)), rnn=lstm(), fc=fc(4)
+        ),
+        "final_view": Net(
+            lambda m, x: m.fc(m.rnn(x)[1][0].view(-1, 4)), rnn=lstm(), fc=fc(4)
+        ),
         "final_both": Net(both_ends, rnn=lstm(2, both=True), fc=fc(8)),
         "final_flat": Net(flat_final, rnn=gru, fc=fc(8)),
-        "learned_state": Net(learned, rnn=lstm(2), first=nn.Parameter(torch.randn(2, 1, 4))),
+        "learned_state": Net(
+            learned, rnn=lstm(2), first=nn.Parameter(torch.randn(2, 1, 4))
+        ),
         "last": Net(zeros, rnn=lstm(2), fc=fc(4)),
-        "last_after_head": Net(lambda m, x: m.fc(m.rnn(x)[0])[:, -1], rnn=gru, fc=fc(8)),
+        "last_after_head": Net(
+            lambda m, x: m.fc(m.rnn(x)[0])[:, -1], rnn=gru, fc=fc(8)
+        ),
         "folded": Net(folded, rnn=lstm(), fc=fc(4)),
         "summed": Net(halves, rnn=gru),
+        "outer_steps": Net(outer_steps, rnn=gru),
+        "top_layer": Net(top_layer, rnn=lstm(2, both=True)),
+        "one_direction": Net(lambda m, x: m.rnn(x)[1][-1], rnn=gru),
+        "ones": Net(ones, rnn=lstm()),
+        "scaled": Net(lambda m, x: m.rnn((x - 0.5) / 2)[0] * 3, rnn=gru),
         "head": Net(
             head,
             fc=nn.Linear(3, 3),
@@ -104,7 +140,9 @@ def exported(cases: Cases) -> None:
     example = torch.randn(2, 5, 3)
     dynamic = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "time"}}}
 
-    def check(name: str, net: Net, example: Any = (example,), x: Any = X, **options: Any) -> None:
+    def check(
+        name: str, net: Net, example: Any = (example,), x: Any = X, **options: Any
+    ) -> None:
         export(cases.path(f"{name}.onnx"), net, example, **{"dynamo": False, **options})
         cases.answer(f"{name}.onnx", None, x.numpy(), net(x).numpy())
 
@@ -114,19 +152,31 @@ def exported(cases: Cases) -> None:
         check(f"{name}_dynamo", net, dynamo=True)
         check(f"{name}_batch1", net, (example[:1],), opset_version=14)
 
-    plain = Net(lambda m, x: m.fc(m.rnn(x)[0]), rnn=lstm(2, both=True), fc=nn.Linear(8, 2))
+    plain = Net(
+        lambda m, x: m.fc(m.rnn(x)[0]), rnn=lstm(2, both=True), fc=nn.Linear(8, 2)
+    )
     for opset in [9, 10, 12]:
-        check(f"unfolded_{opset}", plain, opset_version=opset, do_constant_folding=False)
+        check(
+            f"unfolded_{opset}", plain, opset_version=opset, do_constant_folding=False
+        )
     check("one_frame_dynamo", plain, (example[:1, :1],), dynamo=True, opset_version=22)
-    check("square_dynamo", plain, (torch.randn(8, 8, 3),), dynamo=True, opset_version=18)
+    check(
+        "square_dynamo", plain, (torch.randn(8, 8, 3),), dynamo=True, opset_version=18
+    )
     shapes = {"x": {0: torch.export.Dim("batch"), 1: torch.export.Dim("time")}}
     check("dynamic_dynamo", chains()["last"], dynamo=True, dynamic_shapes=shapes)
     check("unoptimised_dynamo", plain, dynamo=True, optimize=False)
     check("as_inputs", plain, keep_initializers_as_inputs=True)
-    relu = nn.RNN(3, 4, 2, nonlinearity="relu", batch_first=True, bias=False, bidirectional=True)
+    relu = nn.RNN(
+        3, 4, 2, nonlinearity="relu", batch_first=True, bias=False, bidirectional=True
+    )
     check("relu", Net(lambda m, x: m.rnn(x)[0], rnn=relu))
     check("flipped", Net(lambda m, x: m.rnn(x.flip(1))[0], rnn=lstm()))
     cases.answer("head.onnx", "fc/MatMul:tanh,LSTM", X.numpy(), head_start(cases))
+
+    mono = Net(lambda m, x: m.rnn(x[..., None])[0], rnn=nn.GRU(1, 2, batch_first=True))
+    export(cases.path("mono.onnx"), mono, (example[..., 0],), dynamo=False, **dynamic)
+    cases.answer("mono.onnx", None, X[..., :1].numpy(), mono(X[..., 0]).numpy())
 
     ids = torch.from_numpy(tokens())
     tagger = Net(
@@ -138,37 +188,66 @@ def exported(cases: Cases) -> None:
     check("tagger", tagger, (ids[:2, :5],), ids, opset_version=11, **dynamic)
     check("tagger_dynamo", tagger, (ids[:2, :5],), ids, dynamo=True)
 
-    time_first = Net(lambda m, x: m.fc(m.rnn(x)[0][-1]), rnn=nn.GRU(3, 4), fc=nn.Linear(4, 2))
+    time_first = Net(
+        lambda m, x: m.fc(m.rnn(x)[0][-1]), rnn=nn.GRU(3, 4), fc=nn.Linear(4, 2)
+    )
     unbatched = Net(lambda m, x: m.rnn(x)[0], rnn=nn.GRU(3, 4))
     state = torch.zeros(2, 2, 4)
     stateful = Net(lambda m, x, h, c: m.rnn(x, (h, c)), rnn=lstm(2))
     for dynamo, ending in [(False, ".onnx"), (True, "_dynamo.onnx")]:
         export(cases.path(f"time_first{ending}"), time_first, (example,), dynamo=dynamo)
-        cases.answer(f"time_first{ending}", None, X.numpy(), time_first(X.transpose(0, 1)).numpy())
-        export(cases.path(f"states{ending}"), stateful, (example, state, state + 1), dynamo=dynamo)
+        cases.answer(
+            f"time_first{ending}",
+            None,
+            X.numpy(),
+            time_first(X.transpose(0, 1)).numpy(),
+        )
+        export(
+            cases.path(f"states{ending}"),
+            stateful,
+            (example, state, state + 1),
+            dynamo=dynamo,
+        )
         cases.answer(f"states{ending}", None, X.numpy(), stateful.rnn(X)[0].numpy())
     export(cases.path("unbatched.onnx"), unbatched, (example[0],), dynamo=False)
     cases.answer(
-        "unbatched.onnx", None, X.numpy(), unbatched(X.transpose(0, 1)).transpose(0, 1).numpy()
+        "unbatched.onnx",
+        None,
+        X.numpy(),
+        unbatched(X.transpose(0, 1)).transpose(0, 1).numpy(),
     )
 
     def packed(m: Any, x: Any, lengths: Any) -> Any:
-        rows = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=m.ordered)
+        rows = pack_padded_sequence(
+            x, lengths, batch_first=True, enforce_sorted=m.ordered
+        )
         return pad_packed_sequence(m.rnn(rows)[0], batch_first=True)[0]
 
     for ordered, file in [(True, "packed.onnx"), (False, "packed_unsorted.onnx")]:
         net = Net(packed, rnn=lstm(2, both=True), ordered=ordered)
-        export(cases.path(file), net, (example, torch.tensor([5, 3])), dynamo=False, **dynamic)
+        export(
+            cases.path(file),
+            net,
+            (example, torch.tensor([5, 3])),
+            dynamo=False,
+            **dynamic,
+        )
         lengths = LENGTHS if ordered else [2, 6, 3]
-        cases.answer(file, None, X.numpy(), net(X, torch.tensor(lengths)).numpy(), lengths)
+        cases.answer(
+            file, None, X.numpy(), net(X, torch.tensor(lengths)).numpy(), lengths
+        )
 
 
 def head_start(cases: Cases) -> np.ndarray:
     """What ONNX Runtime has after the first two layers of head.onnx."""
     model = onnx.load(cases.path("head.onnx"))
     name = next(node.output[0] for node in model.graph.node if node.op_type == "LSTM")
-    model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
-    y = onnxruntime.InferenceSession(model.SerializeToString()).run([name], {"x": X.numpy()})[0]
+    model.graph.output.append(
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+    )
+    y = onnxruntime.InferenceSession(model.SerializeToString()).run(
+        [name], {"x": X.numpy()}
+    )[0]
     return y[:, 0].transpose(1, 0, 2)
 
 
@@ -178,6 +257,7 @@ def not_chains(cases: Cases) -> None:
         "residual": (lambda m, x: m.fc(m.rnn(x)[0]) + x, "Add"),
         "mean": (lambda m, x: m.rnn(x)[0].mean(1), "ReduceMean"),
         "first_step": (lambda m, x: m.rnn(x)[0][:, 0], "Gather"),
+        "flipped_rows": (lambda m, x: m.rnn(x.flip(0))[0], "time"),
         "some_steps": (lambda m, x: m.rnn(x[:, :3])[0], "Slice"),
         "softmax_over_time": (lambda m, x: m.rnn(x)[0].softmax(1), "Softmax"),
         "flat_time": (lambda m, x: m.wide(m.rnn(x)[0].flatten(1)), "Gemm"),
@@ -188,8 +268,12 @@ def not_chains(cases: Cases) -> None:
         "crossed": (lambda m, x: m.other(m.fc(m.rnn(x)[0]).transpose(0, 1))[0], "time"),
     }
     for name, (body, word) in bodies.items():
-        net = Net(body, rnn=lstm(), other=lstm(), fc=nn.Linear(4, 3), wide=nn.Linear(20, 2))
-        export(cases.path(f"not_{name}.onnx"), net, (torch.randn(2, 5, 3),), dynamo=False)
+        net = Net(
+            body, rnn=lstm(), other=lstm(), fc=nn.Linear(4, 3), wide=nn.Linear(20, 2)
+        )
+        export(
+            cases.path(f"not_{name}.onnx"), net, (torch.randn(2, 5, 3),), dynamo=False
+        )
         cases.refusal(f"not_{name}.onnx", None, word)
 
 
@@ -201,7 +285,9 @@ def single_node(kind: str, directions: int = 1, **attributes: Any) -> onnx.Model
         shapes |= {"P": (12,)}
         inputs += ["h_rows", "P"]
     weights = [
-        numpy_helper.from_array(RANDOM.uniform(-1, 1, (directions, *shape)).astype("f4"), name)
+        numpy_helper.from_array(
+            RANDOM.uniform(-1, 1, (directions, *shape)).astype("f4"), name
+        )
         for name, shape in shapes.items()
     ]
     weights.append(numpy_helper.from_array(np.array([1, 3, 1]), "repeats"))
@@ -215,7 +301,9 @@ def single_node(kind: str, directions: int = 1, **attributes: Any) -> onnx.Model
     ]
     output = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
     graph = helper.make_graph(nodes, "one_node", graph_inputs, [output], weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8
+    )
 
 
 def runtime_answer(model: onnx.ModelProto) -> np.ndarray:
@@ -227,7 +315,10 @@ def runtime_answer(model: onnx.ModelProto) -> np.ndarray:
 def attributes(cases: Cases) -> None:
     both = {"directions": 2, "direction": "bidirectional"}
     mixed = ["HardSigmoid", "ScaledTanh", "Softsign", "Sigmoid", "LeakyRelu", "Elu"]
-    parameters = {"activation_alpha": [0.3, 1.5, 0.1, 0.7], "activation_beta": [0.4, 0.6]}
+    parameters = {
+        "activation_alpha": [0.3, 1.5, 0.1, 0.7],
+        "activation_beta": [0.4, 0.6],
+    }
     nodes: dict[str, tuple[str, dict[str, Any]]] = {
         "peepholes": ("LSTM", {"direction": "reverse"}),
         "coupled": ("LSTM", {"input_forget": 1}),
@@ -247,7 +338,11 @@ def attributes(cases: Cases) -> None:
 
 
 def storage(cases: Cases) -> None:
-    for name, kind in [("floats", "FLOAT"), ("doubles", "DOUBLE"), ("halves", "FLOAT16")]:
+    for name, kind in [
+        ("floats", "FLOAT"),
+        ("doubles", "DOUBLE"),
+        ("halves", "FLOAT16"),
+    ]:
         model = single_node("GRU")
         for weight in model.graph.initializer[:3]:
             rounded = numpy_helper.to_array(weight).astype("f2")
@@ -255,8 +350,12 @@ def storage(cases: Cases) -> None:
         y = runtime_answer(model)
         for weight in model.graph.initializer[:3]:
             values = numpy_helper.to_array(weight).flatten().tolist()
-            typed = helper.make_tensor("", getattr(TensorProto, kind), weight.dims, values)
-            model.graph.node.insert(0, helper.make_node("Constant", [], [weight.name], value=typed))
+            typed = helper.make_tensor(
+                "", getattr(TensorProto, kind), weight.dims, values
+            )
+            model.graph.node.insert(
+                0, helper.make_node("Constant", [], [weight.name], value=typed)
+            )
         del model.graph.initializer[:3]
         onnx.save(model, cases.path(f"{name}.onnx"))
         cases.answer(f"{name}.onnx", None, X.numpy(), y, LENGTHS)
@@ -264,7 +363,9 @@ def storage(cases: Cases) -> None:
     model = single_node("LSTM")
     cases.answer("external.onnx", None, X.numpy(), runtime_answer(model), LENGTHS)
     external: dict[str, Any] = {"location": "external.data", "size_threshold": 64}
-    onnx.save(model, cases.path("external.onnx"), save_as_external_data=True, **external)
+    onnx.save(
+        model, cases.path("external.onnx"), save_as_external_data=True, **external
+    )
     model.graph.initializer[0].external_data[0].value = "../cases.py"
     onnx.save(model, cases.path("not_in_folder.onnx"))
     cases.refusal("not_in_folder.onnx", None, "outside the model's folder")
@@ -279,7 +380,9 @@ def storage(cases: Cases) -> None:
     model.graph.node.append(
         helper.make_node("If", ["flag"], ["z"], then_branch=inner, else_branch=other)
     )
-    model.graph.input.append(helper.make_tensor_value_info("flag", TensorProto.BOOL, []))
+    model.graph.input.append(
+        helper.make_tensor_value_info("flag", TensorProto.BOOL, [])
+    )
     model.graph.output[0].name = "z"
     onnx.save(model, cases.path("branch.onnx"))
     cases.refusal("branch.onnx", None, "If")

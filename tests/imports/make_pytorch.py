@@ -69,10 +69,18 @@ def containers(cases: Cases) -> None:
     save("zip.pt", state)
     save("legacy.pth", state, _use_new_zipfile_serialization=False)
     save("protocol4.pt", state, pickle_protocol=4)
-    save("protocol5_legacy.pt", state, pickle_protocol=5, _use_new_zipfile_serialization=False)
+    save(
+        "protocol5_legacy.pt",
+        state,
+        pickle_protocol=5,
+        _use_new_zipfile_serialization=False,
+    )
     save("parameters.bin", dict(net.named_parameters()))
     save("module.pt", net)
-    save("parallel.pth.tar", {"model": nn.DataParallel(net).state_dict(), "call": Command()})
+    save(
+        "parallel.pth.tar",
+        {"model": nn.DataParallel(net).state_dict(), "call": Command()},
+    )
     save("list.pt", [state, 3], "0.rnn,0.fc")
     save("namespace.pt", argparse.Namespace(weights=state))
 
@@ -84,11 +92,20 @@ def containers(cases: Cases) -> None:
     checkpoint = {
         "epoch": 3,
         "big": 2**80,
-        "state_dict": collections.OrderedDict((f"net.{k}", v) for k, v in state.items()),
+        "state_dict": collections.OrderedDict(
+            (f"net.{k}", v) for k, v in state.items()
+        ),
         "optimizer_states": [optimizer.state_dict()],
-        "hyper_parameters": Settings(rate=0.1, names={"a", "b"}, folder=Path("runs"), raw=b"\xff"),
+        "hyper_parameters": Settings(
+            rate=0.1, names={"a", "b"}, folder=Path("runs"), raw=b"\xff"
+        ),
         "callbacks": {Settings: {"best": torch.tensor(0.5), "score": np.float64(0.25)}},
-        "more": [np.arange(3), torch.float16, torch.device("cpu"), datetime.date(2024, 1, 1)],
+        "more": [
+            np.arange(3),
+            torch.float16,
+            torch.device("cpu"),
+            datetime.date(2024, 1, 1),
+        ],
         "counts": collections.defaultdict(list, a=[1]),
         "sparse": torch.eye(2).to_sparse(),
     }
@@ -118,18 +135,26 @@ def containers(cases: Cases) -> None:
     cases.refusal("zip.pt", None, "--layers rnn,fc")
     cases.refusal("zip.pt", "lstm,fc", "no layer `lstm`")
     cases.refusal("zip.pt", "fc,rnn", "input features of `rnn`")
-    cases.answer("zip.pt", "rnn,@last,fc:softmax", X.numpy(), net(X)[:, -1].softmax(-1).numpy())
+    cases.answer(
+        "zip.pt", "rnn,@last,fc:softmax", X.numpy(), net(X)[:, -1].softmax(-1).numpy()
+    )
     final = torch.cat(list(net.rnn(X)[1][0][-2:]), -1)
     cases.answer("zip.pt", " rnn , @final , fc ", X.numpy(), net.fc(final).numpy())
 
 
 def number_types(cases: Cases) -> None:
-    for name, dtype in [("f16", torch.float16), ("bf16", torch.bfloat16), ("f64", torch.float64)]:
+    for name, dtype in [
+        ("f16", torch.float16),
+        ("bf16", torch.bfloat16),
+        ("f64", torch.float64),
+    ]:
         net = Net(nn.GRU(3, 4, batch_first=True), 4).to(dtype)
         torch.save(net.state_dict(), cases.path(f"{name}.pt"))
         save_file(net.state_dict(), cases.path(f"{name}.safetensors"))
         for extension in ["pt", "safetensors"]:
-            cases.answer(f"{name}.{extension}", "rnn,fc", X.numpy(), net.float()(X).numpy())
+            cases.answer(
+                f"{name}.{extension}", "rnn,fc", X.numpy(), net.float()(X).numpy()
+            )
 
 
 def modules(cases: Cases) -> None:
@@ -150,7 +175,12 @@ def modules(cases: Cases) -> None:
     save("bare.safetensors", bare, "lstm", bare(X)[0])
 
     cells = nn.ModuleList(
-        [nn.Linear(3, 2, bias=False), nn.RNNCell(2, 3), nn.GRUCell(3, 4), nn.LSTMCell(4, 2)]
+        [
+            nn.Linear(3, 2, bias=False),
+            nn.RNNCell(2, 3),
+            nn.GRUCell(3, 4),
+            nn.LSTMCell(4, 2),
+        ]
     )
     a, b, c, steps = None, None, None, []
     for x in X.unbind(1):
@@ -175,7 +205,9 @@ def refusals(cases: Cases) -> None:
     torch.save(net.state_dict(), cases.path("weight_norm.pt"))
     cases.refusal("weight_norm.pt", "rnn,fc", "parametrizations.weight_ih_l1")
     cases.refusal("weight_norm.pt", "norm,fc", "`norm` cannot be taken")
-    state = {key: value.to(torch.int8) for key, value in nn.Linear(2, 2).state_dict().items()}
+    state = {
+        key: value.to(torch.int8) for key, value in nn.Linear(2, 2).state_dict().items()
+    }
     torch.save(state, cases.path("integers.pt"))
     cases.refusal("integers.pt", "root", "f16, bf16, f32 or f64")
     torch.save(Command(), cases.path("call.pt"))

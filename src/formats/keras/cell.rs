@@ -60,25 +60,21 @@ impl CellVariables {
             let shape = (bias.len() / kernel.ncols(), kernel.ncols());
             bias.view().into_shape_with_order(shape).expect("the shape was checked")
         });
-        if !self.is_cudnn {
-            return Cell::from_keras(rule, kernel, recurrent, bias);
+        let mut cell = Cell::from_keras(rule, kernel, recurrent, bias)?;
+        if self.is_cudnn {
+            untangle(&mut cell.input_weights, self.units);
+            untangle(&mut cell.recurrent_weights, self.units);
         }
-        let (kernel, recurrent) = (self.untangle(kernel), self.untangle(recurrent));
-        Cell::from_keras(rule, kernel.view(), recurrent.view(), bias)
+        Ok(cell)
     }
+}
 
-    /// Each gate's block holds cuDNN's `[units, inputs]` matrix row by row, in Keras' shape.
-    fn untangle(&self, stored: ArrayView2<f32>) -> Array2<f32> {
-        let mut plain = Array2::zeros(stored.dim());
-        let blocks = stored.axis_chunks_iter(Axis(1), self.units);
-        for (target, block) in plain.axis_chunks_iter_mut(Axis(1), self.units).zip(blocks) {
-            target
-                .reversed_axes()
-                .iter_mut()
-                .zip(block)
-                .for_each(|(target, value)| *target = *value);
-        }
-        plain
+/// A cuDNN layer stores each gate's `[units, inputs]` matrix row by row under Keras' shape, so the
+/// transposition that suits a plain layer is undone.
+fn untangle(weights: &mut Array2<f32>, units: usize) {
+    for mut block in weights.axis_chunks_iter_mut(Axis(0), units) {
+        let stored: Vec<f32> = block.t().iter().copied().collect();
+        block.iter_mut().zip(stored).for_each(|(target, value)| *target = value);
     }
 }
 

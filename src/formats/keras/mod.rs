@@ -34,6 +34,7 @@ struct Keras {
     mask_ends: HashSet<usize>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every part is a layer")]
 enum Part {
     Layer(Plan),
     /// The calls index [`Keras::parts`].

@@ -113,9 +113,10 @@ impl Graph {
         for mut node in graph.node {
             limits::check("the number of ONNX nodes", bounds::PARTS, self.nodes.len())?;
             let names = std::mem::take(&mut node.output);
-            let outputs = match (&*node.op_type, node.attribute.first_mut().and_then(literal)) {
-                ("Constant", Some(stored)) => vec![self.push(Origin::Stored(stored?), false)],
-                _ => self.add_node(node, names.len(), scopes, taken)?,
+            let value = node.attribute.first_mut().filter(|_| node.op_type == "Constant");
+            let outputs = match value.and_then(literal) {
+                Some(stored) => vec![self.push(Origin::Stored(stored?), false)],
+                None => self.add_node(node, names.len(), scopes, taken)?,
             };
             scopes.last_mut().expect("just pushed").extend(names.into_iter().zip(outputs));
         }

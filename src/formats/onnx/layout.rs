@@ -33,6 +33,14 @@ impl Layout {
         self.0[axis].iter().filter(|factor| factor.1 > 1).map(|factor| factor.0).collect()
     }
 
+    /// The axis of the graph's input that this axis is.
+    pub fn outer(&self, axis: usize) -> Option<usize> {
+        match (&self.roles(axis)[..], &self.0[axis][..]) {
+            (&[Role::Outer(outer)], _) | ([], &[(Role::Outer(outer), _), ..]) => Some(outer),
+            _ => None,
+        }
+    }
+
     /// The number of features, if all of them and nothing else lie in the axes from `first` to
     /// `last`, with any two directions one after the other.
     pub fn features_in(&self, first: usize, last: usize) -> Option<usize> {
@@ -85,6 +93,6 @@ impl Layout {
             }
             axes.push((product == size).then_some(axis)?);
         }
-        Some(Self(axes))
+        factors.all(|factor| factor.1 == 1).then_some(Self(axes))
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn open(bytes: Bytes, folder: Option<&Path>) -> Result<Box<dyn Source
 impl Graph {
     /// Weights may depend on shapes, so even a layer list needs what tracing finds.
     fn constants(&self) -> Constants<'_> {
-        Tracer::new(self, PROBES[0])
+        Tracer::new(self, PROBES[0], false)
             .map_or_else(|_| Constants::new(self), |tracer| tracer.constants)
     }
 
@@ -59,7 +59,9 @@ impl Graph {
                 let (vocabulary, features) = constants.table(node)?.dim();
                 Ok(Outline::new(Kind::Embedding, vocabulary, features))
             }
-            _ if node.activation().is_some() && node.integer("axis", -1) == -1 => {
+            _ if node.activation().is_some()
+                && (!node.operator.ends_with("Softmax") || self.softmax_axis(node) == -1) =>
+            {
                 Ok(Outline::weightless(Kind::Unlisted))
             }
             _ => Err(node.refuse("is not a layer")),
@@ -67,6 +69,11 @@ impl Graph {
     }
 
     fn without_recurrent_node(&self) -> Error {
+        let is_foreign =
+            |node: &&Node| ["LSTM", "GRU", "RNN"].iter().any(|cell| node.operator.contains(cell));
+        if let Some(node) = self.nodes.iter().find(is_foreign) {
+            return node.refuse("is not a standard operator; load the model as it was before it was quantised or optimised");
+        }
         let functions = if self.has_functions {
             " If the node lies in a function, run onnx.inliner on the file first."
         } else {
@@ -125,6 +132,7 @@ impl Graph {
                 (Step::Select(selector), _) => {
                     layers.push((super::chain::name(selector), Some(selector.into())))
                 }
+                (Step::First, _) => unreachable!("the tracer refuses a first step"),
                 (Step::Flip, _) => layers.push(("", None)),
             }
         }
@@ -171,8 +179,10 @@ impl Source for Graph {
         if !self.nodes.iter().any(Node::is_recurrent) {
             return Err(self.without_recurrent_node());
         }
-        let first = Tracer::new(self, PROBES[0])?.steps()?;
-        let mut tracer = Tracer::new(self, PROBES[1])?;
+        let trace = |is_scalar| Ok((Tracer::new(self, PROBES[0], is_scalar)?.steps()?, is_scalar));
+        let (first, is_scalar) =
+            trace(false).or_else(|error: Error| trace(true).map_err(|_| error))?;
+        let mut tracer = Tracer::new(self, PROBES[1], is_scalar)?;
         if tracer.steps()? != first {
             return Err(Error::Unsupported(
                 "what the graph does depends on the size of its input".into(),

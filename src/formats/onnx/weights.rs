@@ -70,6 +70,7 @@ impl Constants<'_> {
         let values = if node.operator == "Gather" { self.table(node)? } else { self.matrix(node)? };
         self.charge::<f32>(values.shape())?;
         self.forget();
+        // A shared array would be copied with its strides, and then once more by the model.
         let values = if values.is_standard_layout() {
             values.into_owned()
         } else {
@@ -91,6 +92,10 @@ impl Constants<'_> {
 }
 
 impl Graph {
+    pub fn softmax_axis(&self, node: &Node) -> i64 {
+        node.integer("axis", if self.opset < 13 { 1 } else { -1 })
+    }
+
     /// The Add of a constant that follows a MatMul, past any reshaping of its rows.
     pub fn bias_after<'a>(&'a self, node: &'a Node) -> Option<&'a Node> {
         let mut last = Some(node).filter(|node| node.optional(2).is_none())?;

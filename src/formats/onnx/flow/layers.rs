@@ -51,7 +51,7 @@ impl Tracer<'_> {
             }
             "Softmax" | "LogSoftmax" => {
                 // Before opset 13 a softmax ran over every axis from its own onwards.
-                let axis = node.integer("axis", if graph.opset < 13 { 1 } else { -1 });
+                let axis = graph.softmax_axis(node);
                 let flow = self.on_features(
                     node,
                     data(self)?,
@@ -197,12 +197,8 @@ impl Tracer<'_> {
                 .find(|factor| factor.0 == Role::Outer(outer))
                 .map_or(1, |factor| factor.1)
         };
-        let found = match (&layout.roles(axis)[..], &layout.0[axis][..]) {
-            (&[Role::Outer(outer)], _) | ([], &[(Role::Outer(outer), _), ..]) => Time::Outer(outer),
-            ([], _) => Time::Frame,
-            _ => return None,
-        };
         let is_single = layout.shape()[axis] == 1;
+        let found = layout.outer(axis).map(Time::Outer).or(is_single.then_some(Time::Frame))?;
         match flow.time {
             None => Some(found),
             Some(Time::Outer(outer) | Time::Expected(outer))

@@ -26,6 +26,8 @@ pub(super) enum Step {
     /// Joins that layer's directions otherwise than by concatenation.
     Merge(Merge),
     Select(Selector),
+    /// Keeps the first step, which only a reverse direction can turn into a selector.
+    First,
     Flip,
 }
 
@@ -78,8 +80,9 @@ pub(super) struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    /// `probes` stand in for the sizes that the input's first axes leave open.
-    pub fn new(graph: &'a Graph, probes: [usize; 3]) -> Result<Self> {
+    /// `probes` stand in for the sizes that the input leaves open. With `is_scalar` the input has
+    /// one number at each step, and no axis for features.
+    pub fn new(graph: &'a Graph, probes: [usize; 3], is_scalar: bool) -> Result<Self> {
         let start =
             graph.nodes.iter().find(|node| node.is_recurrent()).and_then(|node| node.optional(0));
         let (input, takes_tokens) =
@@ -96,7 +99,7 @@ impl<'a> Tracer<'a> {
         for (id, value) in graph.values.iter().enumerate().filter(|(_, value)| value.is_dynamic) {
             let traced = match &value.origin {
                 Origin::Input(_, shape) if id == input => {
-                    first_flow(shape.as_deref(), takes_tokens, probes).map(Traced::One)
+                    first_flow(shape.as_deref(), takes_tokens || is_scalar, probes).map(Traced::One)
                 }
                 &Origin::Output(index, slot) => tracer.visit(index, slot),
                 _ => continue,
@@ -151,6 +154,11 @@ impl<'a> Tracer<'a> {
         }
         let mut steps = self.history(flow.stage).take(4 * limits::LAYERS + 1).collect::<Vec<_>>();
         limits::check("the number of nodes on the graph's path", 4 * limits::LAYERS, steps.len())?;
+        if steps.contains(&Step::First) {
+            return refuse(
+                "comes from a Gather or Slice of the first step; only the last can be kept",
+            );
+        }
         if self.has_lengths && steps.contains(&Step::Flip) {
             return refuse("reverses time and has sequence_lens too, which is not supported");
         }
@@ -217,9 +225,7 @@ impl<'a> Tracer<'a> {
             "Gather" if !graph.is_dynamic(node.input(0)?) => self.embed(index).map(Traced::One),
             "Gather" | "Slice" | "Split" => self.pick(node, slot),
             "Concat" => self.concatenate(node),
-            "Transpose" | "Squeeze" | "Unsqueeze" | "Reshape" | "Flatten" => {
-                self.rearrange(node).map(Traced::One)
-            }
+            "Transpose" | "Squeeze" | "Unsqueeze" | "Reshape" | "Flatten" => self.rearrange(node),
             _ => self.compute(index, slot).map(Traced::One),
         }
     }
@@ -256,11 +262,11 @@ fn source(graph: &Graph, mut id: Id) -> Option<(Id, bool)> {
 
 fn first_flow(
     shape: Option<&[Option<usize>]>,
-    takes_tokens: bool,
+    is_scalar: bool,
     probes: [usize; 3],
 ) -> Result<Flow> {
-    let shape = shape.unwrap_or(&[None; 3][usize::from(takes_tokens)..]);
-    let outer = shape.len().saturating_sub(usize::from(!takes_tokens));
+    let shape = shape.unwrap_or(&[None; 3][usize::from(is_scalar)..]);
+    let outer = shape.len().saturating_sub(usize::from(!is_scalar));
     if !(1..=2).contains(&outer) {
         let rank = shape.len();
         return Err(Error::Unsupported(format!(

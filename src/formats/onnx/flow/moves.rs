@@ -10,7 +10,14 @@ use crate::{Direction, Result, Selector, limits};
 const ENDLESS: i64 = 1 << 30;
 
 impl Tracer<'_> {
-    pub(super) fn rearrange(&mut self, node: &Node) -> Result<Flow> {
+    pub(super) fn rearrange(&mut self, node: &Node) -> Result<Traced> {
+        let traced = self.get(node, node.input(0)?)?;
+        if let (Traced::Joined(0, flows), "Reshape", Some(shape)) =
+            (&traced, &*node.operator, traced.shape())
+            && let Some(groups) = regroup(flows, &self.constants.reshaped(node, &shape)?)
+        {
+            return Ok(groups);
+        }
         let flow = self.flow(node, node.input(0)?)?;
         let (axes, shape) = (&flow.layout.0, flow.layout.shape());
         let layout = match &*node.operator {
@@ -28,7 +35,7 @@ impl Tracer<'_> {
                 layout.ok_or_else(|| node.refuse("mixes up the rows, the steps or the features"))?
             }
         };
-        Ok(Flow { layout, ..flow })
+        Ok(Traced::One(Flow { layout, ..flow }))
     }
 
     pub(super) fn concatenate(&mut self, node: &Node) -> Result<Traced> {
@@ -94,7 +101,7 @@ impl Tracer<'_> {
         let size = traced.shape()?[cut.axis];
         let (first, length) = cut.within(size);
         if let Traced::One(flow) = &traced
-            && let [(Role::Outer(outer), _)] = flow.layout.0[cut.axis][..]
+            && let Some(outer) = flow.layout.outer(cut.axis)
         {
             // Before the first recurrent node, a reversed axis can only be meant as time.
             let is_time = flow.time.is_none_or(|time| time == Time::Outer(outer));
@@ -131,29 +138,52 @@ impl Tracer<'_> {
             }
             start = end;
         }
-        join(cut.axis, kept)
+        match join(cut.axis, kept)? {
+            Traced::One(flow) => Some(Traced::One(self.as_final(flow))),
+            joined => Some(joined),
+        }
     }
 
-    /// The last or the first step. Where one direction ends there, that is its final state.
     fn select(&mut self, flow: Flow, is_last: bool) -> Option<Flow> {
-        let direction = match (flow.part, self.history(flow.stage).next()) {
-            (Some(part), _) => Some([Direction::Forward, Direction::Reverse][part]),
-            (None, Some(Step::Layer(node))) if self.constants.graph.nodes[node].is_recurrent() => {
-                self.constants.graph.nodes[node].direction().ok()
-            }
-            _ => None,
-        };
-        let selector = match (is_last, direction) {
-            (true, Some(Direction::Forward)) if flow.part.is_some() => Selector::Final,
-            (false, Some(Direction::Reverse)) => Selector::Final,
-            (true, _) => Selector::Last,
-            (false, _) => return None,
-        };
         let Some(Time::Outer(time)) = flow.time else { return None };
         let flow =
             Flow { layout: flow.layout.without(Role::Outer(time)), time: Some(Time::Gone), ..flow };
-        Some(self.advance(flow, Step::Select(selector)))
+        let flow =
+            self.advance(flow, if is_last { Step::Select(Selector::Last) } else { Step::First });
+        Some(self.as_final(flow))
     }
+
+    /// Where one direction ends at the step that was selected, that is its final state.
+    fn as_final(&mut self, flow: Flow) -> Flow {
+        let (before, selection, _) = self.stages[flow.stage];
+        let direction = match self.history(before).next() {
+            Some(Step::Layer(node)) => self.constants.graph.nodes[node].direction().ok(),
+            _ => None,
+        };
+        match (selection, direction, flow.part) {
+            (Step::Select(Selector::Last), Some(Direction::Both(_)), Some(0))
+            | (Step::First, Some(Direction::Both(_)), Some(1))
+            | (Step::First, Some(Direction::Reverse), None) => {
+                self.advance(Flow { stage: before, ..flow }, Step::Select(Selector::Final))
+            }
+            _ => flow,
+        }
+    }
+}
+
+/// `h.view(layers, directions, batch, units)` on the final states of a stack.
+fn regroup(flows: &[Flow], shape: &[usize]) -> Option<Traced> {
+    let (&groups, rest) =
+        shape.split_first().filter(|&(&groups, _)| flows.len().is_multiple_of(groups))?;
+    let group = |flows: &[Flow]| {
+        let Traced::One(flow) = join(0, flows.to_vec())? else { return None };
+        Some(Flow { layout: flow.layout.reshaped(&[&[1], rest].concat())?, ..flow })
+    };
+    flows
+        .chunks(flows.len() / groups)
+        .map(group)
+        .collect::<Option<_>>()
+        .map(|flows| Traced::Joined(0, flows))
 }
 
 fn partial(node: &Node) -> crate::Error {
