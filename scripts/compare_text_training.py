@@ -33,13 +33,17 @@ class Network(nn.Module):
         self.lstm_1 = nn.LSTM(32, 128, batch_first=True)
         self.dense_2 = nn.Linear(128, tokens)
 
-    def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+    def forward(
+        self, tokens: Tensor, state: State | None = None
+    ) -> tuple[Tensor, State]:
         hidden, (h, c) = self.lstm_1(self.embedding_0(tokens), state)
         return self.dense_2(hidden), (h.detach(), c.detach())
 
     def loss(self, text: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         logits, final = self(text[:, :-1], state)
-        return nn.functional.cross_entropy(logits.flatten(0, 1), text[:, 1:].flatten()), final
+        return nn.functional.cross_entropy(
+            logits.flatten(0, 1), text[:, 1:].flatten()
+        ), final
 
 
 def rows(tokens: Tensor) -> Tensor:
@@ -54,7 +58,9 @@ def check_saved(network: Network, text: Tensor, model: Path, binary: Path) -> No
         subprocess.run([binary, "run", model, x, "-o", y], check=True)
         difference = np.abs(network(text)[0].softmax(-1).numpy() - np.load(y)).max()
         loss = network.loss(text)[0]
-    print(f"saved model in PyTorch: loss {loss:.4f}, probabilities within {difference:.1e}")
+    print(
+        f"saved model in PyTorch: loss {loss:.4f}, probabilities within {difference:.1e}"
+    )
     if not difference < 1e-4:
         raise SystemExit("PyTorch and wgpu-rnn disagree")
 
@@ -66,7 +72,9 @@ def train(network: Network, text: Tensor) -> None:
     began = time.perf_counter()
     for update, start in zip(range(UPDATES), starts):
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - update / UPDATES)
-        loss, state = network.loss(text[:, start : start + WINDOW + 1], state if start else None)
+        loss, state = network.loss(
+            text[:, start : start + WINDOW + 1], state if start else None
+        )
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -75,9 +83,13 @@ def train(network: Network, text: Tensor) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Trains the text example's model in PyTorch.")
+    parser = argparse.ArgumentParser(
+        description="Trains the text example's model in PyTorch."
+    )
     parser.add_argument("text", type=Path)
-    parser.add_argument("--model", type=Path, default="target/train_text/model.safetensors")
+    parser.add_argument(
+        "--model", type=Path, default="target/train_text/model.safetensors"
+    )
     parser.add_argument("--binary", type=Path, default="target/release/wgpu-rnn")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seed", type=int, default=0)

@@ -30,7 +30,9 @@ class Network(nn.Module):
 
     def loss(self, windows: Tensor) -> Tensor:
         logits = self(windows[:, :-1])
-        return nn.functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
+        return nn.functional.cross_entropy(
+            logits.flatten(0, 1), windows[:, 1:].flatten()
+        )
 
 
 def encode(text: str) -> Tensor:
@@ -46,7 +48,9 @@ def main() -> None:
 
     network = Network()
     optimizer = torch.optim.AdamW(network.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, UPDATES, pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, 5e-3, UPDATES, pct_start=0.1
+    )
     for _ in range(UPDATES):
         optimizer.zero_grad()
         network.loss(windows[torch.randint(len(windows), (BATCH,))]).backward()
@@ -58,11 +62,15 @@ def main() -> None:
     with torch.no_grad():
         loss = network.loss(tokens[split:].unfold(0, 257, 256))
         print(f"validation loss: {loss:.3f} nats a character")
-        save_file(network.state_dict(), root / "examples/shakespeare/weights.safetensors")
+        save_file(
+            network.state_dict(), root / "examples/shakespeare/weights.safetensors"
+        )
         # In f64, so that the record holds none of PyTorch's own rounding.
         probabilities = network.double()(encode(PROMPT)[None]).softmax(-1).float()
         record = {"probabilities": probabilities}
-        save_file(record, root / "tests/fixtures/shakespeare.safetensors", {"prompt": PROMPT})
+        save_file(
+            record, root / "tests/fixtures/shakespeare.safetensors", {"prompt": PROMPT}
+        )
 
 
 if __name__ == "__main__":

@@ -24,6 +24,10 @@ pub use error::{Error, Result};
 
 pub use formats::Weights;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/importing.md")]
+struct ImportingPage;
+
 pub use model::{
     Activation, Biases, Builder, Cell, Dense, Direction, Embedding, GruReset, Input, Layer,
     LayerState, Loss, Merge, Model, Optimizer, Padding, Parameter, Recurrent, Role, Rule, Selector,
