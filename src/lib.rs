@@ -7,6 +7,8 @@ mod error;
 
 mod formats;
 
+pub mod gpu;
+
 mod model;
 
 mod reference;

@@ -4,35 +4,41 @@ use std::sync::Arc;
 
 use ndarray::{ArrayViewMut3, Axis};
 
-use super::{Backend, Options};
+use super::{Backend, Choice, Options};
 use crate::model::Batch;
-use crate::{Error, Model, Result, State, cpu, reference};
+use crate::{Model, Result, State, cpu, gpu, reference};
 
 /// A model's weights, in the form that one backend reads. All its streams share them.
 pub(super) enum Network {
     Reference(Model),
     Cpu(Arc<cpu::Network>),
+    Gpu(gpu::Network),
 }
 
 /// The state and scratch of one stream. Callers check every argument against the model first.
 pub(super) enum Session {
     Reference(Model, State),
     Cpu(cpu::Session),
+    Gpu(Box<gpu::Session>),
 }
 
 impl Network {
     pub async fn new(model: &Model, options: &Options) -> Result<Self> {
-        match options.backend {
-            Backend::Auto | Backend::Cpu => Ok(Self::Cpu(cpu::Network::new(model, options.cpu)?)),
-            Backend::Reference => Ok(Self::Reference(model.clone())),
-            other => Err(Error::Unsupported(format!("the {other} backend is not built yet"))),
-        }
+        Ok(match options.choose(model, false).await? {
+            Choice::Reference => Self::Reference(model.clone()),
+            Choice::Cpu => Self::Cpu(cpu::Network::new(model, options.cpu)?),
+            Choice::Gpu(context) => {
+                let tuning = options.tuning.clone();
+                Self::Gpu(gpu::Network::with_tuning(&context, model, options.precision, tuning)?)
+            }
+        })
     }
 
     pub fn backend(&self) -> Backend {
         match self {
             Self::Reference(_) => Backend::Reference,
             Self::Cpu(_) => Backend::Cpu,
+            Self::Gpu(_) => Backend::Gpu,
         }
     }
 
@@ -43,6 +49,7 @@ impl Network {
                 Session::Reference(model.clone(), State { layers: Vec::new() })
             }
             Self::Cpu(network) => Session::Cpu(cpu::Session::new(network)),
+            Self::Gpu(network) => Session::Gpu(Box::new(gpu::Session::new(network))),
         }
     }
 }
@@ -53,6 +60,7 @@ impl Session {
         match self {
             Self::Reference(model, state) => *state = State::first(model, rows)?,
             Self::Cpu(session) => session.restart(rows)?,
+            Self::Gpu(session) => session.restart(rows)?,
         }
         Ok(())
     }
@@ -62,6 +70,7 @@ impl Session {
         match self {
             Self::Reference(model, state) => reference::run(model, batch, state, output),
             Self::Cpu(session) => session.run(batch, output)?,
+            Self::Gpu(session) => session.run(batch, output).await?,
         }
         Ok(())
     }
@@ -70,6 +79,7 @@ impl Session {
         match self {
             Self::Reference(_, state) => Ok(state.clone()),
             Self::Cpu(session) => session.state(),
+            Self::Gpu(session) => session.state().await,
         }
     }
 
@@ -77,6 +87,7 @@ impl Session {
         match self {
             Self::Reference(_, state) => state.clone_from(given),
             Self::Cpu(session) => session.set_state(given),
+            Self::Gpu(session) => session.set_state(given)?,
         }
         Ok(())
     }
@@ -93,6 +104,7 @@ impl Session {
                 }
             }
             Self::Cpu(session) => session.set_rows(rows, given),
+            Self::Gpu(session) => session.set_rows(rows, given)?,
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod backend;
 mod block;
+mod choice;
 mod options;
 mod stream;
 mod unfold;
@@ -10,9 +11,10 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
 
-use crate::{Input, Model, Result, State};
+use crate::{Input, Model, Result, State, gpu};
 use backend::Network;
 pub(crate) use block::block_on;
+pub(crate) use choice::Choice;
 pub use options::{Backend, Options};
 pub use stream::Stream;
 
@@ -65,6 +67,14 @@ impl Runner {
     /// The backend in use; never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
         self.0.network.backend()
+    }
+
+    /// The device that the model is on, if the backend is the GPU.
+    pub fn gpu_context(&self) -> Option<&gpu::Context> {
+        match &self.0.network {
+            Network::Gpu(network) => Some(network.context()),
+            _ => None,
+        }
     }
 
     /// Runs whole sequences. The result is `[batch, time, features]`, or `[batch, features]` if

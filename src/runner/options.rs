@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::gpu::{Context, Precision, Tuning};
 use crate::{Error, InstructionSet, Result, cpu};
 
 /// Where a model runs.
@@ -25,6 +26,10 @@ pub enum Backend {
 pub struct Options {
     pub(crate) backend: Backend,
     pub(crate) cpu: cpu::Settings,
+    pub(crate) context: Option<Context>,
+    pub(crate) precision: Precision,
+    pub(crate) tuning: Tuning,
+    pub(crate) hint: Option<(usize, usize)>,
 }
 
 impl Options {
@@ -46,6 +51,28 @@ impl Options {
     pub fn instructions(mut self, instructions: InstructionSet) -> Self {
         self.cpu.instructions = Some(instructions);
         self
+    }
+
+    /// The usual size of a call, for [`Backend::Auto`] to choose by. Without it, `Auto` plans for
+    /// one row of 100 steps.
+    pub fn hint(self, batch: usize, steps: usize) -> Self {
+        Self { hint: Some((batch, steps)), ..self }
+    }
+
+    /// The device to use if the model runs on the GPU. Without it each runner opens its own.
+    pub fn context(self, context: &Context) -> Self {
+        Self { context: Some(context.clone()), ..self }
+    }
+
+    /// How the GPU stores weights. The other backends and training refuse f16, and `Auto` takes it
+    /// as a request for the GPU.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// The kernels and tiles to use if the model runs on the GPU.
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning, ..self }
     }
 }
 

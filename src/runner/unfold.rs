@@ -48,6 +48,7 @@ impl Runner {
         }
         let mut options = self.0.options.clone();
         options.backend = self.backend();
+        options.context = self.gpu_context().cloned();
         let is_recurrent = |layer: &Layer| layer.as_recurrent().is_some();
         let stages = (self.model().layers().split_inclusive(is_recurrent))
             .filter(|layers| layers.last().is_some_and(is_recurrent))

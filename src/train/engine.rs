@@ -51,7 +51,7 @@ pub(super) struct Snapshot {
 /// Boundaries that no call has written hold finite values.
 ///
 /// Only the methods that return host data wait for a device.
-pub(super) trait Engine: Send {
+pub(super) trait Engine: wgpu::WasmNotSend {
     /// The most steps, up to `steps`, whose tape fits `budget` bytes and the backend's limits.
     /// Fails with `TooLarge` if not even one does.
     fn segment_steps(&self, rows: usize, steps: usize, budget: u64) -> Result<usize>;

@@ -7,6 +7,7 @@
 mod backprop;
 mod checkpoint;
 mod engine;
+mod gpu;
 mod host;
 mod settings;
 mod sweeps;
@@ -18,7 +19,8 @@ pub use settings::Settings;
 pub use targets::Targets;
 pub use trainer::Trainer;
 
-use crate::{Backend, Error, Model, Options, Result};
+use crate::runner::{Choice, block_on};
+use crate::{Backend, Model, Options, Result};
 use engine::Engine;
 
 /// The bytes that a tape may take unless the caller says otherwise: 1 GiB.
@@ -27,11 +29,11 @@ pub const DEFAULT_MEMORY_BUDGET: u64 = 1 << 30;
 /// Prepares the model for training, and says on which backend.
 fn open(model: &Model, options: &Options) -> Result<(Box<dyn Engine>, Backend)> {
     model.check_trainable()?;
-    match options.backend {
-        Backend::Auto | Backend::Cpu => {
-            Ok((Box::new(host::Host::cpu(model, options.cpu)?), Backend::Cpu))
+    Ok(match block_on(options.choose(model, true))? {
+        Choice::Gpu(context) => {
+            (Box::new(gpu::Gpu::new(&context, model, options.tuning.clone())?), Backend::Gpu)
         }
-        Backend::Reference => Ok((Box::new(host::Host::reference(model)?), Backend::Reference)),
-        other => Err(Error::Unsupported(format!("the {other} backend cannot train yet"))),
-    }
+        Choice::Cpu => (Box::new(host::Host::cpu(model, options.cpu)?), Backend::Cpu),
+        Choice::Reference => (Box::new(host::Host::reference(model)?), Backend::Reference),
+    })
 }

@@ -21,6 +21,7 @@ mod allocation;
 #[cfg(feature = "cli")]
 mod bench;
 mod cpu;
+mod gpu;
 
 #[cfg(feature = "cli")]
 mod files;

@@ -5,6 +5,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use wgpu_rnn::{Backend, Options};
 
+use crate::gpu::devices;
+
 /// What every f32 kernel must meet, relative to the largest expected magnitude or 1.
 pub const TOLERANCE: f32 = 1e-5;
 
@@ -33,12 +35,14 @@ pub fn assert_close<D: Dimension, E: Dimension>(
     }
 }
 
-/// The reference and each fast backend with its defaults, by name.
+/// The reference, the CPU, and each GPU kernel, by name. Names of GPU entries start with `gpu`.
 pub fn backends() -> Vec<(String, Options)> {
-    [Backend::Reference, Backend::Cpu].map(|backend| (backend.to_string(), backend.into())).into()
+    let host =
+        [Backend::Reference, Backend::Cpu].map(|backend| (backend.to_string(), backend.into()));
+    host.into_iter().chain(devices::each_kernel()).collect()
 }
 
-/// The backends that training tests loop over, by name. Names of GPU entries start with `gpu`.
+/// The backends that training tests loop over, by name.
 pub fn training_backends() -> Vec<(String, Options)> {
-    [Backend::Reference, Backend::Cpu].map(|backend| (backend.to_string(), backend.into())).into()
+    backends()
 }

@@ -1,0 +1,20 @@
+// output (+)= input + addend, or zero if there is no input. `pitch` is the stride between the
+// input's columns, so this transposes too. With a `verdict`, a skipped update copies nothing.
+{% include "parts/elements.wgsl" %}
+
+fn visit(row: u32, step: u32, column: u32) {
+{% if verdict is defined %}
+    if verdict[0] == 0u {
+        return;
+    }
+{% endif %}
+    let index = at(call.output, row, step) + column;
+    var value = {% if accumulate %}output[index]{% else %}0.0{% endif %};
+{% if input is defined %}
+    value += input[at(call.input, row, step) + column * call.pitch];
+{% endif %}
+{% if addend is defined %}
+    value += addend[at(call.addend, row, step) + column * call.pitch];
+{% endif %}
+    output[index] = select(0.0, value, is_valid(row, step));
+}

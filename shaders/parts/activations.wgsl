@@ -1,0 +1,47 @@
+{# The pointwise activations and their slopes, as expressions in `x`. Needs functions.wgsl. #}
+
+{% macro value(f) -%}
+{% if f.kind == "linear" %} x
+{% elif f.kind == "tanh" %} safe_tanh(x)
+{% elif f.kind == "relu" %} max(x, 0.0)
+{% elif f.kind == "sigmoid" %} logistic(x)
+{% elif f.kind == "affine" %} {{ f.alpha }} * x + {{ f.beta }}
+{% elif f.kind == "leaky_relu" %} select({{ f.alpha }} * x, x, x > 0.0)
+{% elif f.kind == "thresholded_relu" %} select(0.0, x, x > {{ f.alpha }})
+{% elif f.kind == "scaled_tanh" %} {{ f.alpha }} * safe_tanh({{ f.beta }} * x)
+{% elif f.kind == "hard_sigmoid" %} saturate({{ f.alpha }} * x + {{ f.beta }})
+{% elif f.kind == "elu" %} select({{ f.alpha }} * (decay(x) - 1.0), x, x > 0.0)
+{% elif f.kind == "softsign" %} x / (1.0 + abs(x))
+{% elif f.kind == "softplus" %} softplus(x)
+{% endif %}
+{%- endmacro %}
+
+{% macro slope(f) -%}
+{% if f.kind == "linear" %} 1.0
+{% elif f.kind == "tanh" %} 1.0 - square(safe_tanh(x))
+{% elif f.kind == "relu" %} f32(x > 0.0)
+{% elif f.kind == "sigmoid" %} logistic(x) * logistic(-x)
+{% elif f.kind == "affine" %} {{ f.alpha }}
+{% elif f.kind == "leaky_relu" %} select({{ f.alpha }}, 1.0, x > 0.0)
+{% elif f.kind == "thresholded_relu" %} f32(x > {{ f.alpha }})
+{% elif f.kind == "scaled_tanh" %} {{ f.alpha }} * ({{ f.beta }} * (1.0 - square(safe_tanh({{ f.beta }} * x))))
+{% elif f.kind == "hard_sigmoid" %} {{ f.alpha }} * f32(abs({{ f.alpha }} * x + {{ f.beta }} - 0.5) < 0.5)
+{% elif f.kind == "elu" %} select({{ f.alpha }} * decay(x), 1.0, x > 0.0)
+{% elif f.kind == "softsign" %} 1.0 / square(1.0 + abs(x))
+{% elif f.kind == "softplus" %} logistic(x)
+{% endif %}
+{%- endmacro %}
+
+{# Defines `name(sum)` and `name_slope(sum)`. `variants` has one entry, or one for each plane. #}
+{% macro define(name, variants) %}
+{% for suffix, expression in [["", value], ["_slope", slope]] %}
+fn {{ name }}{{ suffix }}(sum: f32) -> f32 {
+{% for f in variants %}
+    {% if not loop.last %}if plane == 0u {% endif %}{
+        let x = {% if f.clip %}clamp(sum, -{{ f.clip }}, {{ f.clip }}){% else %}sum{% endif %};
+        return keep_nan(sum, {{ expression(f) | trim }});
+    }
+{% endfor %}
+}
+{% endfor %}
+{% endmacro %}

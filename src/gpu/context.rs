@@ -1,0 +1,216 @@
+//! A device, and the pipelines compiled for it.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+
+use wgpu::{Adapter, AdapterInfo, Buffer, BufferUsages, Device, Features, Queue};
+
+use super::pipeline::Pipeline;
+use super::profile::Profile;
+use super::shader::Shader;
+use crate::{Error, Result};
+
+/// Far more than one model needs. Past it the pipeline that was used longest ago is dropped.
+const MOST_PIPELINES: usize = 256;
+/// The largest uniform offset alignment that WebGPU allows a device to ask for.
+pub(super) const UNIFORM_PITCH: usize = 256;
+/// The timesteps that one bind group of the step kernel can count.
+pub(super) const MOST_POSITIONS: usize = 1024;
+
+/// A wgpu device and queue, with a cache of pipelines. Clones share them.
+#[derive(Clone)]
+pub struct Context(Arc<Shared>);
+
+struct Shared {
+    device: Device,
+    queue: Queue,
+    adapter: AdapterInfo,
+    profile: Profile,
+    /// The numbers from 0, one every [`UNIFORM_PITCH`] bytes, for a dynamic offset to choose from.
+    positions: Buffer,
+    pipelines: Mutex<Pipelines>,
+}
+
+#[derive(Default)]
+struct Pipelines {
+    /// Each pipeline, keyed with whether it is checked, and when it was last used.
+    entries: HashMap<(Shader, bool), (Pipeline, u64)>,
+    uses: u64,
+}
+
+impl Context {
+    /// Opens the fastest adapter, with all its limits. A software adapter is accepted.
+    ///
+    /// wgpu's `WGPU_ADAPTER_NAME`, `WGPU_BACKEND` and `WGPU_POWER_PREF` variables are obeyed.
+    pub async fn new() -> Result<Self> {
+        Self::on_adapter(&Self::adapter(None).await?).await
+    }
+
+    /// Finds the adapter whose name contains `name`, in any case, or with `None` the one that
+    /// [`new`](Self::new) would open.
+    pub async fn adapter(name: Option<&str>) -> Result<Adapter> {
+        let instance = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+        let instance = wgpu::Instance::new(instance);
+        // wgpu's own helper for this variable panics when nothing matches.
+        let Some(name) = name.map(String::from).or_else(|| std::env::var("WGPU_ADAPTER_NAME").ok())
+        else {
+            let preference = wgpu::PowerPreference::from_env();
+            let power_preference = preference.unwrap_or(wgpu::PowerPreference::HighPerformance);
+            let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+            return instance.request_adapter(&options).await.map_err(|_| {
+                Error::NoAdapter(
+                    "no GPU adapter was found; install a Vulkan, Metal or Direct3D 12 driver \
+                     (Debian's mesa-vulkan-drivers has a software one)"
+                        .into(),
+                )
+            });
+        };
+        let mut adapters = instance.enumerate_adapters(wgpu::Backends::all()).await;
+        let names: Vec<String> = adapters.iter().map(|adapter| adapter.get_info().name).collect();
+        match names.iter().position(|found| found.to_lowercase().contains(&name.to_lowercase())) {
+            Some(index) => Ok(adapters.swap_remove(index)),
+            None => {
+                Err(Error::NoAdapter(format!("no GPU adapter is named {name:?}; found {names:?}")))
+            }
+        }
+    }
+
+    /// Opens a device on this adapter, with all its limits and its subgroups.
+    pub async fn on_adapter(adapter: &Adapter) -> Result<Self> {
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("wgpu-rnn"),
+            required_features: adapter.features() & Features::SUBGROUP,
+            required_limits: adapter.limits(),
+            ..Default::default()
+        };
+        let opened = adapter.request_device(&descriptor).await;
+        let (device, queue) = opened.map_err(|error| Error::Gpu(error.to_string()))?;
+        Self::from_device(device, queue)
+    }
+
+    /// Works on an application's device, within the limits and features it was opened with.
+    /// WebGPU's default limits are enough. No handler or callback is installed on it.
+    pub fn from_device(device: Device, queue: Queue) -> Result<Self> {
+        let (adapter, limits) = (device.adapter_info(), device.limits());
+        let profile = Profile::of_device(&adapter, &limits, device.features());
+        profile.validate()?;
+        let storage_buffers = limits.max_storage_buffers_per_shader_stage.into();
+        Error::check_limit(
+            "the number of storage buffers that the kernels need",
+            storage_buffers,
+            8,
+        )?;
+        let mut counts = vec![0u32; MOST_POSITIONS * UNIFORM_PITCH / 4];
+        counts
+            .iter_mut()
+            .step_by(UNIFORM_PITCH / 4)
+            .zip(0..)
+            .for_each(|(slot, count)| *slot = count);
+        let positions =
+            filled_buffer(&device, bytemuck::cast_slice(&counts), BufferUsages::UNIFORM)?;
+        let pipelines = Mutex::default();
+        // In a browser wgpu's handles are not `Send`, and there is only one thread.
+        #[cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
+        Ok(Self(Arc::new(Shared { device, queue, adapter, profile, positions, pipelines })))
+    }
+
+    /// The device.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Its queue.
+    pub fn queue(&self) -> &Queue {
+        &self.0.queue
+    }
+
+    /// The adapter's name, kind and driver.
+    pub fn adapter_info(&self) -> &AdapterInfo {
+        &self.0.adapter
+    }
+
+    /// What the planner takes the device to be.
+    pub fn profile(&self) -> &Profile {
+        &self.0.profile
+    }
+
+    /// The pipelines in the cache; never more than 256.
+    pub fn cached_pipelines(&self) -> usize {
+        self.pipelines().entries.len()
+    }
+
+    pub(super) fn positions(&self) -> &Buffer {
+        &self.0.positions
+    }
+
+    pub(super) fn pipeline(&self, shader: &Shader, checks: bool) -> Result<Pipeline> {
+        let key = (shader.clone(), checks);
+        let cached = self.pipelines().entries.get(&key).map(|(pipeline, _)| pipeline.clone());
+        // The lock is not held while the driver compiles, so other threads' calls go on.
+        let pipeline =
+            cached.map_or_else(|| Pipeline::compile(self.device(), shader, checks), Ok)?;
+        let Pipelines { entries, uses } = &mut *self.pipelines();
+        *uses += 1;
+        entries.insert(key, (pipeline.clone(), *uses));
+        if entries.len() > MOST_PIPELINES {
+            let oldest = entries.values().map(|&(_, used)| used).min();
+            entries.retain(|_, (_, used)| Some(*used) != oldest);
+        }
+        Ok(pipeline)
+    }
+
+    fn pipelines(&self) -> MutexGuard<'_, Pipelines> {
+        self.0.pipelines.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Context").field(&self.0.adapter.name).finish()
+    }
+}
+
+/// Runs wgpu calls and returns their first error, which would otherwise reach the device's
+/// handler and by default panic. A browser reports errors too late for this; there they show as
+/// dropped work when a result is read.
+pub(super) fn guard<T>(device: &Device, calls: impl FnOnce() -> T) -> Result<T> {
+    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+    let scopes = [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
+    let result = calls();
+    let mut first = None;
+    for scope in scopes.into_iter().rev() {
+        let polled = pin!(scope.pop()).poll(&mut std::task::Context::from_waker(Waker::noop()));
+        if let Poll::Ready(error) = polled {
+            first = first.or(error);
+        }
+    }
+    match first {
+        None => Ok(result),
+        Some(wgpu::Error::OutOfMemory { source }) => Err(Error::OutOfMemory(source.to_string())),
+        Some(error) => Err(Error::Gpu(error.to_string())),
+    }
+}
+
+pub(super) fn buffer(
+    device: &Device,
+    size: u64,
+    usage: BufferUsages,
+    mapped: bool,
+) -> Result<Buffer> {
+    let label = Some("wgpu-rnn");
+    let descriptor = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: mapped };
+    guard(device, || device.create_buffer(&descriptor))
+}
+
+/// A buffer that starts with these bytes. It takes no queue, so it can be made while recording.
+pub(super) fn filled_buffer(device: &Device, bytes: &[u8], usage: BufferUsages) -> Result<Buffer> {
+    let buffer = buffer(device, bytes.len().max(1).next_multiple_of(16) as u64, usage, true)?;
+    // A lost device raises no error, but the buffers that it makes cannot be mapped.
+    let lost = |_| Error::DeviceLost("it can no longer make buffers".into());
+    buffer.get_mapped_range_mut(..).map_err(lost)?.slice(..bytes.len()).copy_from_slice(bytes);
+    guard(device, || buffer.unmap())?;
+    Ok(buffer)
+}

@@ -1,0 +1,229 @@
+//! Submits plans, and moves data between the host and a workspace.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use wgpu::{Buffer, BufferUsages, CommandBuffer};
+
+use super::context::{buffer, guard};
+use super::plan::{Dispatch, Plan, SEGMENT_SECONDS, Slot, Tensor};
+use super::program::SEGMENT_DISPATCHES;
+use super::shader::Element;
+use super::workspace::Workspace;
+use super::{Network, Program};
+use crate::{Error, Result};
+
+/// Programs kept for plans that come again; a training step has about ten.
+const KEPT_PROGRAMS: usize = 24;
+/// The stamps come first in a read-back, padded to the alignment of a mapping.
+const STAMP_BYTES: u64 = 8;
+
+pub(crate) struct Executor {
+    workspace: Workspace,
+    /// Most recently used last, and all bound since the last buffer was replaced.
+    programs: Vec<(Plan, Program)>,
+    replacements: u64,
+    /// Recorded and not yet submitted.
+    pending: Option<Pending>,
+    stamp: Option<Program>,
+    /// The submissions made, which the device counts too.
+    submissions: u32,
+    readback: Option<Buffer>,
+}
+
+struct Pending {
+    encoder: wgpu::CommandEncoder,
+    pass: wgpu::ComputePass<'static>,
+    dispatches: usize,
+    seconds: f64,
+}
+
+fn stamps() -> Tensor {
+    Tensor::matrix(Slot::Stamps, 1, 1).of(Element::Word)
+}
+
+impl Executor {
+    pub fn new(network: &Network) -> Self {
+        let workspace = Workspace::new(network);
+        Self {
+            workspace,
+            programs: Vec::new(),
+            replacements: 0,
+            pending: None,
+            stamp: None,
+            submissions: 0,
+            readback: None,
+        }
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.workspace.network
+    }
+
+    /// Makes sure of a buffer's size before something is put in it that must last.
+    pub fn reserve(&mut self, tensor: Tensor) -> Result<()> {
+        self.workspace.reserve(tensor).map(drop)
+    }
+
+    /// Writes values from the `start`th on, after all that has been run.
+    pub fn write<T: bytemuck::Pod>(
+        &mut self,
+        tensor: Tensor,
+        start: usize,
+        values: &[T],
+    ) -> Result<()> {
+        self.flush()?;
+        let buffer = self.workspace.reserve(tensor)?;
+        let context = &self.network().context;
+        guard(context.device(), || {
+            context.queue().write_buffer(&buffer, 4 * start as u64, bytemuck::cast_slice(values))
+        })
+    }
+
+    /// Records a plan. Whole segments are submitted at once, and the rest with later work.
+    pub fn run(&mut self, plan: Plan) -> Result<()> {
+        if self.replacements != self.workspace.replacements {
+            self.programs.clear();
+        }
+        self.replacements = self.workspace.replacements;
+        let program = match self.programs.iter().rposition(|(kept, _)| *kept == plan) {
+            Some(index) => self.programs.remove(index).1,
+            None => Program::new(&plan, &mut self.workspace, &[])?,
+        };
+        for segment in program.segments() {
+            if self.pending.as_ref().is_some_and(|pending| {
+                pending.dispatches + segment.dispatches() > SEGMENT_DISPATCHES
+                    || pending.seconds + segment.expected_seconds() > SEGMENT_SECONDS
+            }) {
+                self.flush()?;
+            }
+            let pending = self.pending();
+            segment.record_in(&mut pending.pass);
+            pending.dispatches += segment.dispatches();
+            pending.seconds += segment.expected_seconds();
+        }
+        if self.programs.len() == KEPT_PROGRAMS {
+            self.programs.remove(0);
+        }
+        self.programs.push((plan, program));
+        Ok(())
+    }
+
+    /// Submits what has been recorded.
+    pub fn flush(&mut self) -> Result<()> {
+        if self.pending.is_some() {
+            let commands = self.finish(|_| {})?;
+            self.submit(commands)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for all work, and shows `visit` the tensors' whole values, one after another.
+    pub async fn read<T>(
+        &mut self,
+        tensors: &[Tensor],
+        visit: impl FnOnce(&[f32]) -> T,
+    ) -> Result<T> {
+        let bytes = STAMP_BYTES + tensors.iter().map(|tensor| tensor.bytes).sum::<u64>();
+        let device = self.network().context.device().clone();
+        // The buffer is out of `self` while it is mapped, so a dropped future leaves no trace.
+        let readback = match self.readback.take().filter(|readback| readback.size() >= bytes) {
+            Some(readback) => readback,
+            None => buffer(&device, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST, false)?,
+        };
+        let mut sources = vec![(self.workspace.reserve(stamps())?, STAMP_BYTES)];
+        for &tensor in tensors {
+            sources.push((self.workspace.reserve(tensor)?, tensor.bytes));
+        }
+        let commands = self.finish(|encoder| {
+            let mut offset = 0;
+            for (source, bytes) in &sources {
+                encoder.copy_buffer_to_buffer(source, 0, &readback, offset, *bytes);
+                offset += bytes;
+            }
+        })?;
+        let submission_index = Some(self.submit(commands)?);
+
+        let lost = |reason: &str| Error::DeviceLost(reason.into());
+        let (sender, mapped) = futures_channel::oneshot::channel();
+        guard(&device, || {
+            readback.map_async(wgpu::MapMode::Read, ..bytes, |result| drop(sender.send(result)))
+        })?;
+        // wgpu has no error for a device that is lost during the wait; it panics.
+        let wait = || device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        let Ok(Ok(_)) = catch_unwind(AssertUnwindSafe(wait)) else {
+            return Err(lost("waiting for it failed"));
+        };
+        let Ok(Ok(())) = mapped.await else { return Err(lost("a result could not be read")) };
+
+        let result = {
+            let view =
+                readback.get_mapped_range(..bytes).map_err(|error| lost(&error.to_string()))?;
+            let (stamp, values) = view.split_at(STAMP_BYTES as usize);
+            if stamp[..4] != self.submissions.to_le_bytes() {
+                return Err(lost("its driver dropped submitted work without reporting an error"));
+            }
+            visit(bytemuck::cast_slice(values))
+        };
+        guard(&device, || readback.unmap())?;
+        self.readback = Some(readback);
+        Ok(result)
+    }
+
+    fn pending(&mut self) -> &mut Pending {
+        self.pending.get_or_insert_with(|| {
+            let mut encoder =
+                self.workspace.network.context.device().create_command_encoder(&Default::default());
+            let pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            Pending { encoder, pass, dispatches: 0, seconds: 0.0 }
+        })
+    }
+
+    /// Ends the recording with a stamp, and then whatever `append` adds.
+    fn finish(&mut self, append: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<CommandBuffer> {
+        let stamp = match self.stamp.take() {
+            Some(stamp) => stamp,
+            None => {
+                let mut plan = Plan::default();
+                plan.push(Dispatch::new("stamp").write("stamps", stamps()));
+                Program::new(&plan, &mut self.workspace, &[])?
+            }
+        };
+        stamp.segments().for_each(|segment| segment.record_in(&mut self.pending().pass));
+        self.stamp = Some(stamp);
+        self.submissions = self.submissions.wrapping_add(1);
+        let Pending { mut encoder, pass, .. } =
+            self.pending.take().expect("the stamp was just recorded");
+        guard(self.network().context.device(), || {
+            drop(pass);
+            append(&mut encoder);
+            encoder.finish()
+        })
+    }
+
+    fn submit(&self, commands: CommandBuffer) -> Result<wgpu::SubmissionIndex> {
+        let context = &self.network().context;
+        guard(context.device(), || context.queue().submit([commands]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Model;
+    use crate::gpu::Context;
+
+    #[test]
+    fn work_that_never_ran_is_an_error_and_not_a_result() {
+        let context = pollster::block_on(Context::new()).unwrap();
+        let model = Model::builder(1).rnn(1).build(0).unwrap();
+        let mut executor = Executor::new(&Network::new(&context, &model).unwrap());
+        pollster::block_on(executor.read(&[], |_| ())).unwrap();
+
+        drop(executor.finish(|_| {}).unwrap());
+        let error = pollster::block_on(executor.read(&[], |_| ())).unwrap_err();
+        assert!(
+            matches!(&error, Error::DeviceLost(reason) if reason.contains("dropped")),
+            "{error}"
+        );
+    }
+}

@@ -1,0 +1,76 @@
+//! A model's weights on a device.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use wgpu::Buffer;
+
+use super::context::filled_buffer;
+use super::plan::{Planner, Slot};
+use super::workspace::STORAGE;
+use super::{Context, Precision, StateLayout, Tuning};
+use crate::{Model, Result};
+
+/// A model's weights, packed and uploaded once. Clones and streams share them.
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub(crate) context: Context,
+    pub(crate) planner: Arc<Planner>,
+    pub(super) buffers: HashMap<Slot, Buffer>,
+}
+
+impl Network {
+    /// Uploads the model in f32, with the planner's own choices.
+    pub fn new(context: &Context, model: &Model) -> Result<Self> {
+        Self::with_tuning(context, model, Precision::F32, Tuning::default())
+    }
+
+    /// Uploads the model in this precision, with these overrides.
+    pub fn with_tuning(
+        context: &Context,
+        model: &Model,
+        precision: Precision,
+        tuning: Tuning,
+    ) -> Result<Self> {
+        Self::upload(context, Planner::new(model, context.profile().clone(), precision, tuning)?)
+    }
+
+    /// Uploads the flat parameters too, and the transposed weights of the backward pass.
+    pub(crate) fn for_training(context: &Context, model: &Model, tuning: Tuning) -> Result<Self> {
+        let planner = Planner::for_training(model, context.profile().clone(), tuning)?;
+        let mut network = Self::upload(context, planner)?;
+        let flat = filled_buffer(
+            context.device(),
+            bytemuck::cast_slice(&model.flat_parameters()),
+            STORAGE,
+        )?;
+        network.buffers.insert(Slot::Parameters, flat);
+        Ok(network)
+    }
+
+    fn upload(context: &Context, planner: Planner) -> Result<Self> {
+        let parameters = planner.model.parameters();
+        let mut buffers = HashMap::new();
+        for packed in &planner.outline.packed {
+            let buffer = packed
+                .pack(&parameters, |bytes| filled_buffer(context.device(), bytes, STORAGE))?;
+            buffers.insert(packed.tensor.slot, buffer);
+        }
+        Ok(Self { context: context.clone(), planner: Arc::new(planner), buffers })
+    }
+
+    /// The device that it is on.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Its planner, which can say what a call will dispatch.
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    /// How a row's state lies in a state buffer.
+    pub fn state_layout(&self) -> &StateLayout {
+        &self.planner.outline.state
+    }
+}

@@ -1,0 +1,193 @@
+//! The backward pass over a piece whose forward pass was taped.
+
+use super::cells::{Field, Recurrence};
+use super::dispatch::Dispatch;
+use super::forward::{Chain, Link, Piece, merging};
+use super::matmul::{Matrix, Outer};
+use super::outline::Operation;
+use super::recurrence::Walk;
+use super::small::{activate, copy, elements, fill};
+use super::tensor::{Sites, Slot, Tensor};
+use super::{Plan, Planner};
+use crate::Result;
+
+const SCATTER_THREADS: usize = 64;
+/// The tokens that one dispatch of the scatter kernel looks through; lavapipe's loops end at 2¹⁶.
+const SCATTER_SITES: usize = 1 << 15;
+
+/// Where a piece's gradients lie.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flow {
+    pub output: Tensor,
+    /// That of the final state, which becomes that of the first.
+    pub state: Tensor,
+    pub input: Option<Tensor>,
+    /// Whether to add to the parameters' gradients.
+    pub counted: bool,
+}
+
+impl Flow {
+    /// Gradients in the shapes of the piece's own arrays.
+    pub fn of(piece: &Piece, input: bool, counted: bool) -> Self {
+        Self {
+            output: piece.output.in_slot(Slot::OutputGradient),
+            state: piece.state.in_slot(Slot::StateGradient),
+            input: input.then(|| piece.input.in_slot(Slot::InputGradient)),
+            counted,
+        }
+    }
+}
+
+impl Planner {
+    pub(crate) fn backward_head(&self, plan: &mut Plan, piece: &Piece, flow: &Flow) -> Result<()> {
+        let flow = Flow { input: Some(self.kept(Slot::KeptGradient, piece)), ..*flow };
+        self.unwind(plan, &self.head(piece), &flow)
+    }
+
+    pub(crate) fn backward_body(&self, plan: &mut Plan, piece: &Piece, flow: &Flow) -> Result<()> {
+        let output = if self.outline.has_head() {
+            self.kept(Slot::KeptGradient, piece)
+        } else {
+            flow.output
+        };
+        self.unwind(plan, &self.body(piece), &Flow { output, ..*flow })
+    }
+
+    fn unwind(&self, plan: &mut Plan, chain: &Chain, flow: &Flow) -> Result<()> {
+        let (sites, mut gradient) = (chain.sites, flow.output);
+        let between = |index: usize, width| sites.tensor(Slot::BetweenGradient(index % 2), width);
+        for (index, link) in chain.links.iter().enumerate().rev() {
+            let Link { stage, input, gates, .. } = *link;
+            let below = if index == 0 { flow.input } else { Some(between(index, stage.inputs)) };
+            let through = move |dispatch: Dispatch| {
+                below.map(|below| dispatch.read("gradient", gradient).write("output", below))
+            };
+            let dispatch = match &stage.operation {
+                Operation::Gather { table, offset } => {
+                    if flow.counted {
+                        self.scatter(plan, sites, (input, gradient), table, *offset);
+                    }
+                    None
+                }
+                &Operation::Linear { matrix, offset, bias_offset, .. } => {
+                    // Only the caller's own gradient can hold something at a masked step.
+                    if index + 1 == chain.links.len() && sites.words.is_some() {
+                        let masked = between(index + 1, stage.outputs);
+                        plan.push(copy(sites, stage.outputs, gradient, masked));
+                        gradient = masked;
+                    }
+                    if flow.counted {
+                        let (height, width) = (stage.outputs, stage.inputs);
+                        let outer = Outer {
+                            left: gradient,
+                            height,
+                            right: input,
+                            width,
+                            weights: offset,
+                            bias: bias_offset,
+                        };
+                        self.add_outer(plan, sites, &outer);
+                    }
+                    below.map(|below| self.project_back(sites, gradient, matrix, below))
+                }
+                Operation::Activate(activation) => {
+                    through(activate(*activation, sites, stage.outputs).read("input", input))
+                }
+                Operation::Recur(layer) => {
+                    let output = (stage.outputs > 0).then_some(gradient);
+                    self.recur(
+                        plan,
+                        &Walk { layer, sites, state: flow.state, gates, input: None, output },
+                    )?;
+                    let tape = sites.tensor(gates, layer.gates_width());
+                    if flow.counted {
+                        self.add_cell_gradients(plan, sites, layer, (input, tape));
+                    }
+                    // The directions' sums lie side by side, and so do their weights' rows.
+                    let both = layer
+                        .projection
+                        .map(|one| Matrix { outputs: layer.directions * layer.sums, ..one });
+                    below.zip(both).map(|(below, both)| self.project_back(sites, tape, both, below))
+                }
+                Operation::Merge(merge) => {
+                    through(merging(*merge, sites, stage.outputs).read("input", input))
+                }
+                Operation::Dropout { layer } => below.map(|below| {
+                    chain
+                        .dropout(*layer, stage.outputs)
+                        .read("input", gradient)
+                        .write("output", below)
+                }),
+                Operation::Last => through(
+                    elements("select", sites, stage.outputs)
+                        .number("last_step", chain.piece.last_step()),
+                ),
+                Operation::Final(layer) => {
+                    let add = fill(sites, layer.outputs, layer.own_state(flow.state), 1, true);
+                    Some(
+                        add.read("input", gradient.with_plane_stride(layer.outputs))
+                            .planes(layer.directions),
+                    )
+                }
+                Operation::Copy => below.map(|below| copy(sites, stage.outputs, gradient, below)),
+            };
+            dispatch.into_iter().for_each(|dispatch| plan.push(dispatch));
+            gradient = below.unwrap_or(gradient);
+        }
+        Ok(())
+    }
+
+    fn add_cell_gradients(
+        &self,
+        plan: &mut Plan,
+        sites: Sites,
+        layer: &Recurrence,
+        (input, tape): (Tensor, Tensor),
+    ) {
+        for (direction, blocks) in layer.gradients.iter().enumerate() {
+            let place = |field| match field {
+                Field::Input => input,
+                Field::Gates(column) => tape.starting(0, 0, direction * layer.sums + column),
+                Field::Tape(column) => {
+                    tape.starting(0, 0, layer.tape_start() + direction * layer.tape_width + column)
+                }
+            };
+            for block in blocks {
+                let ((left, height), (right, width)) = (block.left, block.right);
+                let (left, right) = (place(left), place(right));
+                self.add_outer(
+                    plan,
+                    sites,
+                    &Outer { left, height, right, width, weights: block.weights, bias: block.bias },
+                );
+            }
+        }
+    }
+
+    fn scatter(
+        &self,
+        plan: &mut Plan,
+        sites: Sites,
+        (tokens, gradient): (Tensor, Tensor),
+        table: &Matrix,
+        offset: usize,
+    ) {
+        let owners = table.outputs.next_power_of_two().min(256);
+        for first in (0..sites.count()).step_by(SCATTER_SITES) {
+            plan.push(
+                Dispatch::new("scatter")
+                    .over(sites)
+                    .read("input", tokens)
+                    .read("gradient", gradient)
+                    .write("output", self.flat(Slot::Gradients).starting(0, 0, offset))
+                    .number("width", table.inputs)
+                    .number("vocabulary", table.outputs)
+                    .number("owners", owners)
+                    .number("first_site", first)
+                    .number("end_site", sites.count().min(first + SCATTER_SITES))
+                    .constant("threads", SCATTER_THREADS)
+                    .workgroups(owners * table.inputs.div_ceil(SCATTER_THREADS)),
+            );
+        }
+    }
+}

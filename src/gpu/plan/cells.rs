@@ -1,0 +1,239 @@
+//! Each kind of cell as the recurrent kernels see it: its phases, its tape, and its weights.
+
+use minijinja::{Value, context};
+
+use super::cell_packing::{BIAS, CellPacker, FIRST_CELL, FIRST_HIDDEN, INPUT_WEIGHTS, PEEPHOLES};
+use super::matmul::Matrix;
+use super::packing::Packing;
+use super::tensor::Tensor;
+use crate::gpu::shader::activation_value;
+use crate::{Cell, Direction, GruReset, Recurrent, Role, Rule};
+
+/// Up to this many input features are cheaper to multiply inside the recurrent kernel than to
+/// send through memory as a sum for each gate.
+const NARROW_INPUTS: usize = 4;
+
+/// A recurrent layer, laid out for the device. Each direction is a plane.
+#[derive(Debug)]
+pub(super) struct Recurrence {
+    pub directions: usize,
+    /// The larger of `H` and `P`.
+    pub width: usize,
+    /// `P`
+    pub outputs: usize,
+    /// `G·H`
+    pub sums: usize,
+    /// The values that a direction tapes for each row and step, beside its sums.
+    pub tape_width: usize,
+    /// Whether plane 0 runs from the last step to the first.
+    pub reverse: bool,
+    /// Where each direction's state starts in a row of the state.
+    pub state: Vec<usize>,
+    /// `None` where the input is narrow.
+    pub projection: Option<Matrix>,
+    pub constants: Tensor,
+    /// The forward pass, and in training the backward one.
+    pub passes: Vec<Phases>,
+    /// For each direction, the blocks of its parameters' gradients.
+    pub gradients: Vec<Vec<GradientBlock>>,
+    /// The `cell` that the shaders see.
+    pub value: Value,
+}
+
+/// The products of one timestep.
+#[derive(Debug)]
+pub(super) struct Phases {
+    /// The gates, units and depth of each.
+    pub sizes: Vec<[usize; 3]>,
+    pub weights: Tensor,
+    pub value: Value,
+}
+
+/// Where one side of a weight gradient's outer product lies.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Field {
+    Input,
+    Gates(usize),
+    Tape(usize),
+}
+
+#[derive(Debug)]
+pub(super) struct GradientBlock {
+    pub left: (Field, usize),
+    pub right: (Field, usize),
+    /// Offsets in the flat parameters.
+    pub weights: usize,
+    pub bias: Option<usize>,
+}
+
+/// One phase's weights: `gates·units` rows of a parameter array, from `first_row` on.
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub role: Role,
+    pub first_row: usize,
+    pub size: [usize; 3],
+    /// For its gradient: where the gradient of its sums lies, and the vector that it multiplied.
+    pub gradient: Field,
+    pub vector: usize,
+}
+
+/// The floats of one direction's state in a row: `h`, then `Lane::memory` if the cell uses it.
+pub(super) fn state_width(cell: &Cell) -> usize {
+    cell.outputs() + if has_memory(cell) { cell.units() } else { 0 }
+}
+
+fn has_memory(cell: &Cell) -> bool {
+    cell.has_cell_state() || matches!(cell.rule, Rule::Gru { reset: GruReset::Before, .. })
+}
+
+pub(super) fn resets_after(cell: &Cell) -> bool {
+    matches!(cell.rule, Rule::Gru { reset: GruReset::After, .. })
+}
+
+/// Offsets in a direction's tape, which starts with the old `h`. Each field is whole quads.
+struct Tape {
+    saved: usize,
+    unprojected: usize,
+    hidden_gradient: usize,
+    width: usize,
+}
+
+impl Tape {
+    fn new(cell: &Cell) -> Self {
+        let [units, outputs] = [cell.units(), cell.outputs()].map(|size| size.next_multiple_of(4));
+        let (saved, unprojected, hidden_gradient) = (outputs, outputs + units, outputs + 2 * units);
+        let width = match cell.rule {
+            Rule::Elman { .. } => saved,
+            _ if cell.projection.is_some() => hidden_gradient + outputs,
+            _ => unprojected,
+        };
+        Self { saved, unprojected, hidden_gradient, width }
+    }
+}
+
+/// The blocks of recurrent weights whose gradients are one outer product each. They are the
+/// phases too, except that a GRU with the reset after takes both of its blocks in one.
+fn blocks(cell: &Cell, tape: &Tape) -> Vec<Block> {
+    let (units, outputs) = (cell.units(), cell.outputs());
+    let block = |first_gate: usize, gates| Block {
+        role: Role::RecurrentWeights,
+        first_row: first_gate * units,
+        size: [gates, units, outputs],
+        gradient: Field::Gates(first_gate * units),
+        vector: 0,
+    };
+    match cell.rule {
+        Rule::Gru { reset: GruReset::After, .. } => {
+            vec![block(0, 2), Block { gradient: Field::Tape(tape.saved), ..block(2, 1) }]
+        }
+        Rule::Gru { .. } => vec![block(0, 2), Block { vector: tape.saved, ..block(2, 1) }],
+        Rule::Lstm { .. } if cell.projection.is_some() => {
+            let projection = Block {
+                role: Role::Projection,
+                first_row: 0,
+                size: [1, outputs, units],
+                gradient: Field::Tape(tape.hidden_gradient),
+                vector: tape.unprojected,
+            };
+            vec![block(0, 4), projection]
+        }
+        rule => vec![block(0, rule.gates())],
+    }
+}
+
+impl Recurrence {
+    pub fn new(
+        layer: &Recurrent,
+        index: usize,
+        state: Vec<usize>,
+        training: bool,
+        packing: &mut Packing,
+    ) -> Self {
+        let (cells, cell) = (layer.cells(), &layer.cells()[0]);
+        let tape = Tape::new(cell);
+        let blocks = blocks(cell, &tape);
+        let phases = if resets_after(cell) {
+            vec![Block { size: [3, cell.units(), cell.units()], ..blocks[0] }]
+        } else {
+            blocks.clone()
+        };
+        // Training has no binding to spare for the input.
+        let narrow_inputs =
+            if cell.inputs() <= NARROW_INPUTS && !training { cell.inputs() } else { 0 };
+        let mut packer = CellPacker { cells, layer: index, packing };
+        let passes = [false, true].into_iter().filter(|&backward| training || !backward);
+        Self {
+            directions: cells.len(),
+            width: cell.units().max(cell.outputs()),
+            outputs: cell.outputs(),
+            sums: cell.input_weights.nrows(),
+            tape_width: if training { tape.width } else { 0 },
+            reverse: layer.direction() == Direction::Reverse,
+            state,
+            projection: (narrow_inputs == 0).then(|| packer.projection()),
+            constants: packer.constants(narrow_inputs),
+            passes: passes.map(|backward| packer.phases(&phases, backward)).collect(),
+            gradients: (0..cells.len())
+                .map(|direction| packer.gradients(direction, &blocks))
+                .collect(),
+            value: describe(layer, &tape, narrow_inputs),
+        }
+    }
+
+    /// The floats for each row and step: every direction's sums, then every direction's tape.
+    pub fn gates_width(&self) -> usize {
+        self.tape_start() + self.directions * self.tape_width
+    }
+
+    pub fn tape_start(&self) -> usize {
+        (self.directions * self.sums).next_multiple_of(4)
+    }
+
+    /// The floats of one direction's vector in the step kernel, at most.
+    pub fn vector_width(&self) -> usize {
+        let depths = self.passes.iter().flat_map(|pass| &pass.sizes).map(|&[.., depth]| depth);
+        depths.max().unwrap_or(1).next_multiple_of(4)
+    }
+
+    /// The layer's own part of the rows' lines of state.
+    pub fn own_state(&self, lines: Tensor) -> Tensor {
+        let apart = self.state[self.directions - 1] - self.state[0];
+        lines.starting(0, 0, self.state[0]).with_plane_stride(apart)
+    }
+}
+
+fn describe(layer: &Recurrent, tape: &Tape, narrow_inputs: usize) -> Value {
+    let (cells, cell) = (layer.cells(), &layer.cells()[0]);
+    let names: &[&str] = match cell.rule {
+        Rule::Elman { .. } => &["activate"],
+        Rule::Gru { .. } => &["gate", "candidate"],
+        Rule::Lstm { .. } => &["gate", "candidate", "squash"],
+    };
+    let activations = names.iter().enumerate().map(|(index, &name)| {
+        // ONNX clips the sums of the gates and the candidate, but not the cell state.
+        let variant = |cell: &Cell| {
+            activation_value(cell.rule.activations()[index], cell.clip.filter(|_| index < 2))
+        };
+        let mut variants: Vec<Value> = cells.iter().map(variant).collect();
+        variants.dedup();
+        (name, variants)
+    });
+    let Tape { saved, unprojected, hidden_gradient, .. } = *tape;
+    context! {
+        name => cell.rule.name(),
+        gates => cell.rule.gates(),
+        units => cell.units(),
+        outputs => cell.outputs(),
+        reverse => layer.direction() == Direction::Reverse,
+        has_memory => has_memory(cell),
+        peepholes => cells.iter().any(|cell| cell.peepholes.is_some()),
+        coupled => matches!(cell.rule, Rule::Lstm { coupled: true, .. }),
+        narrow_inputs,
+        activations => Value::from_pairs(activations),
+        tape => if tape.width > saved { context! { saved, unprojected, hidden_gradient } } else { context! {} },
+        constants => context! {
+            bias => BIAS, peepholes => PEEPHOLES, first_hidden => FIRST_HIDDEN,
+            first_cell => FIRST_CELL, input_weights => INPUT_WEIGHTS,
+        },
+    }
+}

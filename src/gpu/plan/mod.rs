@@ -1,0 +1,102 @@
+//! The planner: a pure function from shapes and a device's profile to a list of dispatches.
+
+mod backward;
+mod call;
+mod cell_packing;
+mod cells;
+mod choice;
+mod dispatch;
+mod forward;
+mod matmul;
+mod optimizer;
+mod outline;
+mod packing;
+mod pieces;
+mod recurrence;
+mod small;
+mod state;
+mod summary;
+mod tensor;
+mod tiles;
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use super::{Precision, Problem, Profile, Tuning};
+use crate::{Model, Result};
+pub(crate) use backward::Flow;
+pub(crate) use call::Frame;
+pub(crate) use dispatch::Dispatch;
+pub(crate) use forward::Piece;
+pub(crate) use optimizer::{totals, verdict};
+use outline::Outline;
+pub(crate) use pieces::{SEGMENT_SECONDS, parts};
+pub(crate) use small::{clear, copy};
+pub use state::StateLayout;
+pub use summary::{Cost, Plan};
+pub(crate) use tensor::{Sites, Slot, Tensor};
+
+/// Chooses kernels and tiles for one model on one kind of device. It needs no GPU.
+///
+/// ```
+/// use wgpu_rnn::Model;
+/// use wgpu_rnn::gpu::{Planner, Precision, Profile, Tuning};
+///
+/// let model = Model::builder(64).lstm(1024).build(0)?;
+/// let planner = Planner::new(&model, Profile::large_nvidia(), Precision::F32, Tuning::default())?;
+/// assert_eq!(planner.plan(16, 100, false)?.dispatches_of("step"), 100);
+/// # Ok::<(), wgpu_rnn::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Planner {
+    pub(crate) model: Model,
+    pub(crate) outline: Outline,
+    pub(crate) profile: Profile,
+    pub(crate) tuning: Tuning,
+    precision: Precision,
+    training: bool,
+    /// Ranking tiles takes longer than a small call, so each choice is made once.
+    chosen: Mutex<HashMap<Problem, tiles::Layout>>,
+}
+
+impl Planner {
+    /// A planner for running the model.
+    pub fn new(
+        model: &Model,
+        profile: Profile,
+        precision: Precision,
+        tuning: Tuning,
+    ) -> Result<Self> {
+        Self::with_outline(model, profile, precision, tuning, false)
+    }
+
+    /// A planner for the model's forward pass with a tape, and its backward pass.
+    pub fn for_training(model: &Model, profile: Profile, tuning: Tuning) -> Result<Self> {
+        model.check_trainable()?;
+        let planner = Self::with_outline(model, profile, Precision::F32, tuning, true)?;
+        planner.check_binding("the parameters", planner.outline.parameters as u64)?;
+        Ok(planner)
+    }
+
+    fn with_outline(
+        model: &Model,
+        profile: Profile,
+        precision: Precision,
+        tuning: Tuning,
+        training: bool,
+    ) -> Result<Self> {
+        profile.validate()?;
+        let outline = Outline::new(model, precision, training)?;
+        let (model, chosen) = (model.clone(), Mutex::default());
+        let planner = Self { model, outline, profile, tuning, precision, training, chosen };
+        for packed in &planner.outline.packed {
+            planner.check_binding("a layer's weights", packed.tensor.bytes / 4)?;
+        }
+        Ok(planner)
+    }
+
+    /// A buffer with a value for each parameter.
+    pub(crate) fn flat(&self, slot: Slot) -> Tensor {
+        Tensor::matrix(slot, 1, self.outline.parameters)
+    }
+}

@@ -1,0 +1,95 @@
+//! The loss and the update of a training step.
+
+use super::dispatch::Dispatch;
+use super::forward::Piece;
+use super::small::{add_column_sums, elements, vectors};
+use super::tensor::{Sites, Slot, Tensor};
+use super::{Plan, Planner};
+use crate::gpu::shader::Element;
+use crate::{Loss, Optimizer};
+
+/// `[loss, squared norm of the gradients]`
+pub(crate) fn totals() -> Tensor {
+    Tensor::matrix(Slot::Totals, 1, 2)
+}
+
+/// `[the update goes ahead, updates made, updates skipped]`
+pub(crate) fn verdict() -> Tensor {
+    Tensor::matrix(Slot::Verdict, 1, 3).of(Element::Word)
+}
+
+impl Planner {
+    /// Where the piece's targets lie: a class for each site, or values in the output's shape.
+    pub(crate) fn targets(&self, piece: &Piece, loss: Loss) -> Tensor {
+        let Sites { rows, steps, .. } = self.output_sites(piece);
+        match loss {
+            Loss::CrossEntropy => {
+                Tensor::batch_first(Slot::Targets, rows, steps, 1).of(Element::Word)
+            }
+            _ => piece.output.in_slot(Slot::Targets),
+        }
+    }
+
+    /// Sets the output's gradient, and if `counted` adds the loss to the total.
+    pub(crate) fn score(
+        &self,
+        plan: &mut Plan,
+        piece: &Piece,
+        loss: Loss,
+        scale: f32,
+        counted: bool,
+    ) {
+        let name = match loss {
+            Loss::MeanSquaredError => "mean_squared_error",
+            Loss::CrossEntropy => "cross_entropy",
+            Loss::BinaryCrossEntropy => "binary_cross_entropy",
+        };
+        let sites = self.output_sites(piece);
+        let losses = sites.tensor(Slot::Losses, 1);
+        plan.push(
+            vectors("loss", sites, self.model.outputs())
+                .read("input", piece.output)
+                .read("targets", self.targets(piece, loss))
+                .write("output", piece.output.in_slot(Slot::OutputGradient))
+                .write("losses", losses)
+                .real("scale", scale)
+                .constant("loss", name),
+        );
+        if counted {
+            add_column_sums(plan, (sites, 1), losses, totals(), false);
+        }
+    }
+
+    /// Judges the gradients, updates the parameters if they are sound, and repacks.
+    pub(crate) fn update(&self, plan: &mut Plan, optimizer: Optimizer, clip: Option<f32>) {
+        let (count, gradients) = (self.outline.parameters, self.flat(Slot::Gradients));
+        let norm = totals().starting(0, 0, 1);
+        add_column_sums(plan, (Sites::rows(count), 1), gradients.with_row_stride(1), norm, true);
+        plan.push(Dispatch::new("judge").read("totals", totals()).write("verdict", verdict()));
+
+        let update = elements("update", Sites::rows(1), count)
+            .read("totals", totals())
+            .read("verdict", verdict())
+            .read("gradient", gradients)
+            .write("parameters", self.flat(Slot::Parameters))
+            .write("first_moment", self.flat(Slot::Moment(0)))
+            .constant("clipped", clip.is_some())
+            .real("clip", clip.unwrap_or_default());
+        let logarithm = |beta: f32| f64::from(beta).ln().max(-100.0) as f32;
+        plan.push(match optimizer {
+            Optimizer::Sgd { learning_rate, momentum } => {
+                update.real("learning_rate", learning_rate).real("momentum", momentum)
+            }
+            Optimizer::Adam { learning_rate, beta1, beta2, epsilon, weight_decay } => update
+                .write("second_moment", self.flat(Slot::Moment(1)))
+                .real("learning_rate", learning_rate)
+                .real("beta1", beta1)
+                .real("beta2", beta2)
+                .real("log_beta1", logarithm(beta1))
+                .real("log_beta2", logarithm(beta2))
+                .real("epsilon", epsilon)
+                .real("retained", 1.0 - learning_rate * weight_decay),
+        });
+        self.repack(plan);
+    }
+}

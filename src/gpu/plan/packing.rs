@@ -1,0 +1,169 @@
+//! How the buffers that kernels read derive from the model's flat parameters.
+//!
+//! The recipe is data, so the host can follow it for the first upload and the device after each
+//! optimiser step.
+
+use half::f16;
+
+use super::matmul::Matrix;
+use super::small::fill;
+use super::tensor::{Sites, Slot, Tensor};
+use super::{Plan, Planner};
+use crate::gpu::Precision;
+use crate::gpu::shader::Element;
+use crate::model::limits;
+use crate::{Error, Parameter, Result, Role};
+
+/// The recipe for one buffer. Values that it does not mention are zero.
+#[derive(Debug)]
+pub(crate) struct Packed {
+    pub tensor: Tensor,
+    transfers: Vec<Transfer>,
+    /// Values that are not parameters, and where they go.
+    fixed: Vec<(usize, Vec<f32>)>,
+}
+
+/// Copies a `rows × columns` block out of the flat parameters.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Transfer {
+    pub source: usize,
+    /// Where a second block lies that is added to the first.
+    pub addend: Option<usize>,
+    /// The source's strides along the rows and along the columns.
+    pub strides: [usize; 2],
+    pub rows: usize,
+    pub columns: usize,
+    pub target: usize,
+    pub target_pitch: usize,
+}
+
+impl Transfer {
+    /// A row-major block, to rows `pitch` apart from `target` on.
+    pub fn block(source: usize, rows: usize, columns: usize, target: usize, pitch: usize) -> Self {
+        Self {
+            source,
+            addend: None,
+            strides: [columns, 1],
+            rows,
+            columns,
+            target,
+            target_pitch: pitch,
+        }
+    }
+}
+
+/// The recipes of a model, as they are collected.
+pub(super) struct Packing<'a> {
+    pub parameters: Vec<Parameter<'a>>,
+    pub precision: Precision,
+    pub buffers: Vec<Packed>,
+}
+
+impl Packing<'_> {
+    /// A buffer of `[rows, width]` floats.
+    pub fn floats(
+        &mut self,
+        rows: usize,
+        width: usize,
+        transfers: Vec<Transfer>,
+        fixed: Vec<(usize, Vec<f32>)>,
+    ) -> Tensor {
+        let tensor = Tensor::matrix(Slot::Packed(self.buffers.len()), rows, width);
+        self.buffers.push(Packed { tensor, transfers, fixed });
+        tensor
+    }
+
+    /// A buffer of `[rows, width]` weights in the chosen precision; `width` is whole quads.
+    pub fn weights(&mut self, rows: usize, width: usize, transfers: Vec<Transfer>) -> Tensor {
+        let element =
+            if self.precision == Precision::F16 { Element::HalfQuad } else { Element::Quad };
+        let tensor = Tensor::matrix(Slot::Packed(self.buffers.len()), rows, width).of(element);
+        self.buffers.push(Packed { tensor, transfers, fixed: Vec::new() });
+        tensor
+    }
+
+    /// The `[outputs, inputs]` matrices at `sources`, a plane for each, with no bias yet.
+    pub fn matrix(&mut self, sources: &[usize], outputs: usize, inputs: usize) -> Matrix {
+        let pitch = inputs.next_multiple_of(4);
+        let transfer = |(plane, &source)| {
+            Transfer::block(source, outputs, inputs, plane * outputs * pitch, pitch)
+        };
+        let transfers = sources.iter().enumerate().map(transfer).collect();
+        let weights = self.weights(sources.len() * outputs, pitch, transfers);
+        Matrix { weights: weights.with_plane_stride(outputs * pitch), bias: None, inputs, outputs }
+    }
+
+    /// Where an array starts in the flat parameters, if the layer has it.
+    pub fn offset(&self, layer: usize, cell: usize, role: Role) -> Option<usize> {
+        let wanted =
+            |found: &&Parameter| (found.layer, found.cell, found.role) == (layer, cell, role);
+        self.parameters.iter().find(wanted).map(|found| found.range.start)
+    }
+}
+
+impl Packed {
+    /// Follows the recipe on the host, and hands the bytes to `upload`.
+    pub fn pack<T>(
+        &self,
+        parameters: &[Parameter],
+        upload: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<T> {
+        let from = |offset: usize| {
+            let array = &parameters[parameters.partition_point(|array| array.range.end <= offset)];
+            &array.values.as_slice().expect("a model's arrays are row-major")
+                [offset - array.range.start..]
+        };
+        let halved = self.tensor.element == Element::HalfQuad;
+        let length = (self.tensor.bytes / if halved { 2 } else { 4 }) as usize;
+        let (mut values, _) = limits::zeros("packed weights", length)?.into_raw_vec_and_offset();
+        for transfer in &self.transfers {
+            for source in std::iter::once(transfer.source).chain(transfer.addend).map(from) {
+                for row in 0..transfer.rows {
+                    let line =
+                        source[row * transfer.strides[0]..].iter().step_by(transfer.strides[1]);
+                    let target = &mut values[transfer.target + row * transfer.target_pitch..]
+                        [..transfer.columns];
+                    target.iter_mut().zip(line).for_each(|(target, value)| *target += value);
+                }
+            }
+        }
+        for (offset, fixed) in &self.fixed {
+            values[*offset..][..fixed.len()].copy_from_slice(fixed);
+        }
+        if !halved {
+            return upload(bytemuck::cast_slice(&values));
+        }
+        if let Some(value) =
+            values.iter().find(|value| value.is_finite() && value.abs() > f16::MAX.to_f32())
+        {
+            return Err(Error::Unsupported(format!(
+                "the weight {value} is too large for f16; use f32"
+            )));
+        }
+        let halves: Vec<u16> = values.iter().map(|&value| f16::from_f32(value).to_bits()).collect();
+        upload(bytemuck::cast_slice(&halves))
+    }
+}
+
+impl Planner {
+    /// Follows every recipe on the device.
+    pub(crate) fn repack(&self, plan: &mut Plan) {
+        for packed in &self.outline.packed {
+            for transfer in &packed.transfers {
+                let from = |offset| {
+                    self.flat(Slot::Parameters)
+                        .starting(0, 0, offset)
+                        .with_row_stride(transfer.strides[0])
+                };
+                let target = packed.tensor.of(Element::Float).starting(0, 0, transfer.target);
+                let (sites, target) =
+                    (Sites::rows(transfer.rows), target.with_row_stride(transfer.target_pitch));
+                plan.push(
+                    fill(sites, transfer.columns, target, transfer.strides[1], false)
+                        .read("input", from(transfer.source))
+                        .read("addend", transfer.addend.map(from)),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Arrays as the planner sees them: a buffer's name, and strides.
+
+use crate::gpu::shader::Element;
+
+/// The name of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Slot {
+    /// Weights in the form that kernels read.
+    Packed(usize),
+    /// The model's flat parameters, their gradients, and an optimiser's two moments.
+    Parameters,
+    Gradients,
+    Moment(usize),
+    Input,
+    Words,
+    Output,
+    Targets,
+    InputGradient,
+    OutputGradient,
+    /// The state of one bank of rows.
+    State(usize),
+    StateGradient,
+    /// The state, and its gradient, between two segments of a training pass.
+    Boundary(usize),
+    BoundaryGradient(usize),
+    Carried,
+    /// What one stage hands to the next, and the gradient that comes back.
+    Between(usize),
+    BetweenGradient(usize),
+    /// A recurrent layer's sums over its input, and in training the rest of its tape.
+    Gates(usize),
+    /// One of the two buffers that pass vectors between dispatches of the step kernel.
+    Vector(usize),
+    /// What `@last` kept, which rows it found a step for, and the gradient.
+    Kept,
+    KeptWords,
+    KeptGradient,
+    /// The parts of a split sum, at each level.
+    Partials(usize),
+    Losses,
+    /// See `shaders/judge.wgsl`.
+    Totals,
+    Verdict,
+    Stamps,
+}
+
+/// Values at `offset + row·row_stride + step·step_stride + plane·plane_stride + column`. The sum
+/// wraps around at 2³², so a stride or an offset can be negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tensor {
+    pub slot: Slot,
+    pub element: Element,
+    /// The size that the buffer must have.
+    pub bytes: u64,
+    offset: u32,
+    row_stride: u32,
+    step_stride: u32,
+    plane_stride: u32,
+}
+
+impl Tensor {
+    /// `[steps, rows, width]`, which keeps what one timestep touches together.
+    pub fn time_first(slot: Slot, rows: usize, steps: usize, width: usize) -> Self {
+        Self {
+            slot,
+            element: Element::Float,
+            bytes: [rows, steps, width]
+                .iter()
+                .fold(4u64, |bytes, &size| bytes.saturating_mul(size as u64)),
+            offset: 0,
+            row_stride: width as u32,
+            step_stride: (rows as u32).wrapping_mul(width as u32),
+            plane_stride: 0,
+        }
+    }
+
+    /// `[rows, steps, width]`
+    pub fn batch_first(slot: Slot, rows: usize, steps: usize, width: usize) -> Self {
+        let swapped = Self::time_first(slot, steps, rows, width);
+        Self { row_stride: swapped.step_stride, step_stride: swapped.row_stride, ..swapped }
+    }
+
+    /// `[rows, width]`
+    pub fn matrix(slot: Slot, rows: usize, width: usize) -> Self {
+        Self::time_first(slot, rows, 1, width)
+    }
+
+    pub fn of(self, element: Element) -> Self {
+        let bytes = if element == Element::HalfQuad { self.bytes / 2 } else { self.bytes };
+        Self { element, bytes, ..self }
+    }
+
+    /// Read as quads if every line of `width` values is a whole number of aligned ones.
+    pub fn widened(self, width: usize) -> Self {
+        let aligned = self.view().iter().all(|part| part % 4 == 0) && width.is_multiple_of(4);
+        if aligned { self.of(Element::Quad) } else { self }
+    }
+
+    /// The part that starts at this row, step and column.
+    pub fn starting(self, row: usize, step: usize, column: usize) -> Self {
+        let skipped = (row as u32).wrapping_mul(self.row_stride).wrapping_add(self.steps(step));
+        Self { offset: self.offset.wrapping_add(skipped).wrapping_add(column as u32), ..self }
+    }
+
+    /// An array of the same shape in another buffer.
+    pub fn in_slot(self, slot: Slot) -> Self {
+        Self { slot, ..self }
+    }
+
+    pub fn with_row_stride(self, stride: usize) -> Self {
+        Self { row_stride: stride as u32, ..self }
+    }
+
+    pub fn with_plane_stride(self, stride: usize) -> Self {
+        Self { plane_stride: stride as u32, ..self }
+    }
+
+    /// Plane 0 starts at the first of these steps, and plane 1 at the second.
+    pub fn windows(self, [first, second]: [usize; 2]) -> Self {
+        let plane_stride = self.plane_stride.wrapping_add(self.steps(second.wrapping_sub(first)));
+        Self { plane_stride, ..self.starting(0, first, 0) }
+    }
+
+    /// The reverse of [`windows`](Self::windows): each plane's step 0 gets the given number.
+    pub fn numbered_from(self, steps: [usize; 2]) -> Self {
+        self.windows(steps.map(usize::wrapping_neg))
+    }
+
+    /// The same `steps` steps, last to first.
+    pub fn reversed(self, steps: usize) -> Self {
+        let last = self.starting(0, steps.saturating_sub(1), 0);
+        Self { step_stride: self.step_stride.wrapping_neg(), ..last }
+    }
+
+    /// The fields of WGSL's `View`.
+    pub fn view(self) -> [u32; 4] {
+        [self.offset, self.row_stride, self.step_stride, self.plane_stride]
+    }
+
+    fn steps(self, count: usize) -> u32 {
+        (count as u32).wrapping_mul(self.step_stride)
+    }
+}
+
+/// The rows and steps that a kernel covers, and their step words if they have any.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sites {
+    pub rows: usize,
+    pub steps: usize,
+    pub words: Option<Tensor>,
+}
+
+impl Sites {
+    /// Rows with one step each, all valid.
+    pub fn rows(rows: usize) -> Self {
+        Self { rows, steps: 1, words: None }
+    }
+
+    pub fn count(self) -> usize {
+        self.rows * self.steps
+    }
+
+    pub fn tensor(self, slot: Slot, width: usize) -> Tensor {
+        Tensor::time_first(slot, self.rows, self.steps, width)
+    }
+}

@@ -1,0 +1,120 @@
+//! Turns a kernel's description into WGSL.
+
+use std::sync::LazyLock;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, UndefinedBehavior, Value, context};
+
+use crate::{Activation, Error, Result};
+
+macro_rules! sources {
+    ($($path:literal),* $(,)?) => {
+        [$((concat!($path, ".wgsl"), include_str!(concat!("../../shaders/", $path, ".wgsl")))),*]
+    };
+}
+
+static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
+    let sources = sources![
+        "activate",
+        "copy",
+        "dropout",
+        "enter",
+        "gather",
+        "judge",
+        "loss",
+        "matmul",
+        "merge",
+        "scatter",
+        "select",
+        "sequence",
+        "softmax",
+        "stamp",
+        "step",
+        "sum",
+        "update",
+        "cells/gru",
+        "cells/lstm",
+        "cells/rnn",
+        "parts/activations",
+        "parts/elements",
+        "parts/functions",
+        "parts/operands",
+        "parts/prelude",
+        "parts/product",
+        "parts/recurrence",
+        "parts/stepping",
+        "parts/vectors",
+    ];
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    let syntax = SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build();
+    templates.set_syntax(syntax.expect("the delimiters are the default ones"));
+    for (name, source) in sources {
+        templates.add_template(name, source).expect("the tests render every template");
+    }
+    templates
+});
+
+/// All that a pipeline is compiled from. It fills the template and keys the pipeline cache.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Shader {
+    /// The file in `shaders/`, without its ending.
+    pub name: &'static str,
+    pub bindings: Vec<Binding>,
+    /// The views at the start of the uniform `call`.
+    pub views: Vec<&'static str>,
+    /// The name and WGSL type of each scalar that follows them.
+    pub arguments: Vec<(&'static str, &'static str)>,
+    pub constants: Vec<(&'static str, Value)>,
+}
+
+/// A storage buffer as a kernel declares it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Binding {
+    pub name: &'static str,
+    pub element: Element,
+    pub writable: bool,
+}
+
+/// What a kernel takes a buffer to be an array of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Element {
+    Float,
+    Word,
+    /// Four floats, for 16-byte loads.
+    Quad,
+    /// Four f16 values in two words.
+    HalfQuad,
+}
+
+impl Shader {
+    pub fn source(&self) -> Result<String> {
+        let bindings = self.bindings.iter().map(|binding| {
+            let access = if binding.writable { "read_write" } else { "read" };
+            let element = match binding.element {
+                Element::Float => "f32",
+                Element::Word => "u32",
+                Element::Quad => "vec4f",
+                Element::HalfQuad => "vec2u",
+            };
+            (binding.name, context! { name => binding.name, access, element })
+        });
+        let arguments = self.arguments.iter().map(|&(name, scalar)| context! { name, scalar });
+        let lists = [
+            ("bindings", bindings.clone().map(|(_, binding)| binding).collect()),
+            ("views", self.views.iter().copied().collect()),
+            ("arguments", arguments.collect()),
+        ];
+        let values = Value::from_pairs(bindings.chain(lists).chain(self.constants.clone()));
+        let render = |name: &str| TEMPLATES.get_template(name)?.render(values.clone());
+        let both = || Ok(render("parts/prelude.wgsl")? + &render(&format!("{}.wgsl", self.name))?);
+        both().map_err(|error: minijinja::Error| Error::Gpu(format!("{error:#}")))
+    }
+}
+
+/// An activation as `parts/activations.wgsl` takes it.
+pub(crate) fn activation_value(activation: Activation, clip: Option<f32>) -> Value {
+    let literal = |value: Option<f32>| value.map(|value| format!("({value:e}f)"));
+    let (kind, alpha, beta) = activation.parts();
+    context! { kind, alpha => literal(alpha), beta => literal(beta), clip => literal(clip) }
+}

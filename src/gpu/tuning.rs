@@ -1,0 +1,153 @@
+//! Choices that change how fast the kernels run, and the precision of the weights.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// How the GPU stores weight matrices. Sums, state, biases, inputs and outputs are always f32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Precision {
+    /// As the model has them.
+    #[default]
+    F32,
+    /// Rounded to f16, which halves the bytes that each timestep reads. It needs no device feature.
+    F16,
+}
+
+/// The kernel that carries a recurrent layer through time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kernel {
+    /// One dispatch for each timestep and phase. It serves every size.
+    Step,
+    /// One dispatch for many timesteps, with the weights in one workgroup's registers.
+    Sequence,
+}
+
+/// How a recurrent kernel divides its work. Every size is a power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tile {
+    /// The kernel.
+    pub kernel: Kernel,
+    /// The batch rows whose sums one thread holds.
+    pub rows: usize,
+    /// The units whose sums one thread holds.
+    pub units: usize,
+    /// The threads that share each sum.
+    pub slices: usize,
+    /// A workgroup's threads along the units; 1 for the sequence kernel, which takes all units.
+    pub unit_lanes: usize,
+    /// A workgroup's threads along the rows; 1 for the sequence kernel.
+    pub row_lanes: usize,
+}
+
+/// The part of a matrix product that one workgroup makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MatmulTile {
+    /// 32 × 32, with 4 × 4 for each thread.
+    Small,
+    /// 64 × 64, with 4 × 4 for each thread.
+    Medium,
+    /// 128 × 128, with 8 × 8 for each thread.
+    Large,
+}
+
+/// The sizes that the choice of a [`Tile`] depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Problem {
+    /// For each phase of a timestep: its gates, its units, and the length of its sums.
+    pub phases: Vec<[usize; 3]>,
+    /// 1 or 2.
+    pub directions: usize,
+    /// The batch size, rounded up to a power of two, or from 64 to a power of four up to 4096.
+    pub rows: usize,
+    /// The precision of the weights.
+    pub precision: Precision,
+}
+
+/// Overrides of the planner's choices, for tests and for tuning. None changes a result beyond
+/// rounding. A choice that the device cannot run is an error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tuning {
+    /// The kernel for every recurrent layer.
+    pub kernel: Option<Kernel>,
+    /// The tile for every recurrent layer.
+    pub tile: Option<Tile>,
+    /// Tiles for some layers and batch sizes, as [`tune`](super::tune) finds them.
+    pub tiles: Vec<(Problem, Tile)>,
+    /// The tile for every matrix product.
+    pub matmul: Option<MatmulTile>,
+    /// Whether to use subgroup shuffles where the device has them. On by default.
+    pub subgroups: bool,
+    /// Whether wgpu guards each index and loop in the shaders. Off by default, because the planner
+    /// already bounds them and the guards are in the innermost loops.
+    pub checks: bool,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            kernel: None,
+            tile: None,
+            tiles: Vec::new(),
+            matmul: None,
+            subgroups: true,
+            checks: false,
+        }
+    }
+}
+
+impl Tuning {
+    /// The tuning as JSON, to save.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("plain data always serialises")
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote.
+    pub fn from_json(json: &str) -> Result<Self> {
+        serde_json::from_str(json.trim_start_matches('\u{feff}'))
+            .map_err(|error| Error::Format(format!("not a saved GPU tuning: {error}")))
+    }
+}
+
+impl Precision {
+    pub(super) fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 => 2,
+        }
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "f{}", 8 * self.bytes())
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let known = [Self::F32, Self::F16].into_iter().find(|known| known.to_string() == text);
+        known.ok_or_else(|| Error::Invalid(format!("unknown precision {text:?}; use f32 or f16")))
+    }
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kernel, rows, units, slices, unit_lanes, row_lanes } = self;
+        match kernel {
+            Kernel::Step => {
+                write!(formatter, "step {row_lanes}·{rows}×{unit_lanes}·{units}/{slices}")
+            }
+            Kernel::Sequence => write!(formatter, "sequence {rows}×{units}/{slices}"),
+        }
+    }
+}
