@@ -17,6 +17,9 @@ mod runner;
 
 pub mod train;
 
+#[cfg(not(target_family = "wasm"))]
+pub mod tune;
+
 pub use ndarray;
 pub use wgpu;
 

@@ -20,15 +20,21 @@ pub(super) const UNIFORM_PITCH: usize = 256;
 /// The timesteps that one bind group of the step kernel can count.
 pub(super) const MOST_POSITIONS: usize = 1024;
 
+/// What the kernels on a device's matrix units need.
+const MATRIX_FEATURES: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
+
 /// A wgpu device and queue, with a cache of pipelines. Clones share them.
 #[derive(Clone)]
-pub struct Context(Arc<Shared>);
+pub struct Context {
+    shared: Arc<Shared>,
+    profile: Profile,
+}
 
 struct Shared {
     device: Device,
     queue: Queue,
     adapter: AdapterInfo,
-    profile: Profile,
     /// The numbers from 0, one every [`UNIFORM_PITCH`] bytes, for a dynamic offset to choose from.
     positions: Buffer,
     pipelines: Mutex<Pipelines>,
@@ -80,10 +86,30 @@ impl Context {
 
     /// Opens a device on this adapter, with all its limits and its subgroups.
     pub async fn on_adapter(adapter: &Adapter) -> Result<Self> {
+        Self::request(adapter, adapter.features() & Features::SUBGROUP, Default::default()).await
+    }
+
+    /// [`on_adapter`](Self::on_adapter), with wgpu's experimental cooperative matrices turned on
+    /// and in use; see [`with_matrices`](Self::with_matrices).
+    pub async fn on_adapter_with_matrices(adapter: &Adapter) -> Result<Self> {
+        // SAFETY: the token acknowledges that wgpu may not yet validate every use of the feature.
+        // Only `parts/cooperative.wgsl` uses it: in uniform control flow, within its own arrays.
+        let experimental = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        Self::request(adapter, adapter.features() & MATRIX_FEATURES, experimental)
+            .await?
+            .with_matrices(adapter)
+    }
+
+    async fn request(
+        adapter: &Adapter,
+        required_features: Features,
+        experimental_features: wgpu::ExperimentalFeatures,
+    ) -> Result<Self> {
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("wgpu-rnn"),
-            required_features: adapter.features() & Features::SUBGROUP,
+            required_features,
             required_limits: adapter.limits(),
+            experimental_features,
             ..Default::default()
         };
         let opened = adapter.request_device(&descriptor).await;
@@ -114,27 +140,56 @@ impl Context {
         let pipelines = Mutex::default();
         // In a browser wgpu's handles are not `Send`, and there is only one thread.
         #[cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
-        Ok(Self(Arc::new(Shared { device, queue, adapter, profile, positions, pipelines })))
+        let shared = Arc::new(Shared { device, queue, adapter, positions, pipelines });
+        Ok(Self { shared, profile })
+    }
+
+    /// Lets networks with f16 weights use the matrix units of the device's adapter. Their inputs
+    /// and hidden vectors are then rounded to f16 as they are multiplied, so they must stay within
+    /// ±65,504. The device needs `EXPERIMENTAL_COOPERATIVE_MATRIX`, `SHADER_F16` and `SUBGROUP`.
+    pub fn with_matrices(mut self, adapter: &Adapter) -> Result<Self> {
+        use wgpu::CooperativeScalarType::{F16, F32};
+        let offered = adapter.cooperative_matrix_properties();
+        let is_offered = |&size: &u32| {
+            offered.iter().any(|kind| {
+                [kind.m_size, kind.n_size, kind.k_size] == [size; 3]
+                    && (kind.ab_type, kind.cr_type) == (F16, F32)
+            })
+        };
+        let size = [16, 8]
+            .into_iter()
+            .find(is_offered)
+            .filter(|_| self.device().features().contains(MATRIX_FEATURES));
+        let reason = "has no cooperative matrices with f16 operands and f32 sums turned on";
+        let size = size
+            .ok_or_else(|| Error::Unsupported(format!("{} {reason}", self.adapter_info().name)))?;
+        self.profile.matrix_size = Some(size as usize);
+        Ok(self)
+    }
+
+    /// The same device, planned for as `profile` says. No limit or feature is raised by this.
+    pub fn with_profile(&self, profile: Profile) -> Self {
+        Self { shared: self.shared.clone(), profile: profile.within(&self.profile) }
     }
 
     /// The device.
     pub fn device(&self) -> &Device {
-        &self.0.device
+        &self.shared.device
     }
 
     /// Its queue.
     pub fn queue(&self) -> &Queue {
-        &self.0.queue
+        &self.shared.queue
     }
 
     /// The adapter's name, kind and driver.
     pub fn adapter_info(&self) -> &AdapterInfo {
-        &self.0.adapter
+        &self.shared.adapter
     }
 
     /// What the planner takes the device to be.
     pub fn profile(&self) -> &Profile {
-        &self.0.profile
+        &self.profile
     }
 
     /// The pipelines in the cache; never more than 256.
@@ -143,7 +198,7 @@ impl Context {
     }
 
     pub(super) fn positions(&self) -> &Buffer {
-        &self.0.positions
+        &self.shared.positions
     }
 
     pub(super) fn pipeline(&self, shader: &Shader, checks: bool) -> Result<Pipeline> {
@@ -163,13 +218,13 @@ impl Context {
     }
 
     fn pipelines(&self) -> MutexGuard<'_, Pipelines> {
-        self.0.pipelines.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.pipelines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl fmt::Debug for Context {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Context").field(&self.0.adapter.name).finish()
+        formatter.debug_tuple("Context").field(&self.shared.adapter.name).finish()
     }
 }
 

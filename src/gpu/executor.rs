@@ -41,6 +41,12 @@ fn stamps() -> Tensor {
     Tensor::matrix(Slot::Stamps, 1, 1).of(Element::Word)
 }
 
+pub(super) fn stamp() -> Plan {
+    let mut plan = Plan::default();
+    plan.push(Dispatch::new("stamp").write("stamps", stamps()));
+    plan
+}
+
 impl Executor {
     pub fn new(network: &Network) -> Self {
         let workspace = Workspace::new(network);
@@ -80,14 +86,14 @@ impl Executor {
     }
 
     /// Records a plan. Whole segments are submitted at once, and the rest with later work.
-    pub fn run(&mut self, plan: Plan) -> Result<()> {
+    pub fn run(&mut self, plan: &Plan) -> Result<()> {
         if self.replacements != self.workspace.replacements {
             self.programs.clear();
         }
         self.replacements = self.workspace.replacements;
-        let program = match self.programs.iter().rposition(|(kept, _)| *kept == plan) {
-            Some(index) => self.programs.remove(index).1,
-            None => Program::new(&plan, &mut self.workspace, &[])?,
+        let (plan, program) = match self.programs.iter().rposition(|(kept, _)| kept == plan) {
+            Some(index) => self.programs.remove(index),
+            None => (plan.clone(), Program::new(plan, &mut self.workspace, &[])?),
         };
         for segment in program.segments() {
             if self.pending.as_ref().is_some_and(|pending| {
@@ -182,11 +188,7 @@ impl Executor {
     fn finish(&mut self, append: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<CommandBuffer> {
         let stamp = match self.stamp.take() {
             Some(stamp) => stamp,
-            None => {
-                let mut plan = Plan::default();
-                plan.push(Dispatch::new("stamp").write("stamps", stamps()));
-                Program::new(&plan, &mut self.workspace, &[])?
-            }
+            None => Program::new(&stamp(), &mut self.workspace, &[])?,
         };
         stamp.segments().for_each(|segment| segment.record_in(&mut self.pending().pass));
         self.stamp = Some(stamp);

@@ -40,11 +40,14 @@ mod pipeline;
 pub(crate) mod plan;
 mod profile;
 mod program;
+mod resident;
 mod session;
 pub(crate) mod shader;
 mod stream;
 mod tape;
 mod transfer;
+#[cfg(test)]
+mod translation;
 mod tuning;
 mod workspace;
 
@@ -54,6 +57,7 @@ pub use network::Network;
 pub use plan::{Cost, Plan, Planner, StateLayout};
 pub use profile::Profile;
 pub use program::{Program, Segment};
+pub use resident::Resident;
 pub(crate) use session::Session;
 pub use stream::{Call, Stream};
 pub use tape::{CallGradients, Tape};

@@ -23,6 +23,8 @@ pub struct Profile {
     pub workgroups_per_axis: usize,
     /// The least and the most lanes in a subgroup, if the device has subgroups turned on.
     pub subgroup_sizes: Option<(usize, usize)>,
+    /// The side of the cooperative matrices with f16 operands and f32 sums, if they are turned on.
+    pub matrix_size: Option<usize>,
     /// Multiprocessors, each taken to do 128 multiply-adds a cycle.
     pub multiprocessors: usize,
     /// Cycles a second.
@@ -48,12 +50,13 @@ impl Profile {
             workgroup_threads: 256,
             workgroups_per_axis: 65_535,
             subgroup_sizes: None,
+            matrix_size: None,
             multiprocessors: 8,
             hertz: 1e9,
             workgroup_registers: 32 << 10,
             thread_registers: 128,
             dispatch_seconds: 5e-6,
-unroll: 16,
+            unroll: 16,
         }
     }
 
@@ -79,7 +82,7 @@ unroll: 16,
             (_, DeviceType::DiscreteGpu) => {
                 Self { multiprocessors: 40, hertz: 2e9, ..Self::portable() }
             }
-(_, DeviceType::Cpu) => Self { unroll: 1, ..Self::portable() },
+            (_, DeviceType::Cpu) => Self { unroll: 1, ..Self::portable() },
             _ => Self::portable(),
         };
         let sizes = (adapter.subgroup_min_size as usize, adapter.subgroup_max_size as usize);
@@ -100,13 +103,26 @@ unroll: 16,
         }
     }
 
+    /// This profile's speeds, with no limit or feature beyond those of `device`.
+    pub(super) fn within(self, device: &Self) -> Self {
+        Self {
+            binding_bytes: self.binding_bytes.min(device.binding_bytes) & !15,
+            workgroup_bytes: self.workgroup_bytes.min(device.workgroup_bytes),
+            workgroup_threads: self.workgroup_threads.min(device.workgroup_threads),
+            workgroups_per_axis: self.workgroups_per_axis.min(device.workgroups_per_axis),
+            subgroup_sizes: self.subgroup_sizes.and(device.subgroup_sizes),
+            matrix_size: self.matrix_size.and(device.matrix_size),
+            ..self
+        }
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         let least = Self::portable();
         let needs = [
             ("threads in a workgroup", least.workgroup_threads, self.workgroup_threads),
             ("bytes of workgroup memory", least.workgroup_bytes, self.workgroup_bytes),
             ("workgroups along an axis", 1, self.workgroups_per_axis),
-("unrolled trips", 1, self.unroll),
+            ("unrolled trips", 1, self.unroll),
             ("multiprocessors", 1, self.multiprocessors),
             (
                 "lanes in a subgroup",

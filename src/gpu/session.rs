@@ -92,7 +92,7 @@ impl Session {
             planner.forward(&mut plan, &piece)?;
             self.executor.write_batch(&piece, batch, &runs)?;
             self.start_fresh_banks()?;
-            self.executor.run(plan)?;
+            self.executor.run(&plan)?;
             if !has_head {
                 self.executor.read_steps(piece.output, output.view_mut(), &runs).await?;
             } else if part.end == call_steps {
@@ -149,7 +149,7 @@ impl Session {
         for bank in self.banks.iter_mut().filter(|bank| bank.fresh) {
             let mut plan = Plan::default();
             self.executor.network().planner.restart(&mut plan, bank.state, bank.rows.len());
-            self.executor.run(plan)?;
+            self.executor.run(&plan)?;
             bank.fresh = false;
         }
         Ok(())

@@ -26,6 +26,10 @@ pub enum Kernel {
     Step,
     /// One dispatch for many timesteps, with the weights in one workgroup's registers.
     Sequence,
+    /// The step kernel on the device's matrix units. It needs f16 weights and a
+    /// [`Profile::matrix_size`](super::Profile::matrix_size). A tile's `rows` (32 or 64) and
+    /// `units` are the workgroup's, and its other sizes are 1.
+    CooperativeStep,
 }
 
 /// How a recurrent kernel divides its work. Every size is a power of two.
@@ -79,9 +83,9 @@ pub struct Tuning {
     pub kernel: Option<Kernel>,
     /// The tile for every recurrent layer.
     pub tile: Option<Tile>,
-    /// Tiles for some layers and batch sizes, as [`tune`](super::tune) finds them.
+    /// Tiles for some layers and batch sizes, as [`tune`](crate::tune) finds them.
     pub tiles: Vec<(Problem, Tile)>,
-    /// The tile for every matrix product.
+    /// The tile for every matrix product. It also keeps them off the matrix units.
     pub matmul: Option<MatmulTile>,
     /// Whether to use subgroup shuffles where the device has them. On by default.
     pub subgroups: bool,
@@ -147,6 +151,7 @@ impl fmt::Display for Tile {
             Kernel::Step => {
                 write!(formatter, "step {row_lanes}·{rows}×{unit_lanes}·{units}/{slices}")
             }
+            Kernel::CooperativeStep => write!(formatter, "cooperative {rows}×{units}"),
             Kernel::Sequence => write!(formatter, "sequence {rows}×{units}/{slices}"),
         }
     }

@@ -71,6 +71,11 @@ impl Backprop {
         self.backend
     }
 
+    /// The device that the model is on, if the backend is the GPU.
+    pub fn gpu_context(&self) -> Option<&crate::gpu::Context> {
+        self.engine.gpu_context()
+    }
+
     /// Sets the most bytes that the tape may take. A longer sequence is cut into segments, and
     /// each is run again when the backward pass reaches it.
     pub fn set_memory_budget(&mut self, bytes: u64) {

@@ -56,6 +56,11 @@ pub(super) trait Engine: wgpu::WasmNotSend {
     /// Fails with `TooLarge` if not even one does.
     fn segment_steps(&self, rows: usize, steps: usize, budget: u64) -> Result<usize>;
 
+    /// The device, if the engine runs on one.
+    fn gpu_context(&self) -> Option<&crate::gpu::Context> {
+        None
+    }
+
     /// Sets the outer boundaries, and zeroes the loss and all gradients.
     fn begin(&mut self, pass: Pass, start: Start) -> Result<()>;
 

@@ -67,7 +67,7 @@ impl Gpu {
     fn run(&mut self, build: impl FnOnce(&Self, &mut Plan) -> Result<()>) -> Result<()> {
         let mut plan = Plan::default();
         build(self, &mut plan)?;
-        self.executor.run(plan)
+        self.executor.run(&plan)
     }
 
     fn all_segments(&self) -> Range<usize> {
@@ -117,7 +117,7 @@ impl Gpu {
         }
         let mut plan = Plan::default();
         self.planner.restart(&mut plan, self.lines(Slot::Carried), self.pass.rows);
-        self.executor.run(plan)
+        self.executor.run(&plan)
     }
 
     fn flow(&self, counted: bool) -> Flow {
@@ -128,6 +128,10 @@ impl Gpu {
 impl Engine for Gpu {
     fn segment_steps(&self, rows: usize, steps: usize, budget: u64) -> Result<usize> {
         self.planner.tape_steps(rows, steps, budget)
+    }
+
+    fn gpu_context(&self) -> Option<&Context> {
+        Some(self.executor.network().context())
     }
 
     fn begin(&mut self, pass: Pass, start: Start) -> Result<()> {
@@ -209,7 +213,7 @@ impl Engine for Gpu {
         }
         let mut plan = Plan::default();
         self.planner.score(&mut plan, &self.piece, loss, scale, counted);
-        self.executor.run(plan)
+        self.executor.run(&plan)
     }
 
     fn set_final_gradient(&mut self, gradient: &State) -> Result<()> {
@@ -220,7 +224,7 @@ impl Engine for Gpu {
             WORKING_GRADIENT,
             exit(Slot::BoundaryGradient, self.all_segments()),
         );
-        self.executor.run(plan)
+        self.executor.run(&plan)
     }
 
     fn backward_head(&mut self) -> Result<()> {
@@ -257,7 +261,7 @@ impl Engine for Gpu {
     fn final_state(&mut self) -> Result<State> {
         let mut plan = Plan::default();
         self.copy_state(&mut plan, exit(Slot::Boundary, self.all_segments()), WORKING);
-        self.executor.run(plan)?;
+        self.executor.run(&plan)?;
         self.read_state(WORKING[0], self.pass.rows)
     }
 
@@ -268,7 +272,7 @@ impl Engine for Gpu {
             entry(Slot::BoundaryGradient, self.all_segments()),
             WORKING_GRADIENT,
         );
-        self.executor.run(plan)?;
+        self.executor.run(&plan)?;
         self.read_state(Slot::StateGradient, self.pass.rows)
     }
 
@@ -291,7 +295,7 @@ impl Engine for Gpu {
             );
             plan.push(keep.read("verdict", verdict()));
         }
-        self.executor.run(plan)?;
+        self.executor.run(&plan)?;
         self.executor.flush()
     }
 
@@ -333,6 +337,6 @@ impl Engine for Gpu {
         }
         let mut plan = Plan::default();
         self.planner.repack(&mut plan);
-        self.executor.run(plan)
+        self.executor.run(&plan)
     }
 }

@@ -1,6 +1,7 @@
 //! The `wgpu-rnn` command: a thin user of the library's public interface.
 
 mod bench;
+mod device;
 mod npy;
 mod run;
 

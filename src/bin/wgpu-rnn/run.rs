@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use wgpu_rnn::ndarray::{Array2, Array3, ArrayD, Axis, Slice, s};
 use wgpu_rnn::{Backend, Error, Input, Model, Runner, Selector, step};
 
+use crate::device::DeviceFlags;
 use crate::npy::{self, Numbers};
 use crate::{ModelFile, Result};
 
@@ -29,6 +30,8 @@ pub struct Arguments {
     /// Stream this many steps at a time; the output is the same
     #[arg(long, value_name = "STEPS")]
     chunk: Option<NonZeroUsize>,
+    #[command(flatten)]
+    device: DeviceFlags,
 }
 
 enum Values {
@@ -45,10 +48,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let lengths = lengths.as_deref();
     let values = Values::read(&arguments.input, &model, lengths)?;
 
-    let runner = Runner::new(&model, arguments.backend)?;
+    let (rows, steps) = values.size();
+    let call_steps = arguments.chunk.map_or(steps, |chunk| steps.min(chunk.get()));
+    let options = arguments.device.options(arguments.backend, None)?.hint(rows, call_steps);
+    let runner = Runner::new(&model, options)?;
     let output = match arguments.chunk {
         Some(chunk) => stream(&runner, &values, lengths, chunk.get())?,
-        None => runner.run(values.input(0..values.size().1, lengths))?,
+        None => runner.run(values.input(0..steps, lengths))?,
     };
     ndarray_npy::write_npy(&arguments.output, &output)
         .map_err(|error| format!("{}: {error}", arguments.output.display()))?;

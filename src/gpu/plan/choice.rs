@@ -61,12 +61,10 @@ impl Planner {
             (Some(tile), Some(kernel)) if kernel != tile.kernel => None,
             (Some(tile), _) => ranking.layout(tile),
             (None, Some(kernel)) => best(kernel),
-            (None, None) => match (best(Kernel::Sequence), best(Kernel::Step)) {
-                (Some(sequence), Some(step)) if !narrow && step.seconds < sequence.seconds => {
-                    Some(step)
-                }
-                (sequence, step) => sequence.or(step),
-            },
+            (None, None) => best(Kernel::Sequence).filter(|_| narrow).or_else(|| {
+                let kernels = [Kernel::Sequence, Kernel::Step, Kernel::CooperativeStep];
+                kernels.into_iter().filter_map(best).min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+            }),
         };
         let layout = layout.ok_or_else(|| {
             Error::Unsupported(format!(

@@ -1,12 +1,13 @@
 //! Dispatches of the matrix product, in its three forms.
 
+use super::cooperative::MatrixTile;
 use super::dispatch::{Dispatch, Work};
 use super::small::add_column_sums;
 use super::tensor::{Sites, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::Activation;
-use crate::gpu::MatmulTile;
 use crate::gpu::shader::activation_value;
+use crate::gpu::{MatmulTile, Precision};
 
 /// Lavapipe ends a shader's loops after 65,535 trips, so a longer sum than this takes each slab
 /// in one trip.
@@ -62,7 +63,15 @@ impl Planner {
     ) -> Dispatch {
         let size = [sites.count(), matrix.outputs, matrix.inputs];
         let tile = self.matmul_tile(size[0], size[1], planes);
-        self.matmul("forward", tile, sites, size, (planes, size[2]), activation)
+        let mut dispatch = self.matmul("forward", tile, sites, size, (planes, size[2]), activation);
+        let wanted =
+            self.precision == Precision::F16 && self.tuning.matmul.is_none() && size[0] >= 32;
+        if let Some(matrices) = MatrixTile::new(&self.profile, 64, 64).filter(|_| wanted) {
+            dispatch.shader.name = "matmul_cooperative";
+            let workgroups = size[0].div_ceil(matrices.down) * size[1].div_ceil(matrices.across);
+            dispatch = dispatch.constant("cooperative", matrices.value()).workgroups(workgroups);
+        }
+        dispatch
             .read("input", input.widened(matrix.inputs))
             .read("weights", matrix.weights)
             .read("bias", matrix.bias)
@@ -151,7 +160,10 @@ impl Planner {
             .constant("side", side)
             .constant("depth", slab)
             .constant("blocks", blocks)
-.constant("unroll", if span > LONG_SUM { slab } else { 1 << self.profile.unroll.min(slab).ilog2() })
+            .constant(
+                "unroll",
+                if span > LONG_SUM { slab } else { 1 << self.profile.unroll.min(slab).ilog2() },
+            )
             .constant("activation", [activation_value(activation, None)])
             .workgroups(tile.count(height, width))
             .planes(planes)

@@ -5,6 +5,7 @@ mod call;
 mod cell_packing;
 mod cells;
 mod choice;
+mod cooperative;
 mod dispatch;
 mod forward;
 mod matmul;
@@ -54,7 +55,7 @@ pub struct Planner {
     pub(crate) profile: Profile,
     pub(crate) tuning: Tuning,
     precision: Precision,
-    training: bool,
+    pub(crate) training: bool,
     /// Ranking tiles takes longer than a small call, so each choice is made once.
     chosen: Mutex<HashMap<Problem, tiles::Layout>>,
 }

@@ -137,7 +137,14 @@ impl Planner {
         let per_position = phases.sizes.len();
         let step = |side: usize| {
             let phase = side % per_position;
-            product("step")
+            layout
+                .matrices
+                .map_or_else(
+                    || product("step"),
+                    |matrices| {
+                        product("step_cooperative").constant("cooperative", matrices.value())
+                    },
+                )
                 .read("vector", vector(side).of(Element::Quad))
                 .write("next_vector", vector(1 - side))
                 .constant("phase", phase)
@@ -155,7 +162,7 @@ impl Planner {
     fn chunk_steps(&self, walk: &Walk, layout: &Layout) -> usize {
         let Walk { layer, sites, .. } = *walk;
         let mut most = match layout.tile.kernel {
-            Kernel::Step => MOST_POSITIONS,
+            Kernel::Step | Kernel::CooperativeStep => MOST_POSITIONS,
             Kernel::Sequence => (LOOP_TRIPS / layout.trips)
                 .min((SEGMENT_SECONDS / layout.step_seconds(sites.rows)) as usize),
         };

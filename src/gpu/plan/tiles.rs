@@ -1,12 +1,13 @@
 //! Ranks the ways to divide a recurrent layer's work, by a model of one multiprocessor.
 //!
 //! The cycle counts are round guesses for NVIDIA's recent chips. They have not been fitted to
-//! measurements; [`tune`](crate::gpu::tune) times the best-ranked tiles instead.
+//! measurements; [`tune`](crate::tune) times the best-ranked tiles instead.
 
 use minijinja::{Value, context};
 
+use super::cooperative::MatrixTile;
 use crate::gpu::profile::CACHE_BYTES_PER_CYCLE;
-use crate::gpu::{Kernel, Problem, Profile, Tile};
+use crate::gpu::{Kernel, Precision, Problem, Profile, Tile};
 
 const WARP: usize = 32;
 const CACHE_LATENCY: f64 = 300.0;
@@ -36,6 +37,7 @@ pub(crate) struct Layout {
     unroll: usize,
     /// The quads of depth whose weights a thread of the sequence kernel keeps in registers.
     held: usize,
+    pub(super) matrices: Option<MatrixTile>,
 }
 
 impl Layout {
@@ -72,13 +74,16 @@ impl Ranking<'_> {
     pub fn layouts(&self, kernel: Kernel) -> Vec<Layout> {
         let lanes = if kernel == Kernel::Step { 64 } else { 1 };
         let mut layouts = Vec::new();
-        for rows in powers_up_to(self.problem.rows.min(8)) {
-            for (units, slices) in pairs(16, 128) {
-                for (unit_lanes, row_lanes) in pairs(lanes, lanes.min(self.problem.rows / rows)) {
+        let most_rows =
+            if kernel == Kernel::CooperativeStep { 64 } else { self.problem.rows.min(8) };
+        for rows in powers_up_to(most_rows) {
+            for (units, slices) in pairs(64, 128) {
+                for (unit_lanes, row_lanes) in
+                    pairs(lanes, lanes.min(self.problem.rows.div_ceil(rows)))
+                {
                     // With fewer than four slices a load would use a part of each cache line.
                     let threads = slices * unit_lanes * row_lanes;
-                    if kernel == Kernel::Sequence || (slices >= 4 && (64..=256).contains(&threads))
-                    {
+                    if kernel != Kernel::Step || (slices >= 4 && (64..=256).contains(&threads)) {
                         layouts.extend(self.layout(Tile {
                             kernel,
                             rows,
@@ -99,13 +104,16 @@ impl Ranking<'_> {
     pub fn layout(&self, tile: Tile) -> Option<Layout> {
         let sizes = [tile.rows, tile.units, tile.slices, tile.unit_lanes, tile.row_lanes];
         let sound = sizes.iter().all(|size| size.is_power_of_two() && *size <= 256);
-        if !sound || tile.rows * tile.units * self.most(|[gates, ..]| gates) > 64 {
+        if !sound {
             return None;
         }
+        let in_registers = tile.rows * tile.units * self.most(|[gates, ..]| gates) <= 64;
+        let lanes = tile.unit_lanes * tile.row_lanes;
         match tile.kernel {
-            Kernel::Step => self.step(tile),
-            Kernel::Sequence if tile.unit_lanes * tile.row_lanes == 1 => self.sequence(tile),
-            Kernel::Sequence => None,
+            Kernel::Step if in_registers => self.step(tile),
+            Kernel::Sequence if in_registers && lanes == 1 => self.sequence(tile),
+            Kernel::CooperativeStep if lanes * tile.slices == 1 => self.cooperative(tile),
+            _ => None,
         }
     }
 
@@ -147,7 +155,16 @@ impl Ranking<'_> {
                 * overlapped([issue, traffic, load.rounds * latency]);
             seconds += self.profile.dispatch_seconds + cycles / self.profile.hertz;
         }
-        Some(Layout { tile, seconds, unit_lanes: tile.unit_lanes, fold, unroll, held: 0, trips: 0 })
+        Some(Layout {
+            tile,
+            seconds,
+            unit_lanes: tile.unit_lanes,
+            fold,
+            unroll,
+            held: 0,
+            matrices: None,
+            trips: 0,
+        })
     }
 
     fn sequence(&self, tile: Tile) -> Option<Layout> {
@@ -222,6 +239,43 @@ impl Ranking<'_> {
             unroll: 1,
             held,
             trips: loop_trips,
+            matrices: None,
+        })
+    }
+
+    fn cooperative(&self, tile: Tile) -> Option<Layout> {
+        let columns = tile.units * self.most(|[gates, ..]| gates);
+        let matrices = MatrixTile::new(self.profile, tile.rows, columns)?;
+        let MatrixTile { down, across, slab, threads, .. } = matrices;
+        if self.problem.precision != Precision::F16 || down > 64 || across > 128 {
+            return None;
+        }
+        let workgroups = self.problem.rows.div_ceil(down) * self.width().div_ceil(tile.units);
+        let load =
+            self.load(workgroups, threads, (down * across + (down + across) * slab) / threads);
+        let rounds = (down * tile.units).div_ceil(threads) as f64;
+        let mut seconds = 0.0;
+        for &[gates, _, depth] in &self.problem.phases {
+            // Each operand is written to workgroup memory once and read twice, 128 bytes a cycle.
+            let issue = load.workgroups
+                * (6 * depth * (down + across) / 128 + depth * down * across / 512) as f64;
+            let traffic = load.workgroups * (depth * (2 * gates * tile.units + 4 * down)) as f64
+                / CACHE_BYTES_PER_CYCLE;
+            let latency = (1 + depth.div_ceil(slab)) as f64
+                * (CACHE_LATENCY + 2.0 * BARRIER_LATENCY)
+                + rounds * (CACHE_LATENCY + RULE_LATENCY);
+            seconds += self.profile.dispatch_seconds
+                + overlapped([issue, traffic, load.rounds * latency]) / self.profile.hertz;
+        }
+        Some(Layout {
+            tile,
+            seconds,
+            unit_lanes: 1,
+            fold: 1,
+            unroll: 1,
+            held: 0,
+            trips: 0,
+            matrices: Some(matrices),
         })
     }
 

@@ -1,5 +1,6 @@
 //! The comparison with the reference that comes before any timing.
 
+use wgpu_rnn::gpu::Precision;
 use wgpu_rnn::ndarray::{Array1, ArrayD, Axis, Slice, Zip};
 use wgpu_rnn::train::Backprop;
 use wgpu_rnn::{Backend, Runner};
@@ -10,6 +11,8 @@ use crate::Result;
 /// The largest error that is timed: of an output relative to its largest magnitude or 1, and of
 /// gradients relative to their norm.
 const TOLERANCE: f32 = 1e-4;
+/// The same for an output from f16 weights.
+const F16_TOLERANCE: f32 = 1e-2;
 /// The multiplications that the reference gets for a check: a few tenths of a second.
 const REFERENCE_WORK: usize = 200_000_000;
 
@@ -44,7 +47,12 @@ impl Sample {
 }
 
 /// The largest error in the sampled part of `output`.
-pub fn output(problem: &Problem, runner: &Runner, output: &ArrayD<f32>) -> Result<f32> {
+pub fn output(
+    problem: &Problem,
+    runner: &Runner,
+    output: &ArrayD<f32>,
+    precision: Precision,
+) -> Result<f32> {
     let sample = Sample::new(problem, REFERENCE_WORK);
     let shorter = sample.shorter.as_ref().map(|shorter| runner.run(shorter.input())).transpose()?;
     let output = shorter.as_ref().unwrap_or(output);
@@ -55,7 +63,12 @@ pub fn output(problem: &Problem, runner: &Runner, output: &ArrayD<f32>) -> Resul
     let error = Zip::from(&leading.select(Axis(0), &sample.rows))
         .and(&expected)
         .fold(0.0, |largest, a, b| std::cmp::max_by(largest, (a - b).abs(), f32::total_cmp));
-    let bound = TOLERANCE * expected.fold(1f32, |largest, value| largest.max(value.abs()));
+    let tolerance = if precision == Precision::F16 && runner.backend() == Backend::Gpu {
+        F16_TOLERANCE
+    } else {
+        TOLERANCE
+    };
+    let bound = tolerance * expected.fold(1f32, |largest, value| largest.max(value.abs()));
     accept(problem, runner.backend(), "output", error, bound)
 }
 

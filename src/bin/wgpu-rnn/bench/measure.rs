@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use wgpu_rnn::gpu::{Context, Network, Resident, Tape, Tuning};
 use wgpu_rnn::ndarray::arr0;
 use wgpu_rnn::train::Backprop;
-use wgpu_rnn::{Options, Runner};
+use wgpu_rnn::{Error, Options, Runner};
 
 use super::problem::Problem;
 use super::{Arguments, check};
@@ -19,6 +20,9 @@ pub struct Measurement {
     pub backend: String,
     /// The median warm call, host to host.
     pub seconds: f64,
+    /// The same with the input and the output left on the GPU, if each fits one binding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_seconds: Option<f64>,
     /// Of the output, or in training of the gradients relative to their norm.
     pub max_error: f32,
     pub calls: usize,
@@ -28,33 +32,67 @@ pub struct Measurement {
     pub lengths: Option<Vec<usize>>,
 }
 
-pub fn measure(problem: &Problem, options: Options, arguments: &Arguments) -> Result<Measurement> {
-    let (backend, max_error, (seconds, calls)) = if arguments.train {
+pub fn measure(
+    problem: &Problem,
+    options: Options,
+    tuning: Tuning,
+    arguments: &Arguments,
+) -> Result<Measurement> {
+    let options = options.tuning(tuning.clone());
+    let (backend, context, max_error, (seconds, calls)) = if arguments.train {
         let mut backprop = Backprop::new(&problem.model, options)?;
         let max_error = check::gradients(problem, &mut backprop)?;
         let one = arr0(1.0);
         let ones = one.broadcast(problem.output_shape()).expect("a scalar fits any shape");
         let call = || backprop.parameter_gradients(problem.input(), ones.view()).map(drop);
         let timing = median_seconds(arguments.seconds, call)?;
-        (backprop.backend(), max_error, timing)
+        (backprop.backend(), backprop.gpu_context().cloned(), max_error, timing)
     } else {
         let runner = Runner::new(&problem.model, options)?;
         let mut output = runner.run(problem.input())?;
-        let max_error = check::output(problem, &runner, &output)?;
+        let max_error = check::output(problem, &runner, &output, arguments.device.precision)?;
         let call = || runner.run_into(problem.input(), output.view_mut());
-        (runner.backend(), max_error, median_seconds(arguments.seconds, call)?)
+        (
+            runner.backend(),
+            runner.gpu_context().cloned(),
+            max_error,
+            median_seconds(arguments.seconds, call)?,
+        )
+    };
+    let device_seconds = match context.map(|context| resident(problem, &context, tuning, arguments))
+    {
+        None | Some(Err(Error::TooLarge { .. })) => None,
+        Some(call) => {
+            let mut call = call?;
+            Some(median_seconds(arguments.seconds, || pollster::block_on(call.run()))?.0)
+        }
     };
     let (batch, steps) = problem.size();
     Ok(Measurement {
         shape: problem.name.clone(),
         backend: backend.to_string(),
         seconds,
+        device_seconds,
         max_error,
         calls,
         batch,
         steps,
         lengths: problem.lengths.clone(),
     })
+}
+
+fn resident(
+    problem: &Problem,
+    context: &Context,
+    tuning: Tuning,
+    arguments: &Arguments,
+) -> wgpu_rnn::Result<Resident> {
+    let network = if arguments.train {
+        Tape::new(context, &problem.model, 1, tuning)?.network().clone()
+    } else {
+        Network::with_tuning(context, &problem.model, arguments.device.precision, tuning)?
+    };
+    Resident::new(&network, problem.input())
 }
 
 /// The median time of a call, and the number of calls. A tenth of the time goes on warming up.

@@ -1,7 +1,9 @@
 //! `wgpu-rnn bench`: checks each backend against the reference, and then times it.
 
+mod chart;
 mod check;
 mod measure;
+mod plan;
 mod problem;
 mod report;
 
@@ -12,13 +14,15 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressStyle};
-use wgpu_rnn::{Backend, Error, InstructionSet, Options, Shape};
+use wgpu_rnn::gpu::{Context, Precision, Tuning};
+use wgpu_rnn::{Backend, Error, InstructionSet, Options, Shape, wgpu};
 
+use crate::device::DeviceFlags;
 use crate::{ModelFile, Result};
 use problem::Problem;
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("problems").args(["models", "shapes"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("problems").args(["models", "shapes", "chart"]).required(true).multiple(true)))]
 pub struct Arguments {
     /// Safetensors, PyTorch, ONNX or Keras files, timed on random input
     #[arg(value_name = "MODEL")]
@@ -57,6 +61,23 @@ pub struct Arguments {
     /// Print a line of JSON for each problem and backend, in place of the table
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    device: DeviceFlags,
+    /// Time the GPU's candidate kernels and tiles first, print each, and keep the best
+    #[arg(long, conflicts_with_all = ["tuning", "unequal"])]
+    sweep: bool,
+    /// How many tiles of each kernel the sweep tries on each layer
+    #[arg(long, default_value = "6", requires = "sweep")]
+    candidates: usize,
+    /// Where to write the tiles that the sweep chose, for --tuning
+    #[arg(long, value_name = "FILE.json", requires = "sweep")]
+    save_tuning: Option<PathBuf>,
+    /// Draw the GPU against the CPU over width and batch, for the shapes or a grid of LSTMs
+    #[arg(long, value_name = "FILE.svg", conflicts_with_all = ["models", "backend"])]
+    chart: Option<PathBuf>,
+    /// Time nothing: print what the planner would dispatch on a large NVIDIA card
+    #[arg(long, conflicts_with_all = ["sweep", "chart", "json", "backend", "cooperative", "threads", "instructions", "seconds"])]
+    plan: bool,
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
@@ -71,7 +92,7 @@ impl Arguments {
             let size = (self.batch.get(), self.steps.get());
             Problem::new(path.display().to_string(), model, size, self.unequal)
         });
-        files.chain(self.shapes.iter().map(|shape| {
+        files.chain(self.shapes().into_iter().map(|shape| {
             Problem::new(
                 shape.to_string(),
                 shape.model(0)?,
@@ -81,35 +102,104 @@ impl Arguments {
         }))
     }
 
-    fn options(&self, backend: Backend) -> Options {
+    fn shapes(&self) -> Vec<Shape> {
+        if self.chart.is_some() && self.shapes.is_empty() {
+            chart::grid()
+        } else {
+            self.shapes.clone()
+        }
+    }
+
+    fn options(
+        &self,
+        backend: Backend,
+        problem: &Problem,
+        context: Option<&Context>,
+    ) -> Result<Options> {
+        // In a comparison the GPU's flags are for the GPU's column alone.
+        let compared = backend == Backend::Cpu && self.backend.is_none();
         let options =
-            self.instructions.into_iter().fold(Options::new(backend), Options::instructions);
-        self.threads.map(NonZeroUsize::get).into_iter().fold(options, Options::threads)
+            if compared { Options::new(backend) } else { self.device.options(backend, context)? };
+        let (batch, steps) = problem.size();
+        let options =
+            self.instructions.into_iter().fold(options.hint(batch, steps), Options::instructions);
+        Ok(self.threads.map(NonZeroUsize::get).into_iter().fold(options, Options::threads))
+    }
+
+    /// The backends to time, and the device if the GPU is one of them.
+    fn contenders(&self) -> Result<(Vec<Backend>, Option<Context>)> {
+        let needs_gpu =
+            self.sweep || self.chart.is_some() || self.device.precision == Precision::F16;
+        match self.backend {
+            Some(Backend::Gpu) => Ok((vec![Backend::Gpu], Some(self.device.open()?))),
+            Some(other) if self.sweep => {
+                Err(format!("--sweep is for the gpu backend, not {other}").into())
+            }
+            Some(other) => Ok((vec![other], None)),
+            None => match self.device.open() {
+                Err(error)
+                    if !needs_gpu && matches!(error.downcast_ref(), Some(Error::NoAdapter(_))) =>
+                {
+                    eprintln!("timing the CPU alone: {error}");
+                    Ok((vec![Backend::Cpu], None))
+                }
+                context => Ok((vec![Backend::Gpu, Backend::Cpu], Some(context?))),
+            },
+        }
     }
 }
 
+fn is_software(context: &Context) -> bool {
+    context.adapter_info().device_type == wgpu::DeviceType::Cpu
+}
+
+fn describe(context: &Context) -> String {
+    let wgpu::AdapterInfo { name, backend, driver, driver_info, .. } = context.adapter_info();
+    let warning =
+        if is_software(context) { "software, so its times are not a GPU's: " } else { "" };
+    format!("{warning}{name}, {backend}, {driver} {driver_info}")
+}
+
 pub fn bench(arguments: &Arguments) -> Result<()> {
-    let mut backends = arguments.backend.map_or(vec![Backend::Gpu, Backend::Cpu], |one| vec![one]);
-    let count = arguments.models.len() + arguments.shapes.len();
+    if arguments.train && arguments.device.precision == Precision::F16 {
+        return Err("--precision f16 is for running, not for --train".into());
+    }
+    if arguments.plan {
+        return Ok(std::io::stdout().write_all(plan::costs(arguments)?.as_bytes())?);
+    }
+    let shapes = arguments.shapes();
+    if arguments.chart.is_some() {
+        chart::check(&shapes)?;
+    }
+    let (backends, context) = arguments.contenders()?;
+    context.iter().for_each(|context| eprintln!("adapter: {}", describe(context)));
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}")?;
-    let progress = ProgressBar::new(count as u64).with_style(style);
-    let mut measurements = Vec::new();
+    let progress =
+        ProgressBar::new((arguments.models.len() + shapes.len()) as u64).with_style(style);
+
+    let (mut measurements, mut swept, mut auto_takes_gpu) =
+        (Vec::new(), Tuning::default(), Vec::new());
     for problem in arguments.problems() {
         let problem = problem?;
-        for backend in backends.clone() {
+        for &backend in &backends {
             progress.set_message(format!("{} on {backend}", problem.name.escape_debug()));
-            let measurement =
-                match measure::measure(&problem, arguments.options(backend), arguments) {
-                    Err(error)
-                        if arguments.backend.is_none()
-                            && matches!(error.downcast_ref(), Some(Error::NoAdapter(_))) =>
-                    {
-                        progress.suspend(|| eprintln!("timing the CPU alone: {error}"));
-                        backends.retain(|&other| other != backend);
-                        continue;
-                    }
-                    result => result?,
-                };
+            let mut tuning = arguments.device.tuning()?;
+            if let Some(context) =
+                context.as_ref().filter(|_| arguments.sweep && backend == Backend::Gpu)
+            {
+                tuning = plan::sweep(&problem, context, arguments, &progress)?;
+                swept.tiles.extend(tuning.tiles.clone());
+                // One tile for all products suits one problem, but not a list of them.
+                swept.matmul = tuning.matmul.filter(|_| progress.length() == Some(1));
+            }
+            let options = arguments.options(backend, &problem, context.as_ref())?;
+            if let Some(context) = context.as_ref().filter(|_| backend == Backend::Gpu) {
+                auto_takes_gpu.push(
+                    !is_software(context)
+                        && options.prefers_gpu(&problem.model, context.profile(), arguments.train),
+                );
+            }
+            let measurement = measure::measure(&problem, options, tuning, arguments)?;
             if arguments.json {
                 let line = serde_json::to_string(&measurement)?;
                 progress.suspend(|| writeln!(std::io::stdout(), "{line}"))?;
@@ -119,8 +209,21 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
         progress.inc(1);
     }
     progress.finish_and_clear();
+
     if !arguments.json {
         std::io::stdout().write_all(report::table(&measurements, backends.len()).as_bytes())?;
+    }
+    if let Some(path) = &arguments.save_tuning {
+        std::fs::write(path, swept.to_json())
+            .map_err(|error| format!("{}: {error}", path.display()))?;
+    }
+    if let Some((path, context)) = arguments.chart.as_ref().zip(context) {
+        let speedups = measurements.chunks(2).map(|pair| pair[1].seconds / pair[0].seconds);
+        let point =
+            |((shape, speedup), auto_takes_gpu)| chart::Point { shape, speedup, auto_takes_gpu };
+        let points: Vec<_> =
+            shapes.into_iter().zip(speedups).zip(auto_takes_gpu).map(point).collect();
+        chart::draw(path, &points, &describe(&context))?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::measure::Measurement;
 pub fn table(measurements: &[Measurement], backends: usize) -> String {
     let mut lines = vec![match backends {
         1 => ["shape", "backend", "time", "max error"].map(String::from).to_vec(),
-        _ => ["shape", "gpu", "cpu", "faster", "max error"].map(String::from).to_vec(),
+        _ => ["shape", "gpu", "on device", "cpu", "faster", "max error"].map(String::from).to_vec(),
     }];
     for problem in measurements.chunks(backends) {
         let mut line = vec![problem[0].shape.replace(char::is_control, "?")];
@@ -14,7 +14,12 @@ pub fn table(measurements: &[Measurement], backends: usize) -> String {
             [gpu, cpu] => {
                 let (fast, slow) = if gpu.seconds < cpu.seconds { (gpu, cpu) } else { (cpu, gpu) };
                 let verdict = format!("{} {:.1}x", fast.backend, slow.seconds / fast.seconds);
-                line.extend([time(gpu.seconds), time(cpu.seconds), verdict]);
+                line.extend([
+                    time(gpu.seconds),
+                    gpu.device_seconds.map_or("-".into(), time),
+                    time(cpu.seconds),
+                    verdict,
+                ]);
             }
             _ => line.extend([problem[0].backend.clone(), time(problem[0].seconds)]),
         }

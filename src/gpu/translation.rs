@@ -1,0 +1,121 @@
+//! Every shader through naga's validator and its back ends for Vulkan, Metal and Direct3D.
+
+use std::collections::BTreeSet;
+
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+use super::executor::stamp;
+use super::plan::{Flow, Frame, Piece};
+use super::{Kernel, MatmulTile, Plan, Planner, Precision, Profile, Tuning};
+use crate::model::Dropout;
+use crate::{Activation, Direction, GruReset, Loss, Merge, Model, Optimizer, Rule};
+
+fn every_cell() -> Model {
+    let before = Rule::Gru {
+        gate: Activation::Sigmoid,
+        candidate: Activation::Tanh,
+        reset: GruReset::Before,
+    };
+    let model = Model::builder(5).rnn(1).gru(7).direction(Direction::Reverse);
+    let model = model.recurrent(before, 9).bidirectional(Merge::Product);
+    model.lstm(11).projection(6).lstm(300).build(0).unwrap()
+}
+
+fn training_step(planner: &Planner, words: bool, loss: Loss, optimizer: Optimizer) -> Plan {
+    let frame = Frame { rows: 33, steps: 4, time_first: false, words };
+    let piece = Piece { dropout: Some(Dropout { rate: 0.5, seed: 0 }), ..planner.piece(frame) };
+    let (mut plan, flow) = (stamp(), Flow::of(&piece, true, true));
+    planner.forward(&mut plan, &piece).unwrap();
+    planner.score(&mut plan, &piece, loss, 1.0, true);
+    planner.backward_head(&mut plan, &piece, &flow).unwrap();
+    planner.backward_body(&mut plan, &piece, &flow).unwrap();
+    planner.update(&mut plan, optimizer, words.then_some(1.0));
+    plan
+}
+
+fn translate(name: &str, source: &str) {
+    let module = naga::front::wgsl::parse_str(source)
+        .unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(source)));
+    let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
+    let info = info.unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(source)));
+    let storage = module
+        .global_variables
+        .iter()
+        .filter(|(_, global)| matches!(global.space, naga::AddressSpace::Storage { .. }));
+    assert!(storage.count() <= 8, "{name} has too many storage bindings");
+
+    spv::write_vec(
+        &module,
+        &info,
+        &spv::Options { lang_version: (1, 3), ..Default::default() },
+        None,
+    )
+    .expect(name);
+    // Metal's matrices are 8 × 8, and Direct3D has none.
+    if !source.contains("coop_mat16x16") {
+        let options = msl::Options { lang_version: (2, 3), ..Default::default() };
+        let (_, translated) =
+            msl::write_string(&module, &info, &options, &Default::default()).expect(name);
+        assert!(translated.entry_point_names.iter().all(Result::is_ok), "{name}");
+    }
+    if !source.contains("coop_mat") {
+        let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
+        let translated = hlsl::Writer::new(String::new(), &options, &Default::default())
+            .write(&module, &info, None)
+            .expect(name);
+        assert!(translated.entry_point_names.iter().all(Result::is_ok), "{name}");
+    }
+}
+
+#[test]
+fn every_shader_translates_for_every_platform() {
+    let activations = "relu affine=2=1 leaky_relu=0.1 thresholded_relu=-1 scaled_tanh=2=3 hard_sigmoid elu softsign softplus softmax log_softmax";
+    let tokens = Model::token_builder(9, 3).lstm(4).last();
+    let tokens =
+        activations.split(' ').fold(tokens, |model, name| model.activation(name.parse().unwrap()));
+    let onnx_only =
+        Model::builder(2).lstm(5).peepholes().clip(2.0).bidirectional(Merge::Mean).final_state();
+    let models = [
+        every_cell(),
+        tokens.dense(40, Activation::Softmax).build(0).unwrap(),
+        onnx_only.build(0).unwrap(),
+    ];
+
+    let with_matrices = |size| Profile { matrix_size: Some(size), ..Profile::large_nvidia() };
+    let variants = [
+        (Profile::portable(), Precision::F32, Kernel::Step, Some(MatmulTile::Small)),
+        (Profile::portable(), Precision::F16, Kernel::Sequence, Some(MatmulTile::Medium)),
+        (Profile::large_nvidia(), Precision::F16, Kernel::Step, Some(MatmulTile::Large)),
+        (Profile::large_nvidia(), Precision::F32, Kernel::Sequence, None),
+        (with_matrices(8), Precision::F16, Kernel::CooperativeStep, None),
+        (with_matrices(16), Precision::F16, Kernel::CooperativeStep, None),
+    ];
+    let mut sources = BTreeSet::new();
+    for (index, (profile, precision, kernel, matmul)) in variants.into_iter().enumerate() {
+        let (tuning, masked) =
+            (Tuning { kernel: Some(kernel), matmul, ..Tuning::default() }, index % 2 == 0);
+        for model in &models {
+            let planner = Planner::new(model, profile.clone(), precision, tuning.clone()).unwrap();
+            sources.extend(planner.plan(33, 4, masked).unwrap().sources().unwrap());
+            if model.check_trainable().is_ok() && kernel != Kernel::CooperativeStep {
+                let planner =
+                    Planner::for_training(model, profile.clone(), tuning.clone()).unwrap();
+                let optimizers =
+                    [Optimizer::Sgd { learning_rate: 0.1, momentum: 0.9 }, Optimizer::adam(0.1)];
+                let loss = [Loss::MeanSquaredError, Loss::CrossEntropy, Loss::BinaryCrossEntropy]
+                    [index % 3];
+                let step = training_step(&planner, masked, loss, optimizers[index % 2]);
+                sources.extend(step.sources().unwrap());
+            }
+        }
+    }
+    sources.iter().for_each(|(name, source)| translate(name, source));
+
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders")).unwrap();
+    let kernels = files.filter_map(|file| {
+        Some(file.unwrap().file_name().to_str()?.strip_suffix(".wgsl")?.to_string())
+    });
+    let translated: BTreeSet<_> = sources.iter().map(|(name, _)| name.to_string()).collect();
+    assert_eq!(translated, kernels.collect());
+}

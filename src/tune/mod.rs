@@ -1,0 +1,121 @@
+//! Times the GPU's candidate kernels and tiles on the adapter at hand.
+//!
+//! The planner ranks tiles by a model of a chip, which needs no tuning to be usable. [`sweep`]
+//! replaces that ranking with measurements, for one model and size of call.
+//!
+//! ```no_run
+//! use wgpu_rnn::gpu::{Context, Precision};
+//! use wgpu_rnn::tune::{Job, sweep};
+//! use wgpu_rnn::{Backend, Model, Options, Runner};
+//!
+//! let context = pollster::block_on(Context::new())?;
+//! let model = Model::builder(64).lstm(256).build(0)?;
+//! let job = Job { batch: 16, steps: 100, precision: Precision::F32, training: false, candidates: 6 };
+//! let tuning = sweep(&context, &model, job, |trial| println!("{trial:?}"))?;
+//! std::fs::write("tuning.json", tuning.to_json()).unwrap();
+//! let runner = Runner::new(&model, Options::new(Backend::Gpu).context(&context).tuning(tuning))?;
+//! # Ok::<(), wgpu_rnn::Error>(())
+//! ```
+
+mod probe;
+
+use crate::gpu::{Context, Kernel, MatmulTile, Precision, Problem, Tile, Tuning};
+use crate::{Error, Model, Result};
+use probe::Probe;
+
+/// A candidate must be this much faster to replace the best so far, or noise would choose.
+const MARGIN: f64 = 0.98;
+
+/// What to tune for.
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    /// The rows of a call.
+    pub batch: usize,
+    /// Its steps.
+    pub steps: usize,
+    /// The precision of the weights.
+    pub precision: Precision,
+    /// Whether a call is the forward and the backward pass.
+    pub training: bool,
+    /// How many tiles of each kernel to try on each layer, in the planner's order.
+    pub candidates: usize,
+}
+
+/// What one trial changed from the best tuning before it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// Nothing: the planner's own choices.
+    Defaults,
+    /// The tile of the layers that pose this problem.
+    Tile(Problem, Tile),
+    /// The tile of every matrix product.
+    Matmul(MatmulTile),
+}
+
+/// One candidate, checked and timed.
+#[derive(Clone, Debug)]
+pub struct Trial {
+    /// What was tried.
+    pub change: Change,
+    /// Against the reference: of the output relative to its largest magnitude or 1, or of the
+    /// gradients relative to their norm.
+    pub error: f32,
+    /// The median time of the whole call on the device; `None` if the error was too large.
+    pub seconds: Option<f64>,
+    /// Whether it is the best so far.
+    pub kept: bool,
+}
+
+/// Tries candidates one change at a time, shows each to `report`, and returns the fastest tuning
+/// whose results match the reference. It blocks, and compiles a pipeline or two for each trial.
+pub fn sweep(
+    context: &Context,
+    model: &Model,
+    job: Job,
+    mut report: impl FnMut(&Trial),
+) -> Result<Tuning> {
+    let probe = Probe::new(context, model, job)?;
+    let network = probe.network(Tuning::default())?;
+    let chosen = network.planner().tiles(job.batch)?;
+    let mut changes = vec![Change::Defaults];
+    for (problem, default) in &chosen {
+        for kernel in [Kernel::Sequence, Kernel::Step, Kernel::CooperativeStep] {
+            let tiles =
+                network.planner().candidates(problem, kernel)?.into_iter().take(job.candidates);
+            changes.extend(
+                tiles
+                    .filter(|tile| tile != default)
+                    .map(|tile| Change::Tile(problem.clone(), tile)),
+            );
+        }
+    }
+    changes.extend([MatmulTile::Small, MatmulTile::Medium, MatmulTile::Large].map(Change::Matmul));
+
+    let (mut best, mut best_seconds) =
+        (Tuning { tiles: chosen, ..Tuning::default() }, f64::INFINITY);
+    for change in changes {
+        let mut tuning = best.clone();
+        match &change {
+            Change::Defaults => {}
+            Change::Tile(problem, tile) => {
+                tuning
+                    .tiles
+                    .iter_mut()
+                    .filter(|entry| entry.0 == *problem)
+                    .for_each(|entry| entry.1 = *tile);
+            }
+            Change::Matmul(tile) => tuning.matmul = Some(*tile),
+        }
+        let error = probe.error(&tuning)?;
+        let seconds = (error <= probe.tolerance()).then(|| probe.seconds(&tuning)).transpose()?;
+        let faster = seconds.filter(|&seconds| seconds < MARGIN * best_seconds);
+        if let Some(seconds) = faster {
+            (best, best_seconds) = (tuning, seconds);
+        }
+        report(&Trial { change, error, seconds, kept: faster.is_some() });
+    }
+    if best_seconds.is_finite() {
+        return Ok(best);
+    }
+    Err(Error::Gpu("no candidate kernel matched the reference on this adapter".into()))
+}

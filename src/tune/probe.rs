@@ -1,0 +1,126 @@
+//! Checks and times one tuning.
+
+use std::time::{Duration, Instant};
+
+use ndarray::{Array1, Array3, ArrayD, Axis};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::Job;
+use crate::gpu::{Context, Network, Precision, Resident, Tuning};
+use crate::model::limits;
+use crate::runner::block_on;
+use crate::train::Backprop;
+use crate::{Backend, Error, Input, Model, Options, Result, Runner};
+
+/// The batch repeats this many rows, so the slow reference vouches for all of it. It is odd so
+/// that no tile sees the same row in each of its places.
+const DISTINCT_ROWS: usize = 3;
+const CHECKED_STEPS: usize = 4;
+const TIME_EACH: Duration = Duration::from_millis(50);
+
+pub(super) struct Probe<'a> {
+    context: &'a Context,
+    model: &'a Model,
+    job: Job,
+    /// The outputs of the whole batch, or the gradients of their sum.
+    expected: Array1<f32>,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(context: &'a Context, model: &'a Model, job: Job) -> Result<Self> {
+        if job.batch == 0 || job.steps == 0 {
+            return Err(Error::Invalid("tuning needs at least one row and one step".into()));
+        }
+        if job.training && job.precision == Precision::F16 {
+            return Err(Error::Unsupported("f16 weights are not for training".into()));
+        }
+        let mut probe = Self { context, model, job, expected: Array1::zeros(0) };
+        // A size that the device cannot take is refused before any input is made.
+        probe.network(Tuning::default())?.planner().plan(job.batch, job.steps, false)?;
+        probe.expected = probe.result(Backend::Reference.into(), DISTINCT_ROWS.min(job.batch))?;
+        Ok(probe)
+    }
+
+    pub fn network(&self, tuning: Tuning) -> Result<Network> {
+        if self.job.training {
+            return Network::for_training(self.context, self.model, tuning);
+        }
+        Network::with_tuning(self.context, self.model, self.job.precision, tuning)
+    }
+
+    pub fn tolerance(&self) -> f32 {
+        match (self.job.precision, self.job.training) {
+            (Precision::F16, _) => 1e-2,
+            (_, true) => 1e-4,
+            (_, false) => 1e-5,
+        }
+    }
+
+    /// NaN if the result has any.
+    pub fn error(&self, tuning: &Tuning) -> Result<f32> {
+        let options =
+            Options::new(Backend::Gpu).context(self.context).precision(self.job.precision);
+        let difference =
+            self.result(options.tuning(tuning.clone()), self.job.batch)? - &self.expected;
+        if self.job.training {
+            return Ok((difference.pow2().sum()
+                / self.expected.pow2().sum().max(f32::MIN_POSITIVE))
+            .sqrt());
+        }
+        let largest =
+            |values: &Array1<f32>| values.abs().into_iter().max_by(f32::total_cmp).unwrap_or(0.0);
+        Ok(largest(&difference) / largest(&self.expected).max(1.0))
+    }
+
+    pub fn seconds(&self, tuning: &Tuning) -> Result<f64> {
+        let network = self.network(tuning.clone())?;
+        let mut call = self
+            .with_input(self.job.batch, self.job.steps, |input| Resident::new(&network, input))?;
+        block_on(call.run())?;
+        let (mut times, start) = (Vec::new(), Instant::now());
+        while times.len() < 3 || start.elapsed() < TIME_EACH {
+            let before = Instant::now();
+            block_on(call.run())?;
+            times.push(before.elapsed());
+        }
+        times.sort();
+        Ok(times[times.len() / 2].as_secs_f64())
+    }
+
+    /// What the whole batch gives, from a run of its first `rows`.
+    fn result(&self, options: Options, rows: usize) -> Result<Array1<f32>> {
+        let source: Vec<usize> = (0..self.job.batch).map(|row| row % rows).collect();
+        self.with_input(rows, CHECKED_STEPS, |input| {
+            if !self.job.training {
+                let output = Runner::new(self.model, options)?.run(input)?;
+                return Ok(output.select(Axis(0), &source).iter().copied().collect());
+            }
+            let mut repeats: ArrayD<f32> = input.new_output(self.model)?;
+            source.iter().for_each(|&row| {
+                repeats.index_axis_mut(Axis(0), row).mapv_inplace(|count| count + 1.0)
+            });
+            Ok(Backprop::new(self.model, options)?
+                .parameter_gradients(input, repeats.view())?
+                .into())
+        })
+    }
+
+    fn with_input<T>(
+        &self,
+        rows: usize,
+        steps: usize,
+        action: impl FnOnce(Input) -> Result<T>,
+    ) -> Result<T> {
+        let mut values: Array3<f32> =
+            limits::zeros("the input", (rows, steps, self.model.inputs()))?;
+        for (row, mut values) in values.outer_iter_mut().enumerate() {
+            let mut random = Xoshiro256PlusPlus::seed_from_u64((row % DISTINCT_ROWS) as u64);
+            values.mapv_inplace(|_| random.random_range(-1.0..1.0));
+        }
+        let Some(vocabulary) = self.model.vocabulary() else { return action(values.view().into()) };
+        let token =
+            |value: f32| ((value.abs() * vocabulary as f32) as u32).min(vocabulary as u32 - 1);
+        action(Input::tokens(values.index_axis(Axis(2), 0).mapv(token).view()))
+    }
+}

@@ -1,0 +1,214 @@
+//! The layer that only records, used as an application would.
+
+use wgpu_rnn::gpu::{
+    Call, CallGradients, Context, Kernel, Network, Precision, Program, Tape, Tuning,
+};
+use wgpu_rnn::ndarray::{Array1, Array3, ArrayD, ArrayRef, Dimension, s};
+use wgpu_rnn::train::Backprop;
+use wgpu_rnn::wgpu::util::{BufferInitDescriptor, DeviceExt, DownloadBuffer};
+use wgpu_rnn::wgpu::{Buffer, BufferUsages, PollType};
+use wgpu_rnn::{Backend, Error, Model, Padding};
+
+use super::devices::DEFAULT;
+use super::kernels::irregular;
+use crate::case::{Case, assert_states_close, one_way, two_way};
+use crate::gradient_check::{assert_near, gradients, upstream};
+use crate::support::{TOLERANCE, assert_close};
+
+fn upload<T: bytemuck::Pod, D: Dimension>(values: &ArrayRef<T, D>) -> Buffer {
+    let values: Vec<T> = values.iter().copied().collect();
+    let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC;
+    DEFAULT.device().create_buffer_init(&BufferInitDescriptor {
+        label: None,
+        contents: bytemuck::cast_slice(&values),
+        usage,
+    })
+}
+
+fn poisoned(length: usize) -> Buffer {
+    upload(&Array1::from_elem(length, f32::NAN))
+}
+
+fn download(buffer: &Buffer, shape: &[usize]) -> ArrayD<f32> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let all = buffer.slice(..4 * shape.iter().product::<usize>() as u64);
+    DownloadBuffer::read_buffer(DEFAULT.device(), DEFAULT.queue(), &all, move |bytes| {
+        sender.send(bytemuck::pod_collect_to_vec(&bytes.unwrap())).unwrap();
+    });
+    DEFAULT.device().poll(PollType::wait_indefinitely()).unwrap();
+    ArrayD::from_shape_vec(shape, receiver.recv().unwrap()).unwrap()
+}
+
+fn submit(programs: &[&Program]) {
+    let mut encoder = DEFAULT.device().create_command_encoder(&Default::default());
+    programs.iter().for_each(|program| program.record(&mut encoder));
+    DEFAULT.queue().submit([encoder.finish()]);
+}
+
+fn write(buffer: &Buffer, values: &[f32]) {
+    DEFAULT.queue().write_buffer(buffer, 0, bytemuck::cast_slice(values));
+}
+
+/// The tuning that the other tests use on this device, so that pipelines are shared.
+fn stepping() -> Tuning {
+    Tuning { kernel: Some(Kernel::Step), checks: true, ..Tuning::default() }
+}
+
+fn network(context: &Context, model: &Model) -> Network {
+    Network::with_tuning(context, model, Precision::F32, stepping()).unwrap()
+}
+
+#[test]
+fn two_calls_before_one_submit_are_both_right() {
+    let case = Case::new(one_way(), 3, 9, 1);
+    let (expected, expected_state) = case.expected();
+    let network = network(&DEFAULT, &case.model);
+    let mut stream = network.stream(3).unwrap();
+    write(stream.state_buffer(), &network.pack_state(case.state.as_ref().unwrap()).unwrap());
+
+    // The second call is longer, so it outgrows the scratch that the first is bound to.
+    let (early, late) = (s![.., ..2, ..], s![.., 2.., ..]);
+    let inputs = [
+        upload(&case.features.slice(early)),
+        upload(&case.features.slice(late).permuted_axes([1, 0, 2])),
+    ];
+    let outputs = [poisoned(3 * 2 * 4), poisoned(7 * 3 * 4)];
+    let first = stream.prepare(&Call::new(2, inputs[0].slice(..), outputs[0].slice(..))).unwrap();
+    let second = stream
+        .prepare(&Call::new(7, inputs[1].slice(..), outputs[1].slice(..)).time_first())
+        .unwrap();
+    submit(&[&first, &second]);
+
+    assert_close("first", &download(&outputs[0], &[3, 2, 4]), &expected.slice(early), TOLERANCE);
+    assert_close(
+        "second",
+        &download(&outputs[1], &[7, 3, 4]),
+        &expected.slice(late).permuted_axes([1, 0, 2]),
+        TOLERANCE,
+    );
+    let lines = download(stream.state_buffer(), &[3 * network.state_layout().width()]);
+    assert_states_close(
+        "state",
+        &network.unpack_state(lines.as_slice().unwrap(), 3).unwrap(),
+        &expected_state,
+    );
+}
+
+#[test]
+fn a_call_that_is_cut_in_pieces_can_be_submitted_a_segment_at_a_time() {
+    // So slow a device takes only a few rows and steps in each segment's time.
+    let mut profile = DEFAULT.profile().clone();
+    profile.hertz = 200.0;
+    let slow = DEFAULT.with_profile(profile);
+    for model in [one_way().with_reversed_output().unwrap(), two_way()] {
+        let case = Case { state: None, ..irregular(model, 7, 30) };
+        let (input, output) = (upload(&case.features), poisoned(7 * 30 * 4));
+        let words = upload(&case.input().step_words(&case.model).unwrap().unwrap());
+        let call =
+            Call::new(30, input.slice(..), output.slice(..)).words(words.slice(..)).restart();
+        let program = network(&slow, &case.model).stream(7).unwrap().prepare(&call).unwrap();
+        assert!(program.segments().len() > 10);
+        for segment in program.segments().chain(program.segments()) {
+            let mut encoder = DEFAULT.device().create_command_encoder(&Default::default());
+            segment.record(&mut encoder);
+            DEFAULT.queue().submit([encoder.finish()]);
+        }
+        assert_close("segments", &download(&output, &[7, 30, 4]), &case.expected().0, TOLERANCE);
+    }
+}
+
+#[test]
+fn segments_are_short_and_scratch_does_not_grow_with_the_steps() {
+    let model = Model::builder(1).rnn(512).rnn(512).last().build(0).unwrap();
+    let network = Network::new(&DEFAULT, &model).unwrap();
+    let [short, long] = [2_048, 20_480].map(|steps| {
+        let (input, output, mut stream) =
+            (poisoned(64 * steps), poisoned(64 * 512), network.stream(64).unwrap());
+        let program = stream.prepare(&Call::new(steps, input.slice(..), output.slice(..))).unwrap();
+        assert!(program.segments().all(|segment| segment.expected_seconds() < 0.2));
+        stream.bytes()
+    });
+    assert_eq!(short, long);
+}
+
+#[test]
+fn a_tape_gives_every_gradient_and_follows_new_parameters() {
+    let case = irregular(two_way(), 3, 5);
+    let (of_output, of_state) = upstream(&case);
+    let expected = gradients(&mut Backprop::new(&case.model, Backend::Reference).unwrap(), &case);
+
+    let mut blank = case.model.clone();
+    blank.set_flat_parameters(&vec![0.5; blank.parameter_count()]).unwrap();
+    let mut tape = Tape::new(&DEFAULT, &blank, 3, stepping()).unwrap();
+    write(tape.parameter_buffer(), &case.model.flat_parameters());
+    write(tape.state_buffer(), &tape.network().pack_state(case.state.as_ref().unwrap()).unwrap());
+    write(tape.state_gradient_buffer(), &tape.network().pack_state(&of_state).unwrap());
+    write(tape.gradient_buffer(), &[f32::NAN; 8]);
+
+    let (input, output, of_input) = (upload(&case.features), poisoned(60), poisoned(45));
+    let (words, of_output) =
+        (upload(&case.input().step_words(&case.model).unwrap().unwrap()), upload(&of_output));
+    let call = Call::new(5, input.slice(..), output.slice(..)).words(words.slice(..));
+    let flows = CallGradients {
+        output: of_output.slice(..),
+        input: Some(of_input.slice(..)),
+        from_state: true,
+        accumulate: false,
+    };
+    let (forward, backward) = tape.prepare(&call, &flows).unwrap();
+    submit(&[&tape.prepare_repack().unwrap(), &forward, &backward]);
+
+    assert_close("output", &download(&output, &[3, 5, 4]), &case.expected().0, TOLERANCE);
+    assert_near(
+        "parameters",
+        &download(tape.gradient_buffer(), &[blank.parameter_count()]),
+        &expected.parameters,
+        0.0,
+    );
+    assert_near("input", &download(&of_input, &[3, 5, 3]), &expected.input.unwrap(), 0.0);
+    let lines =
+        download(tape.state_gradient_buffer(), &[3 * tape.network().state_layout().width()]);
+    let of_first = tape.network().unpack_state(lines.as_slice().unwrap(), 3).unwrap();
+    assert_near("state", of_first.arrays().flatten(), expected.state.arrays().flatten(), 0.0);
+}
+
+#[test]
+fn a_token_past_the_table_gives_nan() {
+    let model = Model::token_builder(3, 2).build(0).unwrap();
+    let (input, output) =
+        (upload(&Array1::from(vec![2u32, 3, u32::MAX])), upload(&Array3::<f32>::zeros((1, 3, 2))));
+    let call = Call::new(3, input.slice(..), output.slice(..));
+    submit(&[&Network::new(&DEFAULT, &model).unwrap().stream(1).unwrap().prepare(&call).unwrap()]);
+    let output = download(&output, &[6]);
+    assert_eq!(output.as_slice().unwrap()[..2], model.flat_parameters()[4..]);
+    assert!(output.iter().skip(2).all(|value| value.is_nan()));
+}
+
+#[test]
+fn unfit_buffers_are_refused_before_anything_is_recorded() {
+    let mut stream = network(&DEFAULT, &one_way()).stream(2).unwrap();
+    let (good, other, short) = (poisoned(1000), poisoned(1000), poisoned(39));
+    let contents = &[0; 4000];
+    let uniform = DEFAULT.device().create_buffer_init(&BufferInitDescriptor {
+        label: None,
+        contents,
+        usage: BufferUsages::UNIFORM,
+    });
+    let cases = [
+        (good.slice(..), short.slice(..), "output buffer: expected shape [160], got [156]"),
+        (uniform.slice(..), good.slice(..), "input buffer needs the STORAGE usage"),
+        (good.slice(4..), other.slice(..), "multiple of 256 bytes, not at 4"),
+        (good.slice(..256), good.slice(256..), "no other array of the call may lie in it"),
+    ];
+    for (input, output, message) in cases {
+        let error = stream.prepare(&Call::new(5, input, output)).unwrap_err();
+        assert!(error.to_string().contains(message), "{error}");
+    }
+    let call = |steps| Call::new(steps, good.slice(..), other.slice(..));
+    assert!(matches!(stream.prepare(&call(1 << 29)), Err(Error::TooLarge { .. })));
+    let padded = one_way().with_padding(Padding::Value(0.0)).unwrap();
+    assert!(matches!(
+        network(&DEFAULT, &padded).stream(2).unwrap().prepare(&call(5)),
+        Err(Error::Invalid(_))
+    ));
+}
