@@ -1,15 +1,17 @@
 //! Training: forward with a tape, and backward.
 
-use std::collections::HashMap;
+use std::cell::Cell;
 use std::ops::Range;
 
 use ndarray::{ArrayView3, ArrayViewMut3, Axis};
 
 use super::Settings;
+use super::buffer::Rows;
 use super::carry::Carry;
 use super::crew::Crew;
-use super::plan::Plan;
-use super::tape::{Tape, Wanted};
+use super::plan::{self, Plan};
+use super::tape::{Places, Tape, Wanted};
+use super::team::Roster;
 use super::weights::Weights;
 use crate::model::{Batch, Dropout, Values};
 use crate::{Error, Model, Result, Role, State};
@@ -21,8 +23,9 @@ use crate::{Error, Model, Result, Role, State};
 pub(crate) struct Backprop {
     weights: Weights,
     threads: Option<usize>,
-    /// Where each layer's and cell's arrays lie in the model's flat list.
-    places: HashMap<(usize, usize, Role), Range<usize>>,
+    places: Places,
+    /// For work on the weights alone.
+    roster: Roster,
     /// The state going forward, and its gradient going back.
     carry: Carry,
     crew: Crew<Tape>,
@@ -42,6 +45,7 @@ impl Backprop {
             weights,
             threads: settings.threads,
             places,
+            roster: Roster::default(),
             carry,
             crew: Crew::new(),
             taped: None,
@@ -50,9 +54,11 @@ impl Backprop {
 
     /// Takes the range's parameters from the whole model's flat list.
     pub fn repack(&mut self, flat: &[f32]) {
+        let team = self.roster.gather(plan::weight_threads(&self.weights, self.threads));
         let places = &self.places;
-        self.weights
-            .load(&|layer, cell, role| Some(&flat[places.get(&(layer, cell, role))?.clone()]));
+        self.weights.load(&team, &|layer, cell, role| {
+            Some(&flat[places.get(&(layer, cell, role))?.clone()])
+        });
     }
 
     /// The memory for the values of such a batch and their gradients, first states included.
@@ -124,14 +130,31 @@ impl Backprop {
         })?;
         self.carry.export(weights, state_gradient);
 
-        let Some(flat) = gradients else { return Ok(()) };
-        let find = |layer, cell, role| self.places.get(&(layer, cell, role)).cloned();
-        for (tape, rows) in self.crew.workers() {
-            tape.drain(weights, find, flat);
-            let (Values::Tokens(tokens), Some(table)) = (batch.values, find(0, 0, Role::Weights))
-            else {
-                continue;
-            };
+        if let Some(flat) = gradients {
+            self.drain(batch, flat);
+        }
+        Ok(())
+    }
+
+    /// Adds the groups' gradients to the model's, always in the same order.
+    fn drain(&mut self, batch: Batch, flat: &mut [f32]) {
+        let (weights, places) = (&self.weights, &self.places);
+        let tapes = Vec::from_iter(self.crew.workers().map(|(tape, rows)| (&*tape, rows)));
+        let team = self.roster.gather(plan::weight_threads(weights, self.threads));
+        let shared = Rows { values: Cell::from_mut(&mut *flat).as_slice_of_cells(), stride: 0 };
+        team.run(1, team.size(), |_, part| {
+            tapes
+                .iter()
+                .for_each(|(tape, _)| tape.drain(weights, places, shared, part, team.size()));
+        });
+        drop(team);
+
+        let (Values::Tokens(tokens), Some(table)) =
+            (batch.values, places.get(&(0, 0, Role::Weights)))
+        else {
+            return;
+        };
+        for (tape, rows) in tapes {
             for (index, item) in tape.chain.schedule.items.iter().enumerate() {
                 let token = tokens[[rows.start + item.row as usize, item.step as usize]] as usize;
                 let target = &mut flat[table.start + token * weights.inputs..][..weights.inputs];
@@ -139,6 +162,5 @@ impl Backprop {
                 target.iter_mut().zip(gradient).for_each(|(target, value)| *target += value.get());
             }
         }
-        Ok(())
     }
 }

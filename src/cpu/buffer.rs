@@ -23,8 +23,8 @@ pub(super) struct Rows<'a> {
 
 // SAFETY: buffers never leave this backend, and inside it threads meet only in `Team::run`, which
 // orders one phase before the next. Within a phase no value is written by one part and touched by
-// another: parts own either different rows or different whole vectors of columns. Packed weights
-// are written only before they are shared.
+// another: parts own different rows or different columns. Weights that several calls share are
+// written only before they are shared.
 unsafe impl Sync for Buffer {}
 // SAFETY: as for `Buffer`.
 unsafe impl Sync for Rows<'_> {}

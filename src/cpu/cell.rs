@@ -7,6 +7,7 @@ use super::kernels::{Pointwise, Tile, Update};
 use super::matrix::{Packed, share};
 use super::memory::LINE;
 use super::plan;
+use super::team::Team;
 use super::weights::Source;
 use crate::{Activation, Cell, GruReset, Result, Role, Rule};
 
@@ -82,8 +83,8 @@ impl PackedCell {
         Ok(Self { phases, reverse, outputs, cell_width, peepholes, first_hidden, first_cell })
     }
 
-    pub fn load(&mut self, source: &Source) {
-        self.phases.iter_mut().for_each(|phase| phase.load(source));
+    pub fn load(&mut self, team: &Team, source: &Source) {
+        self.phases.iter_mut().for_each(|phase| phase.load(team, source));
         if let Some(peepholes) = source(Role::Peepholes) {
             for (gate, values) in peepholes.chunks(self.cell_width).enumerate() {
                 buffer::write(values, self.peepholes.rows().row(gate));
@@ -171,10 +172,10 @@ impl Phase {
         self.pointwise.update == Update::Gru
     }
 
-    fn load(&mut self, source: &Source) {
+    fn load(&mut self, team: &Team, source: &Source) {
         let (apart, role, order) = (self.keeps_sums_apart(), self.recurrent_role(), &self.order);
         let pack = |matrix: &mut Packed, role| {
-            matrix.load(source(role).expect("every cell has it"), &|column| order[column]);
+            matrix.load(team, source(role).expect("every cell has it"), &|column| order[column]);
         };
         self.recurrent_wide
             .iter_mut()

@@ -1,5 +1,6 @@
 //! The backward pass of a product: what its sums' gradient gives its weights and its operand.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows};
@@ -7,7 +8,7 @@ use super::kernels::{Kernels, Tile};
 use super::matrix::{Layout, Matrix, Product, share};
 use super::plan;
 use super::team::Team;
-use crate::Result;
+use crate::{Result, Role};
 
 /// The items whose outer products are summed in registers at once.
 pub(super) const BLOCK_ITEMS: usize = 96;
@@ -32,6 +33,14 @@ pub(super) struct SumsGradient<'a> {
     pub items: Range<usize>,
 }
 
+/// One thread's share of moving a layer's or a cell's gradients into the model's flat list.
+pub(super) struct Drain<'a> {
+    pub flat: Rows<'a>,
+    pub find: &'a dyn Fn(Role) -> Option<Range<usize>>,
+    pub part: usize,
+    pub parts: usize,
+}
+
 /// Cuts items into blocks of nearly equal size.
 pub(super) fn blocks(items: usize) -> impl Iterator<Item = Range<usize>> {
     let count = items.div_ceil(BLOCK_ITEMS);
@@ -49,24 +58,26 @@ impl WeightGradient {
         })
     }
 
-    /// Moves the sums into an array of the model, whose row for each column `order` gives.
-    pub fn drain_weights(&self, order: impl Fn(usize) -> usize, target: &mut [f32]) {
-        let depth = self.operand.columns;
-        for column in 0..self.columns {
-            let sums = self.weights.rows().row(column);
-            let target = &mut target[order(column) * depth..][..depth];
-            target.iter_mut().zip(sums).for_each(|(target, sum)| *target += sum.take());
+    /// Moves a part of the sums into the model's weights, and into any of these biases that it has.
+    /// `order` gives the model's row for each column.
+    pub fn drain(
+        &self,
+        drain: &Drain,
+        order: impl Fn(usize) -> usize,
+        weights: Role,
+        biases: &[Role],
+    ) {
+        let (depth, flat, bias_sums) =
+            (self.operand.columns, drain.flat.values, self.bias.rows().values);
+        let weights = &flat[(drain.find)(weights).expect("the layer has these weights")];
+        let biases = Vec::from_iter(biases.iter().filter_map(|&role| (drain.find)(role)));
+        let add = |target: &Cell<f32>, value: f32| target.set(target.get() + value);
+        for column in share(self.columns, drain.part, drain.parts) {
+            let (row, bias_sum) = (order(column), bias_sums[column].take());
+            let sums = weights[row * depth..][..depth].iter().zip(self.weights.rows().row(column));
+            sums.for_each(|(target, sum)| add(target, sum.take()));
+            biases.iter().for_each(|bias| add(&flat[bias.start + row], bias_sum));
         }
-    }
-
-    /// Adds the bias' sums to an array of the model.
-    pub fn add_bias(&self, order: impl Fn(usize) -> usize, target: &mut [f32]) {
-        let sums = self.bias.rows().row(0)[..self.columns].iter().enumerate();
-        sums.for_each(|(column, sum)| target[order(column)] += sum.get());
-    }
-
-    pub fn clear_bias(&self) {
-        buffer::zero(self.bias.rows().row(0));
     }
 }
 

@@ -91,18 +91,25 @@ impl Matrix {
         self.values.rows().values.as_ptr().wrapping_add(index)
     }
 
-    /// Fills each column from a slice of `depth` values.
-    fn set_columns<'a>(&mut self, column: &dyn Fn(usize) -> &'a [f32]) {
+    /// Fills each column of a panel from a slice of `depth` values.
+    fn set_columns<'a>(&self, panel: Panel, column: &dyn Fn(usize) -> &'a [f32]) {
+        /// Columns that are written as one vector.
+        const SIDE: usize = 4;
         /// Rows that are filled together, so that the scattered writes stay in the nearest cache.
         const BAND: usize = 64;
-        for &panel in &self.panels {
-            let width = panel.vectors * self.lanes;
-            let columns = panel.column..self.columns.min(panel.column + width);
-            let sources: Vec<&[f32]> = columns.map(column).collect();
-            for (band, values) in self.panel(panel).chunks(BAND * width).enumerate() {
-                for (offset, source) in sources.iter().enumerate() {
-                    let rows = values.chunks_exact(width).zip(&source[band * BAND..]);
-                    rows.for_each(|(row, &value)| row[offset].set(value));
+        let width = panel.vectors * self.lanes;
+        let zeros = vec![0.0; self.depth];
+        let source = |index| if index < self.columns { column(index) } else { &zeros };
+        let sources = Vec::from_iter((panel.column..panel.column + width).map(source));
+        for (band, values) in self.panel(panel).chunks(BAND * width).enumerate() {
+            let rows = values.len() / width;
+            for (offset, sources) in (0..).step_by(SIDE).zip(sources.as_chunks::<SIDE>().0) {
+                let sources = sources.map(|source| &source[band * BAND..][..rows]);
+                for row in 0..rows {
+                    buffer::write(
+                        &sources.map(|source| source[row]),
+                        buffer::window(values, row * width + offset, SIDE),
+                    );
                 }
             }
         }
@@ -166,17 +173,24 @@ impl Packed {
     }
 
     /// Gives each output the row of `weights` that `order` names.
-    pub fn load(&mut self, weights: &[f32], order: &dyn Fn(usize) -> usize) {
-        let inputs = self.forward.depth;
-        let row = |output| &weights[order(output) * inputs..][..inputs];
-        self.forward.set_columns(&row);
-        let Some(transposed) = &self.transposed else { return };
-        for output in 0..transposed.depth {
-            let row = row(output);
-            transposed
-                .pieces(output)
-                .for_each(|(column, piece)| buffer::write(&row[column..], piece));
-        }
+    pub fn load(&mut self, team: &Team, weights: &[f32], order: &(dyn Fn(usize) -> usize + Sync)) {
+        let Self { forward, transposed } = &*self;
+        let row = |output| &weights[order(output) * forward.depth..][..forward.depth];
+        let parts = plan::parts(forward.columns, forward.depth * plan::COPY_WORK, team.size());
+        team.run(1, parts, |_, part| {
+            for &panel in &forward.panels[share(forward.panels.len(), part, parts)] {
+                forward.set_columns(panel, &row);
+                let Some(transposed) = transposed else { continue };
+                for output in
+                    panel.column..forward.columns.min(panel.column + panel.vectors * forward.lanes)
+                {
+                    let row = row(output);
+                    transposed
+                        .pieces(output)
+                        .for_each(|(column, piece)| buffer::write(&row[column..], piece));
+                }
+            }
+        });
     }
 
     pub fn transposed(&self) -> &Matrix {

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::cell::PackedCell;
 use super::matrix::share;
+use super::memory::LINE;
 use super::team::Team;
 use super::weights::{Operation, Stage, Weights};
 use crate::model::{Batch, step};
@@ -45,13 +46,12 @@ impl Plan {
         let (rows, steps) = batch.size();
         // At a few rows the time goes on reading the weights.
         let work = weights.work.saturating_mul(passes * rows.max(3) as u64 * steps as u64);
-        let wanted = usize::try_from(work / THREAD_WORK).unwrap_or(usize::MAX);
-        let threads = wanted.min(limit.unwrap_or(usize::MAX));
-        if threads <= 1 || cfg!(target_family = "wasm") {
+        // The constants are for the widest vectors; narrower ones take longer for the same work.
+        let threads =
+            threads(work.saturating_mul((LINE / weights.kernels.tile().lanes) as u64), limit);
+        if threads == 1 {
             return Self { groups: 1, team_size: 1 };
         }
-        // From outside the pool the caller is one thread more, but there is no core more for it.
-        let threads = threads.min(rayon::current_num_threads());
         let time = |groups: usize| {
             let (rows, size) = (rows.div_ceil(groups), threads / groups);
             let relay = Relay::new(weights, rows, steps, size).filter(|_| passes == 1);
@@ -81,6 +81,21 @@ impl Plan {
         };
         groups.extend((0..self.groups).map(|group| edge(group)..edge(group + 1)));
     }
+}
+
+fn threads(work: u64, limit: Option<usize>) -> usize {
+    let wanted =
+        usize::try_from(work / THREAD_WORK).unwrap_or(usize::MAX).min(limit.unwrap_or(usize::MAX));
+    if wanted <= 1 || cfg!(target_family = "wasm") {
+        return 1;
+    }
+    // From outside the pool the caller is one thread more, but there is no core more for it.
+    wanted.min(rayon::current_num_threads())
+}
+
+/// The threads for a pass over every weight.
+pub(super) fn weight_threads(weights: &Weights, limit: Option<usize>) -> usize {
+    threads(weights.work * COPY_WORK as u64, limit)
 }
 
 /// Threads that each take some stages, and hand chunks of time on to the next.

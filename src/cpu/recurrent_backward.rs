@@ -2,7 +2,7 @@
 
 use super::buffer::{self, Buffer, Rows};
 use super::cell::PackedCell;
-use super::gradient::{self, SumsGradient, WeightGradient};
+use super::gradient::{self, Drain, SumsGradient, WeightGradient};
 use super::kernels::{FrameGradients, Tile};
 use super::matrix::{Layout, Product, share};
 use super::plan;
@@ -35,24 +35,16 @@ impl CellGradients {
         })
     }
 
-    /// Moves the weights' gradients into `flat`, where `find` says that each array lies.
-    pub fn drain(
-        &self,
-        cell: &PackedCell,
-        find: impl Fn(Role) -> Option<std::ops::Range<usize>>,
-        flat: &mut [f32],
-    ) {
+    pub fn drain(&self, cell: &PackedCell, drain: &Drain) {
         for (phase, (input, recurrent)) in cell.phases.iter().zip(&self.phases) {
             let order = |column: usize| phase.order[column];
-            let weights = |role| find(role).expect("the cell has these weights");
-            recurrent.drain_weights(order, &mut flat[weights(phase.recurrent_role())]);
-            let Some(input) = input else { continue };
-            input.drain_weights(order, &mut flat[weights(Role::InputWeights)]);
-            let second = if phase.keeps_sums_apart() { recurrent } else { input };
-            for (role, sums) in [(Role::InputBias, input), (Role::RecurrentBias, second)] {
-                find(role).into_iter().for_each(|bias| sums.add_bias(order, &mut flat[bias]));
-            }
-            [input, second].into_iter().for_each(WeightGradient::clear_bias);
+            let biases = [Role::InputBias, Role::RecurrentBias];
+            let (with_input, with_state) =
+                biases.split_at(if phase.keeps_sums_apart() { 1 } else { 2 });
+            recurrent.drain(drain, order, phase.recurrent_role(), with_state);
+            input
+                .iter()
+                .for_each(|input| input.drain(drain, order, Role::InputWeights, with_input));
         }
     }
 }
@@ -94,6 +86,7 @@ impl Walk<'_> {
         let frames = [0, last].map(|phase| self.frame(phase, 0..schedule.items.len()));
         let frame_gradients = [0, last].map(|phase| FrameGradients {
             items: &schedule.items,
+            reverse: cell.reverse,
             output: if phase == last { hidden } else { inner },
             hidden,
             old_hidden: slots,

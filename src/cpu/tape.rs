@@ -1,5 +1,6 @@
 //! The forward and backward pass of one group of rows through a range of layers.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use ndarray::ArrayView3;
@@ -7,13 +8,16 @@ use ndarray::ArrayView3;
 use super::buffer::{self, Buffer, Rows};
 use super::carry::Carry;
 use super::chain::Chain;
-use super::gradient::{self, SumsGradient, WeightGradient};
+use super::gradient::{self, Drain, SumsGradient, WeightGradient};
 use super::plan;
 use super::recurrent_backward::CellGradients;
 use super::team::Team;
 use super::weights::{Operation, Stage, Weights};
 use crate::model::{Batch, Dropout};
 use crate::{Merge, Result, Role};
+
+/// Where the array of each layer, cell and role lies in the model's flat list.
+pub(super) type Places = HashMap<(usize, usize, Role), Range<usize>>;
 
 pub(super) struct Tape {
     pub chain: Chain,
@@ -240,23 +244,16 @@ impl Tape {
         }
     }
 
-    /// Moves the weights' gradients into `flat`, where `find(layer, cell, role)` says each lies.
-    pub fn drain(
-        &self,
-        weights: &Weights,
-        find: impl Fn(usize, usize, Role) -> Option<Range<usize>>,
-        flat: &mut [f32],
-    ) {
+    /// Moves a part of the weights' gradients into the model's flat list.
+    pub fn drain(&self, weights: &Weights, places: &Places, flat: Rows, part: usize, parts: usize) {
         for (stage, tape) in weights.stages.iter().zip(&self.stages) {
-            if let (Some(linear), Some(range)) = (&tape.linear, find(stage.layer, 0, Role::Weights))
-            {
-                linear.drain_weights(|row| row, &mut flat[range]);
-                let bias = find(stage.layer, 0, Role::Bias);
-                bias.into_iter().for_each(|bias| linear.add_bias(|row| row, &mut flat[bias]));
-                linear.clear_bias();
+            let finder = |cell| move |role| places.get(&(stage.layer, cell, role)).cloned();
+            if let Some(linear) = &tape.linear {
+                let drain = Drain { flat, find: &finder(0), part, parts };
+                linear.drain(&drain, |row| row, Role::Weights, &[Role::Bias]);
             }
             for (index, (cell, gradients)) in stage.cells().iter().zip(&tape.cells).enumerate() {
-                gradients.drain(cell, |role| find(stage.layer, index, role), flat);
+                gradients.drain(cell, &Drain { flat, find: &finder(index), part, parts });
             }
         }
     }

@@ -8,6 +8,7 @@ use super::buffer::{self, Buffer};
 use super::cell::PackedCell;
 use super::kernels::Kernels;
 use super::matrix::Packed;
+use super::team::Team;
 use crate::model::Dropout;
 use crate::{Activation, Direction, Layer, Merge, Model, Result, Role};
 
@@ -122,12 +123,16 @@ impl Weights {
         let arrays: HashMap<_, _> = (model.parameters().into_iter())
             .map(|array| ((array.layer, array.cell, array.role), array.values.to_slice()))
             .collect();
-        weights.load(&|layer, cell, role| *arrays.get(&(layer, cell, role))?);
+        weights.load(&Team::SOLO, &|layer, cell, role| *arrays.get(&(layer, cell, role))?);
         Ok(weights)
     }
 
     /// Replaces the trainable values with those that `source(layer, cell, role)` finds.
-    pub fn load<'a>(&mut self, source: &'a dyn Fn(usize, usize, Role) -> Option<&'a [f32]>) {
+    pub fn load<'a>(
+        &mut self,
+        team: &Team,
+        source: &'a dyn Fn(usize, usize, Role) -> Option<&'a [f32]>,
+    ) {
         let weights = |layer| source(layer, 0, Role::Weights).expect("the layer has weights");
         if let Some(table) = &self.table {
             for (token, values) in weights(0).chunks(self.inputs).enumerate() {
@@ -138,12 +143,12 @@ impl Weights {
             match operation {
                 Operation::Linear(matrix) => {
                     let (weights, bias) = (weights(layer), source(layer, 0, Role::Bias));
-                    matrix.load(weights, &|column| column);
+                    matrix.load(team, weights, &|column| column);
                     matrix.forward.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
                 }
                 Operation::Recurrent { cells, .. } => {
                     for (index, cell) in cells.iter_mut().enumerate() {
-                        cell.load(&move |role| source(layer, index, role));
+                        cell.load(team, &move |role| source(layer, index, role));
                     }
                 }
                 Operation::Activation(_) => {}

@@ -123,7 +123,7 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
     block: &Block,
 ) {
     let Block { product, panel, depth: Range { start, end }, ahead_step, .. } = *block;
-    let Product { left, layout, right, target, .. } = *product;
+    let Product { left, layout, right, target, sequential, .. } = *product;
     let width = VECTORS * Vector::<S>::LEN;
     let weights = &right.panel(panel)[start * width..end * width];
     let bias = (!product.accumulate && start == 0)
@@ -141,6 +141,15 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
         };
         let rows = if let Layout::Gathered(indices) = layout { look_up(indices) } else { plain };
         let sources = Sources { values: left, starts: rows.map(|row| row * row_step), step };
+        let rows = if let Layout::Scattered(indices) = layout { look_up(indices) } else { plain };
+        // A tape or a large gradient is in no cache, and a step's sums have just been written.
+        if ROWS >= 3 && !sequential {
+            for row in rows {
+                for line in (0..width).step_by(LINE) {
+                    prefetch(targets.as_ptr().wrapping_add(row * target.stride + line));
+                }
+            }
+        }
         let sums = tile::<S, ROWS, VECTORS, CHAINS>(simd, sources, weights, || {
             // Lower tiles already read weights as fast as any cache gives them.
             if ROWS >= 3 {
@@ -148,7 +157,6 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
                 ahead = ahead.wrapping_add(ahead_step);
             }
         });
-        let rows = if let Layout::Scattered(indices) = layout { look_up(indices) } else { plain };
         for row in 0..ROWS {
             let target = window(targets, rows[row] * target.stride, width);
             finish(simd, sums[row], bias.unwrap_or(target), target);

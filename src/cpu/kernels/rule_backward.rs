@@ -9,12 +9,15 @@ use super::math::{TINY_GRADIENT, Vector, flush, load, splat, store};
 use super::rule::{Frame, Functions, Lanes, Update};
 use crate::Activation;
 use crate::cpu::buffer::Rows;
+use crate::cpu::memory::{LINE, prefetch};
 use crate::cpu::schedule::{FIRST_STATE, Item};
 
 /// The gradients of a [`Frame`]'s values. Those of its sums replace the sums.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct FrameGradients<'a> {
     pub items: &'a [Item],
+    /// Whether the cell ran in reverse, so that this pass goes on to later items.
+    pub reverse: bool,
     /// Of the phase's output, for each item.
     pub output: Rows<'a>,
     /// Of `h`, for each item. `Blend` leaves that of `z` here, for `Reset`.
@@ -64,7 +67,9 @@ fn each_item<S: Simd, const USUAL: bool>(
             $gradient * slope(simd, if USUAL { $usual } else { options.$function }, $x, $y)
         };
     }
+    let ahead = if gradients.reverse { items.len() } else { items.len().wrapping_neg() };
     for item in items {
+        fetch_tape(frame, gradients, item.wrapping_add(ahead), &units);
         let (sums, output) = (frame.sums.row(item), gradients.output.row(item));
         let previous = frame.previous[item] as usize;
         let (hidden, hidden_gradient) =
@@ -154,6 +159,20 @@ fn each_item<S: Simd, const USUAL: bool>(
                     store::<S>(flush(simd, kept, TINY_GRADIENT), carried, lanes.unit);
                 }
             }
+        }
+    }
+}
+
+/// Asks for an item of the next step, which the processor does not see coming. It need not exist.
+#[inline(always)]
+fn fetch_tape(frame: &Frame, gradients: &FrameGradients, item: usize, units: &Range<usize>) {
+    let gates = frame.pointwise.update.gates();
+    let arrays =
+        [(frame.sums, gates), (frame.other_sums, gates), (frame.cell, 1), (gradients.output, 1)];
+    for (array, blocks) in arrays {
+        let row = array.values.as_ptr().wrapping_add(item.wrapping_mul(array.stride));
+        for column in (units.start * blocks..array.stride.min(units.end * blocks)).step_by(LINE) {
+            prefetch(row.wrapping_add(column));
         }
     }
 }
