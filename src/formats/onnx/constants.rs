@@ -19,6 +19,10 @@ const LARGEST_KEPT: usize = 256;
 /// Each evaluation is charged this many bytes, which bounds the time spent on failures too.
 const STEP_COST: u64 = 256;
 
+/// What a value is charged when it is made by repeating others. One damaged size can ask for
+/// millions, and they are slower to make than copies.
+type Repeated = [u8; 128];
+
 pub(super) struct Constants<'a> {
     pub graph: &'a Graph,
     /// The shapes of the values that the model's input becomes, as far as they are known.
@@ -244,7 +248,7 @@ impl<'a> Constants<'a> {
         values: &Values<T>,
         shape: &[usize],
     ) -> Result<Values<T>> {
-        self.charge::<T>(shape)?;
+        self.charge::<Repeated>(shape)?;
         Ok(values.broadcast(shape).ok_or_else(|| node.misfit())?.to_owned().into())
     }
 
@@ -298,7 +302,7 @@ impl<'a> Constants<'a> {
                         .zip(repeats)
                         .map(|(size, times)| size.saturating_mul(times))
                         .collect();
-                    self.charge::<T>(&tiled)?;
+                    self.charge::<Repeated>(&tiled)?;
                     let source = |mut index: IxDyn| {
                         (0..shape.len()).for_each(|axis| index[axis] %= shape[axis]);
                         values[index]
@@ -334,7 +338,7 @@ impl<'a> Constants<'a> {
         let shape = operands
             .iter()
             .fold(Vec::new(), |shape, operand| common_shape(&shape, operand.shape()));
-        self.charge::<i64>(&shape)?;
+        self.charge::<Repeated>(&shape)?;
         let view = |at: usize| {
             operands.get(at).unwrap_or(first).broadcast(&*shape).ok_or_else(|| node.misfit())
         };

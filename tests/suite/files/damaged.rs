@@ -133,6 +133,13 @@ fn files_past_a_limit_are_refused() {
     let error = Model::from_bytes([&[8, 8][..], &field(7, &branches)].concat()).unwrap_err();
     assert!(error.to_string().contains("recursion limit"), "{error}");
 
+    // The batch of a stored first state is changed from 3 to four million.
+    let mut tiled = read(&sample("onnx/peepholes.onnx"));
+    let repeats = [1i64, 3, 1].map(i64::to_le_bytes).concat();
+    let at = tiled.windows(repeats.len()).position(|window| window == repeats).unwrap();
+    tiled[at + 10] = 64;
+    assert!(matches!(Model::from_bytes(tiled), Err(Error::TooLarge { .. })));
+
     // A tuple nested 100,000 deep, and one whose 2¹⁰⁰ paths all lead to the same empty list.
     for body in
         [[&b"]"[..], &[0x85; 100_000]].concat(), [&b"]"[..], &b"2\x86".repeat(100)].concat()]
