@@ -4,6 +4,8 @@
 {% include "parts/operands.wgsl" %}
 {% set quads = side // 4 %}
 {% set lanes = quads // blocks %}
+{# A long sum adds up each slab on its own first, which keeps its rounding within 1e-5. #}
+{% set running = "part" if long else "sums" %}
 {% set loaders = quads * depth // 4 %}
 
 const SIDE = {{ side }}u;
@@ -79,6 +81,9 @@ fn main(
             right = fetch_right(thread, origin.y, slab);
         }
         for (var k = 0u; k < DEPTH && slab > start; k += {{ unroll }}u) {
+{% for line in range(4 * blocks) if long %}{% for b in range(blocks) %}
+            var part_{{ line }}_{{ b }} = vec4f();
+{% endfor %}{% endfor %}
 {% for ahead in range(unroll) %}
             {
 {% for b in range(blocks) %}
@@ -86,10 +91,13 @@ fn main(
                 let right_{{ b }} = right_slab[place(k + {{ ahead }}u, lane.y + {{ b * lanes }}u)];
 {% endfor %}
 {% for line in range(4 * blocks) %}{% for b in range(blocks) %}
-                sums_{{ line }}_{{ b }} = fma(vec4f(left_{{ line // 4 }}[{{ line % 4 }}]), right_{{ b }}, sums_{{ line }}_{{ b }});
+                {{ running }}_{{ line }}_{{ b }} = fma(vec4f(left_{{ line // 4 }}[{{ line % 4 }}]), right_{{ b }}, {{ running }}_{{ line }}_{{ b }});
 {% endfor %}{% endfor %}
             }
 {% endfor %}
+{% for line in range(4 * blocks) if long %}{% for b in range(blocks) %}
+            sums_{{ line }}_{{ b }} += part_{{ line }}_{{ b }};
+{% endfor %}{% endfor %}
         }
         workgroupBarrier();
         stage_left(thread, left);

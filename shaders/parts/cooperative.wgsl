@@ -28,31 +28,31 @@ fn multiply_tile(thread: u32, subgroup: u32, origin: vec2u, depth: u32) {
 {% for i in range(down // 2 // size) %}{% for j in range(across // 2 // size) %}
     var sums_{{ i }}_{{ j }}: {{ matrix }}<f32, C>;
 {% endfor %}{% endfor %}
-    // Each slab is fetched while the one before it is multiplied.
-    for (var slab = 0u; slab < depth + SLAB; slab += SLAB) {
 {% for name, lines, axis in operands %}{% for round in range(lines * slab // 4 // threads) %}
-        let {{ name }}_place_{{ round }} = quad_place(thread, {{ round }}u);
-        let {{ name }}_quad_{{ round }} = vec4h({{ name }}_quad(origin.{{ axis }} + {{ name }}_place_{{ round }}.x, slab + {{ name }}_place_{{ round }}.y));
+    let {{ name }}_place_{{ round }} = quad_place(thread, {{ round }}u);
+    var {{ name }}_next_{{ round }} = {{ name }}_quad(origin.{{ axis }} + {{ name }}_place_{{ round }}.x, {{ name }}_place_{{ round }}.y);
 {% endfor %}{% endfor %}
-        if slab > 0u {
-{% for k in range(0, slab, size) %}
-            {
+    for (var next_slab = SLAB; next_slab < depth + SLAB; next_slab += SLAB) {
+        // The next slab is fetched while this one is multiplied.
+{% for name, lines, axis in operands %}{% for round in range(lines * slab // 4 // threads) %}
+{% set place = name ~ "_place_" ~ round %}
+{% for part in range(4) %}
+        {{ name }}_slab[{{ place }}.x * PITCH + {{ place }}.y + {{ part }}u] = f16({{ name }}_next_{{ round }}[{{ part }}]);
+{% endfor %}
+        {{ name }}_next_{{ round }} = {{ name }}_quad(origin.{{ axis }} + {{ place }}.x, next_slab + {{ place }}.y);
+{% endfor %}{% endfor %}
+        workgroupBarrier();
+        for (var k = 0u; k < SLAB; k += {{ size }}u) {
 {% for j in range(across // 2 // size) %}
-                let right_{{ j }} = coopLoad<{{ matrix }}<f16, B>>(&right_slab[(corner.y + {{ j * size }}u) * PITCH + {{ k }}u], PITCH);
+            let right_{{ j }} = coopLoad<{{ matrix }}<f16, B>>(&right_slab[(corner.y + {{ j * size }}u) * PITCH + k], PITCH);
 {% endfor %}
 {% for i in range(down // 2 // size) %}
-                let left_{{ i }} = coopLoadT<{{ matrix }}<f16, A>>(&left_slab[(corner.x + {{ i * size }}u) * PITCH + {{ k }}u], PITCH);
+            let left_{{ i }} = coopLoadT<{{ matrix }}<f16, A>>(&left_slab[(corner.x + {{ i * size }}u) * PITCH + k], PITCH);
 {% for j in range(across // 2 // size) %}
-                sums_{{ i }}_{{ j }} = coopMultiplyAdd(left_{{ i }}, right_{{ j }}, sums_{{ i }}_{{ j }});
+            sums_{{ i }}_{{ j }} = coopMultiplyAdd(left_{{ i }}, right_{{ j }}, sums_{{ i }}_{{ j }});
 {% endfor %}
-{% endfor %}
-            }
 {% endfor %}
         }
-        workgroupBarrier();
-{% for name, lines, axis in operands %}{% for round in range(lines * slab // 4 // threads) %}{% for part in range(4) %}
-        {{ name }}_slab[{{ name }}_place_{{ round }}.x * PITCH + {{ name }}_place_{{ round }}.y + {{ part }}u] = {{ name }}_quad_{{ round }}[{{ part }}];
-{% endfor %}{% endfor %}{% endfor %}
         workgroupBarrier();
     }
 {% for i in range(down // 2 // size) %}{% for j in range(across // 2 // size) %}

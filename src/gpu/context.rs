@@ -245,8 +245,26 @@ pub(super) fn guard<T>(device: &Device, calls: impl FnOnce() -> T) -> Result<T> 
     match first {
         None => Ok(result),
         Some(wgpu::Error::OutOfMemory { source }) => Err(Error::OutOfMemory(source.to_string())),
+        Some(_) if is_lost(device) => Err(lost()),
         Some(error) => Err(Error::Gpu(error.to_string())),
     }
+}
+
+/// A lost device raises no error of its own, but the buffers that it makes cannot be mapped. The
+/// callback that would say so is the application's to set.
+fn is_lost(device: &Device) -> bool {
+    let _unheard = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+    let descriptor = wgpu::BufferDescriptor {
+        label: None,
+        size: 16,
+        usage: BufferUsages::COPY_SRC,
+        mapped_at_creation: true,
+    };
+    device.create_buffer(&descriptor).get_mapped_range(..).is_err()
+}
+
+fn lost() -> Error {
+    Error::DeviceLost("it can no longer make buffers".into())
 }
 
 pub(super) fn buffer(
@@ -263,9 +281,11 @@ pub(super) fn buffer(
 /// A buffer that starts with these bytes. It takes no queue, so it can be made while recording.
 pub(super) fn filled_buffer(device: &Device, bytes: &[u8], usage: BufferUsages) -> Result<Buffer> {
     let buffer = buffer(device, bytes.len().max(1).next_multiple_of(16) as u64, usage, true)?;
-    // A lost device raises no error, but the buffers that it makes cannot be mapped.
-    let lost = |_| Error::DeviceLost("it can no longer make buffers".into());
-    buffer.get_mapped_range_mut(..).map_err(lost)?.slice(..bytes.len()).copy_from_slice(bytes);
+    buffer
+        .get_mapped_range_mut(..)
+        .map_err(|_| lost())?
+        .slice(..bytes.len())
+        .copy_from_slice(bytes);
     guard(device, || buffer.unmap())?;
     Ok(buffer)
 }

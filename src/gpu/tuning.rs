@@ -32,7 +32,7 @@ pub enum Kernel {
     CooperativeStep,
 }
 
-/// How a recurrent kernel divides its work. Every size is a power of two.
+/// How a recurrent kernel divides its work. Every size but `unit_lanes` is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tile {
     /// The kernel.

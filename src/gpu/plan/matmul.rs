@@ -160,6 +160,7 @@ impl Planner {
             .constant("side", side)
             .constant("depth", slab)
             .constant("blocks", blocks)
+            .constant("long", span > LONG_SUM)
             .constant(
                 "unroll",
                 if span > LONG_SUM { slab } else { 1 << self.profile.unroll.min(slab).ilog2() },

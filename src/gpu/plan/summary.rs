@@ -24,8 +24,9 @@ pub struct Cost {
     pub bytes: f64,
     /// The largest buffer.
     pub largest_buffer_bytes: u64,
-    /// For each dispatch the most of its fixed cost, its operations at the profile's peak, and
-    /// its bytes at the cache's; summed. No device of that profile is faster on this plan.
+    /// For each dispatch the most of its fixed cost, its operations at the peak of the
+    /// multiprocessors it occupies, and its bytes at the cache's; summed.
+    /// No device of that profile is faster on this plan.
     pub floor_seconds: f64,
     /// The time that the planner's model of the chip expects. It is not a measurement.
     pub expected_seconds: f64,
@@ -97,6 +98,8 @@ impl Dispatch {
     }
 
     fn busy_seconds(&self, profile: &Profile) -> f64 {
-        (self.work.multiplies / profile.multiply_rate()).max(self.work.bytes / profile.cache_rate())
+        let used = (self.workgroups * self.planes) as f64 / profile.multiprocessors as f64;
+        (self.work.multiplies / (used.min(1.0) * profile.multiply_rate()))
+            .max(self.work.bytes / profile.cache_rate())
     }
 }

@@ -22,6 +22,9 @@ const NEAR_CACHE_BYTES: usize = 128 << 10;
 const BASE_REGISTERS: usize = 28;
 const SITE_REGISTERS: usize = 20;
 
+/// Odd counts let a layer of any width be cut into about as many tiles as there are multiprocessors.
+const UNIT_LANES: [usize; 12] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 32, 64];
+
 /// A tile, with all that follows from it on one device.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
@@ -72,18 +75,22 @@ struct Load {
 impl Ranking<'_> {
     /// The tiles of this kernel that the device can run, best first.
     pub fn layouts(&self, kernel: Kernel) -> Vec<Layout> {
-        let lanes = if kernel == Kernel::Step { 64 } else { 1 };
-        let mut layouts = Vec::new();
+        let is_step = kernel == Kernel::Step;
         let most_rows =
             if kernel == Kernel::CooperativeStep { 64 } else { self.problem.rows.min(8) };
-        for rows in powers_up_to(most_rows) {
-            for (units, slices) in pairs(64, 128) {
-                for (unit_lanes, row_lanes) in
-                    pairs(lanes, lanes.min(self.problem.rows.div_ceil(rows)))
-                {
+        let mut layouts = Vec::new();
+        for (rows, units) in pairs(most_rows, 64) {
+            for (slices, row_lanes) in
+                pairs(128, if is_step { self.problem.rows.div_ceil(rows).min(64) } else { 1 })
+            {
+                for &unit_lanes in if is_step { &UNIT_LANES[..] } else { &[1] } {
                     // With fewer than four slices a load would use a part of each cache line.
                     let threads = slices * unit_lanes * row_lanes;
-                    if kernel != Kernel::Step || (slices >= 4 && (64..=256).contains(&threads)) {
+                    if !is_step
+                        || (slices >= 4
+                            && (64..=256).contains(&threads)
+                            && threads.is_multiple_of(WARP))
+                    {
                         layouts.extend(self.layout(Tile {
                             kernel,
                             rows,
@@ -102,9 +109,9 @@ impl Ranking<'_> {
 
     /// `None` if the device cannot run this tile.
     pub fn layout(&self, tile: Tile) -> Option<Layout> {
-        let sizes = [tile.rows, tile.units, tile.slices, tile.unit_lanes, tile.row_lanes];
+        let sizes = [tile.rows, tile.units, tile.slices, tile.row_lanes];
         let sound = sizes.iter().all(|size| size.is_power_of_two() && *size <= 256);
-        if !sound {
+        if !sound || !(1..=256).contains(&tile.unit_lanes) {
             return None;
         }
         let in_registers = tile.rows * tile.units * self.most(|[gates, ..]| gates) <= 64;

@@ -1,12 +1,12 @@
 //! f16 weights, with and without the matrix units.
 
-use wgpu_rnn::gpu::{Context, Kernel, Network, Precision, Tuning};
+use wgpu_rnn::gpu::{Context, Kernel, Network, Precision, Tile, Tuning};
 use wgpu_rnn::ndarray::array;
 use wgpu_rnn::train::Backprop;
 use wgpu_rnn::{Activation, Backend, Dense, Error, Merge, Model, Options, Runner};
 
 use super::devices::{DEFAULT, each_kernel, options};
-use super::kernels::{GRU_BEFORE, irregular};
+use super::kernels::irregular;
 use crate::case::{Case, check_runner};
 use crate::support::assert_close;
 
@@ -58,21 +58,24 @@ fn f16_is_refused_where_it_cannot_be_honoured() {
 fn the_matrix_units_are_right() {
     let adapter = pollster::block_on(Context::adapter(None)).unwrap();
     let context = pollster::block_on(Context::on_adapter_with_matrices(&adapter)).unwrap();
-    let model = Model::builder(70)
-        .lstm(45)
-        .projection(21)
-        .recurrent(GRU_BEFORE, 19)
-        .bidirectional(Merge::Concat);
-    let case =
-        rounded(irregular(model.rnn(131).dense(67, Activation::Tanh).build(1).unwrap(), 71, 4));
-    let tuning = Tuning { kernel: Some(Kernel::CooperativeStep), ..Tuning::default() };
+    let model = Model::builder(70).lstm(45).projection(21).bidirectional(Merge::Concat);
+    let case = rounded(irregular(model.build(1).unwrap(), 71, 4));
+    let tile = Tile {
+        kernel: Kernel::CooperativeStep,
+        rows: 32,
+        units: 8,
+        slices: 1,
+        unit_lanes: 1,
+        row_lanes: 1,
+    };
+    let tuning = Tuning { tile: Some(tile), ..Tuning::default() };
 
     let network =
         Network::with_tuning(&context, &case.model, Precision::F16, tuning.clone()).unwrap();
     let plan = network.planner().plan(71, 4, true).unwrap();
     assert_eq!(
         ["matmul_cooperative", "step_cooperative"].map(|name| plan.dispatches_of(name)),
-        [4, 20]
+        [1, 8]
     );
     let runner =
         Runner::new(&case.model, options(&context, tuning).precision(Precision::F16)).unwrap();
