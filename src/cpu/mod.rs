@@ -5,6 +5,7 @@
 //! and everything but the recurrent product is one large product with packed weights
 //! ([`matrix`]). Only [`kernels`] is compiled once for each instruction set.
 
+mod activator;
 mod backprop;
 mod buffer;
 mod carry;
@@ -29,6 +30,7 @@ mod worker;
 use std::sync::Arc;
 
 use crate::{Error, Result};
+pub(crate) use activator::activator;
 pub(crate) use backprop::Backprop;
 pub use instructions::InstructionSet;
 pub(crate) use session::{Network, Session};

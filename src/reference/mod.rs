@@ -8,10 +8,10 @@ mod cell_backward;
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayViewMut2, ArrayViewMut3, Axis, s};
+use ndarray::{Array1, Array2, ArrayViewMut2, ArrayViewMut3, Axis, aview_mut1, aview1, s};
 
 use crate::model::{Batch, Dropout, Values, step};
-use crate::{Direction, Layer, LayerState, Merge, Model, Recurrent, Selector, State};
+use crate::{Activation, Direction, Layer, LayerState, Merge, Model, Recurrent, Selector, State};
 use activation::activate;
 use cell::Carry;
 
@@ -22,6 +22,11 @@ type Sequence = Vec<Option<Vector>>;
 /// Runs the batch from `state`, and leaves the final state there.
 pub(crate) fn run(model: &Model, batch: Batch, state: &mut State, output: ArrayViewMut3<f32>) {
     Chain { model, layers: 0..model.layers().len(), dropout: None }.run(batch, state, output);
+}
+
+/// Writes the activation of one vector into another.
+pub(crate) fn activate_slice(function: Activation, sums: &[f32], results: &mut [f32]) {
+    aview_mut1(results).assign(&narrow(&activate(function, &aview1(sums).mapv(f64::from))));
 }
 
 /// Consecutive layers of a model. A state has an entry for each recurrent one among them.

@@ -23,6 +23,10 @@ use crate::runner::{Choice, block_on};
 use crate::{Backend, Model, Options, Result};
 use engine::Engine;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/training.md")]
+struct ManualPage;
+
 /// The bytes that a tape may take unless the caller says otherwise: 1 GiB.
 pub const DEFAULT_MEMORY_BUDGET: u64 = 1 << 30;
 

@@ -12,10 +12,10 @@ use ndarray::{ArrayView3, ArrayViewMut3};
 
 use super::engine::{Engine, Report, Snapshot, Start};
 use crate::model::{Batch, Pass, TargetView};
-use crate::{Direction, Error, Loss, Model, Optimizer, Result, Selector, State, cpu};
+use crate::{Direction, Error, Loss, Model, Optimizer, Result, Selector, State, cpu, reference};
 use boundaries::Boundaries;
 use head::Head;
-use output::{Block, Output};
+use output::{Activate, Block, Output};
 use stack::{Reference, Stack};
 
 pub(super) struct Host {
@@ -25,6 +25,7 @@ pub(super) struct Host {
     /// The features that leave the body.
     body_width: usize,
     head: Option<Head>,
+    activate: Box<Activate>,
     kept: Snapshot,
     skipped: bool,
 
@@ -40,14 +41,22 @@ pub(super) struct Host {
 
 impl Host {
     pub fn cpu(model: &Model, settings: cpu::Settings) -> Result<Self> {
-        Self::new(model, |layers| Ok(Box::new(cpu::Backprop::new(model, layers, settings)?)))
+        let activate = Box::new(cpu::activator(settings, model.outputs())?);
+        Self::new(model, activate, |layers| {
+            Ok(Box::new(cpu::Backprop::new(model, layers, settings)?))
+        })
     }
 
     pub fn reference(model: &Model) -> Result<Self> {
-        Self::new(model, |layers| Ok(Box::new(Reference::new(model, layers))))
+        let activate = Box::new(reference::activate_slice);
+        Self::new(model, activate, |layers| Ok(Box::new(Reference::new(model, layers))))
     }
 
-    fn new(model: &Model, stack: impl Fn(Range<usize>) -> Result<Box<dyn Stack>>) -> Result<Self> {
+    fn new(
+        model: &Model,
+        activate: Box<Activate>,
+        stack: impl Fn(Range<usize>) -> Result<Box<dyn Stack>>,
+    ) -> Result<Self> {
         let layers = model.layers().len();
         let body_end = model.selector().map_or(layers, |(index, _)| index);
         let body_width = model.widths()[body_end];
@@ -64,6 +73,7 @@ impl Host {
             },
             body_width,
             head: model.selector().map(|(_, selector)| Head::new(selector, head_stack, widths)),
+            activate,
             kept: Snapshot {
                 parameters: model.flat_parameters(),
                 first_moment: zeros(),
@@ -175,7 +185,8 @@ impl Engine for Host {
         scale: f32,
         counted: bool,
     ) -> Result<()> {
-        let value = self.model_output().apply_loss(loss, targets, scale);
+        let output = self.head.as_mut().map_or(&mut self.output, |head| &mut head.output);
+        let value = output.apply_loss(&self.activate, loss, targets, scale);
         if counted {
             self.loss += value;
         }

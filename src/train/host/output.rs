@@ -1,9 +1,12 @@
 //! A part of a model's output, its gradient, and the losses that turn one into the other.
 
-use ndarray::{Array2, ArrayView1, ArrayView3, ArrayViewMut3, Axis, aview1};
+use ndarray::{Array2, ArrayView1, ArrayView3, ArrayViewMut3, Axis, Zip, aview_mut1};
 
 use crate::model::{Batch, TargetView, step};
-use crate::{Error, Loss, Result};
+use crate::{Activation, Error, Loss, Result};
+
+/// Writes the activation of one output vector into another.
+pub(super) type Activate = dyn Fn(Activation, &[f32], &mut [f32]) + Send;
 
 /// A `[rows, steps, features]` array that keeps its memory when its shape changes.
 #[derive(Default)]
@@ -51,7 +54,13 @@ impl Output {
     }
 
     /// Sets the gradient of `scale` times the sum of the loss, and gives that product.
-    pub fn apply_loss(&mut self, loss: Loss, targets: TargetView, scale: f32) -> f64 {
+    pub fn apply_loss(
+        &mut self,
+        activate: &Activate,
+        loss: Loss,
+        targets: TargetView,
+        scale: f32,
+    ) -> f64 {
         let [rows, steps, features] = self.values.shape;
         let vectors = self.values.values.chunks(features);
         let gradients = self.gradient.values.chunks_mut(features);
@@ -63,60 +72,61 @@ impl Output {
                 gradient.fill(0.0);
                 continue;
             }
-            total += f64::from(match targets {
+            total += match targets {
                 TargetView::Classes(classes) => {
-                    cross_entropy(y, classes[[row, step]] as usize, scale, gradient)
+                    cross_entropy(activate, y, classes[[row, step]] as usize, gradient).into()
                 }
                 TargetView::Values(values) => {
                     let values =
                         values.index_axis_move(Axis(0), row).index_axis_move(Axis(0), step);
                     match loss {
-                        Loss::BinaryCrossEntropy => pointwise(binary, y, values, scale, gradient),
-                        _ => pointwise(squared, y, values, scale, gradient),
+                        Loss::BinaryCrossEntropy => binary(activate, y, values, gradient),
+                        _ => squared(y, values, gradient),
                     }
                 }
-            });
+            };
+            // A slope that scaling would make subnormal would slow the whole backward pass.
+            let smallest = f32::MIN_POSITIVE / scale;
+            for slope in gradient {
+                *slope = if slope.abs() < smallest { 0.0 } else { *slope } * scale;
+            }
         }
         total * f64::from(scale)
     }
 }
 
-fn cross_entropy(logits: &[f32], class: usize, scale: f32, gradient: &mut [f32]) -> f32 {
-    let largest = logits.iter().fold(f32::NEG_INFINITY, |largest, &logit| largest.max(logit));
-    for (exponential, logit) in gradient.iter_mut().zip(logits) {
-        // The floor keeps subnormal numbers, which are slow, out of the backward pass.
-        *exponential = (logit - largest).clamp(-40.0, 0.0).exp();
+/// Like the other losses, gives the value for one vector and writes its slopes.
+fn cross_entropy(activate: &Activate, logits: &[f32], class: usize, slopes: &mut [f32]) -> f32 {
+    activate(Activation::Softmax, logits, slopes);
+    let mut loss = -slopes[class].ln();
+    if loss > 60.0 {
+        // The probability may have underflowed, and its logarithm does not.
+        activate(Activation::LogSoftmax, logits, slopes);
+        loss = -slopes[class];
+        activate(Activation::Softmax, logits, slopes);
     }
-    let sum = aview1(gradient).sum();
-    let factor = scale / sum;
-    gradient.iter_mut().for_each(|exponential| *exponential *= factor);
-    gradient[class] -= scale;
-    sum.ln() + (largest - logits[class])
+    slopes[class] -= 1.0;
+    loss
 }
 
-/// Sums a loss that takes an output and its target, and gives its value and slope.
-fn pointwise(
-    loss: impl Fn(f32, f32) -> (f32, f32),
-    outputs: &[f32],
+fn binary(
+    activate: &Activate,
+    logits: &[f32],
     targets: ArrayView1<f32>,
-    scale: f32,
-    gradient: &mut [f32],
-) -> f32 {
-    let mut sum = 0.0;
-    for ((&output, &target), gradient) in outputs.iter().zip(targets).zip(gradient) {
-        let (value, slope) = loss(output, target);
-        sum += f64::from(value);
-        *gradient = scale * slope;
-    }
-    sum as f32
+    slopes: &mut [f32],
+) -> f64 {
+    activate(Activation::Softplus, logits, slopes);
+    let terms = slopes.iter().zip(logits).zip(&targets);
+    let loss = terms.map(|((softplus, logit), target)| f64::from(softplus - logit * target)).sum();
+    activate(Activation::Sigmoid, logits, slopes);
+    aview_mut1(slopes).zip_mut_with(&targets, |slope, target| *slope -= target);
+    loss
 }
 
-fn squared(output: f32, target: f32) -> (f32, f32) {
-    ((output - target).powi(2), 2.0 * (output - target))
-}
-
-fn binary(logit: f32, target: f32) -> (f32, f32) {
-    let small = (-logit.abs()).clamp(-40.0, 0.0).exp();
-    let probability = if logit > 0.0 { 1.0 } else { small } / (1.0 + small);
-    (logit.max(0.0) - logit * target + small.ln_1p(), probability - target)
+fn squared(outputs: &[f32], targets: ArrayView1<f32>, slopes: &mut [f32]) -> f64 {
+    let mut slopes = aview_mut1(slopes);
+    Zip::from(&mut slopes).and(outputs).and(targets).for_each(|slope, output, target| {
+        *slope = 2.0 * (output - target);
+    });
+    f64::from(slopes.dot(&slopes)) / 4.0
 }
