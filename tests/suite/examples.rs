@@ -86,8 +86,10 @@ fn the_shakespeare_model_gives_pytorchs_probabilities() {
 
 #[test]
 fn generate_continues_a_prompt_and_names_what_it_cannot_read() {
-    let likeliest = example("generate", &["KING RICH", "--temperature", "0", "--length", "3"]);
-    assert_eq!(likeliest.unwrap(), "KING RICHARD\n");
+    for backend in ["cpu", "gpu"] {
+        let arguments = ["KING RICH", "--temperature=0", "--length=3", "--backend", backend];
+        assert_eq!(example("generate", &arguments).unwrap(), "KING RICHARD\n");
+    }
     let texts = ["1", "1", "2"].map(|seed| example("generate", &["", "--seed", seed]).unwrap());
     assert!(texts[0].len() == 401 && texts[0] == texts[1] && texts[0] != texts[2], "{texts:?}");
     assert!(example("generate", &["café"]).unwrap_err().contains("the prompt holds 'é'"));

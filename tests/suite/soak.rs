@@ -56,7 +56,13 @@ impl Subject {
 }
 
 /// Makes `rounds` times `calls` checked calls, and gives what `measure` says after each round.
-fn soak<T>(name: &str, options: &Options, rounds: u64, calls: u64, measure: fn() -> T) -> Vec<T> {
+fn soak<T>(
+    name: &str,
+    options: &Options,
+    rounds: u64,
+    calls: u64,
+    measure: impl Fn() -> T,
+) -> Vec<T> {
     let subjects = &[one_way(), two_way()].map(|model| Subject::new(model, options));
     let work = |seed| {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
@@ -93,12 +99,15 @@ fn resident_kibibytes() -> u64 {
 #[cfg(target_os = "linux")]
 #[ignore = "takes minutes"]
 fn a_hundred_thousand_calls_are_right_in_flat_memory() {
+    let context = &*crate::gpu::devices::FULL;
     for backend in [Backend::Reference, Backend::Cpu, Backend::Gpu] {
         let name = backend.to_string();
-        let resident = soak(&name, &backend.into(), 10, 10_000, resident_kibibytes);
-        println!("{name}: resident KiB after each 10,000 calls: {resident:?}");
+        let measure = || (resident_kibibytes(), context.cached_pipelines());
+        let rounds = soak(&name, &Options::new(backend).context(context), 10, 10_000, measure);
+        println!("{name}: resident KiB and pipelines after each 10,000 calls: {rounds:?}");
         // A leak of 64 bytes a call would be more than this.
-        assert!(resident[9] < resident[1] + 4096, "{name}: {resident:?}");
+        assert!(rounds[9].0 < rounds[1].0 + 4096, "{name}: memory grows");
+        assert_eq!(rounds[9].1, rounds[0].1, "{name}: pipelines are still being made");
     }
 }
 
