@@ -289,3 +289,22 @@ pub(super) fn filled_buffer(device: &Device, bytes: &[u8], usage: BufferUsages) 
     guard(device, || buffer.unmap())?;
     Ok(buffer)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pipeline_cache_drops_what_was_used_longest_ago() {
+        let context = pollster::block_on(Context::new()).unwrap();
+        let stamp = crate::gpu::executor::stamp().launches.remove(0).cycle.remove(0).shader;
+        let variant = |number: usize| Shader { constants: vec![("unused", number.into())], ..stamp.clone() };
+        for number in 0..MOST_PIPELINES + 2 {
+            context.pipeline(&variant(0), false).unwrap();
+            context.pipeline(&variant(number), false).unwrap();
+        }
+        assert_eq!(context.cached_pipelines(), MOST_PIPELINES);
+        let is_kept = |number| context.pipelines().entries.contains_key(&(variant(number), false));
+        assert_eq!([0, 1, 2, 3].map(is_kept), [true, false, false, true]);
+    }
+}
