@@ -1,5 +1,25 @@
 //! Runs and trains recurrent networks (Elman RNN, LSTM, GRU) on any GPU through wgpu, and on the
 //! CPU with SIMD.
+//!
+//! A [`Model`] is plain data: [built](Model::builder) with seeded weights, made from
+//! [arrays](Cell), or [loaded](Model::load) from a file. A [`Runner`] prepares it on a [`Backend`]
+//! and runs an [`Input`], whole or as a [`Stream`]. [`train`] has gradients and a trainer, and
+//! [`gpu`] records into an application's own wgpu encoder.
+//!
+//! ```
+//! use wgpu_rnn::ndarray::Array3;
+//! use wgpu_rnn::{Activation, Backend, Model, Runner};
+//!
+//! let model = Model::builder(3).lstm(64).last().dense(2, Activation::Softmax).build(7)?;
+//! let y = Runner::new(&model, Backend::Auto)?.run(Array3::ones((4, 10, 3)).view())?;
+//! assert_eq!(y.shape(), [4, 2]);
+//! # Ok::<(), wgpu_rnn::Error>(())
+//! ```
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `pytorch`, `onnx`, `keras` | that file format; safetensors is always read |
+//! | `cli` | the `wgpu-rnn` command, and every format |
 
 mod cpu;
 
@@ -40,3 +60,8 @@ pub use model::{
 };
 
 pub use runner::{Backend, Options, Runner, Stream};
+
+/// Runs the manual's examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Manual;

@@ -298,7 +298,8 @@ mod tests {
     fn the_pipeline_cache_drops_what_was_used_longest_ago() {
         let context = pollster::block_on(Context::new()).unwrap();
         let stamp = crate::gpu::executor::stamp().launches.remove(0).cycle.remove(0).shader;
-        let variant = |number: usize| Shader { constants: vec![("unused", number.into())], ..stamp.clone() };
+        let variant =
+            |number: usize| Shader { constants: vec![("unused", number.into())], ..stamp.clone() };
         for number in 0..MOST_PIPELINES + 2 {
             context.pipeline(&variant(0), false).unwrap();
             context.pipeline(&variant(number), false).unwrap();

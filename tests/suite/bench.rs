@@ -5,12 +5,12 @@ use std::process::{Command, Output};
 use serde_json::Value;
 use wgpu_rnn::{Activation, Model};
 
-fn bench(arguments: &[&str]) -> Output {
+pub fn bench(arguments: &[&str]) -> Output {
     let mut command = Command::new(env!("CARGO_BIN_EXE_wgpu-rnn"));
     command.args(["bench", "--seconds", "0"]).args(arguments).output().unwrap()
 }
 
-fn printed(arguments: &[&str]) -> String {
+pub fn printed(arguments: &[&str]) -> String {
     let output = bench(arguments);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

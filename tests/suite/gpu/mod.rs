@@ -2,6 +2,8 @@
 
 pub mod devices;
 
+#[cfg(feature = "cli")]
+mod command;
 mod faults;
 mod kernels;
 mod planner;

@@ -17,8 +17,8 @@ pub struct Point {
     pub auto_takes_gpu: bool,
 }
 
-/// The shapes to chart when none are named.
-pub fn grid() -> Vec<Shape> {
+/// The shapes to chart when none are named. A software adapter would take hours over the largest.
+pub fn grid(software: bool) -> Vec<Shape> {
     let shape = |hidden, batch| Shape {
         rule: Rule::LSTM,
         inputs: hidden,
@@ -28,10 +28,10 @@ pub fn grid() -> Vec<Shape> {
         steps: 50,
         bidirectional: false,
     };
-    [32, 64, 128, 256, 512, 1024]
-        .into_iter()
-        .flat_map(|hidden| [1, 4, 16, 64, 256].map(|batch| shape(hidden, batch)))
-        .collect()
+    let (widths, batches) = ([32, 64, 128, 256, 512, 1024], [1, 4, 16, 64, 256]);
+    let most = if software { 3 } else { usize::MAX };
+    let column = |hidden| batches.into_iter().take(most).map(move |batch| shape(hidden, batch));
+    widths.into_iter().take(most).flat_map(column).collect()
 }
 
 /// Fails unless each shape has a square of its own.

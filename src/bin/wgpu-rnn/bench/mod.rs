@@ -86,13 +86,13 @@ fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Sen
 
 impl Arguments {
     /// Each is built when its turn comes, so that only one is in memory.
-    fn problems(&self) -> impl Iterator<Item = Result<Problem>> {
+    fn problems(&self, shapes: &[Shape]) -> impl Iterator<Item = Result<Problem>> {
         let files = self.models.iter().map(|path| {
             let model = ModelFile { model: path.clone(), layers: self.layers.clone() }.load()?;
             let size = (self.batch.get(), self.steps.get());
             Problem::new(path.display().to_string(), model, size, self.unequal)
         });
-        files.chain(self.shapes().into_iter().map(|shape| {
+        files.chain(shapes.iter().map(|shape| {
             Problem::new(
                 shape.to_string(),
                 shape.model(0)?,
@@ -100,14 +100,6 @@ impl Arguments {
                 self.unequal,
             )
         }))
-    }
-
-    fn shapes(&self) -> Vec<Shape> {
-        if self.chart.is_some() && self.shapes.is_empty() {
-            chart::grid()
-        } else {
-            self.shapes.clone()
-        }
     }
 
     fn options(
@@ -167,11 +159,14 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     if arguments.plan {
         return Ok(std::io::stdout().write_all(plan::costs(arguments)?.as_bytes())?);
     }
-    let shapes = arguments.shapes();
+    let (backends, context) = arguments.contenders()?;
+    let mut shapes = arguments.shapes.clone();
     if arguments.chart.is_some() {
         chart::check(&shapes)?;
+        if shapes.is_empty() {
+            shapes = chart::grid(context.as_ref().is_some_and(is_software));
+        }
     }
-    let (backends, context) = arguments.contenders()?;
     context.iter().for_each(|context| eprintln!("adapter: {}", describe(context)));
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}")?;
     let progress =
@@ -179,7 +174,7 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
 
     let (mut measurements, mut swept, mut auto_takes_gpu) =
         (Vec::new(), Tuning::default(), Vec::new());
-    for problem in arguments.problems() {
+    for problem in arguments.problems(&shapes) {
         let problem = problem?;
         for &backend in &backends {
             progress.set_message(format!("{} on {backend}", problem.name.escape_debug()));

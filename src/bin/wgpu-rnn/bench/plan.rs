@@ -15,7 +15,7 @@ use crate::Result;
 pub fn costs(arguments: &Arguments) -> Result<String> {
     let titles = ["shape", "dispatches", "workgroups", "MB", "GFLOP", "floor", "tiles"];
     let mut lines = vec![titles.map(String::from).to_vec()];
-    for problem in arguments.problems() {
+    for problem in arguments.problems(&arguments.shapes) {
         let (problem, profile, tuning) =
             (problem?, Profile::large_nvidia(), arguments.device.tuning()?);
         let planner = if arguments.train {
