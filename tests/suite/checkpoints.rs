@@ -4,7 +4,7 @@ use wgpu_rnn::train::{Settings, Trainer};
 use wgpu_rnn::{Backend, Error, Model};
 
 use crate::case::one_way;
-use crate::support::training_backends;
+use crate::support::backends;
 use crate::trainer::{adam, train};
 
 /// Written after three steps with [`settings`] on [`one_way`]. It is never written again: every
@@ -20,7 +20,7 @@ fn settings() -> Settings {
 fn a_resumed_run_equals_an_unbroken_one() {
     let (model, folder) = (one_way(), tempfile::tempdir().unwrap());
     let path = folder.path().join("checkpoint");
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         for stop in [0, 3] {
             let mut unbroken = Trainer::new(&model, settings(), options.clone()).unwrap();
             train(&mut unbroken, &model, 0..stop);
@@ -44,7 +44,7 @@ fn the_committed_checkpoint_opens_and_goes_on() {
     let mut unbroken = Trainer::new(&model, settings(), Backend::Reference).unwrap();
     train(&mut unbroken, &model, 0..3);
     let expected = train(&mut unbroken, &model, 3..6);
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         let losses = train(&mut Trainer::resume(COMMITTED, options).unwrap(), &model, 3..6);
         let agree = losses.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-5);
         assert!(agree, "{name}: {losses:?}, expected {expected:?}");

@@ -10,7 +10,7 @@ use crate::gradient_check::{
     assert_near, check_backprop, check_gradients, cut_into, gradients, upstream,
 };
 use crate::strategy::{Space, for_each_case};
-use crate::support::{TOLERANCE, assert_close, random, training_backends};
+use crate::support::{TOLERANCE, assert_close, backends, random};
 
 /// The sum whose gradient [`gradients`] finds, from the forward pass alone.
 fn objective(case: &Case) -> f64 {
@@ -93,7 +93,7 @@ fn the_reference_matches_autograd() {
 
 #[test]
 fn every_backend_matches_the_reference_whole_and_in_segments() {
-    for (seed, (name, options)) in (0..).zip(training_backends()) {
+    for (seed, (name, options)) in (0..).zip(backends()) {
         let count = if name.starts_with("gpu") { 3 } else { 100 };
         for_each_case(Space { layers: 3, ..Space::TRAINABLE }, count, seed, |case| {
             let mut backprop = Backprop::new(&case.model, options.clone()).unwrap();
@@ -115,7 +115,7 @@ fn segments_settle_through_layers_of_every_direction_and_both_selectors() {
         mixed.final_state().build(0).unwrap(),
         Model::new([Selector::Last.into(), one_way().layers()[2].clone()]).unwrap(),
     ];
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         for model in &models {
             let plain = Case::new(model.clone(), 4, 11, 0);
             let ragged = plain.clone().with_lengths(&[11, 0, 4, 7]).with_random_resets(1);
@@ -132,7 +132,7 @@ fn segments_settle_through_layers_of_every_direction_and_both_selectors() {
 #[test]
 fn padding_changes_no_gradient() {
     let case = Case::new(two_way(), 3, 6, 0).with_lengths(&[2, 6, 4]).with_random_mask(1);
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         check_gradients(&name, &options, &case);
         let mut backprop = Backprop::new(&case.model, options).unwrap();
         let expected = gradients(&mut backprop, &case.clone().with_padding(0.0));
@@ -147,7 +147,7 @@ fn padding_changes_no_gradient() {
 fn time_first_and_the_short_call_give_the_same_gradients() {
     let case = Case { state: None, ..Case::new(one_way(), 2, 5, 0) };
     let dy: Array3<f32> = random((2, 5, 4), 1);
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         let mut backprop = Backprop::new(&case.model, options).unwrap();
         let expected = backprop.forward(case.input()).unwrap().1.backward(dy.view(), None).unwrap();
         let short = backprop.parameter_gradients(case.input(), dy.view()).unwrap();
@@ -167,7 +167,7 @@ fn new_parameters_replace_the_models() {
     let mut case = Case::new(one_way(), 2, 3, 0);
     let parameters = random(case.model.parameter_count(), 1).to_vec();
     case.model.set_flat_parameters(&parameters).unwrap();
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         let mut backprop = Backprop::new(&one_way(), options).unwrap();
         backprop.set_parameters(&parameters).unwrap();
         check_backprop(&name, &mut backprop, &case);
@@ -179,7 +179,7 @@ fn what_cannot_be_differentiated_is_refused() {
     let Rule::Lstm { gate, candidate, output, .. } = Rule::LSTM else { unreachable!() };
     let coupled = Rule::Lstm { gate, candidate, output, coupled: true };
     let case = Case::new(one_way(), 2, 3, 0);
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         for (builder, option) in [
             (Model::builder(1).lstm(2).peepholes(), "peepholes"),
             (Model::builder(1).gru(2).clip(1.0), "a clip"),

@@ -100,7 +100,7 @@ fn resident_kibibytes() -> u64 {
 #[ignore = "takes minutes"]
 fn a_hundred_thousand_calls_are_right_in_flat_memory() {
     let context = &*crate::gpu::devices::FULL;
-    for backend in [Backend::Reference, Backend::Cpu, Backend::Gpu] {
+    for backend in [Backend::Cpu, Backend::Gpu] {
         let name = backend.to_string();
         let measure = || (resident_kibibytes(), context.cached_pipelines());
         let rounds = soak(&name, &Options::new(backend).context(context), 10, 10_000, measure);

@@ -41,8 +41,3 @@ pub fn backends() -> Vec<(String, Options)> {
         [Backend::Reference, Backend::Cpu].map(|backend| (backend.to_string(), backend.into()));
     host.into_iter().chain(devices::each_kernel()).collect()
 }
-
-/// The backends that training tests loop over, by name.
-pub fn training_backends() -> Vec<(String, Options)> {
-    backends()
-}

@@ -8,7 +8,7 @@ use wgpu_rnn::{Activation, Backend, Error, Loss, Model, Optimizer, Options, Resu
 use crate::case::{Case, one_way, two_way};
 use crate::fixture::load;
 use crate::gradient_check::{assert_near, cut_into};
-use crate::support::{assert_close, random, training_backends};
+use crate::support::{assert_close, backends, random};
 
 /// A batch for a model with four outputs, with padding in its input and its classes.
 pub fn batch(model: &Model, seed: u64) -> (Case, Array2<u32>) {
@@ -55,7 +55,7 @@ fn twenty_steps_follow_pytorch() {
             Loss::CrossEntropy => classes.view().into(),
             _ => values.view().into(),
         };
-        for (name, options) in training_backends() {
+        for (name, options) in backends() {
             let name = format!("{name}, {}", fixture.name);
             let mut trainer = Trainer::new(&case.model, settings, options).unwrap();
             for expected in fixture.tensor::<Ix1>("losses").unwrap() {
@@ -81,7 +81,7 @@ fn a_seed_gives_the_same_bits_and_the_same_dropout_everywhere() {
     };
     let sgd = Settings::new(Loss::CrossEntropy, Optimizer::sgd(0.5, 0.5));
     let (expected_losses, expected) = run(&Backend::Reference.into(), sgd.dropout(0.3, 1));
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         let first = run(&options, sgd.dropout(0.3, 1));
         assert_eq!(run(&options, sgd.dropout(0.3, 1)), first, "{name}");
         assert_ne!(run(&options, sgd.dropout(0.3, 2)).0, first.0, "{name}");
@@ -105,7 +105,7 @@ fn dropout_drops_its_share_anew_at_each_step_and_not_in_evaluation() {
     let model = Model::new([identity(), identity()]).unwrap();
     let (x, zeros) = (Array3::ones((50, 50, 4)), Array3::<f32>::zeros((50, 50, 4)));
     let settings = Settings::new(Loss::MeanSquaredError, Optimizer::sgd(0.0, 0.0)).dropout(0.25, 0);
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         let mut trainer = Trainer::new(&model, settings, options).unwrap();
         let losses = [(); 2].map(|()| trainer.step(x.view(), zeros.view()).unwrap());
         assert!(losses.iter().all(|loss| (loss - 1.0 / 0.75).abs() < 0.03), "{name}: {losses:?}");
@@ -127,7 +127,7 @@ fn a_step_that_is_not_finite_is_an_error_and_changes_nothing() {
     let model = one_way();
     let (mut bad, classes) = batch(&model, 9);
     bad.features[[0, 1, 0]] = f32::NAN;
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         let new = || Trainer::new(&model, adam().carry_state(), options.clone()).unwrap();
         let (mut clean, mut disturbed) = (new(), new());
         let expected = train(&mut clean, &model, 0..4);
@@ -156,7 +156,7 @@ fn a_gradient_that_overflows_under_a_finite_loss_is_an_error() {
     model.set_flat_parameters(&[1e-30, 0.0]).unwrap();
     let (x, target) = (Array3::from_elem((1, 1, 1), 1e38), Array3::<f32>::zeros((1, 1, 1)));
     let settings = Settings::new(Loss::MeanSquaredError, Optimizer::sgd(0.1, 0.0)).clip_norm(1.0);
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         let mut trainer = Trainer::new(&model, settings, options).unwrap();
         trainer.evaluate(x.view(), target.view()).unwrap();
         assert!(matches!(trainer.step(x.view(), target.view()), Err(Error::NotFinite)), "{name}");
@@ -181,7 +181,7 @@ fn losses_are_means_over_what_is_not_padding() {
         let rows = (0..3).filter(|&row| counted[row]);
         let losses: ndarray::Array1<f32> =
             rows.map(|row| -y[[row, classes[row] as usize]].ln()).collect();
-        for (name, options) in training_backends() {
+        for (name, options) in backends() {
             let mut trainer = Trainer::new(&case.model, adam(), options).unwrap();
             let evaluated = trainer.evaluate(case.input(), classes.view()).unwrap();
             for loss in [evaluated, trainer.step(case.input(), classes.view()).unwrap()] {
@@ -202,7 +202,7 @@ fn cross_entropies_stay_exact_on_huge_logits() {
     for (loss, activation, targets, expected) in cases {
         let mut model = Model::builder(1).dense(2, activation).build(0).unwrap();
         model.set_flat_parameters(&[1.0, -1.0, 0.0, 0.0]).unwrap();
-        for (name, options) in training_backends() {
+        for (name, options) in backends() {
             let settings = Settings::new(loss, Optimizer::sgd(1e-6, 0.0));
             let mut trainer = Trainer::new(&model, settings, options).unwrap();
             assert_eq!(trainer.step(x.view(), targets.clone()).unwrap(), expected, "{name}");
@@ -215,7 +215,7 @@ fn cross_entropies_stay_exact_on_huge_logits() {
 fn a_carried_state_fixes_the_rows_until_it_is_reset() {
     let model = one_way();
     let (case, classes) = batch(&model, 0);
-    for (name, options) in training_backends() {
+    for (name, options) in backends() {
         let mut trainer = Trainer::new(&model, adam().carry_state(), options).unwrap();
         trainer.set_learning_rate(0.0).unwrap();
         let mut step = || trainer.step(case.input(), classes.view()).unwrap();
