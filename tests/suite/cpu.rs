@@ -3,15 +3,17 @@
 use std::sync::{Barrier, mpsc};
 use std::time::Duration;
 
-use ndarray::{Array2, Array3, array};
+use ndarray::{Array2, Array3, Axis, array};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use wgpu_rnn::train::Backprop;
 use wgpu_rnn::{
     Activation, Backend, Cell, Dense, Direction, Error, GruReset, InstructionSet, Layer, Merge,
     Model, Options, Rule, Runner,
 };
 
 use crate::case::{Case, check_against_reference, check_runner};
+use crate::gradient_check::{check_backprop, check_gradients, gradients};
 use crate::strategy::{POINTWISE, Space, for_each_case};
 use crate::support::random;
 
@@ -27,29 +29,51 @@ fn pool(threads: usize) -> ThreadPool {
     ThreadPoolBuilder::new().num_threads(threads).build().unwrap()
 }
 
-#[test]
-fn every_level_matches_the_reference_at_odd_sizes() {
-    // Inputs, units, rows and steps: every tile height and panel width, several blocks of time,
-    // several groups of rows, and a product deeper than one block.
+/// Every rule at every tile height and panel width, with several blocks of time, several groups of
+/// rows, and a product deeper than one block.
+fn odd_sizes() -> impl Iterator<Item = Case> {
+    // Inputs, units, rows and steps.
     let sizes = [
         (1, 1, 1, 5),
         (3, 7, 2, 4),
-        (5, 24, 3, 300),
+        (5, 24, 3, 150),
         (17, 33, 5, 3),
         (2, 50, 6, 3),
         (40, 64, 7, 2),
         (1100, 9, 4, 2),
-        (4, 5, 200, 7),
+        (4, 5, 200, 3),
         (9, 150, 11, 2),
         (6, 521, 1, 2),
     ];
-    for rule in [Rule::ELMAN, Rule::GRU, GRU_BEFORE, Rule::LSTM] {
-        for (seed, (inputs, units, rows, steps)) in (0..).zip(sizes) {
-            let model = Model::builder(inputs).recurrent(rule, units).build(seed).unwrap();
-            let case = Case::new(model, rows, steps, seed);
-            for (name, options) in levels() {
-                check_against_reference(&format!("{name}, {units} units"), &options, &case);
-            }
+    // A single row has a tile for each number of vectors.
+    let single_rows = (3..=50).step_by(3).map(|units| (2, units, 1, 3));
+    (0..).zip(sizes.into_iter().chain(single_rows)).flat_map(
+        |(seed, (inputs, units, rows, steps))| {
+            [Rule::ELMAN, Rule::GRU, GRU_BEFORE, Rule::LSTM].map(|rule| {
+                let model = Model::builder(inputs).recurrent(rule, units).build(seed).unwrap();
+                Case::new(model, rows, steps, seed)
+            })
+        },
+    )
+}
+
+#[test]
+fn every_level_matches_the_reference_at_odd_sizes() {
+    for case in odd_sizes() {
+        for (name, options) in levels() {
+            let name = format!("{name}{case:?}");
+            check_against_reference(&name, &options, &case);
+            check_gradients(&name, &options, &case);
+        }
+    }
+}
+
+#[test]
+fn every_level_has_the_right_gradients_on_any_model() {
+    for (seed, (name, options)) in (10..).zip(levels()) {
+        for (space, count) in [(Space::TRAINABLE, 40), (Space { width: 70, ..Space::TRAINABLE }, 8)]
+        {
+            for_each_case(space, count, seed, |case| check_gradients(&name, &options, case));
         }
     }
 }
@@ -108,6 +132,37 @@ fn threads_match_the_reference_and_repeat_their_bits() {
                 (0..3).for_each(|_| assert_eq!(runner.run(case.input()).unwrap(), first, "{name}"));
             }
         });
+    }
+}
+
+#[test]
+fn threads_have_the_right_gradients_and_repeat_their_bits() {
+    for (threads, (name, mut case)) in [2, 5].into_iter().cycle().zip(threaded_cases()) {
+        pool(threads).install(|| {
+            let mut backprop = Backprop::new(&case.model, Backend::Cpu).unwrap();
+            // New weights are packed by several threads too.
+            let halved =
+                Vec::from_iter(case.model.flat_parameters().iter().map(|weight| weight / 2.0));
+            case.model.set_flat_parameters(&halved).unwrap();
+            backprop.set_parameters(&halved).unwrap();
+            check_backprop(name, &mut backprop, &case);
+            assert_eq!(gradients(&mut backprop, &case), gradients(&mut backprop, &case), "{name}");
+        });
+    }
+}
+
+#[test]
+fn chunks_of_a_stream_give_the_bits_of_a_whole_run() {
+    let model = Model::builder(30).lstm(50).gru(70).dense(9, Activation::Softmax).build(0).unwrap();
+    for (name, options) in levels() {
+        let runner = Runner::new(&model, options.threads(1)).unwrap();
+        for (rows, chunk) in [(1, 1), (1, 7), (7, 1), (7, 5)] {
+            let (x, mut stream) = (random((rows, 20, 30), 1), runner.stream(rows).unwrap());
+            let whole = runner.run(x.view()).unwrap();
+            let pairs =
+                x.axis_chunks_iter(Axis(1), chunk).zip(whole.axis_chunks_iter(Axis(1), chunk));
+            pairs.for_each(|(x, expected)| assert_eq!(stream.run(x).unwrap(), expected, "{name}"));
+        }
     }
 }
 
