@@ -45,19 +45,30 @@ class Problem:
     def __init__(self, shape: str, lengths: list[int] | None, train: bool) -> None:
         self.cell, sizes, *both = shape.split(":")
         inputs, self.hidden, self.layers, batch, steps = map(int, sizes.split(","))
-        self.shape, self.lengths, self.train, self.both = shape, lengths, train, bool(both)
+        self.shape, self.lengths, self.train, self.both = (
+            shape,
+            lengths,
+            train,
+            bool(both),
+        )
         torch.manual_seed(0)
-        self.module = MODULES[self.cell](inputs, self.hidden, self.layers, bidirectional=self.both)
+        self.module = MODULES[self.cell](
+            inputs, self.hidden, self.layers, bidirectional=self.both
+        )
         self.x = torch.rand(steps, batch, inputs) * 2 - 1
         self.rows = [0, batch - 1]
         exact = copy.deepcopy(self.module).double()
         with torch.no_grad():
             self.expected = [
-                exact(self.x[: lengths[row] if lengths else steps, row].double())[0].numpy()
+                exact(self.x[: lengths[row] if lengths else steps, row].double())[
+                    0
+                ].numpy()
                 for row in self.rows
             ]
 
-    def check(self, contender: Contender, output: Any, tolerance: float = 1e-4) -> Contender:
+    def check(
+        self, contender: Contender, output: Any, tolerance: float = 1e-4
+    ) -> Contender:
         """`output` is the contender's, [time, batch, features]."""
         if isinstance(output, PackedSequence):
             output = pad_packed_sequence(output)[0]
@@ -81,9 +92,13 @@ class Problem:
             constants["lengths"] = np.array(self.lengths, np.int32)
 
         def stacked(name: str) -> Any:
-            arrays = [weights[name + end].numpy() for end in ["", "_reverse"][: 1 + self.both]]
+            arrays = [
+                weights[name + end].numpy() for end in ["", "_reverse"][: 1 + self.both]
+            ]
             blocks = [np.split(array, len(gates)) for array in arrays]
-            return np.stack([np.concatenate([block[gate] for gate in gates]) for block in blocks])
+            return np.stack(
+                [np.concatenate([block[gate] for gate in gates]) for block in blocks]
+            )
 
         options: dict[str, Any] = {"hidden_size": self.hidden}
         options |= {"direction": "bidirectional"} if self.both else {}
@@ -94,20 +109,32 @@ class Problem:
             constants[f"W{layer}"] = stacked(f"weight_ih_l{layer}")
             constants[f"R{layer}"] = stacked(f"weight_hh_l{layer}")
             constants[f"B{layer}"] = np.concatenate(biases, 1)
-            inputs = [f"{name}{layer}" for name in "xWRB"] + (["lengths"] if self.lengths else [])
+            inputs = [f"{name}{layer}" for name in "xWRB"] + (
+                ["lengths"] if self.lengths else []
+            )
             y = f"y{layer}"
             nodes.append(helper.make_node(self.cell.upper(), inputs, [y], **options))
             if self.both:
-                nodes.append(helper.make_node("Transpose", [y], [y := f"{y}t"], perm=[0, 2, 1, 3]))
+                nodes.append(
+                    helper.make_node(
+                        "Transpose", [y], [y := f"{y}t"], perm=[0, 2, 1, 3]
+                    )
+                )
             nodes.append(helper.make_node("Reshape", [y, "merged"], [f"x{layer + 1}"]))
         graph = helper.make_graph(
             nodes,
             "stack",
-            [helper.make_tensor_value_info("x0", TensorProto.FLOAT, list(self.x.shape))],
+            [
+                helper.make_tensor_value_info(
+                    "x0", TensorProto.FLOAT, list(self.x.shape)
+                )
+            ],
             [helper.make_tensor_value_info(f"x{self.layers}", TensorProto.FLOAT, None)],
             [numpy_helper.from_array(array, name) for name, array in constants.items()],
         )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
+        )
         return bytes(model.SerializeToString())
 
 
@@ -119,7 +146,9 @@ def versions() -> str:
     names = [name for name in ("torch", "onnxruntime", "openvino") if installed(name)]
     found = [f"{name} {importlib.import_module(name).__version__}" for name in names]
     if torch.cuda.is_available():
-        found.append(f"cuDNN {torch.backends.cudnn.version()} on {torch.cuda.get_device_name()}")
+        found.append(
+            f"cuDNN {torch.backends.cudnn.version()} on {torch.cuda.get_device_name()}"
+        )
     return "Peers: " + ", ".join(found)
 
 
@@ -135,7 +164,11 @@ def torch_call(problem: Problem, module: torch.nn.Module, x: Any) -> Any:
 
 def packed(problem: Problem, x: torch.Tensor) -> Any:
     lengths = problem.lengths
-    return pack_padded_sequence(x, torch.tensor(lengths), enforce_sorted=False) if lengths else x
+    return (
+        pack_padded_sequence(x, torch.tensor(lengths), enforce_sorted=False)
+        if lengths
+        else x
+    )
 
 
 def pytorch(problem: Problem, threads: int) -> Iterator[Contender]:
@@ -146,7 +179,9 @@ def pytorch(problem: Problem, threads: int) -> Iterator[Contender]:
     for variant, x in inputs.items():
         call = functools.partial(torch_call, problem, problem.module, x)
         prepare = functools.partial(torch.set_num_threads, threads)
-        yield problem.check(Contender(THREADS, "PyTorch", variant, call, prepare), call())
+        yield problem.check(
+            Contender(THREADS, "PyTorch", variant, call, prepare), call()
+        )
 
 
 def onnx_runtime(problem: Problem, options: Any, table: str, variant: str) -> Contender:
@@ -157,7 +192,9 @@ def onnx_runtime(problem: Problem, options: Any, table: str, variant: str) -> Co
     x, binding = problem.x.numpy(), session.io_binding()
     y = np.full((*x.shape[:2], problem.expected[0].shape[1]), np.nan, np.float32)
     binding.bind_cpu_input("x0", x)
-    binding.bind_ortvalue_output(f"x{problem.layers}", onnxruntime.OrtValue.ortvalue_from_numpy(y))
+    binding.bind_ortvalue_output(
+        f"x{problem.layers}", onnxruntime.OrtValue.ortvalue_from_numpy(y)
+    )
 
     def call() -> Any:
         session.run_with_iobinding(binding)
@@ -202,7 +239,9 @@ def on_cpu(problem: Problem, most_threads: int) -> list[Contender]:
     return entered
 
 
-def cudnn(problem: Problem, name: str, dtype: torch.dtype, precision: str) -> Iterator[Contender]:
+def cudnn(
+    problem: Problem, name: str, dtype: torch.dtype, precision: str
+) -> Iterator[Contender]:
     module = copy.deepcopy(problem.module).to("cuda", dtype)
     module.flatten_parameters()
     host = problem.x.to(dtype)
@@ -223,7 +262,9 @@ def cudnn(problem: Problem, name: str, dtype: torch.dtype, precision: str) -> It
     prepare()
     tolerance = 1e-4 if name == "cuDNN f32" else 3e-2
     for table, call in [(RESIDENT, on_device), (HOST_TO_HOST, host_to_host)]:
-        yield problem.check(Contender(table, name, "", call, prepare), call(), tolerance)
+        yield problem.check(
+            Contender(table, name, "", call, prepare), call(), tolerance
+        )
 
 
 @functools.cache
@@ -231,9 +272,13 @@ def webgpu_devices() -> list[Any]:
     import onnxruntime
     import onnxruntime_ep_webgpu as provider
 
-    onnxruntime.register_execution_provider_library("webgpu", provider.get_library_path())
+    onnxruntime.register_execution_provider_library(
+        "webgpu", provider.get_library_path()
+    )
     devices = onnxruntime.get_ep_devices()
-    return [device for device in devices if device.ep_name == provider.get_ep_name()][:1]
+    return [device for device in devices if device.ep_name == provider.get_ep_name()][
+        :1
+    ]
 
 
 def on_gpu(problem: Problem) -> list[Contender]:
@@ -244,7 +289,11 @@ def on_gpu(problem: Problem) -> list[Contender]:
         entered += cudnn(problem, "cuDNN fp16", torch.float16, "tf32")
     # The provider has no Elman layer, and would run one on the CPU in silence.
     runs = not problem.train and problem.cell != "rnn"
-    if runs and installed("onnx", "onnxruntime", "onnxruntime_ep_webgpu") and webgpu_devices():
+    if (
+        runs
+        and installed("onnx", "onnxruntime", "onnxruntime_ep_webgpu")
+        and webgpu_devices()
+    ):
         import onnxruntime
 
         options = onnxruntime.SessionOptions()

@@ -71,8 +71,12 @@ class Table:
 
 
 def show(seconds: float, variant: str) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{float(f'{seconds * scale:.3g}'):g} {unit}" + (f" ({variant})" if variant else "")
+    scale, unit = (
+        (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    )
+    return f"{float(f'{seconds * scale:.3g}'):g} {unit}" + (
+        f" ({variant})" if variant else ""
+    )
 
 
 def median_seconds(call: Callable[[], object], duration: float) -> float:
@@ -88,8 +92,14 @@ def median_seconds(call: Callable[[], object], duration: float) -> float:
 
 def run_ours(arguments: argparse.Namespace, shape: str, backend: str) -> Record:
     command = [str(arguments.binary.resolve()), "bench", "--json", f"--shape={shape}"]
-    command += [f"--backend={backend}", f"--seconds={arguments.seconds}", *arguments.ours]
-    command += [f"--{flag}" for flag in ("train", "unequal") if getattr(arguments, flag)]
+    command += [
+        f"--backend={backend}",
+        f"--seconds={arguments.seconds}",
+        *arguments.ours,
+    ]
+    command += [
+        f"--{flag}" for flag in ("train", "unequal") if getattr(arguments, flag)
+    ]
     if backend == "cpu":
         command.append(f"--threads={arguments.threads}")
     result = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -101,12 +111,22 @@ def run_ours(arguments: argparse.Namespace, shape: str, backend: str) -> Record:
 
 def has_hardware_gpu(binary: Path) -> bool:
     """`auto` takes a hardware GPU for a wide batch, and never takes a software one."""
-    command = [str(binary.resolve()), "bench", "--json", "--backend=auto", "--seconds=0"]
-    output = subprocess.check_output([*command, "--shape=lstm:512,512,1,256,32"], text=True)
+    command = [
+        str(binary.resolve()),
+        "bench",
+        "--json",
+        "--backend=auto",
+        "--seconds=0",
+    ]
+    output = subprocess.check_output(
+        [*command, "--shape=lstm:512,512,1,256,32"], text=True
+    )
     return bool(json.loads(output)["backend"] == "gpu")
 
 
-def compare(arguments: argparse.Namespace, shape: str, backend: str, tables: list[Table]) -> None:
+def compare(
+    arguments: argparse.Namespace, shape: str, backend: str, tables: list[Table]
+) -> None:
     first = run_ours(arguments, shape, backend)
     problem = Problem(first["shape"], first.get("lengths"), arguments.train)
     entered: list[Contender] = (
@@ -124,7 +144,9 @@ def compare(arguments: argparse.Namespace, shape: str, backend: str, tables: lis
             time.sleep(SETTLE_SECONDS)
             contender.prepare()
             seconds = median_seconds(contender.call, arguments.seconds)
-            table = next(table for table in tables if table.title.endswith(contender.table))
+            table = next(
+                table for table in tables if table.title.endswith(contender.table)
+            )
             table.keep(shape, contender.name, seconds, contender.variant)
 
 
@@ -135,13 +157,36 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("binary", type=Path, help="the wgpu-rnn command")
     add("shapes", nargs="*", metavar="SHAPE", help="in place of the usual list")
-    add("--backend", choices=["cpu", "gpu"], help="only this one; gpu takes a software adapter too")
-    add("--train", action="store_true", help="time the forward pass and all weight gradients")
-    add("--unequal", action="store_true", help="draw lengths uniformly from 1 to the steps")
-    add("--threads", type=int, default=os.cpu_count(), help="the most that anyone may use")
+    add(
+        "--backend",
+        choices=["cpu", "gpu"],
+        help="only this one; gpu takes a software adapter too",
+    )
+    add(
+        "--train",
+        action="store_true",
+        help="time the forward pass and all weight gradients",
+    )
+    add(
+        "--unequal",
+        action="store_true",
+        help="draw lengths uniformly from 1 to the steps",
+    )
+    add(
+        "--threads",
+        type=int,
+        default=os.cpu_count(),
+        help="the most that anyone may use",
+    )
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=0.3, help="for each contender in each round")
-    add("--ours", action="append", default=[], metavar="FLAG", help="e.g. --ours=--precision=f16")
+    add(
+        "--ours",
+        action="append",
+        default=[],
+        metavar="FLAG",
+        help="e.g. --ours=--precision=f16",
+    )
     arguments = parser.parse_intermixed_args()
     if min(arguments.threads, arguments.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
