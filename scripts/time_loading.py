@@ -29,7 +29,7 @@ def main() -> None:
     print("|---|---|---|---|---|")
     for kind in ["safetensors", "pt", "onnx", "dynamo.onnx", "keras", "h5"]:
         layers = ["--layers", "lstm"] if kind in ("safetensors", "pt") else []
-        step = [folder / "1/x.npy", "-o", folder / "1/y.npy", "--backend", "cpu"]
+        step = [f"{folder}/1/x.npy", "-o", f"{folder}/1/y.npy", "--backend", "cpu"]
         commands: list[list[str | Path]] = [
             [program, "run", folder / f"1/model.{kind}", *step],
             [program, "summary", folder / f"50/model.{kind}"],
