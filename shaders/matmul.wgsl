@@ -80,7 +80,12 @@ fn main(
             left = fetch_left(thread, origin.x, slab);
             right = fetch_right(thread, origin.y, slab);
         }
+{% if unroll == depth %}
+        if slab > start {
+            let k = 0u;
+{% else %}
         for (var k = 0u; k < DEPTH && slab > start; k += {{ unroll }}u) {
+{% endif %}
 {% for line in range(4 * blocks) if long %}{% for b in range(blocks) %}
             var part_{{ line }}_{{ b }} = vec4f();
 {% endfor %}{% endfor %}

@@ -6,7 +6,7 @@ use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
 use super::context::{buffer, guard};
 use super::plan::{Dispatch, Plan, SEGMENT_SECONDS, Slot, Tensor};
-use super::program::SEGMENT_DISPATCHES;
+use super::program::FIRST_DISPATCHES;
 use super::shader::Element;
 use super::workspace::Workspace;
 use super::{Network, Program};
@@ -85,7 +85,7 @@ impl Executor {
         })
     }
 
-    /// Records a plan. Whole segments are submitted at once, and the rest with later work.
+    /// Records a plan. It is submitted as it goes, apart from a short end, which waits for later work.
     pub fn run(&mut self, plan: &Plan) -> Result<()> {
         if self.replacements != self.workspace.replacements {
             self.programs.clear();
@@ -96,16 +96,13 @@ impl Executor {
             None => (plan.clone(), Program::new(plan, &mut self.workspace, &[])?),
         };
         for segment in program.segments() {
-            if self.pending.as_ref().is_some_and(|pending| {
-                pending.dispatches + segment.dispatches() > SEGMENT_DISPATCHES
-                    || pending.seconds + segment.expected_seconds() > SEGMENT_SECONDS
-            }) {
-                self.flush()?;
-            }
             let pending = self.pending();
             segment.record_in(&mut pending.pass);
             pending.dispatches += segment.dispatches();
             pending.seconds += segment.expected_seconds();
+            if pending.dispatches >= FIRST_DISPATCHES || pending.seconds >= SEGMENT_SECONDS / 2.0 {
+                self.flush()?;
+            }
         }
         if self.programs.len() == KEPT_PROGRAMS {
             self.programs.remove(0);

@@ -13,8 +13,9 @@ use super::plan::{Dispatch, Plan, SEGMENT_SECONDS, Slot};
 use super::workspace::Workspace;
 use crate::{Error, Result};
 
-/// Dispatches in a segment. Submitting this often lets the device work while the host encodes.
-pub(super) const SEGMENT_DISPATCHES: usize = 256;
+/// Dispatches in a call's first segment. It is short so that the device starts early; each later
+/// one is twice as long, since the host encodes faster than the device runs, up to eight times this.
+pub(super) const FIRST_DISPATCHES: usize = 32;
 
 /// One call, checked and bound to its buffers. It can be recorded any number of times.
 ///
@@ -38,6 +39,7 @@ struct Span {
     /// Each is a launch's index and some of its turns.
     parts: Vec<(usize, Range<usize>)>,
     dispatches: usize,
+    capacity: usize,
     seconds: f64,
 }
 
@@ -236,11 +238,12 @@ fn spans(plan: &Plan, context: &Context) -> Vec<Span> {
             .fold(0.0, f64::max);
         let room = |span: &Span| {
             (((SEGMENT_SECONDS - span.seconds) / seconds) as usize)
-                .min(SEGMENT_DISPATCHES - span.dispatches)
+                .min(span.capacity - span.dispatches)
         };
         let mut turn = 0;
         while turn < launch.count {
-            let mut span = spans.pop_if(|span| room(span) > 0).unwrap_or_default();
+            let next = Span { capacity: FIRST_DISPATCHES << spans.len().min(3), ..Span::default() };
+            let mut span = spans.pop_if(|span| room(span) > 0).unwrap_or(next);
             let taken = room(&span).clamp(1, launch.count - turn);
             span.parts.push((index, turn..turn + taken));
             span.dispatches += taken;

@@ -75,10 +75,15 @@ fn three_thousand_steps_of_130_units_outlast_lavapipes_loop_cap() {
 }
 
 #[test]
-fn a_sum_of_300_000_terms_outlasts_lavapipes_loop_cap() {
-    let case =
-        Case::new(Model::builder(300_000).dense(2, Activation::Linear).build(1).unwrap(), 1, 1, 1);
-    check_against_reference("long sum", &options(&FULL, Tuning::default()), &case);
+fn the_longest_sum_outlasts_lavapipes_loop_cap() {
+    let case = Case::new(
+        Model::builder(wgpu_rnn::limits::FEATURES).dense(2, Activation::Linear).build(1).unwrap(),
+        1,
+        1,
+        1,
+    );
+    let shallowest = Tuning { matmul: Some(MatmulTile::Large), ..Tuning::default() };
+    check_against_reference("long sum", &options(&FULL, shallowest), &case);
 }
 
 #[test]
