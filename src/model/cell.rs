@@ -104,7 +104,7 @@ impl Cell {
         let rows = self.rule.gates() * units.max(1);
         limits::check(format_args!("the units of `{layer}`"), limits::UNITS, units.max(outputs))?;
 
-        let shapes: [(&str, &[usize], Option<&[usize]>); 8] = [
+        let shapes: [(_, &[usize], _); 8] = [
             ("input weights", &[rows, self.inputs()], Some(self.input_weights.shape())),
             ("recurrent weights", &[rows, outputs], Some(self.recurrent_weights.shape())),
             ("input bias", &[rows], self.input_bias.as_ref().map(Array1::shape)),
