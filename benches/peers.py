@@ -10,6 +10,7 @@ median. A ratio is the peer's time over ours. The GPU tables need a hardware ada
 """
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -90,6 +91,12 @@ def median_seconds(call: Callable[[], object], duration: float) -> float:
     return statistics.median(times)
 
 
+@functools.cache
+def print_once(text: str) -> None:
+    if text:
+        print(text)
+
+
 def run_ours(arguments: argparse.Namespace, shape: str, backend: str) -> Record:
     command = [str(arguments.binary.resolve()), "bench", "--json", f"--shape={shape}"]
     command += [
@@ -106,6 +113,8 @@ def run_ours(arguments: argparse.Namespace, shape: str, backend: str) -> Record:
     if result.returncode != 0:
         sys.exit(f"{shape} on the {backend}: {result.stderr.strip()}")
     record: Record = json.loads(result.stdout)
+    # On the GPU it names the adapter, and says if that is a software one.
+    print_once(result.stderr.strip())
     return record
 
 
@@ -216,7 +225,8 @@ def main() -> None:
             print(f"{shape} on the {backend}", file=sys.stderr)
             compare(arguments, shape, backend, tables)
         for table in tables:
-            if table.rows:
+            has_peer = any(map(table.ratio, table.rows))
+            if has_peer or (table.rows and not table.title.endswith(contenders.WEBGPU)):
                 print("\n".join(table.lines()), flush=True)
 
 

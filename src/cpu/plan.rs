@@ -2,6 +2,11 @@
 //!
 //! A plan depends on the sizes, the mask and the thread count alone, never on timing, so the same
 //! call rounds the same way every time.
+//!
+//! The constants are estimates for two Zen 5 cores, where a multiplication takes 0.01 ns, a cache
+//! line 80 ns to change cores, and a sleeping thread 0.1 ms to wake. There the number of groups was
+//! checked by forcing the other, and block sizes of 96 to 384 items were within 7% of each other.
+//! None of it was measured on more cores.
 
 use std::ops::Range;
 
