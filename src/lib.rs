@@ -63,5 +63,6 @@ pub use runner::{Backend, Options, Runner, Stream};
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
+#[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
 struct Manual;

@@ -5,10 +5,12 @@ use std::process::Command;
 
 use ndarray_npy::read_npy;
 use prost::Message;
+use wgpu_rnn::gpu::Precision;
 use wgpu_rnn::ndarray::{ArrayD, Ix3};
 use wgpu_rnn::{Model, Runner};
 
 use super::{Case, PROGRAM, finish, initializer, read, run};
+use crate::gpu::devices;
 use crate::support::{TOLERANCE, assert_close, backends};
 
 /// What the corpus's README asks for.
@@ -42,6 +44,22 @@ fn every_case_on_every_backend() {
                 CORPUS_TOLERANCE,
             );
         }
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn f16_weights_keep_trained_models_within_a_hundredth() {
+    let options = devices::options(&devices::FULL, Default::default()).precision(Precision::F16);
+    let is_trained =
+        |case: &&Case| case.must_contain.is_none() && case.model.starts_with("models/");
+    for case in Case::all_in(&corpus()).iter().filter(is_trained) {
+        let y = run(&case.load(&corpus()).unwrap(), options.clone(), &floats(&case.input), None);
+        let largest =
+            |values: ArrayD<f32>| values.abs().into_iter().max_by(f32::total_cmp).unwrap();
+        let error = largest(y - floats(&case.expected)) / largest(floats(&case.expected));
+        println!("{}: {error:.1e} of the largest output", case.model);
+        assert!(error < 1e-2, "{case:?}");
     }
 }
 
