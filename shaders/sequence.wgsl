@@ -3,7 +3,7 @@
 // slice of the weights in its registers. Any further weights come from cache at each step.
 {% import "parts/product.wgsl" as product %}
 {% include "parts/recurrence.wgsl" %}
-{{ product.helpers(tile) }}
+{{ product.helpers() }}
 {% set threads = tile.unit_lanes * tile.slices %}
 {% set sites = tile.rows * tile.units %}
 {% set spread = [sites, tile.slices] | min %}
@@ -35,9 +35,13 @@ fn published(row: u32, quad: u32) -> vec4f {
 }
 
 @compute @workgroup_size({{ threads }})
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) count: vec3u, invocation: Thread) {
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) count: vec3u,
+{{ product.thread_parameters(tile) }}
+) {
     let first_row = open_workgroup(id, count) * ROWS;
-    let thread = number(invocation);
+    let thread = {{ product.thread_number(tile) }};
     let slice = thread % SLICES;
     let corner = thread / SLICES;
     for (var index = thread; index < 2u * SIDE; index += {{ threads }}u) {

@@ -3,7 +3,7 @@
 // weights are read in whole cache lines, and each thread keeps a register tile of sums.
 {% import "parts/product.wgsl" as product %}
 {% include "parts/stepping.wgsl" %}
-{{ product.helpers(tile) }}
+{{ product.helpers() }}
 {% set shape = phases[phase] %}
 {% set threads = tile.slices * tile.unit_lanes * tile.row_lanes %}
 {% set across = tile.unit_lanes * tile.units %}
@@ -22,11 +22,15 @@ var<workgroup> partials: array<f32, {{ tile.slices // tile.fold * (sites + 1) }}
 {% endmacro %}
 
 @compute @workgroup_size({{ threads }})
-fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) count: vec3u, invocation: Thread) {
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) count: vec3u,
+{{ product.thread_parameters(tile) }}
+) {
     let group = open_workgroup(id, count);
     let tiles_across = (WIDTH + ACROSS - 1u) / ACROSS;
     let origin = vec2u(group / tiles_across * {{ tile.row_lanes * tile.rows }}u, group % tiles_across * ACROSS);
-    let thread = number(invocation);
+    let thread = {{ product.thread_number(tile) }};
     let slice = thread % SLICES;
     let unit_lane = thread / SLICES % {{ tile.unit_lanes }}u;
     let first_row = thread / {{ tile.slices * tile.unit_lanes }}u * {{ tile.rows }}u;

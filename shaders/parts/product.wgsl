@@ -1,25 +1,29 @@
 {# The recurrent product of a thread that holds `tile.rows` rows × `tile.units` units, its sites,
    over one of `tile.slices` slices of the depth. Its sums are named `sum_SITE_GATE`. #}
 
-{% macro helpers(tile) %}
+{% macro helpers() %}
 fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
+{% endmacro %}
 
+{# The entry point's parameters that give a thread its number. naga supplies the subgroup's on
+   Direct3D only if they are parameters themselves, and not members of a struct. #}
+{% macro thread_parameters(tile) %}
 {% if tile.fold > 1 %}
-// Lanes of a subgroup need not have consecutive invocation indices, so threads are numbered by
-// subgroup instead. The workgroup is a whole number of subgroups of any size.
-struct Thread {
     @builtin(subgroup_id) subgroup: u32,
-    @builtin(subgroup_size) size: u32,
-    @builtin(subgroup_invocation_id) lane: u32,
-}
-fn number(thread: Thread) -> u32 { return thread.subgroup * thread.size + thread.lane; }
+    @builtin(subgroup_size) subgroup_lanes: u32,
+    @builtin(subgroup_invocation_id) subgroup_lane: u32,
 {% else %}
-struct Thread { @builtin(local_invocation_index) index: u32 }
-fn number(thread: Thread) -> u32 { return thread.index; }
+    @builtin(local_invocation_index) invocation: u32,
 {% endif %}
 {% endmacro %}
+
+{# Lanes of a subgroup need not have consecutive invocation indices, so threads are numbered by
+   subgroup instead. The workgroup is a whole number of subgroups of any size. #}
+{% macro thread_number(tile) -%}
+{% if tile.fold > 1 %}subgroup * subgroup_lanes + subgroup_lane{% else %}invocation{% endif %}
+{%- endmacro %}
 
 {% macro zero(tile, phase) %}
 {% for site in range(tile.rows * tile.units) %}{% for gate in range(phase.gates) %}

@@ -162,7 +162,7 @@ impl Segment<'_> {
         self.span.dispatches
     }
 
-    /// The time that the planner expects the device to take.
+    /// The time that the planner allows the device for it.
     pub fn expected_seconds(&self) -> f64 {
         self.span.seconds
     }
@@ -234,7 +234,7 @@ fn spans(plan: &Plan, context: &Context) -> Vec<Span> {
         let seconds = launch
             .cycle
             .iter()
-            .map(|dispatch| dispatch.seconds(context.profile()))
+            .map(|dispatch| dispatch.charged_seconds(context.profile()))
             .fold(0.0, f64::max);
         let room = |span: &Span| {
             (((SEGMENT_SECONDS - span.seconds) / seconds) as usize)

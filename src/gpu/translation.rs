@@ -61,10 +61,12 @@ fn translate(name: &str, source: &str) {
     }
     if !source.contains("coop_mat") {
         let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
-        let translated = hlsl::Writer::new(String::new(), &options, &Default::default())
+        let mut text = String::new();
+        let translated = hlsl::Writer::new(&mut text, &options, &Default::default())
             .write(&module, &info, None)
             .expect(name);
         assert!(translated.entry_point_names.iter().all(Result::is_ok), "{name}");
+        assert_eq!(text.contains("WaveGetLaneCount"), source.contains("subgroup_size"), "{name}");
     }
 }
 

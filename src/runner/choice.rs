@@ -74,7 +74,16 @@ impl Options {
         } else {
             Planner::new(model, profile.clone(), self.precision, tuning)
         };
-        let Ok(plan) = planner.and_then(|planner| planner.plan(sample.0, sample.1, false)) else {
+        let plan_sample = |planner: Planner| {
+            // The real size must be one that the device can take.
+            if training {
+                planner.tape_steps(rows.max(1), steps, u64::MAX)?;
+            } else {
+                planner.cut(rows, steps)?;
+            }
+            planner.plan(sample.0, sample.1, false)
+        };
+        let Ok(plan) = planner.and_then(plan_sample) else {
             return false;
         };
         let sites = rows as f64 * steps as f64;

@@ -23,7 +23,7 @@ pub(super) struct Probe<'a> {
     context: &'a Context,
     model: &'a Model,
     job: Job,
-    /// The outputs of the whole batch, or the gradients of their sum.
+    /// The outputs of the whole batch, or the gradients of a weighted sum of them.
     expected: Array1<f32>,
 }
 
@@ -96,10 +96,13 @@ impl<'a> Probe<'a> {
                 let output = Runner::new(self.model, options)?.run(input)?;
                 return Ok(output.select(Axis(0), &source).iter().copied().collect());
             }
+            // The plain sum of a softmax is constant, and its gradient only rounding.
+            let columns =
+                Array1::from_shape_fn(self.model.outputs(), |column| (1 + column % 3) as f32);
             let mut repeats: ArrayD<f32> = input.new_output(self.model)?;
-            source.iter().for_each(|&row| {
-                repeats.index_axis_mut(Axis(0), row).mapv_inplace(|count| count + 1.0)
-            });
+            source
+                .iter()
+                .for_each(|&row| repeats.index_axis_mut(Axis(0), row).scaled_add(1.0, &columns));
             Ok(Backprop::new(self.model, options)?
                 .parameter_gradients(input, repeats.view())?
                 .into())

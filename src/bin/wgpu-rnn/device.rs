@@ -32,6 +32,11 @@ impl DeviceFlags {
         })
     }
 
+    /// Whether any flag makes sense only with a GPU.
+    pub fn need_gpu(&self) -> bool {
+        self.precision == Precision::F16 || self.cooperative || self.tuning.is_some()
+    }
+
     pub fn tuning(&self) -> Result<Tuning> {
         let Some(path) = &self.tuning else { return Ok(Tuning::default()) };
         let named = |error: &dyn std::error::Error| format!("{}: {error}", path.display());
@@ -49,6 +54,7 @@ impl DeviceFlags {
             )
             .into());
         }
+        let backend = if self.tuning.is_some() { Backend::Gpu } else { backend };
         let options = Options::new(backend).precision(self.precision).tuning(self.tuning()?);
         Ok(match context {
             Some(context) => options.context(context),

@@ -9,6 +9,9 @@ use crate::{Error, Result};
 /// The expected time of a submission. Windows resets a device after two seconds, which leaves
 /// room for one that is many times slower than its profile.
 pub(crate) const SEGMENT_SECONDS: f64 = 0.05;
+/// The multiply-adds of a submission, however fast the profile is: a vendor's weakest card gets
+/// the same profile as its best, and takes about half a second over this many.
+pub(super) const SEGMENT_MULTIPLIES: f64 = 1e11;
 /// The projected input of a chunk of time; about what a large GPU's last cache holds.
 pub(super) const CHUNK_BYTES: usize = 32 << 20;
 /// What passes between two layers in one piece.
@@ -63,7 +66,7 @@ impl Planner {
         }
         self.check_binding(
             "one row of a model with a reverse layer",
-            steps as u64 * self.widest() as u64,
+            (steps as u64).saturating_mul(self.widest() as u64),
         )?;
         Ok(Cut { rows: evenly(rows, sites(WHOLE_ROWS_BYTES) / steps), steps })
     }
@@ -98,6 +101,7 @@ impl Planner {
     /// The sites that any one dispatch gets through in a segment's time, at the chip's peak.
     fn timely_sites(&self) -> usize {
         let most = self.outline.stages().map(Stage::multiplies).fold(1.0, f64::max);
-        ((SEGMENT_SECONDS * self.profile.multiply_rate() / most) as usize).max(1)
+        (((SEGMENT_SECONDS * self.profile.multiply_rate()).min(SEGMENT_MULTIPLIES) / most) as usize)
+            .max(1)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::cells::Recurrence;
 use super::dispatch::{Dispatch, Launch, Work};
-use super::pieces::{CHUNK_BYTES, SEGMENT_SECONDS};
+use super::pieces::{CHUNK_BYTES, SEGMENT_MULTIPLIES, SEGMENT_SECONDS};
 use super::small::elements;
 use super::tensor::{Sites, Slot, Tensor};
 use super::tiles::Layout;
@@ -166,6 +166,9 @@ impl Planner {
             Kernel::Sequence => (LOOP_TRIPS / layout.trips)
                 .min((SEGMENT_SECONDS / layout.step_seconds(sites.rows)) as usize),
         };
+        let step_multiplies =
+            (sites.rows * layer.directions * layer.sums) as f64 * layer.width as f64;
+        most = most.min((SEGMENT_MULTIPLIES / step_multiplies) as usize);
         if layer.projection.is_some() && !self.training {
             let floats = self.profile.binding_floats().min(CHUNK_BYTES / 4);
             most = most.min(floats / (sites.rows * layer.gates_width()));

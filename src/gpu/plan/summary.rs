@@ -1,6 +1,7 @@
 //! A list of dispatches, and what it costs.
 
 use super::dispatch::{Dispatch, Launch};
+use super::pieces::{SEGMENT_MULTIPLIES, SEGMENT_SECONDS};
 use crate::Result;
 use crate::gpu::Profile;
 
@@ -90,11 +91,16 @@ impl Plan {
 
 impl Dispatch {
     /// The expected time. Work without a model of its own is taken to reach half the peak.
-    pub(crate) fn seconds(&self, profile: &Profile) -> f64 {
+    fn seconds(&self, profile: &Profile) -> f64 {
         if self.work.seconds > 0.0 {
             return self.work.seconds.max(profile.dispatch_seconds);
         }
         profile.dispatch_seconds + 2.0 * self.busy_seconds(profile)
+    }
+
+    /// The part of a segment's time that it uses up.
+    pub(crate) fn charged_seconds(&self, profile: &Profile) -> f64 {
+        self.seconds(profile).max(SEGMENT_SECONDS * self.work.multiplies / SEGMENT_MULTIPLIES)
     }
 
     fn busy_seconds(&self, profile: &Profile) -> f64 {

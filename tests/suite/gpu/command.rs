@@ -1,6 +1,7 @@
 //! The GPU's flags on the command line.
 
 use serde_json::Value;
+use wgpu_rnn::{Activation, Model};
 
 use crate::bench::{bench, printed};
 
@@ -36,6 +37,16 @@ fn a_sweep_saves_a_tuning_that_later_commands_obey() {
         .args(SHAPE)
         .output();
     assert!(String::from_utf8(plan.unwrap().stdout).unwrap().contains("step 2·1×5·1/4"));
+}
+
+#[test]
+fn a_classifier_can_be_checked_and_swept_in_training() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("classifier.safetensors");
+    Model::builder(3).rnn(5).dense(4, Activation::Softmax).build(0).unwrap().save(&file).unwrap();
+    let flags = ["--train", "--sweep", "--candidates", "0", "--steps", "4"];
+    let table = printed(&[&[file.to_str().unwrap()], &flags[..]].concat());
+    assert!(table.contains("defaults") && !table.contains("wrong"), "{table}");
 }
 
 #[test]

@@ -111,5 +111,6 @@ fn auto_wants_a_gpu_for_large_work_only() {
         options.prefers_gpu(&shape.model(0).unwrap(), &Profile::large_nvidia(), false)
     };
     assert_eq!(["lstm:1,40,1,1,2048", "lstm:512,512,1,1,1"].map(prefers_gpu), [false; 2]);
+    assert!(!prefers_gpu("lstm:256,256,1,64,2000000:bi"), "one row would not fit a binding");
     assert_eq!(["lstm:512,512,2,64,50", "gru:256,256,3,16,500:bi"].map(prefers_gpu), [true; 2]);
 }

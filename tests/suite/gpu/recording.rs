@@ -1,7 +1,7 @@
 //! The layer that only records, used as an application would.
 
 use wgpu_rnn::gpu::{
-    Call, CallGradients, Context, Kernel, Network, Precision, Program, Tape, Tuning,
+    Call, CallGradients, Context, Kernel, Network, Precision, Profile, Program, Tape, Tuning,
 };
 use wgpu_rnn::ndarray::{Array1, Array3, ArrayD, ArrayRef, Dimension, s};
 use wgpu_rnn::train::Backprop;
@@ -129,6 +129,21 @@ fn segments_are_short_and_scratch_does_not_grow_with_the_steps() {
         stream.bytes()
     });
     assert_eq!(short, long);
+}
+
+#[test]
+fn a_fast_profile_does_not_make_segments_too_long_for_a_slow_card() {
+    let (rows, steps, units) = (1024, 1000, 1024);
+    let model = Model::builder(1).rnn(units).final_state().build(0).unwrap();
+    let network = Network::new(&DEFAULT.with_profile(Profile::large_nvidia()), &model).unwrap();
+    let (input, output) = (poisoned(rows * steps), poisoned(rows * units));
+    let program = network
+        .stream(rows)
+        .unwrap()
+        .prepare(&Call::new(steps, input.slice(..), output.slice(..)))
+        .unwrap();
+    let segments = program.segments().len();
+    assert!(rows * steps * units * units / segments <= 100_000_000_000, "{segments} segments");
 }
 
 #[test]

@@ -72,20 +72,24 @@ pub fn output(
     accept(problem, runner.backend(), "output", error, bound)
 }
 
-/// The error, relative to their norm, of the gradients of the sum of the sampled outputs.
+/// The error, relative to their norm, of the gradients of a weighted sum of the sampled outputs.
+/// The plain sum of a softmax is constant, and its gradient only rounding.
 pub fn gradients(problem: &Problem, backprop: &mut Backprop) -> Result<f32> {
     let sample = Sample::new(problem, REFERENCE_WORK / 4);
     let subject = sample.shorter.as_ref().unwrap_or(problem);
     let shape = subject.output_shape();
     let mut weights = ArrayD::from_shape_vec(&shape[..], filled(&shape, || 0.0)?)?;
     let mut leading = weights.slice_each_axis_mut(|axis| sample.slice(axis.axis, shape.len()));
-    sample.rows.iter().for_each(|&row| leading.index_axis_mut(Axis(0), row).fill(1.0));
+    let columns = Array1::from_shape_fn(problem.model.outputs(), |column| (1 + column % 3) as f32);
+    sample.rows.iter().for_each(|&row| leading.index_axis_mut(Axis(0), row).assign(&columns));
     let actual = backprop.parameter_gradients(subject.input(), weights.view())?;
 
     let part = problem.part(&sample.rows, sample.steps);
     let mut reference = Backprop::new(&problem.model, Backend::Reference)?;
-    let expected =
-        reference.parameter_gradients(part.input(), ArrayD::ones(part.output_shape()).view())?;
+    let expected = reference.parameter_gradients(
+        part.input(),
+        (ArrayD::<f32>::ones(part.output_shape()) * &columns).view(),
+    )?;
     let [actual, expected] = [actual, expected].map(|flat| Array1::from(flat).mapv(f64::from));
     let error = (&actual - &expected).pow2().sum() / expected.pow2().sum().max(f64::MIN_POSITIVE);
     accept(problem, backprop.backend(), "gradient", error.sqrt() as f32, TOLERANCE)

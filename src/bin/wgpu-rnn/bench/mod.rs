@@ -15,7 +15,7 @@ use std::time::Duration;
 use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressStyle};
 use wgpu_rnn::gpu::{Context, Precision, Tuning};
-use wgpu_rnn::{Backend, Error, InstructionSet, Options, Shape, wgpu};
+use wgpu_rnn::{Backend, Error, InstructionSet, Model, Options, Shape, wgpu};
 
 use crate::device::DeviceFlags;
 use crate::{ModelFile, Result};
@@ -85,21 +85,20 @@ fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Sen
 }
 
 impl Arguments {
-    /// Each is built when its turn comes, so that only one is in memory.
-    fn problems(&self, shapes: &[Shape]) -> impl Iterator<Item = Result<Problem>> {
+    /// Each name, model, and rows and steps. A model is built when its turn comes, so that only one is in memory.
+    fn subjects(
+        &self,
+        shapes: &[Shape],
+    ) -> impl Iterator<Item = Result<(String, Model, (usize, usize))>> {
         let files = self.models.iter().map(|path| {
             let model = ModelFile { model: path.clone(), layers: self.layers.clone() }.load()?;
-            let size = (self.batch.get(), self.steps.get());
-            Problem::new(path.display().to_string(), model, size, self.unequal)
+            Ok((path.display().to_string(), model, (self.batch.get(), self.steps.get())))
         });
-        files.chain(shapes.iter().map(|shape| {
-            Problem::new(
-                shape.to_string(),
-                shape.model(0)?,
-                (shape.batch, shape.steps),
-                self.unequal,
-            )
-        }))
+        files.chain(
+            shapes
+                .iter()
+                .map(|shape| Ok((shape.to_string(), shape.model(0)?, (shape.batch, shape.steps)))),
+        )
     }
 
     fn options(
@@ -120,8 +119,7 @@ impl Arguments {
 
     /// The backends to time, and the device if the GPU is one of them.
     fn contenders(&self) -> Result<(Vec<Backend>, Option<Context>)> {
-        let needs_gpu =
-            self.sweep || self.chart.is_some() || self.device.precision == Precision::F16;
+        let needs_gpu = self.sweep || self.chart.is_some() || self.device.need_gpu();
         match self.backend {
             Some(Backend::Gpu) => Ok((vec![Backend::Gpu], Some(self.device.open()?))),
             Some(other) if self.sweep => {
@@ -174,8 +172,9 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
 
     let (mut measurements, mut swept, mut auto_takes_gpu) =
         (Vec::new(), Tuning::default(), Vec::new());
-    for problem in arguments.problems(&shapes) {
-        let problem = problem?;
+    for subject in arguments.subjects(&shapes) {
+        let (name, model, size) = subject?;
+        let problem = Problem::new(name, model, size, arguments.unequal)?;
         for &backend in &backends {
             progress.set_message(format!("{} on {backend}", problem.name.escape_debug()));
             let mut tuning = arguments.device.tuning()?;

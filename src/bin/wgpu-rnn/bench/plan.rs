@@ -15,20 +15,19 @@ use crate::Result;
 pub fn costs(arguments: &Arguments) -> Result<String> {
     let titles = ["shape", "dispatches", "workgroups", "MB", "GFLOP", "floor", "tiles"];
     let mut lines = vec![titles.map(String::from).to_vec()];
-    for problem in arguments.problems(&arguments.shapes) {
-        let (problem, profile, tuning) =
-            (problem?, Profile::large_nvidia(), arguments.device.tuning()?);
+    for subject in arguments.subjects(&arguments.shapes) {
+        let (name, model, (batch, steps)) = subject?;
+        let (profile, tuning) = (Profile::large_nvidia(), arguments.device.tuning()?);
         let planner = if arguments.train {
-            Planner::for_training(&problem.model, profile.clone(), tuning)?
+            Planner::for_training(&model, profile.clone(), tuning)?
         } else {
-            Planner::new(&problem.model, profile.clone(), arguments.device.precision, tuning)?
+            Planner::new(&model, profile.clone(), arguments.device.precision, tuning)?
         };
-        let (batch, steps) = problem.size();
         let cost = planner.plan(batch, steps, arguments.unequal)?.cost(&profile);
         let tiles: Vec<_> =
             planner.tiles(batch)?.iter().map(|(_, tile)| tile.to_string()).collect();
         lines.push(vec![
-            problem.name.replace(char::is_control, "?"),
+            name.replace(char::is_control, "?"),
             cost.dispatches.to_string(),
             cost.recurrent_workgroups.to_string(),
             format!("{:.1}", cost.bytes / 1e6),
