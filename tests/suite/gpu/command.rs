@@ -62,10 +62,11 @@ fn the_chart_has_a_square_for_each_shape() {
 
 #[test]
 fn flags_that_cannot_be_honoured_are_refused() {
-    let cases: [(&[&str], &str); 4] = [
+    let cases: [(&[&str], &str); 5] = [
         (&["--backend", "cpu", "--precision", "f16"], "not for the cpu backend"),
         (&["--train", "--precision", "f16"], "not for --train"),
         (&["--backend", "cpu", "--sweep"], "--sweep is for the gpu backend"),
+        (&["--backend", "gpu", "--instructions", "baseline"], "is for the cpu backend"),
         (&["--cooperative"], "needs --precision f16"),
     ];
     for (flags, message) in cases {

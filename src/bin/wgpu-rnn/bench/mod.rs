@@ -154,6 +154,11 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     if arguments.train && arguments.device.precision == Precision::F16 {
         return Err("--precision f16 is for running, not for --train".into());
     }
+    if let (Some(_), Some(backend @ (Backend::Gpu | Backend::Reference))) =
+        (arguments.instructions, arguments.backend)
+    {
+        return Err(format!("--instructions is for the cpu backend, not {backend}").into());
+    }
     if arguments.plan {
         return Ok(std::io::stdout().write_all(plan::costs(arguments)?.as_bytes())?);
     }
