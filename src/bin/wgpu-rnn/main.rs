@@ -2,15 +2,17 @@
 
 mod bench;
 mod device;
+mod model_file;
 mod npy;
 mod run;
+mod summary;
 
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
-use wgpu_rnn::{Error, Model, Weights};
+use clap::{Parser, Subcommand};
+
+use model_file::ModelFile;
 
 type Result<T, E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
@@ -32,40 +34,9 @@ enum Command {
     Bench(bench::Arguments),
 }
 
-#[derive(Args)]
-struct ModelFile {
-    /// A safetensors, PyTorch, ONNX or Keras file
-    model: PathBuf,
-    /// The layers to take, separated by commas: NAME, NAME:ACTIVATION, NAME:ACTIVATION:GATE, @last
-    /// or @final
-    #[arg(long, value_name = "LIST")]
-    layers: Option<String>,
-}
-
-impl ModelFile {
-    fn load(&self) -> wgpu_rnn::Result<Model> {
-        self.take(&Weights::open(&self.model)?)
-    }
-
-    fn take(&self, weights: &Weights) -> wgpu_rnn::Result<Model> {
-        self.layers.as_ref().map_or_else(|| weights.network(), |list| weights.model(list))
-    }
-}
-
-fn summary(file: &ModelFile) -> Result<()> {
-    let text = match file.take(&Weights::open(&file.model)?) {
-        Ok(model) => model.to_string(),
-        Err(Error::Unsupported(listing)) if file.layers.is_none() => {
-            format!("Not loaded whole: {listing}\n")
-        }
-        Err(error) => return Err(error.into()),
-    };
-    Ok(std::io::stdout().write_all(text.as_bytes())?)
-}
-
 fn main() -> ExitCode {
     let result = match CommandLine::parse().command {
-        Command::Summary(file) => summary(&file),
+        Command::Summary(file) => summary::summary(&file),
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
     };

@@ -1,0 +1,18 @@
+//! `wgpu-rnn summary`: what a file holds.
+
+use std::io::Write;
+
+use wgpu_rnn::{Error, Weights};
+
+use crate::{ModelFile, Result};
+
+pub fn summary(file: &ModelFile) -> Result<()> {
+    let text = match file.take(&Weights::open(&file.model)?) {
+        Ok(model) => model.to_string(),
+        Err(Error::Unsupported(listing)) if file.layers.is_none() => {
+            format!("Not loaded whole: {listing}\n")
+        }
+        Err(error) => return Err(error.into()),
+    };
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
