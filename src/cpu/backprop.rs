@@ -8,10 +8,10 @@ use ndarray::{ArrayView3, ArrayViewMut3, Axis};
 use super::Settings;
 use super::buffer::Rows;
 use super::carry::Carry;
-use super::crew::Crew;
+use super::groups::Groups;
 use super::plan::{self, Plan};
-use super::tape::{Places, Tape, Wanted};
-use super::team::Roster;
+use super::pool::ThreadPool;
+use super::tape::{GroupTape, Places, Wanted};
 use super::weights::Weights;
 use crate::model::{Batch, Dropout, Values};
 use crate::{Error, Model, Result, Role, State};
@@ -25,10 +25,10 @@ pub(crate) struct Backprop {
     threads: Option<usize>,
     places: Places,
     /// For work on the weights alone.
-    roster: Roster,
+    pool: ThreadPool,
     /// The state going forward, and its gradient going back.
     carry: Carry,
-    crew: Crew<Tape>,
+    groups: Groups<GroupTape>,
     /// The rows and steps on the tape, if there is one.
     taped: Option<(usize, usize)>,
 }
@@ -45,29 +45,29 @@ impl Backprop {
             weights,
             threads: settings.threads,
             places,
-            roster: Roster::default(),
+            pool: ThreadPool::default(),
             carry,
-            crew: Crew::new(),
+            groups: Groups::new(),
             taped: None,
         })
     }
 
     /// Takes the range's parameters from the whole model's flat list.
     pub fn repack(&mut self, flat: &[f32]) {
-        let team = self.roster.gather(plan::weight_threads(&self.weights, self.threads));
+        let threads = self.pool.start(plan::weight_threads(&self.weights, self.threads));
         let places = &self.places;
-        self.weights.load(&team, &|layer, cell, role| {
+        self.weights.load(&threads, &|layer, cell, role| {
             Some(&flat[places.get(&(layer, cell, role))?.clone()])
         });
     }
 
-    /// The memory for the values of such a batch and their gradients, first states included.
+    /// The memory for the values of such a batch and their gradients, initial states included.
     pub fn tape_bytes(&self, rows: usize, steps: usize) -> u64 {
-        let items = (rows as u64).saturating_mul(steps as u64 + 1);
-        Tape::item_bytes(&self.weights).saturating_mul(items)
+        let positions = (rows as u64).saturating_mul(steps as u64 + 1);
+        GroupTape::position_bytes(&self.weights).saturating_mul(positions)
     }
 
-    /// Takes `state` from the first state to the final one, and writes every value of `output`.
+    /// Takes `state` from the initial state to the final one, and writes every value of `output`.
     /// Any call ends the tape before it. `first_step` is the batch's place in the dropout's pass.
     pub fn forward(
         &mut self,
@@ -83,15 +83,16 @@ impl Backprop {
         self.carry.reserve(rows)?;
         self.carry.import(weights, 0..rows, state);
         // An untaped call has the same plan, so that it rounds as the taped one will.
-        self.crew
-            .assign(Plan::new(weights, batch, self.threads, 3), batch, || Tape::new(weights))?;
+        self.groups.assign(Plan::new(weights, batch, self.threads, 3), batch, || {
+            GroupTape::new(weights)
+        })?;
         let (carry, dropout) = (&self.carry, dropout.map(|dropout| (dropout, first_step)));
-        self.crew.run(Some(output), |tape, team, rows, output| {
+        self.groups.run(Some(output), |tape, threads, rows, output| {
             let batch = batch.slice(rows.clone(), 0..steps);
-            tape.chain.taped = taped;
-            tape.forward(weights, team, batch, (carry, rows.start), dropout)?;
+            tape.layers.taped = taped;
+            tape.forward(weights, threads, batch, (carry, rows.start), dropout)?;
             let output = output.expect("it was passed in");
-            tape.chain.schedule.export(team, tape.chain.output(), output);
+            tape.layers.schedule.export(threads, tape.layers.output(), output);
             Ok(())
         })?;
         self.carry.export(weights, state);
@@ -114,17 +115,17 @@ impl Backprop {
         if self.taped.take() != Some((rows, steps)) {
             return Err(Error::Invalid("a backward pass needs the tape of its batch".into()));
         }
-        self.crew.workers().try_for_each(|(tape, _)| tape.reserve_gradients())?;
+        self.groups.workers().try_for_each(|(tape, _)| tape.reserve_gradients())?;
         self.carry.import(weights, 0..rows, state_gradient);
         let embeds = gradients.is_some() && weights.table.is_some();
         let wanted =
             Wanted { weights: gradients.is_some(), input: embeds || input_gradient.is_some() };
         let carry = &self.carry;
-        self.crew.run(input_gradient, |tape, team, rows, input_gradient| {
+        self.groups.run(input_gradient, |tape, threads, rows, input_gradient| {
             let output_gradient = output_gradient.slice_axis(Axis(0), rows.clone().into());
-            tape.backward(weights, team, output_gradient, (carry, rows.start), wanted);
+            tape.backward(weights, threads, output_gradient, (carry, rows.start), wanted);
             if let Some(target) = input_gradient {
-                tape.chain.schedule.export(team, tape.input_gradient.rows(), target);
+                tape.layers.schedule.export(threads, tape.input_gradient.rows(), target);
             }
             Ok(())
         })?;
@@ -139,15 +140,15 @@ impl Backprop {
     /// Adds the groups' gradients to the model's, always in the same order.
     fn drain(&mut self, batch: Batch, flat: &mut [f32]) {
         let (weights, places) = (&self.weights, &self.places);
-        let tapes = Vec::from_iter(self.crew.workers().map(|(tape, rows)| (&*tape, rows)));
-        let team = self.roster.gather(plan::weight_threads(weights, self.threads));
+        let tapes = Vec::from_iter(self.groups.workers().map(|(tape, rows)| (&*tape, rows)));
+        let threads = self.pool.start(plan::weight_threads(weights, self.threads));
         let shared = Rows { values: Cell::from_mut(&mut *flat).as_slice_of_cells(), stride: 0 };
-        team.run(1, team.size(), |_, part| {
+        threads.run(1, threads.count(), |_, part| {
             tapes
                 .iter()
-                .for_each(|(tape, _)| tape.drain(weights, places, shared, part, team.size()));
+                .for_each(|(tape, _)| tape.drain(weights, places, shared, part, threads.count()));
         });
-        drop(team);
+        drop(threads);
 
         let (Values::Tokens(tokens), Some(table)) =
             (batch.values, places.get(&(0, 0, Role::Weights)))
@@ -155,8 +156,9 @@ impl Backprop {
             return;
         };
         for (tape, rows) in tapes {
-            for (index, item) in tape.chain.schedule.items.iter().enumerate() {
-                let token = tokens[[rows.start + item.row as usize, item.step as usize]] as usize;
+            for (index, position) in tape.layers.schedule.positions.iter().enumerate() {
+                let token =
+                    tokens[[rows.start + position.row as usize, position.step as usize]] as usize;
                 let target = &mut flat[table.start + token * weights.inputs..][..weights.inputs];
                 let gradient = tape.input_gradient.rows().row(index);
                 target.iter_mut().zip(gradient).for_each(|(target, value)| *target += value.get());

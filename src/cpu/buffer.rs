@@ -21,7 +21,7 @@ pub(super) struct Rows<'a> {
     pub stride: usize,
 }
 
-// SAFETY: buffers never leave this backend, and inside it threads meet only in `Team::run`, which
+// SAFETY: buffers never leave this backend, and inside it threads meet only in `Threads::run`, which
 // orders one phase before the next. Within a phase no value is written by one part and touched by
 // another: parts own different rows or different columns. Weights that several calls share are
 // written only before they are shared.

@@ -22,7 +22,7 @@ impl Carry {
         self.cells.iter_mut().flatten().try_for_each(|buffer| buffer.reserve(rows))
     }
 
-    /// Gives these rows the model's first state.
+    /// Gives these rows the model's initial state.
     pub fn reset(&mut self, weights: &Weights, rows: impl Iterator<Item = usize> + Clone) {
         for ((.., cell), buffers) in weights.cells().zip(&self.cells) {
             for (first, buffer) in [&cell.first_hidden, &cell.first_cell].into_iter().zip(buffers) {

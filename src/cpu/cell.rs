@@ -7,7 +7,7 @@ use super::kernels::{Pointwise, Tile, Update};
 use super::matrix::{Packed, share};
 use super::memory::LINE;
 use super::plan;
-use super::team::Team;
+use super::pool::Threads;
 use super::weights::Source;
 use crate::{Activation, Cell, GruReset, Result, Role, Rule};
 
@@ -83,8 +83,8 @@ impl PackedCell {
         Ok(Self { phases, reverse, outputs, cell_width, peepholes, first_hidden, first_cell })
     }
 
-    pub fn load(&mut self, team: &Team, source: &Source) {
-        self.phases.iter_mut().for_each(|phase| phase.load(team, source));
+    pub fn load(&mut self, threads: &Threads, source: &Source) {
+        self.phases.iter_mut().for_each(|phase| phase.load(threads, source));
         if let Some(peepholes) = source(Role::Peepholes) {
             for (gate, values) in peepholes.chunks(self.cell_width).enumerate() {
                 buffer::write(values, self.peepholes.rows().row(gate));
@@ -94,12 +94,12 @@ impl PackedCell {
 
     /// The multiplications of one step that must wait for the step before.
     pub fn recurrent_weights(&self) -> usize {
-        self.phases.iter().map(|phase| phase.order.len() * phase.recurrent.forward.depth).sum()
+        self.phases.iter().map(|phase| phase.order.len() * phase.recurrent.forward.k).sum()
     }
 
     pub fn input_weights(&self) -> usize {
         let inputs = self.phases.iter().flat_map(|phase| &phase.input);
-        inputs.map(|input| input.forward.depth * input.forward.columns).sum()
+        inputs.map(|input| input.forward.k * input.forward.columns).sum()
     }
 
     /// The fraction of the units that the busiest of several threads has.
@@ -136,7 +136,7 @@ impl Phase {
         first_gate: usize,
         units: usize,
         inputs: Option<usize>,
-        depth: usize,
+        k: usize,
         tile: Tile,
         trained: bool,
     ) -> Result<Self> {
@@ -148,10 +148,10 @@ impl Phase {
                     .extend((start..units.min(start + tile.lanes)).map(|unit| gate * units + unit));
             }
         }
-        let pack = |depth| Packed::new(depth, order.len(), tile, trained);
-        let (input, recurrent) = (inputs.map(pack).transpose()?, pack(depth)?);
-        let recurrent_wide = (depth * order.len() <= plan::WIDE_WEIGHTS)
-            .then(|| Packed::new(depth, order.len(), tile.of_single_row(), false))
+        let pack = |k| Packed::new(k, order.len(), tile, trained);
+        let (input, recurrent) = (inputs.map(pack).transpose()?, pack(k)?);
+        let recurrent_wide = (k * order.len() <= plan::WIDE_WEIGHTS)
+            .then(|| Packed::new(k, order.len(), tile.of_single_row(), false))
             .transpose()?;
         let cuts = (recurrent.forward.panels.iter().enumerate())
             .filter(|(_, panel)| panel.column.is_multiple_of(gates * tile.lanes))
@@ -172,10 +172,10 @@ impl Phase {
         self.pointwise.update == Update::Gru
     }
 
-    fn load(&mut self, team: &Team, source: &Source) {
+    fn load(&mut self, threads: &Threads, source: &Source) {
         let (apart, role, order) = (self.keeps_sums_apart(), self.recurrent_role(), &self.order);
         let pack = |matrix: &mut Packed, role| {
-            matrix.load(team, source(role).expect("every cell has it"), &|column| order[column]);
+            matrix.load(threads, source(role).expect("every cell has it"), &|column| order[column]);
         };
         self.recurrent_wide
             .iter_mut()

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::buffer::{self, Buffer, Rows};
 use super::kernels::{Kernels, Tile};
 use super::plan;
-use super::team::Team;
+use super::pool::Threads;
 use crate::Result;
 
 /// A few vectors of columns whose rows lie one after the other.
@@ -16,13 +16,13 @@ pub(super) struct Panel {
     pub vectors: usize,
 }
 
-/// `[depth, columns]` values in panels, and a bias for each column. Columns are padded with zeros
+/// `[k, columns]` values in panels, and a bias for each column. Columns are padded with zeros
 /// to a whole vector.
 pub(super) struct Matrix {
     values: Buffer,
     pub bias: Buffer,
     pub panels: Vec<Panel>,
-    pub depth: usize,
+    pub k: usize,
     pub columns: usize,
     lanes: usize,
 }
@@ -35,7 +35,7 @@ pub(super) struct Product<'a> {
     pub layout: Layout<'a>,
     pub right: &'a Matrix,
     /// The leading rows of `right` that count.
-    pub depth: usize,
+    pub k: usize,
     /// The columns to compute.
     pub panels: Range<usize>,
     pub target: Rows<'a>,
@@ -61,7 +61,7 @@ pub(super) enum Layout<'a> {
 
 impl Matrix {
     /// All zeros.
-    pub fn new(depth: usize, columns: usize, tile: Tile) -> Result<Self> {
+    pub fn new(k: usize, columns: usize, tile: Tile) -> Result<Self> {
         let Tile { lanes, vectors: widest, .. } = tile;
         let total = columns.div_ceil(lanes);
         let (mut panels, mut done) = (Vec::new(), 0);
@@ -73,32 +73,32 @@ impl Matrix {
             panels.push(Panel { column: done * lanes, vectors });
             done += vectors;
         }
-        let values = Buffer::zeros(1, depth.saturating_mul(total * lanes))?;
-        Ok(Self { values, bias: Buffer::zeros(1, columns)?, panels, depth, columns, lanes })
+        let values = Buffer::zeros(1, k.saturating_mul(total * lanes))?;
+        Ok(Self { values, bias: Buffer::zeros(1, columns)?, panels, k, columns, lanes })
     }
 
-    /// `[depth, vectors·lanes]`.
+    /// `[k, vectors·lanes]`.
     #[inline(always)]
     pub fn panel(&self, panel: Panel) -> &[Cell<f32>] {
         let values = self.values.rows().values;
-        &values[panel.column * self.depth..][..panel.vectors * self.lanes * self.depth]
+        &values[panel.column * self.k..][..panel.vectors * self.lanes * self.k]
     }
 
     /// Where a row of a panel starts.
     #[inline(always)]
     pub fn address(&self, panel: Panel, row: usize) -> *const Cell<f32> {
-        let index = panel.column * self.depth + row * panel.vectors * self.lanes;
+        let index = panel.column * self.k + row * panel.vectors * self.lanes;
         self.values.rows().values.as_ptr().wrapping_add(index)
     }
 
-    /// Fills each column of a panel from a slice of `depth` values.
+    /// Fills each column of a panel from a slice of `k` values.
     fn set_columns<'a>(&self, panel: Panel, column: &dyn Fn(usize) -> &'a [f32]) {
         /// Columns that are written as one vector.
         const SIDE: usize = 4;
         /// Rows that are filled together, so that the scattered writes stay in the nearest cache.
         const BAND: usize = 64;
         let width = panel.vectors * self.lanes;
-        let zeros = vec![0.0; self.depth];
+        let zeros = vec![0.0; self.k];
         let source = |index| if index < self.columns { column(index) } else { &zeros };
         let sources = Vec::from_iter((panel.column..panel.column + width).map(source));
         for (band, values) in self.panel(panel).chunks(BAND * width).enumerate() {
@@ -137,7 +137,7 @@ impl Matrix {
             left,
             layout: Layout::Plain,
             right: self,
-            depth: self.depth,
+            k: self.k,
             panels: 0..self.panels.len(),
             target,
             accumulate: false,
@@ -148,12 +148,12 @@ impl Matrix {
 }
 
 impl Product<'_> {
-    /// Computes it on as many of the team as it repays.
+    /// Computes it on as many of the threads as it repays.
     #[inline]
-    pub fn share(&self, kernels: &dyn Kernels, team: &Team) {
-        let (panels, work) = (self.right.panels.len(), self.depth * self.right.columns);
-        let parts = plan::parts(self.rows, work, team.size()).min(panels);
-        team.run(1, parts, |_, part| {
+    pub fn share(&self, kernels: &dyn Kernels, threads: &Threads) {
+        let (panels, work) = (self.right.panels.len(), self.k * self.right.columns);
+        let parts = plan::parts(self.rows, work, threads.count()).min(panels);
+        threads.run(1, parts, |_, part| {
             kernels.multiply(&Product { panels: share(panels, part, parts), ..*self });
         });
     }
@@ -173,11 +173,16 @@ impl Packed {
     }
 
     /// Gives each output the row of `weights` that `order` names.
-    pub fn load(&mut self, team: &Team, weights: &[f32], order: &(dyn Fn(usize) -> usize + Sync)) {
+    pub fn load(
+        &mut self,
+        threads: &Threads,
+        weights: &[f32],
+        order: &(dyn Fn(usize) -> usize + Sync),
+    ) {
         let Self { forward, transposed } = &*self;
-        let row = |output| &weights[order(output) * forward.depth..][..forward.depth];
-        let parts = plan::parts(forward.columns, forward.depth * plan::COPY_WORK, team.size());
-        team.run(1, parts, |_, part| {
+        let row = |output| &weights[order(output) * forward.k..][..forward.k];
+        let parts = plan::parts(forward.columns, forward.k * plan::COPY_WORK, threads.count());
+        threads.run(1, parts, |_, part| {
             for &panel in &forward.panels[share(forward.panels.len(), part, parts)] {
                 forward.set_columns(panel, &row);
                 let Some(transposed) = transposed else { continue };

@@ -1,7 +1,7 @@
 //! The SIMD backend.
 //!
-//! Work is laid out by *items*: the valid steps of some rows, in time order ([`schedule`]). Each
-//! layer's values are a matrix with a row for each item ([`buffer`]), so masked steps cost nothing,
+//! Work is laid out by *positions*: the valid steps of some rows, in time order ([`schedule`]). Each
+//! layer's values are a matrix with a row for each position ([`buffer`]), so masked steps cost nothing,
 //! and everything but the recurrent product is one large product with packed weights
 //! ([`matrix`]). Only [`kernels`] is compiled once for each instruction set.
 
@@ -10,22 +10,22 @@ mod backprop;
 mod buffer;
 mod carry;
 mod cell;
-mod chain;
-mod crew;
 mod gradient;
+mod groups;
+mod inference;
 mod instructions;
 mod kernels;
+mod layers;
 mod matrix;
 mod memory;
 mod plan;
+mod pool;
 mod recurrent;
 mod recurrent_backward;
 mod schedule;
 mod session;
 mod tape;
-mod team;
 mod weights;
-mod worker;
 
 use std::sync::Arc;
 

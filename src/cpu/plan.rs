@@ -5,7 +5,7 @@
 //!
 //! The constants are estimates for two Zen 5 cores, where a multiplication takes 0.01 ns, a cache
 //! line 80 ns to change cores, and a sleeping thread 0.1 ms to wake. There the number of groups was
-//! checked by forcing the other, and block sizes of 96 to 384 items were within 7% of each other.
+//! checked by forcing the other, and block sizes of 96 to 384 positions were within 7% of each other.
 //! None of it was measured on more cores.
 
 use std::ops::Range;
@@ -13,8 +13,8 @@ use std::ops::Range;
 use super::cell::PackedCell;
 use super::matrix::share;
 use super::memory::LINE;
-use super::team::Team;
-use super::weights::{Operation, Stage, Weights};
+use super::pool::Threads;
+use super::weights::{Op, OpKind, Weights};
 use crate::model::{Batch, step};
 
 /// An activation costs about as much as this many multiplications.
@@ -39,10 +39,10 @@ const CACHES: [(f32, f32); 2] = [(10_000.0, 1.0), (200_000.0, 3.0)];
 /// The same time for weights that fit neither.
 const UNCACHED_READ: f32 = 6.0;
 
-/// The threads of one call: a team for each group of rows.
+/// The threads of one call: some for each group of rows.
 pub(super) struct Plan {
     pub groups: usize,
-    pub team_size: usize,
+    pub threads_each: usize,
 }
 
 impl Plan {
@@ -55,16 +55,16 @@ impl Plan {
         let threads =
             threads(work.saturating_mul((LINE / weights.kernels.tile().lanes) as u64), limit);
         if threads == 1 {
-            return Self { groups: 1, team_size: 1 };
+            return Self { groups: 1, threads_each: 1 };
         }
         let time = |groups: usize| {
             let (rows, size) = (rows.div_ceil(groups), threads / groups);
-            let relay = Relay::new(weights, rows, steps, size).filter(|_| passes == 1);
-            relay.map_or_else(|| team_time(weights, rows, size), |relay| relay.time)
+            let pipeline = Pipeline::new(weights, rows, steps, size).filter(|_| passes == 1);
+            pipeline.map_or_else(|| shared_time(weights, rows, size), |pipeline| pipeline.time)
         };
         let groups = (1..=threads.min(rows)).rev().min_by(|&a, &b| time(a).total_cmp(&time(b)));
         let groups = groups.unwrap_or(1);
-        Self { groups, team_size: threads / groups }
+        Self { groups, threads_each: threads / groups }
     }
 
     /// Lists consecutive rows for each group, with about as many valid steps in each.
@@ -103,41 +103,42 @@ pub(super) fn weight_threads(weights: &Weights, limit: Option<usize>) -> usize {
     threads(weights.work * COPY_WORK as u64, limit)
 }
 
-/// Threads that each take some stages, and hand chunks of time on to the next.
-pub(super) struct Relay {
-    /// The first stage of each thread, and lastly the number of stages.
+/// Stages, each some ops on one thread, that hand chunks of time on to the next.
+pub(super) struct Pipeline {
+    /// The first op of each stage, and lastly the number of ops.
     pub cuts: Vec<usize>,
     pub chunk_steps: usize,
     time: f32,
 }
 
-impl Relay {
-    /// `None` unless time runs one way, and a relay beats sharing each stage.
+impl Pipeline {
+    /// `None` unless time runs one way, and a pipeline beats sharing each op.
     pub fn new(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
         if threads == 1 || weights.reverse.is_none() {
             return None;
         }
         let mut before = vec![0.0];
-        for (index, stage) in weights.stages.iter().enumerate() {
-            before.push(before[index] + stage_time(stage, rows, 1));
+        for (index, op) in weights.ops.iter().enumerate() {
+            before.push(before[index] + op_time(op, rows, 1));
         }
-        let (stages, total) = (weights.stages.len(), before[weights.stages.len()]);
+        let (ops, total) = (weights.ops.len(), before[weights.ops.len()]);
         let nearest =
             |goal: f32| before.windows(2).take_while(|at| at[0] + at[1] < 2.0 * goal).count();
         let mut cuts: Vec<usize> = (0..threads)
-            .map(|leg| nearest(total * leg as f32 / threads as f32))
-            .chain([stages])
+            .map(|stage| nearest(total * stage as f32 / threads as f32))
+            .chain([ops])
             .collect();
         cuts.dedup();
-        let legs = cuts.len() - 1;
+        let stages = cuts.len() - 1;
         let slowest =
-            cuts.windows(2).map(|leg| before[leg[1]] - before[leg[0]]).fold(0.0, f32::max);
+            cuts.windows(2).map(|stage| before[stage[1]] - before[stage[0]]).fold(0.0, f32::max);
         // Short chunks get all threads going early, and long ones read the weights less often.
-        let length =
-            (steps / (6 * legs.max(1))).max(24 / rows).clamp(1, chunk_steps(weights, rows, steps));
-        let idle = (legs.saturating_sub(1) * length) as f32 / steps as f32;
+        let length = (steps / (6 * stages.max(1)))
+            .max(24 / rows)
+            .clamp(1, chunk_steps(weights, rows, steps));
+        let idle = (stages.saturating_sub(1) * length) as f32 / steps as f32;
         let time = (slowest + copy_time(weights, rows) / 2.0) * (1.0 + idle);
-        (legs > 1 && time < team_time(weights, rows, threads)).then_some(Self {
+        (stages > 1 && time < shared_time(weights, rows, threads)).then_some(Self {
             cuts,
             chunk_steps: length,
             time,
@@ -146,25 +147,24 @@ impl Relay {
 }
 
 /// An estimate of the time of one step of these rows, in multiplications, as are the next three.
-fn team_time(weights: &Weights, rows: usize, threads: usize) -> f32 {
-    let stages = weights.stages.iter().map(|stage| stage_time(stage, rows, threads));
-    stages.sum::<f32>() + copy_time(weights, rows) / threads as f32
+fn shared_time(weights: &Weights, rows: usize, threads: usize) -> f32 {
+    let ops = weights.ops.iter().map(|op| op_time(op, rows, threads));
+    ops.sum::<f32>() + copy_time(weights, rows) / threads as f32
 }
 
 fn copy_time(weights: &Weights, rows: usize) -> f32 {
     (weights.inputs + weights.outputs) as f32 * (rows * COPY_WORK) as f32
 }
 
-fn stage_time(stage: &Stage, rows: usize, threads: usize) -> f32 {
-    let each_output =
-        |work: usize| work as f32 * stage.outputs as f32 * rows as f32 / threads as f32;
-    match &stage.operation {
-        Operation::Linear(_) => each_output(stage.inputs),
-        Operation::Activation(_) => each_output(FUNCTION_WORK),
-        Operation::Recurrent { cells, .. } if side_by_side(cells.len(), threads) => {
+fn op_time(op: &Op, rows: usize, threads: usize) -> f32 {
+    let each_output = |work: usize| work as f32 * op.outputs as f32 * rows as f32 / threads as f32;
+    match &op.kind {
+        OpKind::Linear(_) => each_output(op.inputs),
+        OpKind::Activation(_) => each_output(FUNCTION_WORK),
+        OpKind::Recurrent { cells, .. } if side_by_side(cells.len(), threads) => {
             step_time(&cells[0], rows, 1) + each_output(COPY_WORK * threads)
         }
-        Operation::Recurrent { cells, .. } => {
+        OpKind::Recurrent { cells, .. } => {
             cells.len() as f32 * step_time(&cells[0], rows, unit_threads(&cells[0], rows, threads))
         }
     }
@@ -192,42 +192,46 @@ fn unit_threads(cell: &PackedCell, rows: usize, threads: usize) -> usize {
 }
 
 /// The parts that those threads divide the units into: several each, where a step is long enough.
-pub(super) fn unit_parts(cell: &PackedCell, rows: usize, team_size: usize) -> usize {
-    let threads = unit_threads(cell, rows, team_size);
-    if threads == 1 || threads < team_size {
+pub(super) fn unit_parts(cell: &PackedCell, rows: usize, threads_each: usize) -> usize {
+    let threads = unit_threads(cell, rows, threads_each);
+    if threads == 1 || threads < threads_each {
         return threads;
     }
     let affordable = cell.recurrent_weights().saturating_mul(rows.max(3)) / SPARE_PART_WORK;
     threads * (affordable.min(cell.most_parts()) / threads).clamp(1, 8)
 }
 
-/// The number of threads that share an operation with this much work for each item.
-pub(super) fn parts(items: usize, work: usize, threads: usize) -> usize {
-    (items as u64 * work as u64 / PART_WORK).clamp(1, threads as u64) as usize
+/// The number of threads that share an operation with this much work for each position.
+pub(super) fn parts(positions: usize, work: usize, threads: usize) -> usize {
+    (positions as u64 * work as u64 / PART_WORK).clamp(1, threads as u64) as usize
 }
 
 fn side_by_side(cells: usize, threads: usize) -> bool {
     cells == 2 && (2..4).contains(&threads)
 }
 
-/// Runs the cells of a layer: side by side on two threads, or else in turn on the whole team.
-pub(super) fn each_direction(team: &Team, cells: usize, run: impl Fn(&Team, usize) + Sync) {
-    if side_by_side(cells, team.size()) {
-        team.run(1, 2, |_, cell| run(&Team::SOLO, cell));
+/// Runs the cells of a layer: side by side on two threads, or else in turn on the whole threads.
+pub(super) fn each_direction(
+    threads: &Threads,
+    cells: usize,
+    run: impl Fn(&Threads, usize) + Sync,
+) {
+    if side_by_side(cells, threads.count()) {
+        threads.run(1, 2, |_, cell| run(&Threads::ONE, cell));
     } else {
-        (0..cells).for_each(|cell| run(team, cell));
+        (0..cells).for_each(|cell| run(threads, cell));
     }
 }
 
-/// The items whose input is projected at once: enough to repay reading the weights, and few enough
+/// The positions whose input is projected at once: enough to repay reading the weights, and few enough
 /// for their sums to stay in cache until the recurrence reads them.
-pub(super) fn block_items(cell: &PackedCell) -> usize {
+pub(super) fn block_positions(cell: &PackedCell) -> usize {
     (32_768 / cell.phases[0].order.len()).clamp(96, 384)
 }
 
 /// The steps that go through all layers before the next do, when time runs one way.
 pub(super) fn chunk_steps(weights: &Weights, rows: usize, steps: usize) -> usize {
-    let widths: usize = weights.stages.iter().map(|stage| stage.outputs).sum();
+    let widths: usize = weights.ops.iter().map(|op| op.outputs).sum();
     let most = (65_536 / (weights.inputs + widths)).clamp(96, 384) / rows;
     most.min(steps).max(1)
 }

@@ -1,4 +1,4 @@
-//! Takes one cell through the items of a schedule.
+//! Takes one cell through the positions of a schedule.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -8,8 +8,8 @@ use super::cell::PackedCell;
 use super::kernels::{Frame, Kernels};
 use super::matrix::{Layout, Product};
 use super::plan;
-use super::schedule::{FIRST_STATE, Links, Schedule};
-use super::team::Team;
+use super::pool::Threads;
+use super::schedule::{INITIAL_STATE, Links, Schedule};
 use crate::{Merge, Result};
 
 /// What one cell computes. Training keeps all of it as its tape.
@@ -25,7 +25,7 @@ pub(super) struct CellValues {
 
 /// One cell on one schedule.
 #[derive(Clone, Copy)]
-pub(super) struct Walk<'a> {
+pub(super) struct Scan<'a> {
     pub kernels: &'a dyn Kernels,
     pub cell: &'a PackedCell,
     pub values: &'a CellValues,
@@ -43,39 +43,42 @@ impl CellValues {
     }
 
     pub fn reserve(&mut self, cell: &PackedCell, schedule: &Schedule, taped: bool) -> Result<()> {
-        let items = schedule.capacity();
-        let slots = schedule.first_item_slot() + items;
+        let positions = schedule.capacity();
+        let slots = schedule.first_position_slot() + positions;
         self.states.iter_mut().try_for_each(|buffer| buffer.reserve(slots))?;
-        let kept =
-            if taped { items } else { items.min(plan::block_items(cell).max(schedule.rows)) };
+        let kept = if taped {
+            positions
+        } else {
+            positions.min(plan::block_positions(cell).max(schedule.rows))
+        };
         self.sums.iter_mut().chain([&mut self.inner]).try_for_each(|buffer| buffer.reserve(kept))
     }
 
-    /// `h` after each item.
+    /// `h` after each position.
     pub fn output(&self, schedule: &Schedule) -> Rows<'_> {
-        self.states[0].rows().skip(schedule.first_item_slot())
+        self.states[0].rows().skip(schedule.first_position_slot())
     }
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Scan<'a> {
     pub fn links(&self) -> &'a Links {
         &self.schedule.links[usize::from(self.cell.reverse)]
     }
 
     /// Runs every step, from the state in `carry` at `first_row` on, and leaves the final one there.
-    pub fn run(&self, team: &Team, input: Rows, carry: &[Buffer; 2], first_row: usize) {
+    pub fn run(&self, threads: &Threads, input: Rows, carry: &[Buffer; 2], first_row: usize) {
         let firsts = [&self.cell.first_hidden, &self.cell.first_cell];
         for ((slots, carried), first) in self.values.states.iter().zip(carry).zip(firsts) {
             let (slots, carried) = (slots.rows(), carried.rows().skip(first_row));
-            buffer::copy(first.rows().row(0), slots.row(FIRST_STATE));
+            buffer::copy(first.rows().row(0), slots.row(INITIAL_STATE));
             buffer::copy(
                 &carried.values[..self.schedule.rows * carried.stride],
                 slots.skip(1).values,
             );
         }
-        let parts = plan::unit_parts(self.cell, self.schedule.rows, team.size());
-        for steps in self.schedule.blocks(plan::block_items(self.cell), self.cell.reverse) {
-            self.run_block(team, parts, input, steps);
+        let parts = plan::unit_parts(self.cell, self.schedule.rows, threads.count());
+        for steps in self.schedule.blocks(plan::block_positions(self.cell), self.cell.reverse) {
+            self.run_block(threads, parts, input, steps);
         }
         for (slots, carried) in self.values.states.iter().zip(carry) {
             for (row, &slot) in (first_row..).zip(&self.links().last) {
@@ -85,9 +88,9 @@ impl<'a> Walk<'a> {
     }
 
     /// Projects the input of some steps as one product, and then recurs over them.
-    fn run_block(&self, team: &Team, parts: usize, input: Rows, steps: Range<usize>) {
+    fn run_block(&self, threads: &Threads, parts: usize, input: Rows, steps: Range<usize>) {
         let Self { kernels, cell, schedule, .. } = *self;
-        let block = schedule.items_of(steps.clone());
+        let block = schedule.positions_of(steps.clone());
         let frames = [0, cell.phases.len() - 1].map(|phase| self.frame(phase, block.clone()));
         let project = |index: usize, panels: Range<usize>| {
             let Some(weights) = &cell.phases[index].input else { return };
@@ -101,19 +104,19 @@ impl<'a> Walk<'a> {
             return kernels.recur_single_row(&frames[0], &weights.forward, cell.reverse);
         }
         let shift = cell.phases.len() - 1;
-        team.run(steps.len() << shift, parts, |turn, part| {
-            let (position, index) = (turn >> shift, turn & shift);
+        threads.run(steps.len() << shift, parts, |turn, part| {
+            let (order, index) = (turn >> shift, turn & shift);
             let (phase, frame) = (&cell.phases[index], &frames[index]);
             let (panels, units) = phase.part(part, parts);
-            if position == 0 {
+            if order == 0 {
                 project(index, panels.clone());
             }
-            let step = if cell.reverse { steps.end - 1 - position } else { steps.start + position };
-            let items = schedule.items_of(step..step + 1);
-            let items = items.start - block.start..items.end - block.start;
+            let step = if cell.reverse { steps.end - 1 - order } else { steps.start + order };
+            let positions = schedule.positions_of(step..step + 1);
+            let positions = positions.start - block.start..positions.end - block.start;
             let (left, layout) = match index {
-                0 => (frame.old_hidden, Layout::Gathered(&frame.previous[items.clone()])),
-                _ => (frames[0].output.skip(items.start), Layout::Plain),
+                0 => (frame.old_hidden, Layout::Gathered(&frame.previous[positions.clone()])),
+                _ => (frames[0].output.skip(positions.start), Layout::Plain),
             };
             let apart = phase.keeps_sums_apart();
             let target = if apart { frame.other_sums } else { frame.sums };
@@ -122,18 +125,22 @@ impl<'a> Walk<'a> {
                 panels,
                 accumulate: phase.input.is_some() && !apart,
                 sequential: true,
-                backwards: position % 2 == 1,
-                ..phase.recurrent.forward.product(left, items.len(), target.skip(items.start))
+                backwards: order % 2 == 1,
+                ..phase.recurrent.forward.product(
+                    left,
+                    positions.len(),
+                    target.skip(positions.start),
+                )
             });
-            kernels.update(frame, items, units);
+            kernels.update(frame, positions, units);
         });
     }
 
-    /// The view of one phase, whose items count from the start of the block.
+    /// The view of one phase, whose positions count from the start of the block.
     pub fn frame(&self, index: usize, block: Range<usize>) -> Frame<'a> {
         let CellValues { states: [hidden, cell], sums, inner } = self.values;
         let (phase, slot) =
-            (&self.cell.phases[index], self.schedule.first_item_slot() + block.start);
+            (&self.cell.phases[index], self.schedule.first_position_slot() + block.start);
         let kept = if self.taped { block.start } else { 0 };
         let is_last = index + 1 == self.cell.phases.len();
         Frame {

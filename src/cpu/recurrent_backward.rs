@@ -6,16 +6,16 @@ use super::gradient::{self, Drain, SumsGradient, WeightGradient};
 use super::kernels::{FrameGradients, Tile};
 use super::matrix::{Layout, Product, share};
 use super::plan;
-use super::recurrent::Walk;
-use super::schedule::FIRST_STATE;
-use super::team::Team;
+use super::pool::Threads;
+use super::recurrent::Scan;
+use super::schedule::INITIAL_STATE;
 use crate::{Result, Role};
 
 /// The gradients of one cell's values and weights.
 pub(super) struct CellGradients {
-    /// Of `h`, for each slot. Those of items start as what the layer above gives.
+    /// Of `h`, for each slot. Those of positions start as what the layer above gives.
     pub hidden: Buffer,
-    /// Of what the first of two phases gives, for each item.
+    /// Of what the first of two phases gives, for each position.
     pub inner: Buffer,
     /// For each phase, of its input weights and of its recurrent ones.
     phases: Vec<(Option<WeightGradient>, WeightGradient)>,
@@ -49,17 +49,17 @@ impl CellGradients {
     }
 }
 
-impl Walk<'_> {
+impl Scan<'_> {
     /// Walks the tape backwards and replaces its sums with their gradients. From `first_row` on,
     /// `carry` has the gradient of the final state, and is left with that of the first.
-    pub fn revert(
+    pub fn backward(
         &self,
-        team: &Team,
+        threads: &Threads,
         gradients: &CellGradients,
         carry: &[Buffer; 2],
         first_row: usize,
     ) {
-        let (slots, first_slot) = (gradients.hidden.rows(), self.schedule.first_item_slot());
+        let (slots, first_slot) = (gradients.hidden.rows(), self.schedule.first_position_slot());
         let [hidden, cell] = carry.each_ref().map(|carried| carried.rows().skip(first_row));
         buffer::zero(&slots.values[..first_slot * slots.stride]);
         for (row, &slot) in self.links().last.iter().enumerate() {
@@ -69,48 +69,48 @@ impl Walk<'_> {
                 self.cell.outputs,
                 slots.row(slot as usize),
             );
-            if slot as usize == FIRST_STATE {
+            if slot as usize == INITIAL_STATE {
                 buffer::zero(cell.row(row));
             }
         }
-        self.revert_steps(team, gradients, cell);
+        self.backward_steps(threads, gradients, cell);
         let rows = self.schedule.rows;
         buffer::copy(&slots.skip(1).values[..rows * slots.stride], hidden.values);
     }
 
-    fn revert_steps(&self, team: &Team, gradients: &CellGradients, cell_gradient: Rows) {
+    fn backward_steps(&self, threads: &Threads, gradients: &CellGradients, cell_gradient: Rows) {
         let Self { kernels, cell, schedule, .. } = *self;
         let (steps, last) = (schedule.busy_steps(), cell.phases.len() - 1);
         let (slots, inner) = (gradients.hidden.rows(), gradients.inner.rows());
-        let hidden = slots.skip(schedule.first_item_slot());
-        let frames = [0, last].map(|phase| self.frame(phase, 0..schedule.items.len()));
+        let hidden = slots.skip(schedule.first_position_slot());
+        let frames = [0, last].map(|phase| self.frame(phase, 0..schedule.positions.len()));
         let frame_gradients = [0, last].map(|phase| FrameGradients {
-            items: &schedule.items,
+            positions: &schedule.positions,
             reverse: cell.reverse,
             output: if phase == last { hidden } else { inner },
             hidden,
             old_hidden: slots,
             cell: cell_gradient,
         });
-        let parts = plan::unit_parts(cell, schedule.rows, team.size());
+        let parts = plan::unit_parts(cell, schedule.rows, threads.count());
         // Each phase is a rule and then a product, which needs the sums of every part.
-        team.run((2 * steps) << last, parts, |turn, part| {
-            let (position, index) = ((turn / 2) >> last, last - ((turn / 2) & last));
+        threads.run((2 * steps) << last, parts, |turn, part| {
+            let (order, index) = ((turn / 2) >> last, last - ((turn / 2) & last));
             let (phase, frame) = (&cell.phases[index], &frames[index]);
-            let step = if cell.reverse { position } else { steps - 1 - position };
-            let items = schedule.items_of(step..step + 1);
+            let step = if cell.reverse { order } else { steps - 1 - order };
+            let positions = schedule.positions_of(step..step + 1);
             if turn % 2 == 0 {
-                return kernels.revert(
+                return kernels.update_backward(
                     frame,
                     &frame_gradients[index],
-                    items,
+                    positions,
                     phase.part(part, parts).1,
                 );
             }
             let sums = if phase.keeps_sums_apart() { frame.other_sums } else { frame.sums };
             let (target, layout) = match index {
-                0 => (slots, Layout::Scattered(&frame.previous[items.clone()])),
-                _ => (inner.skip(items.start), Layout::Plain),
+                0 => (slots, Layout::Scattered(&frame.previous[positions.clone()])),
+                _ => (inner.skip(positions.start), Layout::Plain),
             };
             let weights = phase.recurrent.transposed();
             kernels.multiply(&Product {
@@ -118,30 +118,30 @@ impl Walk<'_> {
                 panels: share(weights.panels.len(), part, parts),
                 accumulate: index == 0,
                 sequential: true,
-                backwards: position % 2 == 1,
-                ..weights.product(sums.skip(items.start), items.len(), target)
+                backwards: order % 2 == 1,
+                ..weights.product(sums.skip(positions.start), positions.len(), target)
             });
         });
     }
 
-    /// After [`revert`](Self::revert), adds to the weights' gradients if `weights` is given, and
+    /// After [`backward`](Self::backward), adds to the weights' gradients if `weights` is given, and
     /// gives the input's if there is a target for it, which a second direction adds to.
     pub fn distribute(
         &self,
-        team: &Team,
+        threads: &Threads,
         weights: Option<&CellGradients>,
         input: Rows,
         input_gradient: Option<(Rows, bool)>,
     ) {
-        let (kernels, all) = (self.kernels, 0..self.schedule.items.len());
+        let (kernels, all) = (self.kernels, 0..self.schedule.positions.len());
         for (index, phase) in self.cell.phases.iter().enumerate() {
             let frame = self.frame(index, all.clone());
             let (state, slots) = match index {
                 0 => (frame.old_hidden, Some(frame.previous)),
                 _ => (self.values.inner.rows(), None),
             };
-            for items in gradient::blocks(all.len()) {
-                let mut sums = SumsGradient { kernels, team, values: frame.sums, items };
+            for positions in gradient::blocks(all.len()) {
+                let mut sums = SumsGradient { kernels, threads, values: frame.sums, positions };
                 let weights = weights.map(|gradients| &gradients.phases[index]);
                 if let Some((Some(gradient), _)) = weights {
                     sums.add_to_bias(gradient);

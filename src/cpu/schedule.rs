@@ -8,19 +8,19 @@ use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis};
 use super::buffer::{self, Rows};
 use super::matrix::share;
 use super::plan;
-use super::team::{Team, lock};
+use super::pool::{Threads, lock};
 use crate::model::{limits, step};
 use crate::{Error, Result};
 
-/// The slot that holds a cell's stored first state. The state that row `r` came with is in slot
-/// `1 + r`, and the state after each item follows from [`Schedule::first_item_slot`] on.
-pub(super) const FIRST_STATE: usize = 0;
+/// The slot that holds a cell's stored initial state. The state that row `r` came with is in slot
+/// `1 + r`, and the state after each position follows from [`Schedule::first_position_slot`] on.
+pub(super) const INITIAL_STATE: usize = 0;
 
 const MASKED: u32 = u32::MAX;
 
 /// One valid step of one row.
 #[derive(Clone, Copy)]
-pub(super) struct Item {
+pub(super) struct Position {
     pub row: u32,
     pub step: u32,
 }
@@ -28,7 +28,7 @@ pub(super) struct Item {
 /// The slots that the cells of one direction read. Masks and resets are all in here.
 #[derive(Default)]
 pub(super) struct Links {
-    /// For each item, the state that it starts from.
+    /// For each position, the state that it starts from.
     pub previous: Vec<u32>,
     /// For each row, its final state.
     pub last: Vec<u32>,
@@ -38,10 +38,10 @@ pub(super) struct Links {
 pub(super) struct Schedule {
     pub rows: usize,
     pub steps: usize,
-    pub items: Vec<Item>,
-    /// `[rows, steps]`: the index of each item, and `MASKED` at other steps.
+    pub positions: Vec<Position>,
+    /// `[rows, steps]`: the index of each position, and `MASKED` at other steps.
     indices: Vec<u32>,
-    /// The first item of each step that has any, and lastly the number of items.
+    /// The first position of each step that has any, and lastly the number of positions.
     starts: Vec<u32>,
     /// For forward and for reverse cells.
     pub links: [Links; 2],
@@ -62,39 +62,40 @@ impl Schedule {
         self.plain = false;
         self.clear(rows, steps)?;
         let word = |row, step| words.map_or(step::VALID, |words| words[[row, step]]);
-        let first_slot = self.first_item_slot();
+        let first_slot = self.first_position_slot();
         let [forward, reverse] = &mut self.links;
 
         for step in 0..steps {
-            let start = self.items.len();
+            let start = self.positions.len();
             for (row, last) in forward.last.iter_mut().enumerate() {
                 let word = word(row, step);
                 if word & step::RESET_FORWARD != 0 {
-                    *last = FIRST_STATE as u32;
+                    *last = INITIAL_STATE as u32;
                 }
                 if word & step::VALID != 0 {
-                    self.indices[row * steps + step] = self.items.len() as u32;
+                    self.indices[row * steps + step] = self.positions.len() as u32;
                     forward.previous.push(*last);
-                    *last = (first_slot + self.items.len()) as u32;
-                    self.items.push(Item { row: row as u32, step: step as u32 });
+                    *last = (first_slot + self.positions.len()) as u32;
+                    self.positions.push(Position { row: row as u32, step: step as u32 });
                 }
             }
-            if self.items.len() > start {
-                self.starts.push(self.items.len() as u32);
+            if self.positions.len() > start {
+                self.starts.push(self.positions.len() as u32);
             }
         }
 
-        let mut item = self.items.len();
-        reverse.previous.resize(item, 0);
+        let mut position = self.positions.len();
+        reverse.previous.resize(position, 0);
         for step in (0..steps).rev() {
             for (row, last) in reverse.last.iter_mut().enumerate().rev() {
                 let word = word(row, step);
                 if word & step::RESET_REVERSE != 0 {
-                    *last = FIRST_STATE as u32;
+                    *last = INITIAL_STATE as u32;
                 }
                 if word & step::VALID != 0 {
-                    item -= 1;
-                    reverse.previous[item] = std::mem::replace(last, (first_slot + item) as u32);
+                    position -= 1;
+                    reverse.previous[position] =
+                        std::mem::replace(last, (first_slot + position) as u32);
                 }
             }
         }
@@ -108,62 +109,67 @@ impl Schedule {
             list.clear();
             list.try_reserve(room).map_err(|error| Error::OutOfMemory(error.to_string()))
         }
-        let items = rows.saturating_mul(steps);
-        limits::check("the number of steps that a thread holds at once", 1 << 31, items)?;
+        let positions = rows.saturating_mul(steps);
+        limits::check("the number of steps that a thread holds at once", 1 << 31, positions)?;
         (self.rows, self.steps) = (rows, steps);
-        empty(&mut self.items, items)?;
-        empty(&mut self.indices, items)?;
-        self.indices.resize(items, MASKED);
+        empty(&mut self.positions, positions)?;
+        empty(&mut self.indices, positions)?;
+        self.indices.resize(positions, MASKED);
         empty(&mut self.starts, steps + 1)?;
         self.starts.push(0);
         for links in &mut self.links {
-            empty(&mut links.previous, items)?;
+            empty(&mut links.previous, positions)?;
             empty(&mut links.last, rows)?;
             links.last.extend(1..=rows as u32);
         }
         Ok(())
     }
 
-    pub fn first_item_slot(&self) -> usize {
+    pub fn first_position_slot(&self) -> usize {
         1 + self.rows
     }
 
-    /// The most items that a batch of this size has.
+    /// The most positions that a batch of this size has.
     pub fn capacity(&self) -> usize {
         self.rows * self.steps
     }
 
-    /// The number of steps that have items.
+    /// The number of steps that have positions.
     pub fn busy_steps(&self) -> usize {
         self.starts.len() - 1
     }
 
-    /// The items of some of those steps.
+    /// The positions of some of those steps.
     #[inline]
-    pub fn items_of(&self, steps: Range<usize>) -> Range<usize> {
+    pub fn positions_of(&self, steps: Range<usize>) -> Range<usize> {
         self.starts[steps.start] as usize..self.starts[steps.end] as usize
     }
 
-    /// The item at some steps of one row. Callers' arrays are walked in this order, as they usually
+    /// The position at some steps of one row. Callers' arrays are walked in this order, as they usually
     /// lie in it.
-    fn items_in_row(&self, row: usize, steps: Range<usize>) -> impl Iterator<Item = Option<usize>> {
+    fn positions_in_row(
+        &self,
+        row: usize,
+        steps: Range<usize>,
+    ) -> impl Iterator<Item = Option<usize>> {
         let indices = &self.indices[row * self.steps..][steps];
         indices.iter().map(|&index| (index != MASKED).then_some(index as usize))
     }
 
-    fn copy_parts(&self, width: usize, team: &Team) -> usize {
-        plan::parts(self.capacity(), width * plan::COPY_WORK, team.size())
+    fn copy_parts(&self, width: usize, threads: &Threads) -> usize {
+        plan::parts(self.capacity(), width * plan::COPY_WORK, threads.count())
     }
 
-    /// Copies the valid steps of a `[rows, steps, features]` array to a row for each item.
-    pub fn import(&self, team: &Team, source: ArrayView3<f32>, target: Rows) {
-        let parts = self.copy_parts(source.dim().2, team);
-        team.run(1, parts, |_, part| {
+    /// Copies the valid steps of a `[rows, steps, features]` array to a row for each position.
+    pub fn import(&self, threads: &Threads, source: ArrayView3<f32>, target: Rows) {
+        let parts = self.copy_parts(source.dim().2, threads);
+        threads.run(1, parts, |_, part| {
             let steps = share(self.steps, part, parts);
             for (row, source) in source.outer_iter().enumerate() {
-                for (step, item) in steps.clone().zip(self.items_in_row(row, steps.clone())) {
-                    if let Some(item) = item {
-                        buffer::import(source.row(step), target.row(item));
+                for (step, position) in steps.clone().zip(self.positions_in_row(row, steps.clone()))
+                {
+                    if let Some(position) = position {
+                        buffer::import(source.row(step), target.row(position));
                     }
                 }
             }
@@ -171,29 +177,29 @@ impl Schedule {
     }
 
     /// The inverse of [`import`](Self::import), with zeros at the other steps.
-    pub fn export(&self, team: &Team, source: Rows, mut target: ArrayViewMut3<f32>) {
+    pub fn export(&self, threads: &Threads, source: Rows, mut target: ArrayViewMut3<f32>) {
         let fill = |first: usize, target: &mut ArrayViewMut3<f32>| {
             let steps = first..first + target.dim().1;
             for (row, mut target) in target.outer_iter_mut().enumerate() {
-                for (item, mut values) in
-                    self.items_in_row(row, steps.clone()).zip(target.outer_iter_mut())
+                for (position, mut values) in
+                    self.positions_in_row(row, steps.clone()).zip(target.outer_iter_mut())
                 {
-                    match item {
-                        Some(item) => buffer::export(source.row(item), values),
+                    match position {
+                        Some(position) => buffer::export(source.row(position), values),
                         None => values.fill(0.0),
                     }
                 }
             }
         };
-        let length = self.steps.div_ceil(self.copy_parts(target.dim().2, team));
+        let length = self.steps.div_ceil(self.copy_parts(target.dim().2, threads));
         if length == self.steps {
             return fill(0, &mut target);
         }
         let pieces = Vec::from_iter(target.axis_chunks_iter_mut(Axis(1), length).map(Mutex::new));
-        team.run(1, pieces.len(), |_, part| fill(part * length, &mut lock(&pieces[part])));
+        threads.run(1, pieces.len(), |_, part| fill(part * length, &mut lock(&pieces[part])));
     }
 
-    /// Cuts the busy steps into blocks of at most `limit` items, or of one step.
+    /// Cuts the busy steps into blocks of at most `limit` positions, or of one step.
     pub fn blocks(&self, limit: usize, reverse: bool) -> impl Iterator<Item = Range<usize>> {
         let mut left = 0..self.busy_steps();
         std::iter::from_fn(move || {

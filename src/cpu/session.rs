@@ -6,11 +6,11 @@ use ndarray::{ArrayViewMut3, Axis};
 
 use super::Settings;
 use super::carry::Carry;
-use super::crew::Crew;
+use super::groups::Groups;
+use super::inference::{Inference, Job};
 use super::matrix::share;
 use super::plan::{self, Plan};
 use super::weights::Weights;
-use super::worker::{Job, Worker};
 use crate::model::Batch;
 use crate::{Model, Result, Selector, State};
 
@@ -27,7 +27,7 @@ pub(crate) struct Session {
     network: Arc<Network>,
     rows: usize,
     carry: Carry,
-    crew: Crew<Worker>,
+    groups: Groups<Inference>,
 }
 
 impl Network {
@@ -50,7 +50,7 @@ impl Session {
     /// A session with no rows.
     pub fn new(network: &Arc<Network>) -> Self {
         let carry = Carry::new(&network.body);
-        Self { network: network.clone(), rows: 0, carry, crew: Crew::new() }
+        Self { network: network.clone(), rows: 0, carry, groups: Groups::new() }
     }
 
     pub fn restart(&mut self, rows: usize) -> Result<()> {
@@ -80,14 +80,14 @@ impl Session {
     pub fn run(&mut self, batch: Batch, output: ArrayViewMut3<f32>) -> Result<()> {
         let (network, carry) = (&*self.network, &self.carry);
         let plan = Plan::new(&network.body, batch, network.threads, 1);
-        self.crew.assign(plan, batch, || Ok(Worker::new(network)))?;
-        self.crew.run(Some(output), |worker, team, rows, output| {
+        self.groups.assign(plan, batch, || Ok(Inference::new(network)))?;
+        self.groups.run(Some(output), |worker, threads, rows, output| {
             let mut output = output.expect("it was passed in");
             let count = rows.len().div_ceil(plan::ROWS_TOGETHER);
             (0..count).map(|part| share(rows.len(), part, count)).try_for_each(|part| {
                 let output = output.slice_axis_mut(Axis(0), part.clone().into());
                 let rows = rows.start + part.start..rows.start + part.end;
-                worker.run(&Job { network, carry, batch, rows }, team, output)
+                worker.run(&Job { network, carry, batch, rows }, threads, output)
             })
         })
     }

@@ -7,71 +7,71 @@ use ndarray::ArrayView3;
 
 use super::buffer::{self, Buffer, Rows};
 use super::carry::Carry;
-use super::chain::Chain;
 use super::gradient::{self, Drain, SumsGradient, WeightGradient};
+use super::layers::LayerValues;
 use super::plan;
+use super::pool::Threads;
 use super::recurrent_backward::CellGradients;
-use super::team::Team;
-use super::weights::{Operation, Stage, Weights};
+use super::weights::{Op, OpKind, Weights};
 use crate::model::{Batch, Dropout};
 use crate::{Merge, Result, Role};
 
 /// Where the array of each layer, cell and role lies in the model's flat list.
 pub(super) type Places = HashMap<(usize, usize, Role), Range<usize>>;
 
-pub(super) struct Tape {
-    pub chain: Chain,
+pub(super) struct GroupTape {
+    pub layers: LayerValues,
     pub input_gradient: Buffer,
-    stages: Vec<StageTape>,
-    /// The dropout of the forward pass, and the row and step of its first item.
+    ops: Vec<OpTape>,
+    /// The dropout of the forward pass, and the row and step of its first position.
     dropout: Option<(Dropout, usize, usize)>,
 }
 
-struct StageTape {
+struct OpTape {
     /// The input after dropout.
     dropped: Buffer,
-    /// The gradient of the output. Has no width where the stage's one cell holds it.
+    /// The gradient of the output. Has no width where the op's one cell holds it.
     output: Buffer,
     linear: Option<WeightGradient>,
     cells: Vec<CellGradients>,
 }
 
-/// What a backward pass is to give, beside the gradient of the first state.
+/// What a backward pass is to give, beside the gradient of the initial state.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
     pub weights: bool,
     pub input: bool,
 }
 
-impl Tape {
+impl GroupTape {
     pub fn new(weights: &Weights) -> Result<Self> {
         let tile = weights.kernels.tile();
-        let stages = weights.stages.iter().map(|stage| {
-            let linear = match &stage.operation {
-                Operation::Linear(weights) => Some(WeightGradient::new(&weights.forward, tile)?),
+        let ops = weights.ops.iter().map(|op| {
+            let linear = match &op.kind {
+                OpKind::Linear(weights) => Some(WeightGradient::new(&weights.forward, tile)?),
                 _ => None,
             };
-            let cells = stage.cells().iter().map(|cell| CellGradients::new(cell, tile));
-            Ok(StageTape {
-                dropped: Buffer::new(if stage.takes_dropout { stage.inputs } else { 0 }),
-                output: Buffer::new(stage.own_outputs()),
+            let cells = op.cells().iter().map(|cell| CellGradients::new(cell, tile));
+            Ok(OpTape {
+                dropped: Buffer::new(if op.takes_dropout { op.inputs } else { 0 }),
+                output: Buffer::new(op.own_outputs()),
                 linear,
                 cells: cells.collect::<Result<_>>()?,
             })
         });
-        let (chain, input_gradient) = (Chain::new(weights), Buffer::new(weights.inputs));
-        Ok(Self { chain, input_gradient, stages: stages.collect::<Result<_>>()?, dropout: None })
+        let (layers, input_gradient) = (LayerValues::new(weights), Buffer::new(weights.inputs));
+        Ok(Self { layers, input_gradient, ops: ops.collect::<Result<_>>()?, dropout: None })
     }
 
-    /// The bytes that each item takes, dropout included.
-    pub fn item_bytes(weights: &Weights) -> u64 {
-        /// An item, its index, its two links and its share of the list of steps.
+    /// The bytes that each position takes, dropout included.
+    pub fn position_bytes(weights: &Weights) -> u64 {
+        /// A position, its index, its two links and its share of the list of steps.
         const SCHEDULE_BYTES: u64 = 24;
         let mut widths = vec![weights.inputs; 2];
-        for stage in &weights.stages {
-            widths.extend([stage.own_outputs(); 2]);
-            widths.extend(stage.takes_dropout.then_some(stage.inputs));
-            for cell in stage.cells() {
+        for op in &weights.ops {
+            widths.extend([op.own_outputs(); 2]);
+            widths.extend(op.takes_dropout.then_some(op.inputs));
+            for cell in op.cells() {
                 widths.extend([cell.outputs, cell.inner_width()].repeat(2));
                 widths.extend(cell.sums_widths().into_iter().chain([cell.cell_width]));
             }
@@ -84,56 +84,45 @@ impl Tape {
     pub fn forward(
         &mut self,
         weights: &Weights,
-        team: &Team,
+        threads: &Threads,
         batch: Batch,
         (carry, first_row): (&Carry, usize),
         dropout: Option<(Dropout, usize)>,
     ) -> Result<()> {
-        self.chain.read(weights, team, batch)?;
+        self.layers.read(weights, threads, batch)?;
         self.dropout = dropout.map(|(dropout, first_step)| (dropout, first_row, first_step));
-        for (index, stage) in weights.stages.iter().enumerate() {
-            if self.drops(stage) {
-                self.stages[index].dropped.reserve(self.chain.schedule.capacity())?;
-                self.drop_out(
-                    stage,
-                    self.chain.values_before(index),
-                    self.stages[index].dropped.rows(),
-                );
+        for (index, op) in weights.ops.iter().enumerate() {
+            if self.drops(op) {
+                self.ops[index].dropped.reserve(self.layers.schedule.capacity())?;
+                self.drop_out(op, self.layers.values_before(index), self.ops[index].dropped.rows());
             }
-            self.chain.run_stage(
-                weights,
-                team,
-                index,
-                self.input_of(stage, index),
-                carry,
-                first_row,
-            );
+            self.layers.run_op(weights, threads, index, self.input_of(op, index), carry, first_row);
         }
         Ok(())
     }
 
-    fn drops(&self, stage: &Stage) -> bool {
-        stage.takes_dropout && self.dropout.is_some()
+    fn drops(&self, op: &Op) -> bool {
+        op.takes_dropout && self.dropout.is_some()
     }
 
-    fn input_of(&self, stage: &Stage, index: usize) -> Rows<'_> {
-        if self.drops(stage) {
-            self.stages[index].dropped.rows()
+    fn input_of(&self, op: &Op, index: usize) -> Rows<'_> {
+        if self.drops(op) {
+            self.ops[index].dropped.rows()
         } else {
-            self.chain.values_before(index)
+            self.layers.values_before(index)
         }
     }
 
-    /// Multiplies a stage's input, or its gradient, by the dropout's factors.
-    fn drop_out(&self, stage: &Stage, from: Rows, to: Rows) {
+    /// Multiplies an op's input, or its gradient, by the dropout's factors.
+    fn drop_out(&self, op: &Op, from: Rows, to: Rows) {
         let Some((dropout, first_row, first_step)) = self.dropout else { return };
-        for (index, item) in self.chain.schedule.items.iter().enumerate() {
+        for (index, position) in self.layers.schedule.positions.iter().enumerate() {
             let key = dropout.key(
-                stage.layer,
-                first_row + item.row as usize,
-                first_step + item.step as usize,
+                op.layer,
+                first_row + position.row as usize,
+                first_step + position.step as usize,
             );
-            let pairs = from.row(index)[..stage.inputs].iter().zip(to.row(index)).enumerate();
+            let pairs = from.row(index)[..op.inputs].iter().zip(to.row(index)).enumerate();
             pairs.for_each(|(feature, (from, to))| {
                 to.set(from.get() * dropout.factor(key, feature))
             });
@@ -142,50 +131,54 @@ impl Tape {
 
     /// Makes room for a backward pass, which then cannot fail.
     pub fn reserve_gradients(&mut self) -> Result<()> {
-        let (items, first_slot) =
-            (self.chain.schedule.capacity(), self.chain.schedule.first_item_slot());
-        for stage in &mut self.stages {
-            stage.output.reserve(items)?;
-            for cell in &mut stage.cells {
-                cell.hidden.reserve(first_slot + items)?;
-                cell.inner.reserve(items)?;
+        let (positions, first_slot) =
+            (self.layers.schedule.capacity(), self.layers.schedule.first_position_slot());
+        for op in &mut self.ops {
+            op.output.reserve(positions)?;
+            for cell in &mut op.cells {
+                cell.hidden.reserve(first_slot + positions)?;
+                cell.inner.reserve(positions)?;
             }
         }
-        self.input_gradient.reserve(items)
+        self.input_gradient.reserve(positions)
     }
 
-    /// The gradient of [`Chain::values_before`].
-    fn gradient_before(&self, stage: usize) -> Rows<'_> {
-        match stage.checked_sub(1).map(|below| &self.stages[below]) {
+    /// The gradient of [`LayerValues::values_before`].
+    fn gradient_before(&self, op: usize) -> Rows<'_> {
+        match op.checked_sub(1).map(|below| &self.ops[below]) {
             None => self.input_gradient.rows(),
-            Some(StageTape { cells, .. }) if cells.len() == 1 => self.cell_gradient(&cells[0]),
+            Some(OpTape { cells, .. }) if cells.len() == 1 => self.cell_gradient(&cells[0]),
             Some(below) => below.output.rows(),
         }
     }
 
     fn cell_gradient<'a>(&self, cell: &'a CellGradients) -> Rows<'a> {
-        cell.hidden.rows().skip(self.chain.schedule.first_item_slot())
+        cell.hidden.rows().skip(self.layers.schedule.first_position_slot())
     }
 
     pub fn backward(
         &self,
         weights: &Weights,
-        team: &Team,
+        threads: &Threads,
         output_gradient: ArrayView3<f32>,
         (carry, first_row): (&Carry, usize),
         wanted: Wanted,
     ) {
-        let (kernels, chain, items) =
-            (&*weights.kernels, &self.chain, self.chain.schedule.items.len());
-        chain.schedule.import(team, output_gradient, self.gradient_before(self.stages.len()));
-        for (index, (stage, tape)) in weights.stages.iter().zip(&self.stages).enumerate().rev() {
-            let (input, below) = (self.input_of(stage, index), self.gradient_before(index));
+        let (kernels, layers, positions) =
+            (&*weights.kernels, &self.layers, self.layers.schedule.positions.len());
+        layers.schedule.import(threads, output_gradient, self.gradient_before(self.ops.len()));
+        for (index, (op, tape)) in weights.ops.iter().zip(&self.ops).enumerate().rev() {
+            let (input, below) = (self.input_of(op, index), self.gradient_before(index));
             let passes_on = index > 0 || wanted.input;
-            match &stage.operation {
-                Operation::Linear(linear) => {
-                    for items in gradient::blocks(items) {
-                        let sums =
-                            SumsGradient { kernels, team, values: tape.output.rows(), items };
+            match &op.kind {
+                OpKind::Linear(linear) => {
+                    for positions in gradient::blocks(positions) {
+                        let sums = SumsGradient {
+                            kernels,
+                            threads,
+                            values: tape.output.rows(),
+                            positions,
+                        };
                         if let Some(gradient) = tape.linear.as_ref().filter(|_| wanted.weights) {
                             sums.add_to_bias(gradient);
                             sums.add_to_weights(gradient, input, None);
@@ -195,21 +188,21 @@ impl Tape {
                         }
                     }
                 }
-                Operation::Activation(function) => {
-                    let rows = [input, chain.values_before(index + 1), tape.output.rows(), below];
-                    kernels.revert_activation(*function, stage.outputs, 0..items, rows);
+                OpKind::Activation(function) => {
+                    let rows = [input, layers.values_before(index + 1), tape.output.rows(), below];
+                    kernels.activate_backward(*function, op.outputs, 0..positions, rows);
                 }
-                Operation::Recurrent { cells, merge, .. } => {
+                OpKind::Recurrent { cells, merge, .. } => {
                     merge.iter().for_each(|&merge| self.split(index, merge, cells[0].outputs));
-                    let walk = |cell| chain.walk(weights, index, cell);
-                    plan::each_direction(team, cells.len(), |team, cell| {
-                        let carry = &carry.cells[chain.stages[index].first_cell + cell];
-                        walk(cell).revert(team, &tape.cells[cell], carry, first_row);
+                    let scan = |cell| layers.scan(weights, index, cell);
+                    plan::each_direction(threads, cells.len(), |threads, cell| {
+                        let carry = &carry.cells[layers.ops[index].first_cell + cell];
+                        scan(cell).backward(threads, &tape.cells[cell], carry, first_row);
                     });
                     for (cell, gradients) in tape.cells.iter().enumerate() {
                         let below = passes_on.then_some((below, cell > 0));
-                        walk(cell).distribute(
-                            team,
+                        scan(cell).distribute(
+                            threads,
                             wanted.weights.then_some(gradients),
                             input,
                             below,
@@ -217,21 +210,21 @@ impl Tape {
                     }
                 }
             }
-            if passes_on && self.drops(stage) {
-                self.drop_out(stage, below, below);
+            if passes_on && self.drops(op) {
+                self.drop_out(op, below, below);
             }
         }
     }
 
     /// Takes the gradient of a merged output to that of each direction.
-    fn split(&self, stage: usize, merge: Merge, width: usize) {
-        let schedule = &self.chain.schedule;
-        for (cell, gradients) in self.stages[stage].cells.iter().enumerate() {
-            let other = self.chain.stages[stage].cells[1 - cell].output(schedule);
-            for item in 0..schedule.items.len() {
-                let merged = self.stages[stage].output.rows().row(item);
-                let target = &self.cell_gradient(gradients).row(item)[..width];
-                let values = target.iter().zip(merged).zip(other.row(item));
+    fn split(&self, op: usize, merge: Merge, width: usize) {
+        let schedule = &self.layers.schedule;
+        for (cell, gradients) in self.ops[op].cells.iter().enumerate() {
+            let other = self.layers.ops[op].cells[1 - cell].output(schedule);
+            for position in 0..schedule.positions.len() {
+                let merged = self.ops[op].output.rows().row(position);
+                let target = &self.cell_gradient(gradients).row(position)[..width];
+                let values = target.iter().zip(merged).zip(other.row(position));
                 match merge {
                     Merge::Concat => buffer::copy(&merged[cell * width..], target),
                     Merge::Sum => buffer::copy(merged, target),
@@ -246,13 +239,13 @@ impl Tape {
 
     /// Moves a part of the weights' gradients into the model's flat list.
     pub fn drain(&self, weights: &Weights, places: &Places, flat: Rows, part: usize, parts: usize) {
-        for (stage, tape) in weights.stages.iter().zip(&self.stages) {
-            let finder = |cell| move |role| places.get(&(stage.layer, cell, role)).cloned();
+        for (op, tape) in weights.ops.iter().zip(&self.ops) {
+            let finder = |cell| move |role| places.get(&(op.layer, cell, role)).cloned();
             if let Some(linear) = &tape.linear {
                 let drain = Drain { flat, find: &finder(0), part, parts };
                 linear.drain(&drain, |row| row, Role::Weights, &[Role::Bias]);
             }
-            for (index, (cell, gradients)) in stage.cells().iter().zip(&tape.cells).enumerate() {
+            for (index, (cell, gradients)) in op.cells().iter().zip(&tape.cells).enumerate() {
                 gradients.drain(cell, &Drain { flat, find: &finder(index), part, parts });
             }
         }

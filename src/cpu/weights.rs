@@ -8,7 +8,7 @@ use super::buffer::{self, Buffer};
 use super::cell::PackedCell;
 use super::kernels::Kernels;
 use super::matrix::Packed;
-use super::team::Team;
+use super::pool::Threads;
 use crate::model::Dropout;
 use crate::{Activation, Direction, Layer, Merge, Model, Result, Role};
 
@@ -19,11 +19,11 @@ pub(super) struct Weights {
     pub kernels: Arc<dyn Kernels>,
     /// The embedding, if the range starts with it.
     pub table: Option<Buffer>,
-    pub stages: Vec<Stage>,
-    /// The features that enter the first stage, after any embedding.
+    pub ops: Vec<Op>,
+    /// The features that enter the first op, after any embedding.
     pub inputs: usize,
     pub outputs: usize,
-    /// The multiplications for each item.
+    /// The multiplications for each position.
     pub work: u64,
     /// Whether chunks of time go last to first; `None` if cells run both ways, and so need the
     /// whole sequence at once.
@@ -31,20 +31,20 @@ pub(super) struct Weights {
 }
 
 /// A layer, or half of a dense one.
-pub(super) struct Stage {
+pub(super) struct Op {
     /// Its index in the model.
     pub layer: usize,
     pub inputs: usize,
     pub outputs: usize,
-    pub operation: Operation,
+    pub kind: OpKind,
     /// Whether dropout works on its input.
     pub takes_dropout: bool,
 }
 
-impl Stage {
+impl Op {
     pub fn cells(&self) -> &[PackedCell] {
-        match &self.operation {
-            Operation::Recurrent { cells, .. } => cells,
+        match &self.kind {
+            OpKind::Recurrent { cells, .. } => cells,
             _ => &[],
         }
     }
@@ -55,7 +55,7 @@ impl Stage {
     }
 }
 
-pub(super) enum Operation {
+pub(super) enum OpKind {
     Linear(Packed),
     Activation(Activation),
     Recurrent {
@@ -75,13 +75,13 @@ impl Weights {
         trained: bool,
     ) -> Result<Self> {
         let (tile, widths) = (kernels.tile(), model.widths());
-        let (mut table, mut stages, mut work) = (None, Vec::new(), 0);
+        let (mut table, mut ops, mut work) = (None, Vec::new(), 0);
         for layer in layers.clone() {
             let (inputs, outputs) = (widths[layer], widths[layer + 1]);
-            let mut push = |inputs, operation| {
-                let has_weights = !matches!(operation, Operation::Activation(_));
+            let mut push = |inputs, kind| {
+                let has_weights = !matches!(kind, OpKind::Activation(_));
                 let takes_dropout = has_weights && Dropout::applies_before(model, layer);
-                stages.push(Stage { layer, inputs, outputs, operation, takes_dropout });
+                ops.push(Op { layer, inputs, outputs, kind, takes_dropout });
             };
             match &model.layers()[layer] {
                 Layer::Embedding(embedding) => {
@@ -89,12 +89,12 @@ impl Weights {
                 }
                 Layer::Dense(dense) => {
                     work += dense.weights.len() as u64;
-                    push(inputs, Operation::Linear(Packed::new(inputs, outputs, tile, trained)?));
+                    push(inputs, OpKind::Linear(Packed::new(inputs, outputs, tile, trained)?));
                     if dense.activation != Activation::Linear {
-                        push(outputs, Operation::Activation(dense.activation));
+                        push(outputs, OpKind::Activation(dense.activation));
                     }
                 }
-                Layer::Activation(function) => push(inputs, Operation::Activation(*function)),
+                Layer::Activation(function) => push(inputs, OpKind::Activation(*function)),
                 Layer::Recurrent(recurrent) => {
                     let mut cells = Vec::new();
                     for (index, cell) in recurrent.cells().iter().enumerate() {
@@ -109,28 +109,28 @@ impl Weights {
                     };
                     let state =
                         model.layers()[..layer].iter().filter_map(Layer::as_recurrent).count();
-                    push(inputs, Operation::Recurrent { cells, merge, state });
+                    push(inputs, OpKind::Recurrent { cells, merge, state });
                 }
                 Layer::Select(_) => unreachable!("callers cut the model at its selector"),
             }
         }
         let inputs = widths[layers.start + usize::from(table.is_some())];
-        let cells = stages.iter().flat_map(Stage::cells);
+        let cells = ops.iter().flat_map(Op::cells);
         let reverse =
             [false, true].into_iter().find(|&way| cells.clone().all(|cell| cell.reverse == way));
         let mut weights =
-            Self { kernels, table, stages, inputs, outputs: widths[layers.end], work, reverse };
+            Self { kernels, table, ops, inputs, outputs: widths[layers.end], work, reverse };
         let arrays: HashMap<_, _> = (model.parameters().into_iter())
             .map(|array| ((array.layer, array.cell, array.role), array.values.to_slice()))
             .collect();
-        weights.load(&Team::SOLO, &|layer, cell, role| *arrays.get(&(layer, cell, role))?);
+        weights.load(&Threads::ONE, &|layer, cell, role| *arrays.get(&(layer, cell, role))?);
         Ok(weights)
     }
 
     /// Replaces the trainable values with those that `source(layer, cell, role)` finds.
     pub fn load<'a>(
         &mut self,
-        team: &Team,
+        threads: &Threads,
         source: &'a dyn Fn(usize, usize, Role) -> Option<&'a [f32]>,
     ) {
         let weights = |layer| source(layer, 0, Role::Weights).expect("the layer has weights");
@@ -139,28 +139,28 @@ impl Weights {
                 buffer::write(values, table.rows().row(token));
             }
         }
-        for &mut Stage { layer, ref mut operation, .. } in &mut self.stages {
-            match operation {
-                Operation::Linear(matrix) => {
+        for &mut Op { layer, ref mut kind, .. } in &mut self.ops {
+            match kind {
+                OpKind::Linear(matrix) => {
                     let (weights, bias) = (weights(layer), source(layer, 0, Role::Bias));
-                    matrix.load(team, weights, &|column| column);
+                    matrix.load(threads, weights, &|column| column);
                     matrix.forward.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
                 }
-                Operation::Recurrent { cells, .. } => {
+                OpKind::Recurrent { cells, .. } => {
                     for (index, cell) in cells.iter_mut().enumerate() {
-                        cell.load(team, &move |role| source(layer, index, role));
+                        cell.load(threads, &move |role| source(layer, index, role));
                     }
                 }
-                Operation::Activation(_) => {}
+                OpKind::Activation(_) => {}
             }
         }
     }
 
     /// Every cell, with the index of its layer in a `State` and its own index in that layer.
     pub fn cells(&self) -> impl Iterator<Item = (usize, usize, &PackedCell)> {
-        self.stages.iter().flat_map(|stage| {
-            let (cells, state) = match &stage.operation {
-                Operation::Recurrent { cells, state, .. } => (cells.as_slice(), *state),
+        self.ops.iter().flat_map(|op| {
+            let (cells, state) = match &op.kind {
+                OpKind::Recurrent { cells, state, .. } => (cells.as_slice(), *state),
                 _ => (&[][..], 0),
             };
             cells.iter().enumerate().map(move |(index, cell)| (state, index, cell))

@@ -124,7 +124,7 @@ fn softmax<S: Simd>(simd: S, log: bool, width: usize, from: &[Cell<f32>], to: &[
 
 /// The derivative of a pointwise activation at `x`, where its value is `y`.
 #[inline(always)]
-pub(super) fn slope<S: Simd>(
+pub(super) fn derivative<S: Simd>(
     simd: S,
     function: Activation,
     x: Vector<S>,
@@ -136,12 +136,17 @@ pub(super) fn slope<S: Simd>(
         Activation::Tanh => (-y).mul_add(y, one),
         Activation::Sigmoid => y * (one - y),
         Activation::Relu => x.simd_le(0.0).select(zero, one),
-        _ => slope_rare(simd, function, x, y),
+        _ => derivative_rare(simd, function, x, y),
     }
 }
 
 #[inline(never)]
-fn slope_rare<S: Simd>(simd: S, function: Activation, x: Vector<S>, y: Vector<S>) -> Vector<S> {
+fn derivative_rare<S: Simd>(
+    simd: S,
+    function: Activation,
+    x: Vector<S>,
+    y: Vector<S>,
+) -> Vector<S> {
     simd.vectorize(
         #[inline(always)]
         || {
@@ -168,7 +173,7 @@ fn slope_rare<S: Simd>(simd: S, function: Activation, x: Vector<S>, y: Vector<S>
 
 /// The gradient `dx` of [`activate_row`]'s input `x`, from its output `y` and that one's `dy`.
 #[inline(always)]
-pub(super) fn revert_row<S: Simd>(
+pub(super) fn activate_row_backward<S: Simd>(
     simd: S,
     function: Activation,
     width: usize,
@@ -190,7 +195,7 @@ pub(super) fn revert_row<S: Simd>(
         let gradient = match function {
             Activation::Softmax => y * (dy - total),
             Activation::LogSoftmax => dy - math::exp(simd, y) * total,
-            _ => dy * slope(simd, function, load(simd, x, column), y),
+            _ => dy * derivative(simd, function, load(simd, x, column), y),
         };
         store::<S>(math::flush(simd, gradient, math::TINY_GRADIENT), dx, column);
     }

@@ -50,10 +50,10 @@ pub(super) trait Kernels: Send + Sync {
 
     fn multiply(&self, product: &Product);
 
-    /// Applies a cell's rule to the sums of some items, for units that start on a vector.
-    fn update(&self, frame: &Frame, items: Range<usize>, units: Range<usize>);
+    /// Applies a cell's rule to the sums of some positions, for units that start on a vector.
+    fn update(&self, frame: &Frame, positions: Range<usize>, units: Range<usize>);
 
-    /// Takes a one-phase cell through all items of a frame, which are the steps of one row.
+    /// Takes a one-phase cell through all positions of a frame, which are the steps of one row.
     fn recur_single_row(&self, frame: &Frame, weights: &Matrix, reverse: bool);
 
     /// Applies an activation to the first `width` values of some rows.
@@ -67,17 +67,17 @@ pub(super) trait Kernels: Send + Sync {
     );
 
     /// The backward pass of [`update`](Self::update).
-    fn revert(
+    fn update_backward(
         &self,
         frame: &Frame,
         gradients: &FrameGradients,
-        items: Range<usize>,
+        positions: Range<usize>,
         units: Range<usize>,
     );
 
     /// The backward pass of [`activate`](Self::activate). The arrays are its input and output, the
     /// output's gradient, and the input's, which is written.
-    fn revert_activation(
+    fn activate_backward(
         &self,
         function: Activation,
         width: usize,
@@ -98,8 +98,8 @@ impl<S: Simd> Kernels for S {
         multiply::multiply(*self, product);
     }
 
-    fn update(&self, frame: &Frame, items: Range<usize>, units: Range<usize>) {
-        rule::update(*self, frame, items, units);
+    fn update(&self, frame: &Frame, positions: Range<usize>, units: Range<usize>) {
+        rule::update(*self, frame, positions, units);
     }
 
     fn recur_single_row(&self, frame: &Frame, weights: &Matrix, reverse: bool) {
@@ -127,17 +127,17 @@ impl<S: Simd> Kernels for S {
         );
     }
 
-    fn revert(
+    fn update_backward(
         &self,
         frame: &Frame,
         gradients: &FrameGradients,
-        items: Range<usize>,
+        positions: Range<usize>,
         units: Range<usize>,
     ) {
-        rule_backward::revert(*self, frame, gradients, items, units);
+        rule_backward::update_backward(*self, frame, gradients, positions, units);
     }
 
-    fn revert_activation(
+    fn activate_backward(
         &self,
         function: Activation,
         width: usize,
@@ -148,7 +148,7 @@ impl<S: Simd> Kernels for S {
             #[inline(always)]
             || {
                 for row in rows {
-                    activation::revert_row(
+                    activation::activate_row_backward(
                         *self,
                         function,
                         width,

@@ -12,7 +12,7 @@ use crate::cpu::matrix::{Layout, Panel, Product};
 use crate::cpu::memory::{LINE, prefetch};
 
 /// Rows of a panel that are used for all tiles before the next are, so that they stay in cache.
-const DEPTH_BLOCK: usize = 1024;
+const K_TILE: usize = 1024;
 /// Values of the left side that are taken through all panels before the next are.
 const LEFT_VALUES: usize = 1 << 16;
 /// The fewest rows that they are, however deep the product.
@@ -24,7 +24,7 @@ struct Block<'a> {
     panel: Panel,
     /// A whole number of tiles.
     rows: Range<usize>,
-    depth: Range<usize>,
+    k: Range<usize>,
     /// The weights that the next block reads. Tiles fetch them, this many values for each row of
     /// their own, so that a matrix too large for the cache arrives while sums are computed.
     ahead: Cell<*const Cell<f32>>,
@@ -44,9 +44,8 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
         let mut count = product.rows - first;
         let (mut height, mut tall, mut ahead_step) = (count, 0, LINE);
         if count > tallest {
-            if count * product.depth > LEFT_VALUES {
-                count =
-                    count.div_ceil(count.div_ceil((LEFT_VALUES / product.depth).max(LEFT_ROWS)));
+            if count * product.k > LEFT_VALUES {
+                count = count.div_ceil(count.div_ceil((LEFT_VALUES / product.k).max(LEFT_ROWS)));
             }
             // Tiles differ by one row at most, as a very low one would be slow.
             let tiles = count.div_ceil(tallest);
@@ -55,16 +54,16 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
         }
         for index in 0..high - low {
             let (panel, mut start) = (panel_at(index), 0);
-            while start < product.depth {
-                let depth = start..product.depth.min(start + DEPTH_BLOCK);
-                start = depth.end;
-                let (next, row) = match start < product.depth {
+            while start < product.k {
+                let k = start..product.k.min(start + K_TILE);
+                start = k.end;
+                let (next, row) = match start < product.k {
                     true => (panel, start),
                     false => (panel_at(index + 1), 0),
                 };
                 let ahead = Cell::new(product.right.address(next, row));
                 let rows = first..first + tall;
-                let mut block = Block { product, panel, rows, depth, ahead, ahead_step };
+                let mut block = Block { product, panel, rows, k, ahead, ahead_step };
                 if tall > 0 {
                     select(simd, &block, height + 1);
                 }
@@ -122,7 +121,7 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
     simd: S,
     block: &Block,
 ) {
-    let Block { product, panel, depth: Range { start, end }, ahead_step, .. } = *block;
+    let Block { product, panel, k: Range { start, end }, ahead_step, .. } = *block;
     let Product { left, layout, right, target, sequential, .. } = *product;
     let width = VECTORS * Vector::<S>::LEN;
     let weights = &right.panel(panel)[start * width..end * width];

@@ -47,11 +47,11 @@ pub(in crate::cpu) struct Frame<'a> {
     pub usual: bool,
     pub units: usize,
     pub peepholes: Rows<'a>,
-    /// For each item, its row of `old_hidden` and `old_cell`.
+    /// For each position, its row of `old_hidden` and `old_cell`.
     pub previous: &'a [u32],
     pub old_hidden: Rows<'a>,
     pub old_cell: Rows<'a>,
-    /// This and the rest have a row for each item.
+    /// This and the rest have a row for each position.
     pub sums: Rows<'a>,
     /// The recurrent sums of `Gru`, or for `Reset` and `Blend` the sums of the other phase.
     pub other_sums: Rows<'a>,
@@ -143,37 +143,42 @@ impl Lanes {
     }
 }
 
-pub(super) fn update<S: Simd>(simd: S, frame: &Frame, items: Range<usize>, units: Range<usize>) {
+pub(super) fn update<S: Simd>(
+    simd: S,
+    frame: &Frame,
+    positions: Range<usize>,
+    units: Range<usize>,
+) {
     if frame.usual {
         simd.vectorize(
             #[inline(always)]
-            || each_item::<S, true>(simd, frame, items, units),
+            || each_position::<S, true>(simd, frame, positions, units),
         );
     } else {
         simd.vectorize(
             #[inline(always)]
-            || each_item::<S, false>(simd, frame, items, units),
+            || each_position::<S, false>(simd, frame, positions, units),
         );
     }
 }
 
 #[inline(always)]
-pub(super) fn each_item<S: Simd, const USUAL: bool>(
+pub(super) fn each_position<S: Simd, const USUAL: bool>(
     simd: S,
     frame: &Frame,
-    items: Range<usize>,
+    positions: Range<usize>,
     units: Range<usize>,
 ) {
     let options = *frame.pointwise;
     let functions = Functions::<S, USUAL> { simd, options };
     let Frame { units: width, peepholes, .. } = *frame;
-    /// Stores the value of a block for every item and vector, with the rows of some arrays.
+    /// Stores the value of a block for every position and vector, with the rows of some arrays.
     macro_rules! fill {
         ($target:ident from [$($new:ident),*], [$($old:ident),*] |$lanes:ident| $value:block) => {
-            for item in items.clone() {
-                let target = frame.$target.row(item);
-                $(let $new = frame.$new.row(item);)*
-                $(let $old = frame.$old.row(frame.previous[item] as usize);)*
+            for position in positions.clone() {
+                let target = frame.$target.row(position);
+                $(let $new = frame.$new.row(position);)*
+                $(let $old = frame.$old.row(frame.previous[position] as usize);)*
                 let mut unit = units.start;
                 while unit < units.end {
                     let $lanes = Lanes::at::<S>(unit, width);
@@ -189,9 +194,9 @@ pub(super) fn each_item<S: Simd, const USUAL: bool>(
         }),
         Update::Gru => fill!(output from [sums, other_sums], [old_hidden] |lanes| {
             let [r, z, n] = lanes.load(simd, sums);
-            let [recalled_r, recalled_z, recalled_n] = lanes.load(simd, other_sums);
-            let (r, z) = (functions.gate(r + recalled_r), functions.gate(z + recalled_z));
-            let n = functions.candidate(r.mul_add(recalled_n, n));
+            let [recurrent_r, recurrent_z, recurrent_n] = lanes.load(simd, other_sums);
+            let (r, z) = (functions.gate(r + recurrent_r), functions.gate(z + recurrent_z));
+            let n = functions.candidate(r.mul_add(recurrent_n, n));
             blend(simd, z, n, load(simd, old_hidden, lanes.unit))
         }),
         Update::Reset => fill!(output from [sums], [old_hidden] |lanes| {

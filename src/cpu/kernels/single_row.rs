@@ -18,18 +18,18 @@ pub(super) const VECTORS: usize = 12;
 pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, reverse: bool) {
     // A copy is known not to change when values are stored.
     let frame = *original;
-    let (items, panels) = (frame.previous.len(), weights.panels.as_slice());
+    let (positions, panels) = (frame.previous.len(), weights.panels.as_slice());
     let apart = frame.pointwise.update == Update::Gru;
     let targets = if apart { frame.other_sums } else { frame.sums };
     let bias = weights.bias.rows().values;
-    for position in 0..items {
-        let item = if reverse { items - 1 - position } else { position };
-        let start = frame.previous[item] as usize * frame.old_hidden.stride;
+    for order in 0..positions {
+        let position = if reverse { positions - 1 - order } else { order };
+        let start = frame.previous[position] as usize * frame.old_hidden.stride;
         let hidden = Sources { values: frame.old_hidden.values, starts: [start], step: 1 };
-        let target = targets.row(item);
+        let target = targets.row(position);
         let addend = if apart { bias } else { target };
         for index in 0..panels.len() {
-            let panel = panels[if position % 2 == 1 { panels.len() - 1 - index } else { index }];
+            let panel = panels[if order % 2 == 1 { panels.len() - 1 - index } else { index }];
             macro_rules! widths {
                 ($($vectors:literal / $chains:literal),*) => {
                     match panel.vectors {
@@ -59,9 +59,9 @@ pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, revers
             );
         }
         if frame.usual {
-            rule::each_item::<S, true>(simd, &frame, item..item + 1, 0..frame.units);
+            rule::each_position::<S, true>(simd, &frame, position..position + 1, 0..frame.units);
         } else {
-            rule::update(simd, original, item..item + 1, 0..frame.units);
+            rule::update(simd, original, position..position + 1, 0..frame.units);
         }
     }
 }

@@ -16,12 +16,12 @@ const PATIENCE: u32 = 64;
 /// Polls before a waiting thread starts to yield its core.
 const SPINS: u32 = 2048;
 
-/// What a team keeps between calls. It allocates when a call first has helpers.
+/// What the threads keep between calls. It allocates when a call first has helpers.
 #[derive(Default)]
-pub(super) struct Roster(Option<Arc<Board>>);
+pub(super) struct ThreadPool(Option<Arc<Board>>);
 
-/// Helpers stay with a team, spinning between its jobs, until it is dropped.
-pub(super) struct Team<'a> {
+/// Helpers stay with a threads, spinning between its jobs, until it is dropped.
+pub(super) struct Threads<'a> {
     board: Option<&'a Board>,
     size: usize,
 }
@@ -63,11 +63,11 @@ struct Part {
 #[repr(align(128))]
 struct Counter(AtomicUsize);
 
-impl Roster {
-    /// A team of the caller and `size - 1` helpers.
-    pub fn gather(&mut self, size: usize) -> Team<'_> {
+impl ThreadPool {
+    /// The caller and `size - 1` helpers.
+    pub fn start(&mut self, size: usize) -> Threads<'_> {
         if size <= 1 {
-            return Team::SOLO;
+            return Threads::ONE;
         }
         let board = self.0.get_or_insert_default();
         board.seats.store(1, SeqCst);
@@ -77,21 +77,21 @@ impl Roster {
             let board = Arc::clone(board);
             rayon::spawn(move || board.help());
         }
-        Team { board: Some(board), size }
+        Threads { board: Some(board), size }
     }
 }
 
-impl Team<'_> {
-    pub const SOLO: Self = Self { board: None, size: 1 };
+impl Threads<'_> {
+    pub const ONE: Self = Self { board: None, size: 1 };
 
-    pub fn size(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.size
     }
 
     /// Calls `task(phase, part)` once for every pair. All parts of a phase end before any part of
     /// the next starts, and a part tends to stay on one thread. With more parts than threads, a
     /// thread takes its own in turn, last to first in odd phases, and then helps the slower threads.
-    /// A task may not use this team.
+    /// A task may not use this threads.
     #[inline]
     pub fn run(&self, phases: usize, parts: usize, task: impl Fn(usize, usize) + Sync) {
         match self.board {
@@ -101,7 +101,7 @@ impl Team<'_> {
     }
 }
 
-impl Drop for Team<'_> {
+impl Drop for Threads<'_> {
     fn drop(&mut self) {
         if let Some(board) = self.board {
             board.call.fetch_add(1, SeqCst);

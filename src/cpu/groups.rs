@@ -6,24 +6,29 @@ use std::sync::Mutex;
 use ndarray::{ArrayViewMut3, Axis};
 
 use super::plan::Plan;
-use super::team::{Roster, Team, lock};
+use super::pool::{ThreadPool, Threads, lock};
 use crate::Result;
 use crate::model::Batch;
 
 /// The scratch `W` of each group, kept from call to call.
-pub(super) struct Crew<W> {
-    roster: Roster,
-    members: Vec<(W, Roster)>,
+pub(super) struct Groups<W> {
+    pool: ThreadPool,
+    members: Vec<(W, ThreadPool)>,
     groups: Vec<Range<usize>>,
-    team_size: usize,
+    threads_each: usize,
 }
 
 /// A group's rows of an array.
 type Piece<'a> = Option<ArrayViewMut3<'a, f32>>;
 
-impl<W: Send> Crew<W> {
+impl<W: Send> Groups<W> {
     pub fn new() -> Self {
-        Self { roster: Roster::default(), members: Vec::new(), groups: Vec::new(), team_size: 1 }
+        Self {
+            pool: ThreadPool::default(),
+            members: Vec::new(),
+            groups: Vec::new(),
+            threads_each: 1,
+        }
     }
 
     /// Divides the rows of a batch as the plan says.
@@ -34,9 +39,9 @@ impl<W: Send> Crew<W> {
         new_worker: impl Fn() -> Result<W>,
     ) -> Result<()> {
         plan.divide(batch, &mut self.groups);
-        self.team_size = plan.team_size;
+        self.threads_each = plan.threads_each;
         while self.members.len() < plan.groups {
-            self.members.push((new_worker()?, Roster::default()));
+            self.members.push((new_worker()?, ThreadPool::default()));
         }
         Ok(())
     }
@@ -46,27 +51,27 @@ impl<W: Send> Crew<W> {
         self.members.iter_mut().map(|(worker, _)| worker).zip(&self.groups)
     }
 
-    /// Calls `task` for each group, with its scratch, its team, its rows and those of `output`.
+    /// Calls `task` for each group, with its scratch, its threads, its rows and those of `output`.
     pub fn run(
         &mut self,
         mut output: Piece,
-        task: impl Fn(&mut W, &Team, Range<usize>, Piece) -> Result<()> + Sync,
+        task: impl Fn(&mut W, &Threads, Range<usize>, Piece) -> Result<()> + Sync,
     ) -> Result<()> {
-        let team_size = self.team_size;
-        let run = |(worker, roster): &mut (W, Roster), rows: &Range<usize>, output: Piece| {
-            task(worker, &roster.gather(team_size), rows.clone(), output)
+        let threads_each = self.threads_each;
+        let run = |(worker, pool): &mut (W, ThreadPool), rows: &Range<usize>, output: Piece| {
+            task(worker, &pool.start(threads_each), rows.clone(), output)
         };
         if let [rows] = self.groups.as_slice() {
             return run(&mut self.members[0], rows, output);
         }
-        let team = self.roster.gather(self.groups.len());
+        let threads = self.pool.start(self.groups.len());
         let mut jobs = Vec::new();
         for (member, rows) in self.members.iter_mut().zip(&self.groups) {
             let (piece, rest) = output.map(|output| output.split_at(Axis(0), rows.len())).unzip();
             output = rest;
             jobs.push(Mutex::new((member, piece, Ok(()))));
         }
-        team.run(1, jobs.len(), |_, group| {
+        threads.run(1, jobs.len(), |_, group| {
             let (member, piece, result) = &mut *lock(&jobs[group]);
             *result = run(member, &self.groups[group], piece.take());
         });
