@@ -1,17 +1,18 @@
 //! Training: forward with a tape, and backward.
 
-use std::cell::Cell;
+use std::collections::HashMap;
 use std::ops::Range;
 
 use ndarray::{ArrayView3, ArrayViewMut3, Axis};
 
 use super::Settings;
-use super::buffer::Rows;
 use super::carry::Carry;
-use super::groups::Groups;
+use super::embedding_gradient::EmbeddingGradient;
+use super::gradient::WeightGradient;
+use super::groups::{Group, Groups};
 use super::plan::{self, Plan};
 use super::pool::ThreadPool;
-use super::tape::{GroupTape, Places, Wanted};
+use super::tape::{GroupDropout, GroupTape, Wanted};
 use super::weights::Weights;
 use crate::model::{Batch, Dropout, Values};
 use crate::{Error, Model, Result, Role, State};
@@ -23,12 +24,14 @@ use crate::{Error, Model, Result, Role, State};
 pub(crate) struct Backprop {
     weights: Weights,
     threads: Option<usize>,
-    places: Places,
+    /// Where the array of each layer, cell and role lies in the model's flat list.
+    places: HashMap<(usize, usize, Role), Range<usize>>,
     /// For work on the weights alone.
     pool: ThreadPool,
     /// The state going forward, and its gradient going back.
     carry: Carry,
     groups: Groups<GroupTape>,
+    embedding: EmbeddingGradient,
     /// The rows and steps on the tape, if there is one.
     taped: Option<(usize, usize)>,
 }
@@ -48,6 +51,7 @@ impl Backprop {
             pool: ThreadPool::default(),
             carry,
             groups: Groups::new(),
+            embedding: EmbeddingGradient::default(),
             taped: None,
         })
     }
@@ -86,11 +90,12 @@ impl Backprop {
         self.groups.assign(Plan::new(weights, batch, self.threads, 3), batch, || {
             GroupTape::new(weights)
         })?;
-        let (carry, dropout) = (&self.carry, dropout.map(|dropout| (dropout, first_step)));
-        self.groups.run(Some(output), |tape, threads, rows, output| {
-            let batch = batch.slice(rows.clone(), 0..steps);
+        self.groups.run(&mut self.carry, Some(output), |tape, threads, group| {
+            let Group { rows, mut carry, output } = group;
+            let (batch, first_row) = (batch.slice(rows.clone(), 0..steps), rows.start);
+            let dropout = dropout.map(|dropout| GroupDropout { dropout, first_row, first_step });
             tape.layers.taped = taped;
-            tape.forward(weights, threads, batch, (carry, rows.start), dropout)?;
+            tape.forward(weights, threads, batch, carry.cells(first_row), dropout)?;
             let output = output.expect("it was passed in");
             tape.layers.schedule.export(threads, tape.layers.output(), output);
             Ok(())
@@ -101,7 +106,7 @@ impl Backprop {
     }
 
     /// Uses up the tape of `batch`. Takes `state_gradient` from that of the final state to that of
-    /// the first, adds to `gradients`, which is the whole model's flat list, and writes every value
+    /// the first, adds once to each of `gradients`, which is the whole model's flat list, and writes every value
     /// of `input_gradient`. `output_gradient` is not read at masked steps.
     pub fn backward(
         &mut self,
@@ -115,15 +120,15 @@ impl Backprop {
         if self.taped.take() != Some((rows, steps)) {
             return Err(Error::Invalid("a backward pass needs the tape of its batch".into()));
         }
-        self.groups.workers().try_for_each(|(tape, _)| tape.reserve_gradients())?;
+
         self.carry.import(weights, 0..rows, state_gradient);
         let embeds = gradients.is_some() && weights.table.is_some();
         let wanted =
             Wanted { weights: gradients.is_some(), input: embeds || input_gradient.is_some() };
-        let carry = &self.carry;
-        self.groups.run(input_gradient, |tape, threads, rows, input_gradient| {
+        self.groups.run(&mut self.carry, input_gradient, |tape, threads, group| {
+            let Group { rows, mut carry, output: input_gradient } = group;
             let output_gradient = output_gradient.slice_axis(Axis(0), rows.clone().into());
-            tape.backward(weights, threads, output_gradient, (carry, rows.start), wanted);
+            tape.backward(weights, threads, output_gradient, carry.cells(rows.start), wanted)?;
             if let Some(target) = input_gradient {
                 tape.layers.schedule.export(threads, tape.input_gradient.rows(), target);
             }
@@ -131,38 +136,33 @@ impl Backprop {
         })?;
         self.carry.export(weights, state_gradient);
 
-        if let Some(flat) = gradients {
-            self.drain(batch, flat);
-        }
-        Ok(())
+        gradients.map_or(Ok(()), |flat| self.reduce(batch, flat))
     }
 
     /// Adds the groups' gradients to the model's, always in the same order.
-    fn drain(&mut self, batch: Batch, flat: &mut [f32]) {
+    fn reduce(&mut self, batch: Batch, flat: &mut [f32]) -> Result<()> {
         let (weights, places) = (&self.weights, &self.places);
-        let tapes = Vec::from_iter(self.groups.workers().map(|(tape, rows)| (&*tape, rows)));
+        let lists =
+            Vec::from_iter(self.groups.iter().map(|(tape, _)| tape.weight_gradients(weights)));
         let threads = self.pool.start(plan::weight_threads(weights, self.threads));
-        let shared = Rows { values: Cell::from_mut(&mut *flat).as_slice_of_cells(), stride: 0 };
-        threads.run(1, threads.count(), |_, part| {
-            tapes
-                .iter()
-                .for_each(|(tape, _)| tape.drain(weights, places, shared, part, threads.count()));
-        });
+        for (index, &(_, (layer, cell), destination)) in lists[0].iter().enumerate() {
+            let groups = Vec::from_iter(lists.iter().map(|list| list[index].0));
+            let find = |role| places.get(&(layer, cell, role)).cloned();
+            WeightGradient::reduce(&groups, &threads, destination, find, flat);
+        }
         drop(threads);
 
         let (Values::Tokens(tokens), Some(table)) =
             (batch.values, places.get(&(0, 0, Role::Weights)))
         else {
-            return;
+            return Ok(());
         };
-        for (tape, rows) in tapes {
-            for (index, position) in tape.layers.schedule.positions.iter().enumerate() {
-                let token =
-                    tokens[[rows.start + position.row as usize, position.step as usize]] as usize;
-                let target = &mut flat[table.start + token * weights.inputs..][..weights.inputs];
-                let gradient = tape.input_gradient.rows().row(index);
-                target.iter_mut().zip(gradient).for_each(|(target, value)| *target += value.get());
-            }
-        }
+        let positions = self.groups.iter().flat_map(|(tape, rows)| {
+            tape.layers.schedule.positions.iter().enumerate().map(move |(index, position)| {
+                let token = tokens[[rows.start + position.row as usize, position.step as usize]];
+                (token, tape.input_gradient.row(index))
+            })
+        });
+        self.embedding.scatter(positions, weights.inputs, &mut flat[table.clone()])
     }
 }

@@ -1,6 +1,4 @@
-//! Matrices of values that the threads of one call share.
-
-use std::cell::Cell;
+//! Matrices of values. Threads share them as [`Rows`], and only a [`RowsMut`] can write.
 
 use ndarray::{ArrayView1, ArrayViewMut1};
 
@@ -11,28 +9,31 @@ use crate::{Error, Result};
 /// holds anything, and never reaches a result.
 pub(super) struct Buffer {
     values: Memory,
+    count: usize,
     stride: usize,
 }
 
-/// A view of a [`Buffer`], from some row on.
-#[derive(Clone, Copy, Default)]
+/// Some consecutive rows of a [`Buffer`].
+///
+/// In all three types `values` has exactly `count·stride` values. [`view`](super::view) relies on it.
+#[derive(Clone, Copy)]
 pub(super) struct Rows<'a> {
-    pub values: &'a [Cell<f32>],
-    pub stride: usize,
+    values: &'a [f32],
+    count: usize,
+    stride: usize,
 }
 
-// SAFETY: buffers never leave this backend, and inside it threads meet only in `Threads::run`, which
-// orders one phase before the next. Within a phase no value is written by one part and touched by
-// another: parts own different rows or different columns. Weights that several calls share are
-// written only before they are shared.
-unsafe impl Sync for Buffer {}
-// SAFETY: as for `Buffer`.
-unsafe impl Sync for Rows<'_> {}
+/// The same, borrowed for writing.
+pub(super) struct RowsMut<'a> {
+    values: &'a mut [f32],
+    count: usize,
+    stride: usize,
+}
 
 impl Buffer {
     /// A buffer with no rows yet.
     pub fn new(width: usize) -> Self {
-        Self { values: Memory::empty(), stride: Self::stride(width) }
+        Self { values: Memory::empty(), count: 0, stride: Self::stride(width) }
     }
 
     /// The values that a row of this width takes.
@@ -51,84 +52,150 @@ impl Buffer {
     /// Makes room for this many rows. Growing loses the contents.
     #[inline]
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
-        let count = rows.saturating_mul(self.stride);
-        if count <= self.values.len() { Ok(()) } else { self.grow(count) }
+        if rows <= self.count { Ok(()) } else { self.grow(rows) }
     }
 
     #[cold]
-    fn grow(&mut self, count: usize) -> Result<()> {
-        self.values = Memory::empty();
-        self.values = Memory::zeros(count).ok_or_else(|| {
-            Error::OutOfMemory(format!("the CPU backend needs a buffer of {count} values"))
+    fn grow(&mut self, rows: usize) -> Result<()> {
+        (self.values, self.count) = (Memory::empty(), 0);
+        let values = rows.saturating_mul(self.stride);
+        self.values = Memory::zeros(values).ok_or_else(|| {
+            Error::OutOfMemory(format!("the CPU backend needs a buffer of {values} values"))
         })?;
+        self.count = rows;
         Ok(())
+    }
+
+    /// All rows, with their padding.
+    #[inline]
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    #[inline]
+    pub fn values_mut(&mut self) -> &mut [f32] {
+        &mut self.values
     }
 
     #[inline]
     pub fn rows(&self) -> Rows<'_> {
-        Rows { values: &self.values, stride: self.stride }
+        Rows { values: &self.values, count: self.count, stride: self.stride }
+    }
+
+    #[inline]
+    pub fn rows_mut(&mut self) -> RowsMut<'_> {
+        RowsMut { values: &mut self.values, count: self.count, stride: self.stride }
+    }
+
+    /// One row with its padding.
+    #[inline]
+    pub fn row(&self, index: usize) -> &[f32] {
+        self.rows().row(index)
+    }
+
+    #[inline]
+    pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
+        &mut self.values[index * self.stride..][..self.stride]
     }
 }
 
 impl<'a> Rows<'a> {
-    /// One row with its padding.
     #[inline(always)]
-    pub fn row(self, index: usize) -> &'a [Cell<f32>] {
-        window(self.values, index * self.stride, self.stride)
+    pub fn row(self, index: usize) -> &'a [f32] {
+        &self.values[index * self.stride..][..self.stride]
     }
 
-    /// The view without its first rows.
+    /// Without the first rows.
     #[inline]
     pub fn skip(self, rows: usize) -> Self {
-        Self { values: &self.values[rows * self.stride..], ..self }
+        let count = self.count.checked_sub(rows).expect("there are that many rows");
+        Self { values: &self.values[rows * self.stride..], count, ..self }
+    }
+
+    /// The values, the number of rows and the stride.
+    #[inline(always)]
+    pub fn into_parts(self) -> (&'a [f32], usize, usize) {
+        (self.values, self.count, self.stride)
     }
 }
 
-/// `&values[start..][..count]` with one comparison in a loop over `start`, where that takes two.
-#[inline(always)]
-pub(super) fn window(values: &[Cell<f32>], start: usize, count: usize) -> &[Cell<f32>] {
-    assert!(start < (values.len() + 1).saturating_sub(count));
-    // SAFETY: so `start + count` is at most the length.
-    unsafe { values.get_unchecked(start..start + count) }
+impl<'a> RowsMut<'a> {
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    #[inline(always)]
+    pub fn row(&mut self, index: usize) -> &mut [f32] {
+        &mut self.values[index * self.stride..][..self.stride]
+    }
+
+    /// The first rows, with their padding.
+    #[inline]
+    pub fn leading(&mut self, rows: usize) -> &mut [f32] {
+        &mut self.values[..rows * self.stride]
+    }
+
+    #[inline]
+    pub fn as_rows(&self) -> Rows<'_> {
+        Rows { values: self.values, count: self.count, stride: self.stride }
+    }
+
+    #[inline]
+    pub fn reborrow(&mut self) -> RowsMut<'_> {
+        RowsMut { values: self.values, ..*self }
+    }
+
+    /// Takes the first rows away, and gives them.
+    #[inline]
+    pub fn split_off(&mut self, rows: usize) -> Self {
+        let count = self.count.checked_sub(rows).expect("there are that many rows");
+        let (first, rest) = std::mem::take(&mut self.values).split_at_mut(rows * self.stride);
+        (self.values, self.count) = (rest, count);
+        Self { values: first, count: rows, stride: self.stride }
+    }
+
+    /// Without the first rows.
+    #[inline]
+    pub fn skip(mut self, rows: usize) -> Self {
+        self.split_off(rows);
+        self
+    }
+
+    /// The values, the number of rows and the stride.
+    #[inline(always)]
+    pub fn into_parts(self) -> (&'a mut [f32], usize, usize) {
+        (self.values, self.count, self.stride)
+    }
 }
 
 /// Copies as many values as the shorter side has.
 #[inline]
-pub(super) fn copy(source: &[Cell<f32>], target: &[Cell<f32>]) {
+pub(super) fn copy(source: &[f32], target: &mut [f32]) {
     let count = source.len().min(target.len());
-    // SAFETY: both slices have `count` values, `Cell` allows the write, and overlap is allowed.
-    unsafe { std::ptr::copy(source.as_ptr(), target.as_ptr().cast_mut(), count) }
+    target[..count].copy_from_slice(&source[..count]);
 }
 
-/// Fills the start of `target` from `source`.
+/// Adds as many values as the shorter side has.
 #[inline]
-pub(super) fn write(source: &[f32], target: &[Cell<f32>]) {
-    let count = source.len().min(target.len());
-    // SAFETY: as in `copy`.
-    unsafe { std::ptr::copy(source.as_ptr(), target.as_ptr().cast_mut().cast(), count) }
+pub(super) fn add(source: &[f32], target: &mut [f32]) {
+    target.iter_mut().zip(source).for_each(|(target, value)| *target += value);
 }
 
+/// [`copy`] from a caller's vector, which may have any stride.
 #[inline]
-pub(super) fn zero(target: &[Cell<f32>]) {
-    target.iter().for_each(|target| target.set(0.0));
-}
-
-/// [`write`] from a caller's vector, which may have any stride.
-#[inline]
-pub(super) fn import(source: ArrayView1<f32>, target: &[Cell<f32>]) {
+pub(super) fn import(source: ArrayView1<f32>, target: &mut [f32]) {
     match source.as_slice() {
-        Some(source) => write(source, target),
-        None => (0..source.len()).zip(target).for_each(|(index, target)| target.set(source[index])),
+        Some(source) => copy(source, target),
+        None => (0..source.len()).zip(target).for_each(|(index, target)| *target = source[index]),
     }
 }
 
-/// Fills a caller's vector, which may have any stride, from the start of `source`.
+/// [`copy`] to a caller's vector, which may have any stride.
 #[inline]
-pub(super) fn export(source: &[Cell<f32>], mut target: ArrayViewMut1<f32>) {
+pub(super) fn export(source: &[f32], mut target: ArrayViewMut1<f32>) {
     match target.as_slice_mut() {
-        Some(target) => copy(source, Cell::from_mut(target).as_slice_of_cells()),
-        None => {
-            (0..target.len()).zip(source).for_each(|(index, value)| target[index] = value.get())
-        }
+        Some(target) => copy(source, target),
+        None => (0..target.len()).zip(source).for_each(|(index, &value)| target[index] = value),
     }
 }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::buffer::{self, Buffer};
 use super::kernels::{Pointwise, Tile, Update};
-use super::matrix::{Packed, share};
+use super::matrix::Packed;
 use super::memory::LINE;
 use super::plan;
-use super::pool::Threads;
+use super::pool::{Threads, share};
 use super::weights::Source;
 use crate::{Activation, Cell, GruReset, Result, Role, Rule};
 
@@ -20,8 +20,8 @@ pub(super) struct PackedCell {
     /// The width of `c`; zero if there is none.
     pub cell_width: usize,
     pub peepholes: Buffer,
-    pub first_hidden: Buffer,
-    pub first_cell: Buffer,
+    /// One row each of `h` and `c`.
+    pub initial_state: [Buffer; 2],
 }
 
 /// A product with a state, and a pointwise rule.
@@ -73,21 +73,21 @@ impl PackedCell {
         }
 
         let cell_width = if cell.has_cell_state() { units } else { 0 };
-        let first_hidden = Buffer::zeros(1, outputs)?;
-        let first_cell = Buffer::zeros(1, cell_width)?;
-        for (stored, row) in [(&cell.first_hidden, &first_hidden), (&cell.first_cell, &first_cell)]
+        let mut initial_state = [Buffer::zeros(1, outputs)?, Buffer::zeros(1, cell_width)?];
+        for (stored, row) in
+            [&cell.first_hidden, &cell.first_cell].into_iter().zip(&mut initial_state)
         {
-            stored.iter().for_each(|values| buffer::import(values.view(), row.rows().row(0)));
+            stored.iter().for_each(|values| buffer::import(values.view(), row.values_mut()));
         }
         let peepholes = Buffer::zeros(3, cell_width)?;
-        Ok(Self { phases, reverse, outputs, cell_width, peepholes, first_hidden, first_cell })
+        Ok(Self { phases, reverse, outputs, cell_width, peepholes, initial_state })
     }
 
     pub fn load(&mut self, threads: &Threads, source: &Source) {
         self.phases.iter_mut().for_each(|phase| phase.load(threads, source));
         if let Some(peepholes) = source(Role::Peepholes) {
             for (gate, values) in peepholes.chunks(self.cell_width).enumerate() {
-                buffer::write(values, self.peepholes.rows().row(gate));
+                buffer::copy(values, self.peepholes.row_mut(gate));
             }
         }
     }
@@ -122,6 +122,13 @@ impl PackedCell {
         let first = &self.phases[0];
         let other = self.phases.get(1).or(first.keeps_sums_apart().then_some(first));
         [width(first), other.map_or(0, width)]
+    }
+
+    /// For each phase, the first unit of each part.
+    pub fn unit_starts(&self, parts: usize) -> Vec<Vec<usize>> {
+        let starts =
+            |phase: &Phase| (0..parts).map(|part| phase.part(part, parts).1.start).collect();
+        self.phases.iter().map(starts).collect()
     }
 
     /// The most threads that can share a step.

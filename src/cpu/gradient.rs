@@ -1,50 +1,55 @@
 //! The backward pass of a product: what its sums' gradient gives its weights and its operand.
 
-use std::cell::Cell;
 use std::ops::Range;
 
-use super::buffer::{self, Buffer, Rows};
+use super::buffer::{self, Buffer, Rows, RowsMut};
 use super::kernels::{Kernels, Tile};
-use super::matrix::{Layout, Matrix, Product, share};
+use super::long_sum::LongSum;
+use super::matrix::{Layout, Matrix, Product};
 use super::plan;
-use super::pool::Threads;
+use super::pool::{Threads, shares};
+use super::sharing::Sharing;
+use super::view::Operand;
 use crate::{Result, Role};
 
 /// The positions whose outer products are summed in registers at once.
-pub(super) const BLOCK_POSITIONS: usize = 96;
+const BLOCK_POSITIONS: usize = 96;
 
-/// One group's sums for the gradient of a matrix and its bias. They are zero between passes.
+/// One group's sums for the gradient of a matrix and its bias, in one backward call.
 pub(super) struct WeightGradient {
     /// `[columns, k]`, which is the model's layout but for the order of the rows.
     weights: Buffer,
     bias: Buffer,
+    /// Of those two, over the blocks.
+    long_sums: [LongSum; 2],
     columns: usize,
     /// A block of the operand, packed.
     operand: Matrix,
 }
 
+/// Where a [`WeightGradient`] belongs among the arrays of its layer or cell.
+#[derive(Clone, Copy)]
+pub(super) struct Destination<'a> {
+    pub weights: Role,
+    /// The layer may lack any of these.
+    pub biases: &'a [Role],
+    /// The model's row for each column, where that is not the column itself. They are the rows
+    /// from the first one on, in some order.
+    pub order: Option<&'a [usize]>,
+}
+
 /// The gradient of a product's sums, with a row for each position, and the threads to use on it.
-#[derive(Clone)]
 pub(super) struct SumsGradient<'a> {
     pub kernels: &'a dyn Kernels,
     pub threads: &'a Threads<'a>,
     pub values: Rows<'a>,
-    /// At most [`BLOCK_POSITIONS`].
+    /// One of [`blocks`], which come in order.
     pub positions: Range<usize>,
 }
 
-/// One thread's share of moving a layer's or a cell's gradients into the model's flat list.
-pub(super) struct Drain<'a> {
-    pub flat: Rows<'a>,
-    pub find: &'a dyn Fn(Role) -> Option<Range<usize>>,
-    pub part: usize,
-    pub parts: usize,
-}
-
 /// Cuts positions into blocks of nearly equal size.
-pub(super) fn blocks(positions: usize) -> impl Iterator<Item = Range<usize>> {
-    let count = positions.div_ceil(BLOCK_POSITIONS);
-    (0..count).map(move |block| share(positions, block, count))
+pub(super) fn blocks(positions: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+    shares(positions, positions.div_ceil(BLOCK_POSITIONS))
 }
 
 impl WeightGradient {
@@ -53,69 +58,107 @@ impl WeightGradient {
         Ok(Self {
             weights: Buffer::zeros(columns, k)?,
             bias: Buffer::zeros(1, columns)?,
+            long_sums: Default::default(),
             columns,
             operand: Matrix::new(BLOCK_POSITIONS, k, tile)?,
         })
     }
 
-    /// Moves a part of the sums into the model's weights, and into any of these biases that it has.
-    /// `order` gives the model's row for each column.
-    pub fn drain(
-        &self,
-        drain: &Drain,
-        order: impl Fn(usize) -> usize,
-        weights: Role,
-        biases: &[Role],
-    ) {
-        let (k, flat, bias_sums) =
-            (self.operand.columns, drain.flat.values, self.bias.rows().values);
-        let weights = &flat[(drain.find)(weights).expect("the layer has these weights")];
-        let biases = Vec::from_iter(biases.iter().filter_map(|&role| (drain.find)(role)));
-        let add = |target: &Cell<f32>, value: f32| target.set(target.get() + value);
-        for column in share(self.columns, drain.part, drain.parts) {
-            let (row, bias_sum) = (order(column), bias_sums[column].take());
-            let sums = weights[row * k..][..k].iter().zip(self.weights.rows().row(column));
-            sums.for_each(|(target, sum)| add(target, sum.take()));
-            biases.iter().for_each(|bias| add(&flat[bias.start + row], bias_sum));
+    /// Starts the sums over this many positions.
+    pub fn begin(&mut self, positions: usize) -> Result<()> {
+        self.bias.values_mut().fill(0.0);
+        // Otherwise the first block overwrites them.
+        if positions == 0 {
+            self.weights.values_mut().fill(0.0);
         }
+        (self.long_sums.iter_mut().zip([&self.weights, &self.bias]))
+            .try_for_each(|(sum, array)| sum.begin(blocks(positions).len(), array.values().len()))
+    }
+
+    /// Sums the gradients that the groups have for one matrix, in order, and adds the result to the
+    /// model's flat list. `find` says where an array of the layer or cell lies in that.
+    pub fn reduce(
+        groups: &[&Self],
+        threads: &Threads,
+        to: Destination,
+        find: impl Fn(Role) -> Option<Range<usize>>,
+        flat: &mut [f32],
+    ) {
+        let (columns, k) = (groups[0].columns, groups[0].operand.columns);
+        let row_of = |column: usize| to.order.map_or(column, |order| order[column]);
+        for bias in to.biases.iter().filter_map(|&role| find(role)) {
+            for column in 0..columns {
+                let sums = groups.iter().map(|group| group.bias.values()[column]);
+                flat[bias.start + row_of(column)] += sums.sum::<f32>();
+            }
+        }
+
+        let first_row = row_of(0);
+        let weights = find(to.weights).expect("the layer has these weights");
+        let mut rest = &mut flat[weights][first_row * k..];
+        let parts = plan::parts(Sharing::Reduction, columns, k * plan::COPY_WORK, threads.count());
+        let pieces = shares(columns, parts).map(|rows| {
+            let piece = rest.split_off_mut(..rows.len() * k).expect("the array has these rows");
+            (first_row + rows.start..first_row + rows.end, piece)
+        });
+        threads.for_each(pieces, |(rows, piece)| {
+            let mut total = vec![0.0; if groups.len() > 1 { k } else { 0 }];
+            for column in (0..columns).filter(|&column| rows.contains(&row_of(column))) {
+                let mut sums = groups[0].weights.row(column);
+                if groups.len() > 1 {
+                    buffer::copy(sums, &mut total);
+                    let others = groups[1..].iter().map(|group| group.weights.row(column));
+                    others.for_each(|sums| buffer::add(sums, &mut total));
+                    sums = &total;
+                }
+                buffer::add(sums, &mut piece[(row_of(column) - rows.start) * k..][..k]);
+            }
+        });
     }
 }
 
 impl SumsGradient<'_> {
     /// Reads the block row by row, so doing this first also brings it into the cache.
-    pub fn add_to_bias(&self, gradient: &WeightGradient) {
-        let total = gradient.bias.rows().row(0);
+    pub fn add_to_bias(&self, gradient: &mut WeightGradient) {
+        let total = gradient.bias.values_mut();
         self.kernels.add_rows(self.values, self.positions.clone(), gradient.columns, total);
+        gradient.long_sums[1].added_to(total);
     }
 
     /// `slots` has the operand's row for each position, where that is not the position itself.
-    pub fn add_to_weights(&self, gradient: &WeightGradient, operand: Rows, slots: Option<&[u32]>) {
-        let WeightGradient { weights, columns, operand: packed, .. } = gradient;
-        for (index, position) in self.positions.clone().enumerate() {
-            let source = operand.row(slots.map_or(position, |slots| slots[position] as usize));
-            packed.pieces(index).for_each(|(column, piece)| buffer::copy(&source[column..], piece));
+    pub fn add_to_weights(
+        &self,
+        gradient: &mut WeightGradient,
+        operand: Rows,
+        slots: Option<&[u32]>,
+    ) {
+        let WeightGradient { weights, columns, operand: packed, long_sums, .. } = gradient;
+        let Self { kernels, threads, values, ref positions } = *self;
+        for (index, position) in positions.clone().enumerate() {
+            let row = slots.map_or(position, |slots| slots[position] as usize);
+            packed.set_row(index, operand.row(row));
         }
-        let parts =
-            plan::parts(self.positions.len(), columns * packed.columns, self.threads.count());
-        self.threads.run(1, parts, |_, part| {
-            let (columns, block) =
-                (share(*columns, part, parts), self.values.skip(self.positions.start));
-            let left = Rows { values: &block.values[columns.start..], ..block };
-            self.kernels.multiply(&Product {
+        let (packed, work) = (&*packed, *columns * packed.columns);
+        let parts = plan::parts(Sharing::WeightGradient, positions.len(), work, threads.count());
+        let mut rest = weights.rows_mut();
+        let pieces =
+            shares(*columns, parts).map(|columns| (rest.split_off(columns.len()), columns));
+        threads.for_each(pieces, |(target, columns)| {
+            let left = Operand::from(values.skip(positions.start)).skip_columns(columns.start);
+            kernels.multiply(&Product {
                 layout: Layout::Transposed,
-                k: self.positions.len(),
-                accumulate: true,
-                ..packed.product(left, columns.len(), weights.rows().skip(columns.start))
+                k: positions.len(),
+                accumulate: positions.start > 0,
+                ..packed.product(left, columns.len(), target.into())
             });
         });
+        long_sums[0].added_to(weights.values_mut());
     }
 
-    /// Gives the operand's gradient, or adds to it.
-    pub fn pass_on(&self, transposed: &Matrix, target: Rows, accumulate: bool) {
-        let (left, target) =
-            (self.values.skip(self.positions.start), target.skip(self.positions.start));
-        let product =
-            Product { accumulate, ..transposed.product(left, self.positions.len(), target) };
-        product.share(self.kernels, self.threads);
+    /// Gives the operand's gradient `dx`, or adds to it.
+    pub fn to_operand(&self, transposed: &Matrix, dx: RowsMut, accumulate: bool) {
+        let left = self.values.skip(self.positions.start);
+        let target = dx.skip(self.positions.start).split_off(self.positions.len());
+        transposed.multiply(self.kernels, self.threads, left, target, accumulate);
     }
 }

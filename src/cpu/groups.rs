@@ -1,34 +1,34 @@
 //! Groups of batch rows, each of which goes through the whole sequence on threads of its own.
 
 use std::ops::Range;
-use std::sync::Mutex;
 
 use ndarray::{ArrayViewMut3, Axis};
 
+use super::carry::{Carry, CarryRows};
 use super::plan::Plan;
-use super::pool::{ThreadPool, Threads, lock};
+use super::pool::{ThreadPool, Threads};
 use crate::Result;
 use crate::model::Batch;
 
-/// The scratch `W` of each group, kept from call to call.
-pub(super) struct Groups<W> {
+/// The scratch `S` of each group, kept from call to call.
+pub(super) struct Groups<S> {
     pool: ThreadPool,
-    members: Vec<(W, ThreadPool)>,
-    groups: Vec<Range<usize>>,
+    /// The scratch and the pool of each group. There may be more than this call has groups.
+    members: Vec<(S, ThreadPool)>,
+    rows: Vec<Range<usize>>,
     threads_each: usize,
 }
 
-/// A group's rows of an array.
-type Piece<'a> = Option<ArrayViewMut3<'a, f32>>;
+/// What one group has of a call.
+pub(super) struct Group<'a, 'b> {
+    pub rows: Range<usize>,
+    pub carry: CarryRows<'a>,
+    pub output: Option<ArrayViewMut3<'b, f32>>,
+}
 
-impl<W: Send> Groups<W> {
+impl<S: Send> Groups<S> {
     pub fn new() -> Self {
-        Self {
-            pool: ThreadPool::default(),
-            members: Vec::new(),
-            groups: Vec::new(),
-            threads_each: 1,
-        }
+        Self { pool: ThreadPool::default(), members: Vec::new(), rows: Vec::new(), threads_each: 1 }
     }
 
     /// Divides the rows of a batch as the plan says.
@@ -36,45 +36,49 @@ impl<W: Send> Groups<W> {
         &mut self,
         plan: Plan,
         batch: Batch,
-        new_worker: impl Fn() -> Result<W>,
+        new_scratch: impl Fn() -> Result<S>,
     ) -> Result<()> {
-        plan.divide(batch, &mut self.groups);
+        plan.divide(batch, &mut self.rows);
         self.threads_each = plan.threads_each;
         while self.members.len() < plan.groups {
-            self.members.push((new_worker()?, ThreadPool::default()));
+            self.members.push((new_scratch()?, ThreadPool::default()));
         }
         Ok(())
     }
 
     /// The scratch and the rows of each group, in order.
-    pub fn workers(&mut self) -> impl Iterator<Item = (&mut W, &Range<usize>)> {
-        self.members.iter_mut().map(|(worker, _)| worker).zip(&self.groups)
+    pub fn iter(&self) -> impl Iterator<Item = (&S, &Range<usize>)> {
+        self.members.iter().map(|(scratch, _)| scratch).zip(&self.rows)
     }
 
-    /// Calls `task` for each group, with its scratch, its threads, its rows and those of `output`.
+    /// Calls `task` for each group, with its scratch, its threads and its rows of the rest.
     pub fn run(
         &mut self,
-        mut output: Piece,
-        task: impl Fn(&mut W, &Threads, Range<usize>, Piece) -> Result<()> + Sync,
+        carry: &mut Carry,
+        mut output: Option<ArrayViewMut3<f32>>,
+        task: impl Fn(&mut S, &Threads, Group) -> Result<()> + Sync,
     ) -> Result<()> {
         let threads_each = self.threads_each;
-        let run = |(worker, pool): &mut (W, ThreadPool), rows: &Range<usize>, output: Piece| {
-            task(worker, &pool.start(threads_each), rows.clone(), output)
+        let run = |(scratch, pool): &mut (S, ThreadPool), group: Group| {
+            task(scratch, &pool.start(threads_each), group)
         };
-        if let [rows] = self.groups.as_slice() {
-            return run(&mut self.members[0], rows, output);
+        if let [rows] = self.rows.as_slice() {
+            let group = Group { rows: rows.clone(), carry: carry.all_rows(), output };
+            return run(&mut self.members[0], group);
         }
-        let threads = self.pool.start(self.groups.len());
-        let mut jobs = Vec::new();
-        for (member, rows) in self.members.iter_mut().zip(&self.groups) {
-            let (piece, rest) = output.map(|output| output.split_at(Axis(0), rows.len())).unzip();
+        let threads = self.pool.start(self.rows.len());
+        let groups = self.rows.iter().zip(carry.divide(&self.rows)).map(|(rows, carry)| {
+            let (own, rest) = output.take().map(|all| all.split_at(Axis(0), rows.len())).unzip();
             output = rest;
-            jobs.push(Mutex::new((member, piece, Ok(()))));
-        }
-        threads.run(1, jobs.len(), |_, group| {
-            let (member, piece, result) = &mut *lock(&jobs[group]);
-            *result = run(member, &self.groups[group], piece.take());
+            Group { rows: rows.clone(), carry, output: own }
         });
-        jobs.iter().try_for_each(|job| std::mem::replace(&mut lock(job).2, Ok(())))
+        let mut results = Vec::from_iter(self.rows.iter().map(|_| Ok(())));
+        threads.for_each(
+            groups.zip(&mut self.members).zip(&mut results),
+            |((group, member), result)| {
+                *result = run(member, group);
+            },
+        );
+        results.into_iter().collect()
     }
 }

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows};
-use super::carry::Carry;
-use super::matrix::share;
+use super::carry::CellState;
+use super::merge;
 use super::plan;
-use super::pool::Threads;
-use super::recurrent::{self, CellValues, Scan};
+use super::pool::{Threads, shares};
+use super::recurrent::{CellValues, Scan};
 use super::schedule::{Position, Schedule};
+use super::sharing::Sharing;
 use super::weights::{Op, OpKind, Weights};
 use crate::Result;
 use crate::model::{Batch, Values};
@@ -26,18 +27,23 @@ pub(super) struct OpValues {
     /// Has no width in a one-direction recurrent op, whose cell holds its output.
     output: Buffer,
     pub cells: Vec<CellValues>,
-    /// The index of its first cell in a [`Carry`].
-    pub first_cell: usize,
+}
+
+impl OpValues {
+    #[inline]
+    pub fn output(&self, schedule: &Schedule) -> Rows<'_> {
+        match self.cells.as_slice() {
+            [cell] => cell.output(schedule),
+            _ => self.output.rows(),
+        }
+    }
 }
 
 impl LayerValues {
     pub fn new(weights: &Weights) -> Self {
-        let mut cell_count = 0;
-        let ops = weights.ops.iter().map(|op| {
-            let cells: Vec<_> = op.cells().iter().map(CellValues::new).collect();
-            let output = Buffer::new(op.own_outputs());
-            cell_count += cells.len();
-            OpValues { output, first_cell: cell_count - cells.len(), cells }
+        let ops = weights.ops.iter().map(|op| OpValues {
+            output: Buffer::new(op.own_outputs()),
+            cells: op.cells().iter().map(CellValues::new).collect(),
         });
         let input = Buffer::new(weights.inputs);
         Self { schedule: Schedule::default(), input, ops: ops.collect(), taped: false }
@@ -63,13 +69,13 @@ impl LayerValues {
         self.reserve(weights)?;
         match batch.values {
             Values::Features(features) => {
-                self.schedule.import(threads, features, self.input.rows())
+                self.schedule.import(threads, features, self.input.rows_mut());
             }
             Values::Tokens(tokens) => {
-                let table = weights.table.as_ref().expect("tokens were checked").rows();
+                let table = weights.table.as_ref().expect("tokens were checked");
                 for (index, &Position { row, step }) in self.schedule.positions.iter().enumerate() {
                     let token = tokens[[row as usize, step as usize]];
-                    buffer::copy(table.row(token as usize), self.input.rows().row(index));
+                    buffer::copy(table.row(token as usize), self.input.row_mut(index));
                 }
             }
         }
@@ -78,79 +84,70 @@ impl LayerValues {
 
     /// What enters an op, or with the number of ops what leaves the last.
     pub fn values_before(&self, op: usize) -> Rows<'_> {
-        match op.checked_sub(1).map(|below| &self.ops[below]) {
-            None => self.input.rows(),
-            Some(OpValues { cells, .. }) if cells.len() == 1 => cells[0].output(&self.schedule),
-            Some(below) => below.output.rows(),
-        }
+        self.ops[..op].last().map_or(self.input.rows(), |below| below.output(&self.schedule))
     }
 
     pub fn output(&self) -> Rows<'_> {
         self.values_before(self.ops.len())
     }
 
-    pub fn scan<'a>(&'a self, weights: &'a Weights, op: usize, cell: usize) -> Scan<'a> {
-        Scan {
-            kernels: &*weights.kernels,
-            cell: &weights.ops[op].cells()[cell],
-            values: &self.ops[op].cells[cell],
-            schedule: &self.schedule,
-            taped: self.taped,
-        }
+    /// What enters an op, the schedule, and the op's own values.
+    #[inline]
+    pub fn open(&mut self, op: usize) -> (Rows<'_>, &Schedule, &mut OpValues) {
+        let (below, rest) = self.ops.split_at_mut(op);
+        let input = below.last().map_or(self.input.rows(), |below| below.output(&self.schedule));
+        (input, &self.schedule, &mut rest[0])
     }
 
-    /// Runs some ops. The chain's rows are those of `carry` from `first_row` on.
-    pub fn run(
-        &self,
+    /// Runs some ops. `states` has the state of each of their cells in turn.
+    pub fn run<'a>(
+        &mut self,
         weights: &Weights,
         threads: &Threads,
         ops: Range<usize>,
-        carry: &Carry,
-        first_row: usize,
+        mut states: impl Iterator<Item = CellState<'a>>,
     ) {
-        for index in ops {
-            self.run_op(weights, threads, index, self.values_before(index), carry, first_row);
-        }
+        ops.for_each(|index| self.run_op(weights, threads, index, None, &mut states));
     }
 
-    pub fn run_op(
-        &self,
+    /// Runs one op, on `input` if that is not what the op below it gave.
+    pub fn run_op<'a>(
+        &mut self,
         weights: &Weights,
         threads: &Threads,
         index: usize,
-        input: Rows,
-        carry: &Carry,
-        first_row: usize,
+        input: Option<Rows>,
+        states: &mut dyn Iterator<Item = CellState<'a>>,
     ) {
-        let (kernels, schedule, values) = (&*weights.kernels, &self.schedule, &self.ops[index]);
+        let (kernels, taped) = (&*weights.kernels, self.taped);
         let Op { outputs, ref kind, .. } = weights.ops[index];
-        let (positions, output) = (schedule.positions.len(), values.output.rows());
+        let (below, schedule, values) = self.open(index);
+        let (input, positions) = (input.unwrap_or(below), schedule.positions.len());
         match kind {
             OpKind::Linear(matrix) => {
-                matrix.forward.product(input, positions, output).share(kernels, threads)
+                let output = values.output.rows_mut().split_off(positions);
+                matrix.forward.multiply(kernels, threads, input, output, false);
             }
             OpKind::Activation(function) => {
-                let parts = plan::parts(positions, outputs * plan::FUNCTION_WORK, threads.count());
-                threads.run(1, parts, |_, part| {
-                    kernels.activate(
-                        *function,
-                        outputs,
-                        share(positions, part, parts),
-                        input,
-                        output,
-                    );
-                });
+                let work = outputs * plan::FUNCTION_WORK;
+                let parts = plan::parts(Sharing::Activation, positions, work, threads.count());
+                let mut output = values.output.rows_mut();
+                let pieces = shares(positions, parts)
+                    .map(|rows| (input.skip(rows.start), output.split_off(rows.len())));
+                threads.for_each(pieces, |(x, y)| kernels.activate(*function, outputs, x, y));
             }
             OpKind::Recurrent { cells, merge, .. } => {
-                plan::each_direction(threads, cells.len(), |threads, cell| {
-                    let carry = &carry.cells[values.first_cell + cell];
-                    self.scan(weights, index, cell).run(threads, input, carry, first_row);
+                let directions = (cells.iter().zip(&mut values.cells))
+                    .map(|cell| (cell, states.next().expect("each cell has a state")));
+                plan::each_direction(threads, directions, |threads, ((cell, values), state)| {
+                    Scan { kernels, cell, schedule, taped }.run(threads, values, input, state);
                 });
                 if let Some(merge) = *merge {
                     let halves = [0, 1].map(|cell| values.cells[cell].output(schedule));
                     for position in 0..positions {
                         let halves = halves.map(|half| half.row(position));
-                        recurrent::merge(merge, cells[0].outputs, halves, output.row(position));
+                        let output = values.output.row_mut(position);
+                        merge::forward(merge, cells[0].outputs, halves, output);
                     }
                 }
             }

@@ -1,12 +1,13 @@
 //! The right-hand side of a product, packed for the micro-kernel.
 
-use std::cell::Cell;
 use std::ops::Range;
 
-use super::buffer::{self, Buffer, Rows};
+use super::buffer::{self, Buffer, Rows, RowsMut};
 use super::kernels::{Kernels, Tile};
 use super::plan;
-use super::pool::Threads;
+use super::pool::{Threads, share, shares};
+use super::sharing::Sharing;
+use super::view::{Access, Cells, Operand, cells, split, window};
 use crate::Result;
 
 /// A few vectors of columns whose rows lie one after the other.
@@ -14,6 +15,13 @@ use crate::Result;
 pub(super) struct Panel {
     pub column: usize,
     pub vectors: usize,
+}
+
+/// Some rows of a panel, to be filled.
+struct PanelMut<'a> {
+    column: usize,
+    width: usize,
+    values: &'a mut [f32],
 }
 
 /// `[k, columns]` values in panels, and a bias for each column. Columns are padded with zeros
@@ -31,14 +39,15 @@ pub(super) struct Matrix {
 #[derive(Clone)]
 pub(super) struct Product<'a> {
     pub rows: usize,
-    pub left: Rows<'a>,
+    pub left: Operand<'a>,
     pub layout: Layout<'a>,
     pub right: &'a Matrix,
     /// The leading rows of `right` that count.
     pub k: usize,
     /// The columns to compute.
     pub panels: Range<usize>,
-    pub target: Rows<'a>,
+    /// Starts at the first of those columns.
+    pub target: Cells<'a>,
     pub accumulate: bool,
     /// Whether this is one step of a recurrence. If so, few rows may sum in several chains, which
     /// is faster but rounds in a way that depends on the number of rows.
@@ -79,59 +88,72 @@ impl Matrix {
 
     /// `[k, vectors·lanes]`.
     #[inline(always)]
-    pub fn panel(&self, panel: Panel) -> &[Cell<f32>] {
-        let values = self.values.rows().values;
-        &values[panel.column * self.k..][..panel.vectors * self.lanes * self.k]
+    pub fn panel(&self, panel: Panel) -> &[f32] {
+        &self.values.values()[panel.column * self.k..][..panel.vectors * self.lanes * self.k]
     }
 
     /// Where a row of a panel starts.
     #[inline(always)]
-    pub fn address(&self, panel: Panel, row: usize) -> *const Cell<f32> {
+    pub fn address(&self, panel: Panel, row: usize) -> *const f32 {
         let index = panel.column * self.k + row * panel.vectors * self.lanes;
-        self.values.rows().values.as_ptr().wrapping_add(index)
+        self.values.values().as_ptr().wrapping_add(index)
     }
 
-    /// Fills each column of a panel from a slice of `k` values.
-    fn set_columns<'a>(&self, panel: Panel, column: &dyn Fn(usize) -> &'a [f32]) {
-        /// Columns that are written as one vector.
-        const SIDE: usize = 4;
-        /// Rows that are filled together, so that the scattered writes stay in the nearest cache.
-        const BAND: usize = 64;
-        let width = panel.vectors * self.lanes;
-        let zeros = vec![0.0; self.k];
-        let source = |index| if index < self.columns { column(index) } else { &zeros };
-        let sources = Vec::from_iter((panel.column..panel.column + width).map(source));
-        for (band, values) in self.panel(panel).chunks(BAND * width).enumerate() {
-            let rows = values.len() / width;
-            for (offset, sources) in (0..).step_by(SIDE).zip(sources.as_chunks::<SIDE>().0) {
-                let sources = sources.map(|source| &source[band * BAND..][..rows]);
-                for row in 0..rows {
-                    buffer::write(
-                        &sources.map(|source| source[row]),
-                        buffer::window(values, row * width + offset, SIDE),
-                    );
-                }
+    #[inline]
+    fn panels_mut(&mut self) -> impl Iterator<Item = PanelMut<'_>> {
+        let (mut rest, lanes, k) = (self.values.values_mut(), self.lanes, self.k);
+        self.panels.iter().map(move |&Panel { column, vectors }| {
+            let values = rest.split_off_mut(..vectors * lanes * k).expect("the panels fill it");
+            PanelMut { column, width: vectors * lanes, values }
+        })
+    }
+
+    #[inline]
+    pub fn set_row(&mut self, row: usize, values: &[f32]) {
+        self.panels_mut().for_each(|mut panel| panel.set_row(row, values));
+    }
+
+    pub fn set_bias(&mut self, bias: &dyn Fn(usize) -> f32) {
+        let columns = self.bias.values_mut()[..self.columns].iter_mut().enumerate();
+        columns.for_each(|(column, target)| *target = bias(column));
+    }
+
+    /// The first column of each of several even shares of the panels.
+    pub fn column_starts(&self, parts: usize) -> Vec<usize> {
+        shares(self.panels.len(), parts).map(|panels| self.panels[panels.start].column).collect()
+    }
+
+    /// Computes the plain product for every row of `target`, on as many threads as it repays.
+    #[inline]
+    pub fn multiply(
+        &self,
+        kernels: &dyn Kernels,
+        threads: &Threads,
+        left: Rows,
+        target: RowsMut,
+        accumulate: bool,
+    ) {
+        let (rows, count) = (target.count(), self.panels.len());
+        let multiply = |panels: Range<usize>, target: Cells| {
+            let product = self.product(left.into(), rows, target);
+            kernels.multiply(&Product { panels, accumulate, ..product });
+        };
+        match plan::parts(Sharing::Product, rows, self.k * self.columns, threads.count().min(count))
+        {
+            1 => multiply(0..count, target.into()),
+            parts => {
+                let starts = self.column_starts(parts);
+                let cycle = [[Access::columns(&starts, 1)]];
+                split(threads, [target], &cycle, 1, parts, |_, _, part, [target]| {
+                    multiply(share(count, part, parts), target.own);
+                });
             }
         }
     }
 
-    pub fn set_bias(&mut self, bias: &dyn Fn(usize) -> f32) {
-        let columns = self.bias.rows().row(0)[..self.columns].iter().enumerate();
-        columns.for_each(|(column, target)| target.set(bias(column)));
-    }
-
-    /// One row's part of each panel, with the column that it starts at.
-    #[inline]
-    pub fn pieces(&self, row: usize) -> impl Iterator<Item = (usize, &[Cell<f32>])> {
-        self.panels.iter().map(move |&panel| {
-            let width = panel.vectors * self.lanes;
-            (panel.column, &self.panel(panel)[row * width..][..width])
-        })
-    }
-
     /// The plain product of `rows` rows with all of this matrix.
     #[inline]
-    pub fn product<'a>(&'a self, left: Rows<'a>, rows: usize, target: Rows<'a>) -> Product<'a> {
+    pub fn product<'a>(&'a self, left: Operand<'a>, rows: usize, target: Cells<'a>) -> Product<'a> {
         Product {
             rows,
             left,
@@ -147,15 +169,38 @@ impl Matrix {
     }
 }
 
-impl Product<'_> {
-    /// Computes it on as many of the threads as it repays.
+impl PanelMut<'_> {
+    /// Fills a row with the panel's columns of a whole row of the matrix.
     #[inline]
-    pub fn share(&self, kernels: &dyn Kernels, threads: &Threads) {
-        let (panels, work) = (self.right.panels.len(), self.k * self.right.columns);
-        let parts = plan::parts(self.rows, work, threads.count()).min(panels);
-        threads.run(1, parts, |_, part| {
-            kernels.multiply(&Product { panels: share(panels, part, parts), ..*self });
-        });
+    fn set_row(&mut self, row: usize, values: &[f32]) {
+        buffer::copy(&values[self.column..], &mut self.values[row * self.width..][..self.width]);
+    }
+
+    /// Fills each column from a slice that has a value for every row.
+    fn set_columns<'a>(&mut self, column: &dyn Fn(usize) -> &'a [f32]) {
+        /// Columns that are written as one vector.
+        const SIDE: usize = 4;
+        /// Rows that are filled together, so that the scattered writes stay in the nearest cache.
+        const BAND: usize = 64;
+        let width = self.width;
+        let sources = Vec::from_iter((self.column..self.column + width).map(column));
+        for (band, values) in self.values.chunks_mut(BAND * width).enumerate() {
+            let (rows, values) = (values.len() / width, cells(values));
+            for (offset, sources) in (0..).step_by(SIDE).zip(sources.as_chunks::<SIDE>().0) {
+                let sources = sources.map(|source| &source[band * BAND..][..rows]);
+                for row in 0..rows {
+                    let targets = window(values, row * width + offset, SIDE).iter();
+                    let values = sources.map(|source| source[row]);
+                    targets.zip(values).for_each(|(target, value)| target.set(value));
+                }
+            }
+        }
+    }
+
+    /// Takes the first rows away, and gives them.
+    fn split_off(&mut self, rows: usize) -> Self {
+        let values = self.values.split_off_mut(..rows * self.width).expect("it has that many rows");
+        Self { values, ..*self }
     }
 }
 
@@ -179,20 +224,28 @@ impl Packed {
         weights: &[f32],
         order: &(dyn Fn(usize) -> usize + Sync),
     ) {
-        let Self { forward, transposed } = &*self;
-        let row = |output| &weights[order(output) * forward.k..][..forward.k];
-        let parts = plan::parts(forward.columns, forward.k * plan::COPY_WORK, threads.count());
-        threads.run(1, parts, |_, part| {
-            for &panel in &forward.panels[share(forward.panels.len(), part, parts)] {
-                forward.set_columns(panel, &row);
-                let Some(transposed) = transposed else { continue };
-                for output in
-                    panel.column..forward.columns.min(panel.column + panel.vectors * forward.lanes)
-                {
-                    let row = row(output);
-                    transposed
-                        .pieces(output)
-                        .for_each(|(column, piece)| buffer::write(&row[column..], piece));
+        let (k, columns, count) = (self.forward.k, self.forward.columns, self.forward.panels.len());
+        let zeros = vec![0.0; k];
+        let row =
+            |output| if output < columns { &weights[order(output) * k..][..k] } else { &zeros };
+        let outputs = |panel: &PanelMut| panel.column..columns.min(panel.column + panel.width);
+
+        // A part has some forward panels, and their outputs' rows of every transposed panel.
+        let parts = plan::parts(Sharing::Packing, columns, k * plan::COPY_WORK, threads.count());
+        let mut forward = self.forward.panels_mut();
+        let mut transposed =
+            Vec::from_iter(self.transposed.iter_mut().flat_map(Matrix::panels_mut));
+        let pieces = shares(count, parts).map(|panels| {
+            let forward = Vec::from_iter(forward.by_ref().take(panels.len()));
+            let rows = forward.iter().map(|panel| outputs(panel).len()).sum();
+            (forward, Vec::from_iter(transposed.iter_mut().map(|panel| panel.split_off(rows))))
+        });
+        threads.for_each(pieces, |(forward, mut transposed)| {
+            let first = forward.first().map_or(0, |panel| panel.column);
+            for mut panel in forward {
+                panel.set_columns(&row);
+                for (output, values) in outputs(&panel).map(|output| (output, row(output))) {
+                    transposed.iter_mut().for_each(|panel| panel.set_row(output - first, values));
                 }
             }
         });
@@ -201,11 +254,4 @@ impl Packed {
     pub fn transposed(&self) -> &Matrix {
         self.transposed.as_ref().expect("weights that are trained are packed both ways")
     }
-}
-
-/// One of `parts` nearly equal pieces of `0..count`.
-#[inline]
-pub(super) fn share(count: usize, part: usize, parts: usize) -> Range<usize> {
-    let edge = |part: usize| (count as u64 * part as u64 / parts as u64) as usize;
-    if parts == 1 { 0..count } else { edge(part)..edge(part + 1) }
 }

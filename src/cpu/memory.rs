@@ -1,8 +1,7 @@
 //! Aligned memory, and hints about it to the processor and the operating system.
 
 use std::alloc::{self, Layout};
-use std::cell::Cell;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 /// The values in a cache line, which is also the widest vector.
@@ -10,10 +9,12 @@ pub(super) const LINE: usize = 16;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// Owned values that start on a cache line.
-pub(super) struct Memory(NonNull<[Cell<f32>]>);
+pub(super) struct Memory(NonNull<[f32]>);
 
 // SAFETY: it owns its values, as a `Box` does.
 unsafe impl Send for Memory {}
+// SAFETY: as with a `Box`, a shared reference can only read them.
+unsafe impl Sync for Memory {}
 
 impl Memory {
     pub fn empty() -> Self {
@@ -48,12 +49,20 @@ impl Memory {
 }
 
 impl Deref for Memory {
-    type Target = [Cell<f32>];
+    type Target = [f32];
 
     #[inline]
     fn deref(&self) -> &Self::Target {
         // SAFETY: the values are initialised, and live until `self` is dropped.
         unsafe { self.0.as_ref() }
+    }
+}
+
+impl DerefMut for Memory {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        // SAFETY: likewise, and `self` is borrowed exclusively.
+        unsafe { self.0.as_mut() }
     }
 }
 
@@ -68,7 +77,7 @@ impl Drop for Memory {
 
 /// Asks for a line to be brought into the second-level cache. Stable Rust can do so only on x86.
 #[inline(always)]
-pub(super) fn prefetch(address: *const Cell<f32>) {
+pub(super) fn prefetch(address: *const f32) {
     cfg_select! {
         // SAFETY: every such processor has SSE, and a prefetch of any address is harmless.
         target_arch = "x86_64" => unsafe {

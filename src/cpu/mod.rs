@@ -1,30 +1,40 @@
 //! The SIMD backend.
 //!
 //! Work is laid out by *positions*: the valid steps of some rows, in time order ([`schedule`]). Each
-//! layer's values are a matrix with a row for each position ([`buffer`]), so masked steps cost nothing,
-//! and everything but the recurrent product is one large product with packed weights
+//! layer's values are a matrix with a row for each position ([`buffer`]), so masked steps cost
+//! nothing, and everything but the recurrent product is one large product with packed weights
 //! ([`matrix`]). Only [`kernels`] is compiled once for each instruction set.
+//!
+//! Threads ([`pool`]) share only what is immutable. What they write is divided by rows with ordinary
+//! borrows, or by columns with [`view::split`].
 
 mod activator;
 mod backprop;
 mod buffer;
 mod carry;
 mod cell;
+mod embedding_gradient;
 mod gradient;
 mod groups;
 mod inference;
 mod instructions;
 mod kernels;
 mod layers;
+mod long_sum;
 mod matrix;
 mod memory;
+mod merge;
+mod pipeline;
 mod plan;
 mod pool;
 mod recurrent;
 mod recurrent_backward;
 mod schedule;
 mod session;
+mod sharing;
+mod sync;
 mod tape;
+mod view;
 mod weights;
 
 use std::sync::Arc;
@@ -33,6 +43,7 @@ use crate::{Error, Result};
 pub(crate) use activator::activator;
 pub(crate) use backprop::Backprop;
 pub use instructions::InstructionSet;
+pub(crate) use long_sum::LongSum;
 pub(crate) use session::{Network, Session};
 
 /// What a caller may choose about the CPU backend.

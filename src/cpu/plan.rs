@@ -11,9 +11,10 @@
 use std::ops::Range;
 
 use super::cell::PackedCell;
-use super::matrix::share;
+
 use super::memory::LINE;
-use super::pool::Threads;
+use super::pool::{Threads, share};
+use super::sharing::Sharing;
 use super::weights::{Op, OpKind, Weights};
 use crate::model::{Batch, step};
 
@@ -63,7 +64,7 @@ impl Plan {
             pipeline.map_or_else(|| shared_time(weights, rows, size), |pipeline| pipeline.time)
         };
         let groups = (1..=threads.min(rows)).rev().min_by(|&a, &b| time(a).total_cmp(&time(b)));
-        let groups = groups.unwrap_or(1);
+        let groups = Sharing::Groups.decide(groups.unwrap_or(1), threads.min(rows));
         Self { groups, threads_each: threads / groups }
     }
 
@@ -71,13 +72,14 @@ impl Plan {
     pub fn divide(&self, batch: Batch, groups: &mut Vec<Range<usize>>) {
         groups.clear();
         let rows = batch.size().0;
-        let Some(words) = batch.words.filter(|_| self.groups > 1) else {
+        let Some(flags) = batch.words.filter(|_| self.groups > 1) else {
             return groups.extend((0..self.groups).map(|group| share(rows, group, self.groups)));
         };
         let mut before = vec![0];
-        for (row, words) in words.outer_iter().enumerate() {
-            before
-                .push(before[row] + words.fold(0, |sum, word| sum + u64::from(word & step::VALID)));
+        for (row, flags) in flags.outer_iter().enumerate() {
+            before.push(
+                before[row] + flags.fold(0, |sum, flags| sum + u64::from(flags & step::VALID)),
+            );
         }
         let edge = |group: usize| {
             let goal = before[rows] * group as u64 / self.groups as u64;
@@ -89,8 +91,8 @@ impl Plan {
 }
 
 fn threads(work: u64, limit: Option<usize>) -> usize {
-    let wanted =
-        usize::try_from(work / THREAD_WORK).unwrap_or(usize::MAX).min(limit.unwrap_or(usize::MAX));
+    let wanted = usize::try_from(work / THREAD_WORK).unwrap_or(usize::MAX);
+    let wanted = Sharing::Call.decide(wanted, usize::MAX).min(limit.unwrap_or(usize::MAX));
     if wanted <= 1 || cfg!(target_family = "wasm") {
         return 1;
     }
@@ -114,6 +116,24 @@ pub(super) struct Pipeline {
 impl Pipeline {
     /// `None` unless time runs one way, and a pipeline beats sharing each op.
     pub fn new(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
+        Self::balance(weights, rows, steps, threads)
+            .filter(|pipeline| pipeline.time < shared_time(weights, rows, threads))
+    }
+
+    /// [`new`](Self::new) for a call that is about to run.
+    #[inline]
+    pub fn choose(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
+        if threads == 1 {
+            return None;
+        }
+        let pipeline = Self::balance(weights, rows, steps, threads)?;
+        let stages = pipeline.cuts.len() - 1;
+        let planned = if pipeline.time < shared_time(weights, rows, threads) { stages } else { 1 };
+        (Sharing::Pipeline.decide(planned, stages) > 1).then_some(pipeline)
+    }
+
+    /// Cuts the ops into stages of about equal time, if that gives several.
+    fn balance(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
         if threads == 1 || weights.reverse.is_none() {
             return None;
         }
@@ -138,11 +158,7 @@ impl Pipeline {
             .clamp(1, chunk_steps(weights, rows, steps));
         let idle = (stages.saturating_sub(1) * length) as f32 / steps as f32;
         let time = (slowest + copy_time(weights, rows) / 2.0) * (1.0 + idle);
-        (stages > 1 && time < shared_time(weights, rows, threads)).then_some(Self {
-            cuts,
-            chunk_steps: length,
-            time,
-        })
+        (stages > 1).then_some(Self { cuts, chunk_steps: length, time })
     }
 }
 
@@ -192,34 +208,40 @@ fn unit_threads(cell: &PackedCell, rows: usize, threads: usize) -> usize {
 }
 
 /// The parts that those threads divide the units into: several each, where a step is long enough.
-pub(super) fn unit_parts(cell: &PackedCell, rows: usize, threads_each: usize) -> usize {
-    let threads = unit_threads(cell, rows, threads_each);
-    if threads == 1 || threads < threads_each {
-        return threads;
+pub(super) fn unit_parts(cell: &PackedCell, rows: usize, threads: usize) -> usize {
+    if threads == 1 {
+        return 1;
     }
-    let affordable = cell.recurrent_weights().saturating_mul(rows.max(3)) / SPARE_PART_WORK;
-    threads * (affordable.min(cell.most_parts()) / threads).clamp(1, 8)
+    let mut parts = unit_threads(cell, rows, threads);
+    if parts == threads {
+        let affordable = cell.recurrent_weights().saturating_mul(rows.max(3)) / SPARE_PART_WORK;
+        parts *= (affordable.min(cell.most_parts()) / threads).clamp(1, 8);
+    }
+    Sharing::Units.decide(parts, cell.most_parts())
 }
 
-/// The number of threads that share an operation with this much work for each position.
-pub(super) fn parts(positions: usize, work: usize, threads: usize) -> usize {
-    (positions as u64 * work as u64 / PART_WORK).clamp(1, threads as u64) as usize
+/// The number of threads that share an operation with this much work for each of its rows.
+#[inline]
+pub(super) fn parts(way: Sharing, rows: usize, work: usize, threads: usize) -> usize {
+    way.decide((rows as u64 * work as u64 / PART_WORK).clamp(1, threads as u64) as usize, threads)
 }
 
 fn side_by_side(cells: usize, threads: usize) -> bool {
     cells == 2 && (2..4).contains(&threads)
 }
 
-/// Runs the cells of a layer: side by side on two threads, or else in turn on the whole threads.
-pub(super) fn each_direction(
+/// Runs the cells of a layer: side by side on two threads, or else in turn on all of them.
+#[inline]
+pub(super) fn each_direction<T: Send>(
     threads: &Threads,
-    cells: usize,
-    run: impl Fn(&Threads, usize) + Sync,
+    cells: impl ExactSizeIterator<Item = T>,
+    run: impl Fn(&Threads, T) + Sync,
 ) {
-    if side_by_side(cells, threads.count()) {
-        threads.run(1, 2, |_, cell| run(&Threads::ONE, cell));
+    let planned = if side_by_side(cells.len(), threads.count()) { 2 } else { 1 };
+    if Sharing::Directions.decide(planned, cells.len().min(threads.count())) > 1 {
+        threads.for_each(cells, |cell| run(&Threads::ONE, cell));
     } else {
-        (0..cells).for_each(|cell| run(threads, cell));
+        cells.for_each(|cell| run(threads, cell));
     }
 }
 

@@ -1,14 +1,13 @@
 //! The valid steps of some rows, in time order, and which state each one starts from.
 
 use std::ops::Range;
-use std::sync::Mutex;
 
 use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis};
 
-use super::buffer::{self, Rows};
-use super::matrix::share;
+use super::buffer::{self, Rows, RowsMut};
 use super::plan;
-use super::pool::{Threads, lock};
+use super::pool::{Threads, shares};
+use super::sharing::Sharing;
 use crate::model::{limits, step};
 use crate::{Error, Result};
 
@@ -45,7 +44,7 @@ pub(super) struct Schedule {
     starts: Vec<u32>,
     /// For forward and for reverse cells.
     pub links: [Links; 2],
-    /// Whether it was built without words, and so serves any such batch of its size.
+    /// Whether it was built without step flags, and so serves any such batch of its size.
     plain: bool,
 }
 
@@ -54,25 +53,25 @@ impl Schedule {
         &mut self,
         rows: usize,
         steps: usize,
-        words: Option<ArrayView2<u8>>,
+        flags: Option<ArrayView2<u8>>,
     ) -> Result<()> {
-        if self.plain && words.is_none() && (rows, steps) == (self.rows, self.steps) {
+        if self.plain && flags.is_none() && (rows, steps) == (self.rows, self.steps) {
             return Ok(());
         }
         self.plain = false;
         self.clear(rows, steps)?;
-        let word = |row, step| words.map_or(step::VALID, |words| words[[row, step]]);
+        let flags_at = |row, step| flags.map_or(step::VALID, |flags| flags[[row, step]]);
         let first_slot = self.first_position_slot();
         let [forward, reverse] = &mut self.links;
 
         for step in 0..steps {
             let start = self.positions.len();
             for (row, last) in forward.last.iter_mut().enumerate() {
-                let word = word(row, step);
-                if word & step::RESET_FORWARD != 0 {
+                let flags = flags_at(row, step);
+                if flags & step::RESET_FORWARD != 0 {
                     *last = INITIAL_STATE as u32;
                 }
-                if word & step::VALID != 0 {
+                if flags & step::VALID != 0 {
                     self.indices[row * steps + step] = self.positions.len() as u32;
                     forward.previous.push(*last);
                     *last = (first_slot + self.positions.len()) as u32;
@@ -88,18 +87,18 @@ impl Schedule {
         reverse.previous.resize(position, 0);
         for step in (0..steps).rev() {
             for (row, last) in reverse.last.iter_mut().enumerate().rev() {
-                let word = word(row, step);
-                if word & step::RESET_REVERSE != 0 {
+                let flags = flags_at(row, step);
+                if flags & step::RESET_REVERSE != 0 {
                     *last = INITIAL_STATE as u32;
                 }
-                if word & step::VALID != 0 {
+                if flags & step::VALID != 0 {
                     position -= 1;
                     reverse.previous[position] =
                         std::mem::replace(last, (first_slot + position) as u32);
                 }
             }
         }
-        self.plain = words.is_none();
+        self.plain = flags.is_none();
         Ok(())
     }
 
@@ -156,24 +155,32 @@ impl Schedule {
         indices.iter().map(|&index| (index != MASKED).then_some(index as usize))
     }
 
-    fn copy_parts(&self, width: usize, threads: &Threads) -> usize {
-        plan::parts(self.capacity(), width * plan::COPY_WORK, threads.count())
+    fn copy_parts(&self, way: Sharing, width: usize, threads: &Threads) -> usize {
+        plan::parts(way, self.capacity(), width * plan::COPY_WORK, threads.count())
     }
 
     /// Copies the valid steps of a `[rows, steps, features]` array to a row for each position.
-    pub fn import(&self, threads: &Threads, source: ArrayView3<f32>, target: Rows) {
-        let parts = self.copy_parts(source.dim().2, threads);
-        threads.run(1, parts, |_, part| {
-            let steps = share(self.steps, part, parts);
+    pub fn import(&self, threads: &Threads, source: ArrayView3<f32>, mut target: RowsMut) {
+        let fill = |steps: Range<usize>, first: usize, mut target: RowsMut| {
             for (row, source) in source.outer_iter().enumerate() {
                 for (step, position) in steps.clone().zip(self.positions_in_row(row, steps.clone()))
                 {
                     if let Some(position) = position {
-                        buffer::import(source.row(step), target.row(position));
+                        buffer::import(source.row(step), target.row(position - first));
                     }
                 }
             }
+        };
+        let parts = self.copy_parts(Sharing::Import, source.dim().2, threads);
+        if parts == 1 {
+            return fill(0..self.steps, 0, target);
+        }
+        let before = |step| self.positions.partition_point(|it| (it.step as usize) < step);
+        let pieces = shares(self.steps, parts).map(|steps| {
+            let (first, end) = (before(steps.start), before(steps.end));
+            (steps, first, target.split_off(end - first))
         });
+        threads.for_each(pieces, |(steps, first, target)| fill(steps, first, target));
     }
 
     /// The inverse of [`import`](Self::import), with zeros at the other steps.
@@ -191,12 +198,12 @@ impl Schedule {
                 }
             }
         };
-        let length = self.steps.div_ceil(self.copy_parts(target.dim().2, threads));
+        let length = self.steps.div_ceil(self.copy_parts(Sharing::Export, target.dim().2, threads));
         if length == self.steps {
             return fill(0, &mut target);
         }
-        let pieces = Vec::from_iter(target.axis_chunks_iter_mut(Axis(1), length).map(Mutex::new));
-        threads.run(1, pieces.len(), |_, part| fill(part * length, &mut lock(&pieces[part])));
+        let pieces = target.axis_chunks_iter_mut(Axis(1), length).enumerate();
+        threads.for_each(pieces, |(part, mut piece)| fill(part * length, &mut piece));
     }
 
     /// Cuts the busy steps into blocks of at most `limit` positions, or of one step.

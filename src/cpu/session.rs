@@ -6,10 +6,11 @@ use ndarray::{ArrayViewMut3, Axis};
 
 use super::Settings;
 use super::carry::Carry;
-use super::groups::Groups;
-use super::inference::{Inference, Job};
-use super::matrix::share;
+use super::groups::{Group, Groups};
+use super::inference::{Call, Inference};
+
 use super::plan::{self, Plan};
+use super::pool::shares;
 use super::weights::Weights;
 use crate::model::Batch;
 use crate::{Model, Result, Selector, State};
@@ -78,16 +79,16 @@ impl Session {
     }
 
     pub fn run(&mut self, batch: Batch, output: ArrayViewMut3<f32>) -> Result<()> {
-        let (network, carry) = (&*self.network, &self.carry);
+        let network = &*self.network;
         let plan = Plan::new(&network.body, batch, network.threads, 1);
         self.groups.assign(plan, batch, || Ok(Inference::new(network)))?;
-        self.groups.run(Some(output), |worker, threads, rows, output| {
+        self.groups.run(&mut self.carry, Some(output), |inference, threads, group| {
+            let Group { rows, mut carry, output } = group;
             let mut output = output.expect("it was passed in");
-            let count = rows.len().div_ceil(plan::ROWS_TOGETHER);
-            (0..count).map(|part| share(rows.len(), part, count)).try_for_each(|part| {
+            shares(rows.len(), rows.len().div_ceil(plan::ROWS_TOGETHER)).try_for_each(|part| {
                 let output = output.slice_axis_mut(Axis(0), part.clone().into());
                 let rows = rows.start + part.start..rows.start + part.end;
-                worker.run(&Job { network, carry, batch, rows }, threads, output)
+                inference.run(&Call { network, batch, rows }, threads, &mut carry, output)
             })
         })
     }

@@ -1,30 +1,26 @@
 //! The forward and backward pass of one group of rows through a range of layers.
 
-use std::collections::HashMap;
-use std::ops::Range;
-
 use ndarray::ArrayView3;
 
-use super::buffer::{self, Buffer, Rows};
-use super::carry::Carry;
-use super::gradient::{self, Drain, SumsGradient, WeightGradient};
+use super::buffer::{self, Buffer, RowsMut};
+use super::carry::CellState;
+use super::gradient::{self, Destination, SumsGradient, WeightGradient};
 use super::layers::LayerValues;
-use super::plan;
 use super::pool::Threads;
+use super::recurrent::Scan;
 use super::recurrent_backward::CellGradients;
+use super::schedule::Schedule;
 use super::weights::{Op, OpKind, Weights};
+use super::{merge, plan};
 use crate::model::{Batch, Dropout};
-use crate::{Merge, Result, Role};
-
-/// Where the array of each layer, cell and role lies in the model's flat list.
-pub(super) type Places = HashMap<(usize, usize, Role), Range<usize>>;
+use crate::{Result, Role};
 
 pub(super) struct GroupTape {
     pub layers: LayerValues,
     pub input_gradient: Buffer,
     ops: Vec<OpTape>,
-    /// The dropout of the forward pass, and the row and step of its first position.
-    dropout: Option<(Dropout, usize, usize)>,
+    /// That of the forward pass.
+    dropout: Option<GroupDropout>,
 }
 
 struct OpTape {
@@ -34,6 +30,14 @@ struct OpTape {
     output: Buffer,
     linear: Option<WeightGradient>,
     cells: Vec<CellGradients>,
+}
+
+/// A pass's dropout, and where in that pass a group's batch starts.
+#[derive(Clone, Copy)]
+pub(super) struct GroupDropout {
+    pub dropout: Dropout,
+    pub first_row: usize,
+    pub first_step: usize,
 }
 
 /// What a backward pass is to give, beside the gradient of the initial state.
@@ -80,173 +84,169 @@ impl GroupTape {
         (values * size_of::<f32>()) as u64 + SCHEDULE_BYTES
     }
 
-    /// `batch` has this group's rows alone, which start at `first_row` of `carry`.
-    pub fn forward(
+    /// `batch` has this group's rows alone, and `states` has the state of each cell in turn.
+    pub fn forward<'a>(
         &mut self,
         weights: &Weights,
         threads: &Threads,
         batch: Batch,
-        (carry, first_row): (&Carry, usize),
-        dropout: Option<(Dropout, usize)>,
+        mut states: impl Iterator<Item = CellState<'a>>,
+        dropout: Option<GroupDropout>,
     ) -> Result<()> {
         self.layers.read(weights, threads, batch)?;
-        self.dropout = dropout.map(|(dropout, first_step)| (dropout, first_row, first_step));
-        for (index, op) in weights.ops.iter().enumerate() {
-            if self.drops(op) {
-                self.ops[index].dropped.reserve(self.layers.schedule.capacity())?;
-                self.drop_out(op, self.layers.values_before(index), self.ops[index].dropped.rows());
+        self.dropout = dropout;
+        for (index, (op, OpTape { dropped, .. })) in
+            weights.ops.iter().zip(&mut self.ops).enumerate()
+        {
+            let mut input = None;
+            if let Some(dropout) = dropout.filter(|_| op.takes_dropout) {
+                let (schedule, below) = (&self.layers.schedule, self.layers.values_before(index));
+                dropped.reserve(schedule.capacity())?;
+                dropout.apply(op, schedule, dropped.rows_mut(), |position, row| {
+                    buffer::copy(below.row(position), row);
+                });
+                input = Some(dropped.rows());
             }
-            self.layers.run_op(weights, threads, index, self.input_of(op, index), carry, first_row);
+            self.layers.run_op(weights, threads, index, input, &mut states);
         }
         Ok(())
     }
 
-    fn drops(&self, op: &Op) -> bool {
-        op.takes_dropout && self.dropout.is_some()
-    }
-
-    fn input_of(&self, op: &Op, index: usize) -> Rows<'_> {
-        if self.drops(op) {
-            self.ops[index].dropped.rows()
-        } else {
-            self.layers.values_before(index)
-        }
-    }
-
-    /// Multiplies an op's input, or its gradient, by the dropout's factors.
-    fn drop_out(&self, op: &Op, from: Rows, to: Rows) {
-        let Some((dropout, first_row, first_step)) = self.dropout else { return };
-        for (index, position) in self.layers.schedule.positions.iter().enumerate() {
-            let key = dropout.key(
-                op.layer,
-                first_row + position.row as usize,
-                first_step + position.step as usize,
-            );
-            let pairs = from.row(index)[..op.inputs].iter().zip(to.row(index)).enumerate();
-            pairs.for_each(|(feature, (from, to))| {
-                to.set(from.get() * dropout.factor(key, feature))
-            });
-        }
-    }
-
-    /// Makes room for a backward pass, which then cannot fail.
-    pub fn reserve_gradients(&mut self) -> Result<()> {
-        let (positions, first_slot) =
-            (self.layers.schedule.capacity(), self.layers.schedule.first_position_slot());
-        for op in &mut self.ops {
-            op.output.reserve(positions)?;
-            for cell in &mut op.cells {
-                cell.hidden.reserve(first_slot + positions)?;
-                cell.inner.reserve(positions)?;
-            }
-        }
-        self.input_gradient.reserve(positions)
-    }
-
-    /// The gradient of [`LayerValues::values_before`].
-    fn gradient_before(&self, op: usize) -> Rows<'_> {
-        match op.checked_sub(1).map(|below| &self.ops[below]) {
-            None => self.input_gradient.rows(),
-            Some(OpTape { cells, .. }) if cells.len() == 1 => self.cell_gradient(&cells[0]),
-            Some(below) => below.output.rows(),
-        }
-    }
-
-    fn cell_gradient<'a>(&self, cell: &'a CellGradients) -> Rows<'a> {
-        cell.hidden.rows().skip(self.layers.schedule.first_position_slot())
-    }
-
-    pub fn backward(
-        &self,
+    /// `states` has the gradient of each cell's final state, and is left with that of the initial.
+    pub fn backward<'a>(
+        &mut self,
         weights: &Weights,
         threads: &Threads,
         output_gradient: ArrayView3<f32>,
-        (carry, first_row): (&Carry, usize),
+        states: impl Iterator<Item = CellState<'a>>,
         wanted: Wanted,
-    ) {
-        let (kernels, layers, positions) =
-            (&*weights.kernels, &self.layers, self.layers.schedule.positions.len());
-        layers.schedule.import(threads, output_gradient, self.gradient_before(self.ops.len()));
-        for (index, (op, tape)) in weights.ops.iter().zip(&self.ops).enumerate().rev() {
-            let (input, below) = (self.input_of(op, index), self.gradient_before(index));
-            let passes_on = index > 0 || wanted.input;
+    ) -> Result<()> {
+        self.begin_backward()?;
+        let (kernels, schedule) = (&*weights.kernels, &self.layers.schedule);
+        let dy = gradient_after(&mut self.ops, &mut self.input_gradient, schedule);
+        schedule.import(threads, output_gradient, dy);
+        let (positions, mut states) = (schedule.positions.len(), Vec::from_iter(states));
+
+        for (index, op) in weights.ops.iter().enumerate().rev() {
+            let (input, schedule, values) = self.layers.open(index);
+            let (below, [tape, ..]) = self.ops.split_at_mut(index) else { unreachable!() };
+            let mut dx = gradient_after(below, &mut self.input_gradient, schedule);
+            let dropout = self.dropout.filter(|_| op.takes_dropout);
+            let input = if dropout.is_some() { tape.dropped.rows() } else { input };
+            let (dy, wants_dx) = (tape.output.rows(), index > 0 || wanted.input);
             match &op.kind {
                 OpKind::Linear(linear) => {
                     for positions in gradient::blocks(positions) {
-                        let sums = SumsGradient {
-                            kernels,
-                            threads,
-                            values: tape.output.rows(),
-                            positions,
-                        };
-                        if let Some(gradient) = tape.linear.as_ref().filter(|_| wanted.weights) {
+                        let sums = SumsGradient { kernels, threads, values: dy, positions };
+                        if let Some(gradient) = tape.linear.as_mut().filter(|_| wanted.weights) {
                             sums.add_to_bias(gradient);
                             sums.add_to_weights(gradient, input, None);
                         }
-                        if passes_on {
-                            sums.pass_on(linear.transposed(), below, false);
+                        if wants_dx {
+                            sums.to_operand(linear.transposed(), dx.reborrow(), false);
                         }
                     }
                 }
                 OpKind::Activation(function) => {
-                    let rows = [input, layers.values_before(index + 1), tape.output.rows(), below];
-                    kernels.activate_backward(*function, op.outputs, 0..positions, rows);
+                    let (y, dx) = (values.output(schedule), dx.reborrow().split_off(positions));
+                    kernels.activate_backward(*function, op.outputs, [input, y, dy], dx);
                 }
                 OpKind::Recurrent { cells, merge, .. } => {
-                    merge.iter().for_each(|&merge| self.split(index, merge, cells[0].outputs));
-                    let scan = |cell| layers.scan(weights, index, cell);
-                    plan::each_direction(threads, cells.len(), |threads, cell| {
-                        let carry = &carry.cells[layers.ops[index].first_cell + cell];
-                        scan(cell).backward(threads, &tape.cells[cell], carry, first_row);
-                    });
-                    for (cell, gradients) in tape.cells.iter().enumerate() {
-                        let below = passes_on.then_some((below, cell > 0));
-                        scan(cell).distribute(
-                            threads,
-                            wanted.weights.then_some(gradients),
-                            input,
-                            below,
-                        );
+                    for (direction, gradients) in tape.cells.iter_mut().enumerate() {
+                        let Some(merge) = *merge else { break };
+                        let other = values.cells[1 - direction].output(schedule);
+                        let mut dh = gradients.output(schedule);
+                        for at in 0..positions {
+                            let dh = &mut dh.row(at)[..cells[0].outputs];
+                            merge::backward(merge, direction, dy.row(at), other.row(at), dh);
+                        }
+                    }
+                    let scans =
+                        cells.iter().map(|cell| Scan { kernels, cell, schedule, taped: true });
+                    let directions = (scans.clone().zip(&mut values.cells))
+                        .zip(tape.cells.iter_mut().zip(states.drain(states.len() - cells.len()..)));
+                    plan::each_direction(
+                        threads,
+                        directions,
+                        |threads, ((scan, values), (gradients, state))| {
+                            scan.backward(threads, values, gradients, state);
+                        },
+                    );
+                    for (cell, (scan, gradients)) in scans.zip(&mut tape.cells).enumerate() {
+                        let weights = wanted.weights.then_some(gradients);
+                        let dx = wants_dx.then(|| (dx.reborrow(), cell > 0));
+                        scan.backward_projections(threads, &values.cells[cell], weights, input, dx);
                     }
                 }
             }
-            if passes_on && self.drops(op) {
-                self.drop_out(op, below, below);
+            if let Some(dropout) = dropout.filter(|_| wants_dx) {
+                dropout.apply(op, schedule, dx, |_, _| {});
             }
         }
+        Ok(())
     }
 
-    /// Takes the gradient of a merged output to that of each direction.
-    fn split(&self, op: usize, merge: Merge, width: usize) {
+    /// Makes room for the values' gradients, and starts the weights' afresh.
+    fn begin_backward(&mut self) -> Result<()> {
         let schedule = &self.layers.schedule;
-        for (cell, gradients) in self.ops[op].cells.iter().enumerate() {
-            let other = self.layers.ops[op].cells[1 - cell].output(schedule);
-            for position in 0..schedule.positions.len() {
-                let merged = self.ops[op].output.rows().row(position);
-                let target = &self.cell_gradient(gradients).row(position)[..width];
-                let values = target.iter().zip(merged).zip(other.row(position));
-                match merge {
-                    Merge::Concat => buffer::copy(&merged[cell * width..], target),
-                    Merge::Sum => buffer::copy(merged, target),
-                    Merge::Mean => values.for_each(|((to, from), _)| to.set(from.get() * 0.5)),
-                    Merge::Product => {
-                        values.for_each(|((to, from), other)| to.set(from.get() * other.get()))
-                    }
-                }
-            }
+        for op in &mut self.ops {
+            op.output.reserve(schedule.capacity())?;
+            op.linear.iter_mut().try_for_each(|linear| linear.begin(schedule.positions.len()))?;
+            op.cells.iter_mut().try_for_each(|cell| cell.begin(schedule))?;
         }
+        self.input_gradient.reserve(schedule.capacity())
     }
 
-    /// Moves a part of the weights' gradients into the model's flat list.
-    pub fn drain(&self, weights: &Weights, places: &Places, flat: Rows, part: usize, parts: usize) {
+    /// The gradient of each matrix, with its layer and cell and where it belongs in those.
+    pub fn weight_gradients<'a>(
+        &'a self,
+        weights: &'a Weights,
+    ) -> Vec<(&'a WeightGradient, (usize, usize), Destination<'a>)> {
+        let mut all = Vec::new();
         for (op, tape) in weights.ops.iter().zip(&self.ops) {
-            let finder = |cell| move |role| places.get(&(op.layer, cell, role)).cloned();
-            if let Some(linear) = &tape.linear {
-                let drain = Drain { flat, find: &finder(0), part, parts };
-                linear.drain(&drain, |row| row, Role::Weights, &[Role::Bias]);
-            }
+            let dense = Destination { weights: Role::Weights, biases: &[Role::Bias], order: None };
+            all.extend(tape.linear.iter().map(|gradient| (gradient, (op.layer, 0), dense)));
             for (index, (cell, gradients)) in op.cells().iter().zip(&tape.cells).enumerate() {
-                gradients.drain(cell, &Drain { flat, find: &finder(index), part, parts });
+                let of_cell = gradients.of_weights(cell);
+                all.extend(of_cell.map(|(gradient, to)| (gradient, (op.layer, index), to)));
+            }
+        }
+        all
+    }
+}
+
+/// The gradient of what leaves the last of these ops, which with none is the input's.
+fn gradient_after<'a>(
+    ops: &'a mut [OpTape],
+    input: &'a mut Buffer,
+    schedule: &Schedule,
+) -> RowsMut<'a> {
+    let Some(OpTape { cells, output, .. }) = ops.last_mut() else { return input.rows_mut() };
+    match cells.as_mut_slice() {
+        [cell] => cell.output(schedule),
+        _ => output.rows_mut(),
+    }
+}
+
+impl GroupDropout {
+    /// Multiplies an op's input, or its gradient, by the dropout's factors. Each row is first given
+    /// to `fill`, so that it is fetched only once.
+    fn apply(
+        self,
+        op: &Op,
+        schedule: &Schedule,
+        mut rows: RowsMut,
+        fill: impl Fn(usize, &mut [f32]),
+    ) {
+        let Self { dropout, first_row, first_step } = self;
+        for (index, position) in schedule.positions.iter().enumerate() {
+            let (row, step) =
+                (first_row + position.row as usize, first_step + position.step as usize);
+            let (key, values) =
+                (dropout.key(op.layer, row, step), &mut rows.row(index)[..op.inputs]);
+            fill(index, values);
+            for (feature, value) in values.iter_mut().enumerate() {
+                *value *= dropout.factor(key, feature);
             }
         }
     }

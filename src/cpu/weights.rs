@@ -134,9 +134,9 @@ impl Weights {
         source: &'a dyn Fn(usize, usize, Role) -> Option<&'a [f32]>,
     ) {
         let weights = |layer| source(layer, 0, Role::Weights).expect("the layer has weights");
-        if let Some(table) = &self.table {
+        if let Some(table) = &mut self.table {
             for (token, values) in weights(0).chunks(self.inputs).enumerate() {
-                buffer::write(values, table.rows().row(token));
+                buffer::copy(values, table.row_mut(token));
             }
         }
         for &mut Op { layer, ref mut kind, .. } in &mut self.ops {

@@ -7,6 +7,9 @@ use fearless_simd::prelude::*;
 use super::math::{self, Vector, load, splat, store};
 use crate::Activation;
 
+/// Columns that a softmax sums in f32. The total is in f64, so a wide row loses no digits.
+const SPAN: usize = 1024;
+
 /// A pointwise activation. The usual ones are inlined into their rule, and the rest are a call.
 #[inline(always)]
 pub(super) fn apply<S: Simd>(simd: S, function: Activation, x: Vector<S>) -> Vector<S> {
@@ -59,7 +62,7 @@ pub(super) fn activate_row<S: Simd>(
     simd: S,
     function: Activation,
     width: usize,
-    from: &[Cell<f32>],
+    from: &[f32],
     to: &[Cell<f32>],
 ) {
     if !function.is_pointwise() {
@@ -79,7 +82,7 @@ pub(super) fn activate_row<S: Simd>(
 #[inline(always)]
 pub(super) fn load_within<S: Simd>(
     simd: S,
-    row: &[Cell<f32>],
+    row: &[f32],
     column: usize,
     width: usize,
     filler: f32,
@@ -94,9 +97,7 @@ pub(super) fn load_within<S: Simd>(
 }
 
 #[inline(always)]
-fn softmax<S: Simd>(simd: S, log: bool, width: usize, from: &[Cell<f32>], to: &[Cell<f32>]) {
-    /// Columns that are summed in f32. The total is in f64, so a wide row loses no digits.
-    const SPAN: usize = 1024;
+fn softmax<S: Simd>(simd: S, log: bool, width: usize, from: &[f32], to: &[Cell<f32>]) {
     let lanes = Vector::<S>::LEN;
     let mut largest = splat(simd, f32::NEG_INFINITY);
     for column in (0..width).step_by(lanes) {
@@ -177,20 +178,25 @@ pub(super) fn activate_row_backward<S: Simd>(
     simd: S,
     function: Activation,
     width: usize,
-    [x, y, dy, dx]: [&[Cell<f32>]; 4],
+    [x, y, dy]: [&[f32]; 3],
+    dx: &[Cell<f32>],
 ) {
-    let columns = (0..width).step_by(Vector::<S>::LEN);
-    let mut total = splat(simd, 0.0);
+    let mut total = 0.0;
     if !function.is_pointwise() {
-        for column in columns.clone() {
-            let weighted = function == Activation::Softmax;
-            let weight =
-                if weighted { load_within(simd, y, column, width, 0.0) } else { splat(simd, 1.0) };
-            total = load_within(simd, dy, column, width, 0.0).mul_add(weight, total);
+        for start in (0..width).step_by(SPAN) {
+            let mut sum = splat(simd, 0.0);
+            for column in (start..width.min(start + SPAN)).step_by(Vector::<S>::LEN) {
+                let weight = match function {
+                    Activation::Softmax => load_within(simd, y, column, width, 0.0),
+                    _ => splat(simd, 1.0),
+                };
+                sum = load_within(simd, dy, column, width, 0.0).mul_add(weight, sum);
+            }
+            total += f64::from(sum.reduce_sum());
         }
     }
-    let total = total.reduce_sum();
-    for column in columns {
+    let total = total as f32;
+    for column in (0..width).step_by(Vector::<S>::LEN) {
         let (y, dy) = (load(simd, y, column), load(simd, dy, column));
         let gradient = match function {
             Activation::Softmax => y * (dy - total),

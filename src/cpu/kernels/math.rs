@@ -5,7 +5,7 @@ use std::f32::consts::LOG2_E;
 
 use fearless_simd::prelude::*;
 
-use crate::cpu::buffer::window;
+use crate::cpu::view::{Row, window};
 
 pub(super) type Vector<S> = <S as Simd>::f32s;
 
@@ -16,10 +16,10 @@ pub(super) const TINY: u32 = 0x6000_0000;
 pub(super) const TINY_GRADIENT: u32 = 0x7000_0000;
 
 #[inline(always)]
-pub(super) fn load<S: Simd>(simd: S, row: &[Cell<f32>], column: usize) -> Vector<S> {
-    let cells = window(row, column, Vector::<S>::LEN);
-    // SAFETY: `Cell<f32>` has the layout of `f32`, and nothing writes while the slice lives.
-    let values = unsafe { std::slice::from_raw_parts(cells.as_ptr().cast(), cells.len()) };
+pub(super) fn load<'a, S: Simd>(simd: S, row: impl Into<Row<'a>>, column: usize) -> Vector<S> {
+    let start = row.into().window(column, Vector::<S>::LEN).as_ptr();
+    // SAFETY: only this thread may write those values, and it does not while the slice lives.
+    let values = unsafe { std::slice::from_raw_parts(start, Vector::<S>::LEN) };
     Vector::<S>::from_slice(simd, values)
 }
 

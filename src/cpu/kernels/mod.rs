@@ -7,16 +7,16 @@ mod rule;
 mod rule_backward;
 mod single_row;
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::buffer::Rows;
+use super::buffer::{Rows, RowsMut};
 use super::matrix::{Matrix, Product};
+use super::view::cells;
 use crate::Activation;
 pub(super) use rule::{Frame, Pointwise, Update};
-pub(super) use rule_backward::FrameGradients;
+pub(super) use rule_backward::BackwardFrame;
 
 /// The largest block of a product that the registers hold.
 #[derive(Clone, Copy)]
@@ -50,43 +50,23 @@ pub(super) trait Kernels: Send + Sync {
 
     fn multiply(&self, product: &Product);
 
-    /// Applies a cell's rule to the sums of some positions, for units that start on a vector.
-    fn update(&self, frame: &Frame, positions: Range<usize>, units: Range<usize>);
+    /// Applies a cell's rule to the sums of some positions.
+    fn update(&self, frame: &Frame, positions: Range<usize>);
 
     /// Takes a one-phase cell through all positions of a frame, which are the steps of one row.
     fn recur_single_row(&self, frame: &Frame, weights: &Matrix, reverse: bool);
 
-    /// Applies an activation to the first `width` values of some rows.
-    fn activate(
-        &self,
-        function: Activation,
-        width: usize,
-        rows: Range<usize>,
-        from: Rows,
-        to: Rows,
-    );
+    /// Applies an activation to the first `width` values of a row, for every row of `y`.
+    fn activate(&self, function: Activation, width: usize, x: Rows, y: RowsMut);
 
     /// The backward pass of [`update`](Self::update).
-    fn update_backward(
-        &self,
-        frame: &Frame,
-        gradients: &FrameGradients,
-        positions: Range<usize>,
-        units: Range<usize>,
-    );
+    fn update_backward(&self, frame: &BackwardFrame, positions: Range<usize>);
 
-    /// The backward pass of [`activate`](Self::activate). The arrays are its input and output, the
-    /// output's gradient, and the input's, which is written.
-    fn activate_backward(
-        &self,
-        function: Activation,
-        width: usize,
-        rows: Range<usize>,
-        arrays: [Rows; 4],
-    );
+    /// The backward pass of [`activate`](Self::activate), from `x`, `y` and `dy`.
+    fn activate_backward(&self, function: Activation, width: usize, from: [Rows; 3], dx: RowsMut);
 
     /// Adds the first `width` values of some rows to `total`.
-    fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &[Cell<f32>]);
+    fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &mut [f32]);
 }
 
 impl<S: Simd> Kernels for S {
@@ -98,8 +78,8 @@ impl<S: Simd> Kernels for S {
         multiply::multiply(*self, product);
     }
 
-    fn update(&self, frame: &Frame, positions: Range<usize>, units: Range<usize>) {
-        rule::update(*self, frame, positions, units);
+    fn update(&self, frame: &Frame, positions: Range<usize>) {
+        rule::update(*self, frame, positions);
     }
 
     fn recur_single_row(&self, frame: &Frame, weights: &Matrix, reverse: bool) {
@@ -109,57 +89,41 @@ impl<S: Simd> Kernels for S {
         );
     }
 
-    fn activate(
-        &self,
-        function: Activation,
-        width: usize,
-        rows: Range<usize>,
-        from: Rows,
-        to: Rows,
-    ) {
+    fn activate(&self, function: Activation, width: usize, x: Rows, mut y: RowsMut) {
         self.vectorize(
             #[inline(always)]
-            || {
-                for row in rows {
-                    activation::activate_row(*self, function, width, from.row(row), to.row(row));
+            move || {
+                for row in 0..y.count() {
+                    activation::activate_row(*self, function, width, x.row(row), cells(y.row(row)));
                 }
             },
         );
     }
 
-    fn update_backward(
-        &self,
-        frame: &Frame,
-        gradients: &FrameGradients,
-        positions: Range<usize>,
-        units: Range<usize>,
-    ) {
-        rule_backward::update_backward(*self, frame, gradients, positions, units);
+    fn update_backward(&self, frame: &BackwardFrame, positions: Range<usize>) {
+        rule_backward::update_backward(*self, frame, positions);
     }
 
     fn activate_backward(
         &self,
         function: Activation,
         width: usize,
-        rows: Range<usize>,
-        arrays: [Rows; 4],
+        [x, y, dy]: [Rows; 3],
+        mut dx: RowsMut,
     ) {
         self.vectorize(
             #[inline(always)]
-            || {
-                for row in rows {
-                    activation::activate_row_backward(
-                        *self,
-                        function,
-                        width,
-                        arrays.map(|array| array.row(row)),
-                    );
+            move || {
+                for row in 0..dx.count() {
+                    let (from, dx) = ([x.row(row), y.row(row), dy.row(row)], cells(dx.row(row)));
+                    activation::activate_row_backward(*self, function, width, from, dx);
                 }
             },
         );
     }
 
-    fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &[Cell<f32>]) {
+    fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &mut [f32]) {
+        let ((values, _, stride), total) = (from.into_parts(), cells(total));
         self.vectorize(
             #[inline(always)]
             || {
@@ -168,7 +132,7 @@ impl<S: Simd> Kernels for S {
                     for column in (0..width).step_by(S::f32s::LEN) {
                         let mut sum = math::splat(*self, 0.0);
                         for row in band..rows.end.min(band + 16) {
-                            sum += math::load(*self, from.values, row * from.stride + column);
+                            sum += math::load(*self, values, row * stride + column);
                         }
                         math::store::<S>(sum + math::load(*self, total, column), total, column);
                     }

@@ -7,9 +7,10 @@ use fearless_simd::prelude::*;
 
 use super::Tile;
 use super::math::{Vector, load, splat, store};
-use crate::cpu::buffer::window;
+
 use crate::cpu::matrix::{Layout, Panel, Product};
 use crate::cpu::memory::{LINE, prefetch};
+use crate::cpu::view::{Operand, Row, Sources};
 
 /// Rows of a panel that are used for all tiles before the next are, so that they stay in cache.
 const K_TILE: usize = 1024;
@@ -22,12 +23,14 @@ const LEFT_ROWS: usize = 192;
 struct Block<'a> {
     product: &'a Product<'a>,
     panel: Panel,
+    /// Where the panel's columns start in the target.
+    column: usize,
     /// A whole number of tiles.
     rows: Range<usize>,
     k: Range<usize>,
     /// The weights that the next block reads. Tiles fetch them, this many values for each row of
     /// their own, so that a matrix too large for the cache arrives while sums are computed.
-    ahead: Cell<*const Cell<f32>>,
+    ahead: Cell<*const f32>,
     ahead_step: usize,
 }
 
@@ -39,7 +42,7 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
         true => panels[(high - 1).saturating_sub(index)],
         false => panels[(low + index).min(panels.len() - 1)],
     };
-    let mut first = 0;
+    let (mut first, first_column) = (0, panels[low].column);
     while first < product.rows {
         let mut count = product.rows - first;
         let (mut height, mut tall, mut ahead_step) = (count, 0, LINE);
@@ -62,8 +65,8 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
                     false => (panel_at(index + 1), 0),
                 };
                 let ahead = Cell::new(product.right.address(next, row));
-                let rows = first..first + tall;
-                let mut block = Block { product, panel, rows, k, ahead, ahead_step };
+                let (rows, column) = (first..first + tall, panel.column - first_column);
+                let mut block = Block { product, panel, column, rows, k, ahead, ahead_step };
                 if tall > 0 {
                     select(simd, &block, height + 1);
                 }
@@ -121,15 +124,17 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
     simd: S,
     block: &Block,
 ) {
-    let Block { product, panel, k: Range { start, end }, ahead_step, .. } = *block;
+    let Block { product, panel, column, k: Range { start, end }, ahead_step, .. } = *block;
     let Product { left, layout, right, target, sequential, .. } = *product;
     let width = VECTORS * Vector::<S>::LEN;
     let weights = &right.panel(panel)[start * width..end * width];
     let bias = (!product.accumulate && start == 0)
-        .then(|| window(right.bias.rows().values, panel.column, width));
-    let (row_step, step) =
-        if let Layout::Transposed = layout { (1, left.stride) } else { (left.stride, 1) };
-    let (left, targets) = (&left.values[start * step..], &target.values[panel.column..]);
+        .then(|| Row::from(right.bias.values()).window(panel.column, width));
+    let left = match layout {
+        Layout::Transposed => left.columns_from(start),
+        _ => left.rows_from(start),
+    };
+    let targets = target.columns(column, width);
 
     let (mut first, last, mut ahead) = (block.rows.start, block.rows.end, block.ahead.get());
     while first < last {
@@ -139,13 +144,13 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
             std::array::from_fn(|row| indices[row] as usize)
         };
         let rows = if let Layout::Gathered(indices) = layout { look_up(indices) } else { plain };
-        let sources = Sources { values: left, starts: rows.map(|row| row * row_step), step };
+        let sources = left.pick(rows);
         let rows = if let Layout::Scattered(indices) = layout { look_up(indices) } else { plain };
         // A tape or a large gradient is in no cache, and a step's sums have just been written.
         if ROWS >= 3 && !sequential {
             for row in rows {
                 for line in (0..width).step_by(LINE) {
-                    prefetch(targets.as_ptr().wrapping_add(row * target.stride + line));
+                    prefetch(Operand::from(targets).address(row).wrapping_add(line));
                 }
             }
         }
@@ -157,20 +162,12 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
             }
         });
         for row in 0..ROWS {
-            let target = window(targets, rows[row] * target.stride, width);
-            finish(simd, sums[row], bias.unwrap_or(target), target);
+            let target = targets.row(rows[row]);
+            finish(simd, sums[row], bias.unwrap_or(target.into()), target);
         }
         first += ROWS;
     }
     block.ahead.set(ahead);
-}
-
-/// The left side of a tile: value `index` of a row is `values[starts[row] + index·step]`.
-#[derive(Clone, Copy)]
-pub(super) struct Sources<'a, const ROWS: usize> {
-    pub values: &'a [Cell<f32>],
-    pub starts: [usize; ROWS],
-    pub step: usize,
 }
 
 /// The product of some rows with a panel of at least one row, summed in `CHAINS` interleaved parts.
@@ -178,29 +175,26 @@ pub(super) struct Sources<'a, const ROWS: usize> {
 #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 pub(super) fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usize>(
     simd: S,
-    Sources { values, starts, step }: Sources<ROWS>,
-    weights: &[Cell<f32>],
+    sources: Sources<ROWS>,
+    weights: &[f32],
     mut meanwhile: impl FnMut(),
 ) -> [[Vector<S>; VECTORS]; ROWS] {
     let count = weights.len() / (VECTORS * Vector::<S>::LEN);
-    let mut sources = [values; ROWS];
-    for row in 0..ROWS {
-        sources[row] = window(values, starts[row], count.saturating_sub(1) * step + 1);
-    }
+    assert!(count <= sources.length());
     let mut sums = [[[splat(simd, 0.0); VECTORS]; ROWS]; CHAINS];
     for round in 0..count / CHAINS {
         meanwhile();
         for chain in 0..CHAINS {
             let index = round * CHAINS + chain;
-            // SAFETY: the index is below `count`, for which the sources were cut.
-            unsafe { accumulate(simd, &mut sums[chain], &sources, weights, index, step) };
+            // SAFETY: the index is below `count`, which the weights and the sources have.
+            unsafe { accumulate(simd, &mut sums[chain], &sources, weights, index) };
         }
     }
     for chain in 0..CHAINS - 1 {
         let index = count / CHAINS * CHAINS + chain;
         if index < count {
             // SAFETY: likewise.
-            unsafe { accumulate(simd, &mut sums[chain], &sources, weights, index, step) };
+            unsafe { accumulate(simd, &mut sums[chain], &sources, weights, index) };
         }
     }
     for chain in (1..CHAINS).rev() {
@@ -219,7 +213,7 @@ pub(super) fn tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAIN
 pub(super) fn finish<S: Simd, const VECTORS: usize>(
     simd: S,
     sums: [Vector<S>; VECTORS],
-    addend: &[Cell<f32>],
+    addend: Row,
     target: &[Cell<f32>],
 ) {
     for (vector, &sum) in sums.iter().enumerate() {
@@ -231,22 +225,22 @@ pub(super) fn finish<S: Simd, const VECTORS: usize>(
 /// Adds the outer product of one value of each source and one row of the weights.
 ///
 /// # Safety
-/// `weights` has a row `index` of `VECTORS` vectors, and each source a value `index·step`.
+/// `weights` has a row `index` of `VECTORS` vectors, and each source a value `index`.
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     sums: &mut [[Vector<S>; VECTORS]; ROWS],
-    sources: &[&[Cell<f32>]; ROWS],
-    weights: &[Cell<f32>],
+    sources: &Sources<ROWS>,
+    weights: &[f32],
     index: usize,
-    step: usize,
 ) {
     // SAFETY: the caller promises that row, and a vector is just its lanes.
     let weights =
         unsafe { weights.as_ptr().cast::<[Vector<S>; VECTORS]>().add(index).read_unaligned() };
     for row in 0..ROWS {
         // SAFETY: the caller promises that value.
-        let value = splat(simd, unsafe { sources[row].get_unchecked(index * step) }.get());
+        let value = splat(simd, unsafe { sources.get_unchecked(row, index) });
         for vector in 0..VECTORS {
             sums[row][vector] = value.mul_add(weights[vector], sums[row][vector]);
         }

@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use super::activation::apply;
 use super::math::{self, TINY, Vector, flush, load, splat, store};
 use crate::Activation;
-use crate::cpu::buffer::Rows;
+use crate::cpu::view::{Cells, Operand};
 
 /// What one phase of a cell computes from its sums.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +36,8 @@ pub(in crate::cpu) struct Pointwise {
     pub peepholes: bool,
 }
 
-/// All that a rule reads and writes during a block of steps.
+/// All that a rule reads and writes for some units, at some steps. Each array starts at the first of
+/// those units, which starts a vector.
 ///
 /// A row of sums has the gates of one vector of units together. Where the last vector is not full
 /// its gates follow each other with no gap, so that no product computes padding for each gate.
@@ -46,17 +47,19 @@ pub(in crate::cpu) struct Frame<'a> {
     /// Whether the options are those of [`Pointwise::usual`].
     pub usual: bool,
     pub units: usize,
-    pub peepholes: Rows<'a>,
+    pub peepholes: Operand<'a>,
     /// For each position, its row of `old_hidden` and `old_cell`.
     pub previous: &'a [u32],
-    pub old_hidden: Rows<'a>,
-    pub old_cell: Rows<'a>,
+    pub old_hidden: Operand<'a>,
+    /// `old_hidden` from unit 0 on, for the product.
+    pub whole_hidden: Operand<'a>,
+    pub old_cell: Cells<'a>,
     /// This and the rest have a row for each position.
-    pub sums: Rows<'a>,
+    pub sums: Cells<'a>,
     /// The recurrent sums of `Gru`, or for `Reset` and `Blend` the sums of the other phase.
-    pub other_sums: Rows<'a>,
-    pub output: Rows<'a>,
-    pub cell: Rows<'a>,
+    pub other_sums: Cells<'a>,
+    pub output: Cells<'a>,
+    pub cell: Cells<'a>,
 }
 
 impl Update {
@@ -143,21 +146,16 @@ impl Lanes {
     }
 }
 
-pub(super) fn update<S: Simd>(
-    simd: S,
-    frame: &Frame,
-    positions: Range<usize>,
-    units: Range<usize>,
-) {
+pub(super) fn update<S: Simd>(simd: S, frame: &Frame, positions: Range<usize>) {
     if frame.usual {
         simd.vectorize(
             #[inline(always)]
-            || each_position::<S, true>(simd, frame, positions, units),
+            || each_position::<S, true>(simd, frame, positions),
         );
     } else {
         simd.vectorize(
             #[inline(always)]
-            || each_position::<S, false>(simd, frame, positions, units),
+            || each_position::<S, false>(simd, frame, positions),
         );
     }
 }
@@ -167,11 +165,10 @@ pub(super) fn each_position<S: Simd, const USUAL: bool>(
     simd: S,
     frame: &Frame,
     positions: Range<usize>,
-    units: Range<usize>,
 ) {
     let options = *frame.pointwise;
     let functions = Functions::<S, USUAL> { simd, options };
-    let Frame { units: width, peepholes, .. } = *frame;
+    let Frame { units, peepholes, .. } = *frame;
     /// Stores the value of a block for every position and vector, with the rows of some arrays.
     macro_rules! fill {
         ($target:ident from [$($new:ident),*], [$($old:ident),*] |$lanes:ident| $value:block) => {
@@ -179,9 +176,9 @@ pub(super) fn each_position<S: Simd, const USUAL: bool>(
                 let target = frame.$target.row(position);
                 $(let $new = frame.$new.row(position);)*
                 $(let $old = frame.$old.row(frame.previous[position] as usize);)*
-                let mut unit = units.start;
-                while unit < units.end {
-                    let $lanes = Lanes::at::<S>(unit, width);
+                let mut unit = 0;
+                while unit < units {
+                    let $lanes = Lanes::at::<S>(unit, units);
                     store::<S>(flush(simd, $value, TINY), target, unit);
                     unit += Vector::<S>::LEN;
                 }

@@ -6,44 +6,49 @@ use fearless_simd::prelude::*;
 
 use super::activation::derivative;
 use super::math::{TINY_GRADIENT, Vector, flush, load, splat, store};
-use super::rule::{Frame, Functions, Lanes, Update};
+use super::rule::{Functions, Lanes, Pointwise, Update};
 use crate::Activation;
-use crate::cpu::buffer::Rows;
 use crate::cpu::memory::{LINE, prefetch};
 use crate::cpu::schedule::{INITIAL_STATE, Position};
+use crate::cpu::view::{Cells, Operand};
 
-/// The gradients of a [`Frame`]'s values. Those of its sums replace the sums.
+/// The tape of a [`Frame`](super::Frame), under the same names, and the gradients of its values.
 #[derive(Clone, Copy)]
-pub(in crate::cpu) struct FrameGradients<'a> {
-    pub positions: &'a [Position],
+pub(in crate::cpu) struct BackwardFrame<'a> {
+    pub pointwise: &'a Pointwise,
+    pub usual: bool,
+    pub units: usize,
     /// Whether the cell ran in reverse, so that this pass goes on to later positions.
     pub reverse: bool,
+    pub positions: &'a [Position],
+    pub previous: &'a [u32],
+    pub old_hidden: Operand<'a>,
+    pub old_cell: Operand<'a>,
+    pub output: Operand<'a>,
+    pub cell: Operand<'a>,
+    /// The gradients of the sums replace the sums.
+    pub sums: Cells<'a>,
+    pub other_sums: Cells<'a>,
     /// Of the phase's output, for each position.
-    pub output: Rows<'a>,
+    pub doutput: Cells<'a>,
     /// Of `h`, for each position. `Blend` leaves that of `z` here, for `Reset`.
-    pub hidden: Rows<'a>,
+    pub dhidden: Cells<'a>,
     /// Of `h`, for each slot. A GRU adds what passes by its product.
-    pub old_hidden: Rows<'a>,
+    pub dold_hidden: Cells<'a>,
     /// Of `c`, for each batch row: that of the new value going in, and of the old coming out.
-    pub cell: Rows<'a>,
+    pub dcell: Cells<'a>,
 }
 
-pub(super) fn update_backward<S: Simd>(
-    simd: S,
-    frame: &Frame,
-    gradients: &FrameGradients,
-    positions: Range<usize>,
-    units: Range<usize>,
-) {
+pub(super) fn update_backward<S: Simd>(simd: S, frame: &BackwardFrame, positions: Range<usize>) {
     if frame.usual {
         simd.vectorize(
             #[inline(always)]
-            || each_position::<S, true>(simd, frame, gradients, positions, units),
+            || each_position::<S, true>(simd, frame, positions),
         );
     } else {
         simd.vectorize(
             #[inline(always)]
-            || each_position::<S, false>(simd, frame, gradients, positions, units),
+            || each_position::<S, false>(simd, frame, positions),
         );
     }
 }
@@ -51,10 +56,8 @@ pub(super) fn update_backward<S: Simd>(
 #[inline(always)]
 fn each_position<S: Simd, const USUAL: bool>(
     simd: S,
-    frame: &Frame,
-    gradients: &FrameGradients,
+    frame: &BackwardFrame,
     positions: Range<usize>,
-    units: Range<usize>,
 ) {
     let options = *frame.pointwise;
     let functions = Functions::<S, USUAL> { simd, options };
@@ -67,19 +70,19 @@ fn each_position<S: Simd, const USUAL: bool>(
             $gradient * derivative(simd, if USUAL { $usual } else { options.$function }, $x, $y)
         };
     }
-    let ahead = if gradients.reverse { positions.len() } else { positions.len().wrapping_neg() };
+    let ahead = if frame.reverse { positions.len() } else { positions.len().wrapping_neg() };
     for position in positions {
-        fetch_tape(frame, gradients, position.wrapping_add(ahead), &units);
-        let (sums, output) = (frame.sums.row(position), gradients.output.row(position));
+        fetch_tape(frame, position.wrapping_add(ahead));
+        let (sums, doutput) = (frame.sums.row(position), frame.doutput.row(position));
         let previous = frame.previous[position] as usize;
-        let (hidden, hidden_gradient) =
-            (frame.old_hidden.row(previous), gradients.old_hidden.row(previous));
+        let (hidden, dold_hidden) =
+            (frame.old_hidden.row(previous), frame.dold_hidden.row(previous));
         let vectors =
-            units.clone().step_by(Vector::<S>::LEN).map(|at| Lanes::at::<S>(at, frame.units));
+            (0..frame.units).step_by(Vector::<S>::LEN).map(|at| Lanes::at::<S>(at, frame.units));
         macro_rules! pass_by {
             ($lanes:ident, $gradient:expr) => {
-                let total = load(simd, hidden_gradient, $lanes.unit) + $gradient;
-                store::<S>(flush(simd, total, TINY_GRADIENT), hidden_gradient, $lanes.unit);
+                let total = load(simd, dold_hidden, $lanes.unit) + $gradient;
+                store::<S>(flush(simd, total, TINY_GRADIENT), dold_hidden, $lanes.unit);
             };
         }
         match options.update {
@@ -87,7 +90,7 @@ fn each_position<S: Simd, const USUAL: bool>(
                 let outputs = frame.output.row(position);
                 for lanes in vectors {
                     let (x, y) = (load(simd, sums, lanes.unit), load(simd, outputs, lanes.unit));
-                    let dy = load(simd, output, lanes.unit);
+                    let dy = load(simd, doutput, lanes.unit);
                     lanes.store_gradients(simd, [through!(candidate: x, y, dy)], sums);
                 }
             }
@@ -100,7 +103,7 @@ fn each_position<S: Simd, const USUAL: bool>(
                     let (r, z) = (functions.gate(r_sum), functions.gate(z_sum));
                     let n_sum = r.mul_add(recurrent_n, n_sum);
                     let n = functions.candidate(n_sum);
-                    let (h, dh) = (load(simd, hidden, lanes.unit), load(simd, output, lanes.unit));
+                    let (h, dh) = (load(simd, hidden, lanes.unit), load(simd, doutput, lanes.unit));
                     let dn = through!(candidate: n_sum, n, dh * (one - z));
                     let dr = through!(gate: r_sum, r, dn * recurrent_n);
                     let dz = through!(gate: z_sum, z, dh * (h - n));
@@ -115,22 +118,22 @@ fn each_position<S: Simd, const USUAL: bool>(
                     let ([_, z_sum], n_sum) =
                         (lanes.load(simd, gates), load(simd, sums, lanes.unit));
                     let (z, n) = (functions.gate(z_sum), functions.candidate(n_sum));
-                    let (h, dh) = (load(simd, hidden, lanes.unit), load(simd, output, lanes.unit));
+                    let (h, dh) = (load(simd, hidden, lanes.unit), load(simd, doutput, lanes.unit));
                     lanes.store_gradients(
                         simd,
                         [through!(candidate: n_sum, n, dh * (one - z))],
                         sums,
                     );
-                    store::<S>(through!(gate: z_sum, z, dh * (h - n)), output, lanes.unit);
+                    store::<S>(through!(gate: z_sum, z, dh * (h - n)), doutput, lanes.unit);
                     pass_by!(lanes, dh * z);
                 }
             }
             Update::Reset => {
-                let left_by_blend = gradients.hidden.row(position);
+                let left_by_blend = frame.dhidden.row(position);
                 for lanes in vectors {
                     let [r_sum, _] = lanes.load(simd, sums);
                     let r = functions.gate(r_sum);
-                    let (h, dy) = (load(simd, hidden, lanes.unit), load(simd, output, lanes.unit));
+                    let (h, dy) = (load(simd, hidden, lanes.unit), load(simd, doutput, lanes.unit));
                     let dz = load(simd, left_by_blend, lanes.unit);
                     lanes.store_gradients(simd, [through!(gate: r_sum, r, dy * h), dz], sums);
                     pass_by!(lanes, dy * r);
@@ -138,12 +141,12 @@ fn each_position<S: Simd, const USUAL: bool>(
             }
             Update::Lstm => {
                 let (old_cell, cell) = (frame.old_cell.row(previous), frame.cell.row(position));
-                let carried = gradients.cell.row(gradients.positions[position].row as usize);
+                let carried = frame.dcell.row(frame.positions[position].row as usize);
                 for lanes in vectors {
                     let [i_sum, f_sum, g_sum, o_sum] = lanes.load(simd, sums);
                     let (old, c) = (load(simd, old_cell, lanes.unit), load(simd, cell, lanes.unit));
                     let (o, activated) = (functions.gate(o_sum), functions.output(c));
-                    let dy = load(simd, output, lanes.unit);
+                    let dy = load(simd, doutput, lanes.unit);
                     let dc =
                         through!(output: c, activated, dy * o) + load(simd, carried, lanes.unit);
                     let (i, f) = (functions.gate(i_sum), functions.gate(f_sum));
@@ -165,13 +168,14 @@ fn each_position<S: Simd, const USUAL: bool>(
 
 /// Asks for a position of the next step, which the processor does not see coming. It need not exist.
 #[inline(always)]
-fn fetch_tape(frame: &Frame, gradients: &FrameGradients, position: usize, units: &Range<usize>) {
+fn fetch_tape(frame: &BackwardFrame, position: usize) {
     let gates = frame.pointwise.update.gates();
-    let arrays =
-        [(frame.sums, gates), (frame.other_sums, gates), (frame.cell, 1), (gradients.output, 1)];
-    for (array, blocks) in arrays {
-        let row = array.values.as_ptr().wrapping_add(position.wrapping_mul(array.stride));
-        for column in (units.start * blocks..array.stride.min(units.end * blocks)).step_by(LINE) {
+    let (sums, other_sums) = (frame.sums.into(), frame.other_sums.into());
+    for (array, blocks) in
+        [(sums, gates), (other_sums, gates), (frame.cell, 1), (frame.doutput.into(), 1)]
+    {
+        let row = array.address(position);
+        for column in (0..array.width().min(frame.units * blocks)).step_by(LINE) {
             prefetch(row.wrapping_add(column));
         }
     }

@@ -6,10 +6,11 @@
 use fearless_simd::prelude::*;
 
 use super::math::Vector;
-use super::multiply::{Sources, finish, tile};
+use super::multiply::{finish, tile};
 use super::rule::{self, Frame, Update};
-use crate::cpu::buffer::window;
+
 use crate::cpu::matrix::Matrix;
+use crate::cpu::view::{Row, window};
 
 /// The widest panel. A single row keeps no weights in registers, which leaves them all for sums.
 pub(super) const VECTORS: usize = 12;
@@ -21,13 +22,12 @@ pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, revers
     let (positions, panels) = (frame.previous.len(), weights.panels.as_slice());
     let apart = frame.pointwise.update == Update::Gru;
     let targets = if apart { frame.other_sums } else { frame.sums };
-    let bias = weights.bias.rows().values;
+    let bias = Row::from(weights.bias.values());
     for order in 0..positions {
         let position = if reverse { positions - 1 - order } else { order };
-        let start = frame.previous[position] as usize * frame.old_hidden.stride;
-        let hidden = Sources { values: frame.old_hidden.values, starts: [start], step: 1 };
+        let hidden = frame.old_hidden.rows_from(0).pick([frame.previous[position] as usize]);
         let target = targets.row(position);
-        let addend = if apart { bias } else { target };
+        let addend = if apart { bias } else { target.into() };
         for index in 0..panels.len() {
             let panel = panels[if order % 2 == 1 { panels.len() - 1 - index } else { index }];
             macro_rules! widths {
@@ -36,8 +36,8 @@ pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, revers
                         $($vectors => {
                             let weights = weights.panel(panel);
                             let [sums] = tile::<S, 1, $vectors, $chains>(simd, hidden, weights, || {});
-                            let part = |row| window(row, panel.column, $vectors * Vector::<S>::LEN);
-                            finish(simd, sums, part(addend), part(target));
+                            let (column, width) = (panel.column, $vectors * Vector::<S>::LEN);
+                            finish(simd, sums, addend.window(column, width), window(target, column, width));
                         })*
                         _ => unreachable!("no panel is that wide"),
                     }
@@ -59,9 +59,9 @@ pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, revers
             );
         }
         if frame.usual {
-            rule::each_position::<S, true>(simd, &frame, position..position + 1, 0..frame.units);
+            rule::each_position::<S, true>(simd, &frame, position..position + 1);
         } else {
-            rule::update(simd, original, position..position + 1, 0..frame.units);
+            rule::update(simd, original, position..position + 1);
         }
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Host {
     output: Output,
     input_gradient: Block,
     gradients: Vec<f32>,
+    /// Of `gradients`, over the segments.
+    long_sum: cpu::LongSum,
     loss: f64,
 }
 
@@ -94,6 +96,7 @@ impl Host {
             output: Output::default(),
             input_gradient: Block::default(),
             gradients: zeros(),
+            long_sum: cpu::LongSum::default(),
             loss: 0.0,
         })
     }
@@ -143,6 +146,7 @@ impl Engine for Host {
         };
         self.states.set(&self.model, self.states.first(), first);
         self.gradients.fill(0.0);
+        self.long_sum.begin(pass.segments(), self.gradients.len())?;
         self.loss = 0.0;
         self.head.as_mut().map_or(Ok(()), |head| head.begin(pass.rows))
     }
@@ -186,7 +190,7 @@ impl Engine for Host {
         counted: bool,
     ) -> Result<()> {
         let output = self.head.as_mut().map_or(&mut self.output, |head| &mut head.output);
-        let value = output.apply_loss(&self.activate, loss, targets, scale);
+        let value = output.apply_loss(&mut self.activate, loss, targets, scale);
         if counted {
             self.loss += value;
         }
@@ -226,6 +230,9 @@ impl Engine for Host {
         let output_gradient = self.output.gradient.view();
         self.body.backward(batch, output_gradient, &mut state, gradients, input_gradient)?;
         self.state_gradients.set(&self.model, [segment, segment + 1], &state);
+        if counted {
+            self.long_sum.added_to(&mut self.gradients);
+        }
         Ok(())
     }
 

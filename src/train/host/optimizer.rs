@@ -7,9 +7,12 @@ use crate::train::engine::Snapshot;
 
 /// The norm of all gradients; infinite if a square overflows.
 pub(super) fn norm(gradients: &[f32]) -> f32 {
-    // Short f32 sums run in vector registers, and adding them up in f64 keeps the error small.
-    let squares = gradients.chunks(1024).map(|part| f64::from(aview1(part).dot(&aview1(part))));
-    (squares.sum::<f64>() as f32).sqrt()
+    (sum_of_squares(gradients) as f32).sqrt()
+}
+
+/// Short f32 sums run in vector registers, and adding them up in f64 keeps the error small.
+pub(super) fn sum_of_squares(values: &[f32]) -> f64 {
+    values.chunks(1024).map(|part| f64::from(aview1(part).dot(&aview1(part)))).sum()
 }
 
 /// Takes one step along `scale` times the gradients.

@@ -2,11 +2,12 @@
 
 use ndarray::{Array2, ArrayView1, ArrayView3, ArrayViewMut3, Axis, Zip, aview_mut1};
 
+use super::optimizer::sum_of_squares;
 use crate::model::{Batch, TargetView, step};
 use crate::{Activation, Error, Loss, Result};
 
 /// Writes the activation of one output vector into another.
-pub(super) type Activate = dyn Fn(Activation, &[f32], &mut [f32]) + Send;
+pub(super) type Activate = dyn FnMut(Activation, &[f32], &mut [f32]) + Send;
 
 /// A `[rows, steps, features]` array that keeps its memory when its shape changes.
 #[derive(Default)]
@@ -56,7 +57,7 @@ impl Output {
     /// Sets the gradient of `scale` times the sum of the loss, and gives that product.
     pub fn apply_loss(
         &mut self,
-        activate: &Activate,
+        activate: &mut Activate,
         loss: Loss,
         targets: TargetView,
         scale: f32,
@@ -85,48 +86,47 @@ impl Output {
                     }
                 }
             };
-            // A slope that scaling would make subnormal would slow the whole backward pass.
+            // A derivative that scaling would make subnormal would slow the whole backward pass.
             let smallest = f32::MIN_POSITIVE / scale;
-            for slope in gradient {
-                *slope = if slope.abs() < smallest { 0.0 } else { *slope } * scale;
+            for derivative in gradient {
+                *derivative = if derivative.abs() < smallest { 0.0 } else { *derivative } * scale;
             }
         }
         total * f64::from(scale)
     }
 }
 
-/// Like the other losses, gives the value for one vector and writes its slopes.
-fn cross_entropy(activate: &Activate, logits: &[f32], class: usize, slopes: &mut [f32]) -> f32 {
-    activate(Activation::Softmax, logits, slopes);
-    let mut loss = -slopes[class].ln();
+/// Like the other losses, gives the value for one vector and writes its gradient `dy`.
+fn cross_entropy(activate: &mut Activate, logits: &[f32], class: usize, dy: &mut [f32]) -> f32 {
+    activate(Activation::Softmax, logits, dy);
+    let mut loss = -dy[class].ln();
     if loss > 60.0 {
         // The probability may have underflowed, and its logarithm does not.
-        activate(Activation::LogSoftmax, logits, slopes);
-        loss = -slopes[class];
-        activate(Activation::Softmax, logits, slopes);
+        activate(Activation::LogSoftmax, logits, dy);
+        loss = -dy[class];
+        activate(Activation::Softmax, logits, dy);
     }
-    slopes[class] -= 1.0;
+    dy[class] -= 1.0;
     loss
 }
 
 fn binary(
-    activate: &Activate,
+    activate: &mut Activate,
     logits: &[f32],
     targets: ArrayView1<f32>,
-    slopes: &mut [f32],
+    dy: &mut [f32],
 ) -> f64 {
-    activate(Activation::Softplus, logits, slopes);
-    let terms = slopes.iter().zip(logits).zip(&targets);
+    activate(Activation::Softplus, logits, dy);
+    let terms = dy.iter().zip(logits).zip(&targets);
     let loss = terms.map(|((softplus, logit), target)| f64::from(softplus - logit * target)).sum();
-    activate(Activation::Sigmoid, logits, slopes);
-    aview_mut1(slopes).zip_mut_with(&targets, |slope, target| *slope -= target);
+    activate(Activation::Sigmoid, logits, dy);
+    aview_mut1(dy).zip_mut_with(&targets, |derivative, target| *derivative -= target);
     loss
 }
 
-fn squared(outputs: &[f32], targets: ArrayView1<f32>, slopes: &mut [f32]) -> f64 {
-    let mut slopes = aview_mut1(slopes);
-    Zip::from(&mut slopes).and(outputs).and(targets).for_each(|slope, output, target| {
-        *slope = 2.0 * (output - target);
+fn squared(outputs: &[f32], targets: ArrayView1<f32>, dy: &mut [f32]) -> f64 {
+    Zip::from(&mut *dy).and(outputs).and(targets).for_each(|derivative, output, target| {
+        *derivative = 2.0 * (output - target);
     });
-    f64::from(slopes.dot(&slopes)) / 4.0
+    sum_of_squares(dy) / 4.0
 }
