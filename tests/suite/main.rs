@@ -11,6 +11,7 @@ mod edge_cases;
 mod examples;
 mod frameworks;
 mod gradients;
+mod long_sums;
 mod properties;
 mod refusals;
 mod soak;
