@@ -58,18 +58,28 @@ impl Stream {
     pub async fn run_async<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
         let input = input.into();
         let mut output = input.new_output(&self.model)?;
-        self.fill(input, output.view_mut()).await?;
+        self.advance(input, output.view_mut()).await?;
         Ok(output)
     }
 
     /// [`run`](Self::run) into the caller's array, which may have any strides. On the CPU with one
-    /// thread this allocates nothing and takes no lock, once a call of that size has been made.
+    /// thread this allocates nothing and takes no lock, once a call of that size has been made,
+    /// whatever lengths, mask or resets either has.
     pub fn run_into<'a, D: Dimension>(
         &mut self,
         input: impl Into<Input<'a>>,
         output: ArrayViewMut<f32, D>,
     ) -> Result<()> {
-        block_on(self.fill(input.into(), output.into_dyn()))
+        block_on(self.advance(input.into(), output.into_dyn()))
+    }
+
+    /// Fills the output, and leaves room for the step flags that a later call of this size may have.
+    async fn advance(&mut self, input: Input<'_>, output: ArrayViewMutD<'_, f32>) -> Result<()> {
+        self.fill(input, output).await?;
+        self.words.clear();
+        // This call has succeeded. If the room is refused, the call that needs it asks again.
+        let _ = self.words.try_reserve(self.rows * input.size().1);
+        Ok(())
     }
 
     pub(super) async fn fill(
