@@ -2,7 +2,7 @@
 
 use ndarray::{Array3, ArrayD, ArrayView, ArrayView3, Dimension, s};
 
-use super::engine::{Engine, Snapshot, Start};
+use super::engine::{Engine, Start};
 use super::sweeps::{self, Request, Sweeps};
 use crate::{Backend, Error, Input, Model, Options, Result, State, limits};
 
@@ -77,7 +77,8 @@ impl Backprop {
     }
 
     /// Sets the most bytes that the tape may take. A longer sequence is cut into segments, and
-    /// each is run again when the backward pass reaches it.
+    /// each is run again when the backward pass reaches it. On the CPU no segment is made so short
+    /// that the states between segments would cost more than the shorter tape saves.
     pub fn set_memory_budget(&mut self, bytes: u64) {
         self.budget = bytes;
     }
@@ -91,13 +92,7 @@ impl Backprop {
     /// Replaces the weights with a list in the order of [`Model::flat_parameters`].
     pub fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
         Error::check_shape("parameters", &[self.model.parameter_count()], &[parameters.len()])?;
-        self.engine.restore(&Snapshot {
-            parameters: parameters.to_vec(),
-            first_moment: vec![0.0; parameters.len()],
-            second_moment: vec![0.0; parameters.len()],
-            updates: 0,
-            carried: None,
-        })
+        self.engine.set_parameters(parameters)
     }
 
     /// Gives the output of [`Runner::run`](crate::Runner::run), and the tape to go back along.

@@ -52,8 +52,9 @@ pub(super) struct Snapshot {
 ///
 /// Only the methods that return host data wait for a device.
 pub(super) trait Engine: wgpu::WasmNotSend {
-    /// The most steps, up to `steps`, whose tape fits `budget` bytes and the backend's limits.
-    /// Fails with `TooLarge` if not even one does.
+    /// The most steps, up to `steps`, whose tape fits `budget` bytes and the backend's limits, or
+    /// more where so short a segment would take more memory. Fails with `TooLarge` if not even one
+    /// step fits.
     fn segment_steps(&self, rows: usize, steps: usize, budget: u64) -> Result<usize>;
 
     /// The device, if the engine runs on one.
@@ -114,6 +115,15 @@ pub(super) trait Engine: wgpu::WasmNotSend {
     fn update(&mut self, optimizer: Optimizer, clip: Option<f32>) -> Result<()>;
 
     fn report(&mut self) -> Result<Report>;
+
+    /// The parameters, in flat order.
+    fn parameters(&mut self) -> Result<Vec<f32>>;
+
+    /// Replaces and repacks them, and leaves the optimiser's state alone.
+    fn set_parameters(&mut self, parameters: &[f32]) -> Result<()>;
+
+    /// Makes [`Start::Carried`] the model's first state again, for any number of rows.
+    fn forget_carried(&mut self);
 
     fn snapshot(&mut self) -> Result<Snapshot>;
 

@@ -305,6 +305,21 @@ impl Engine for Gpu {
         Ok(Report { loss, skipped: std::mem::replace(&mut self.reported_skips, skips) != skips })
     }
 
+    fn parameters(&mut self) -> Result<Vec<f32>> {
+        self.read_all(&[self.planner.flat(Slot::Parameters)])
+    }
+
+    fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
+        self.executor.write(self.planner.flat(Slot::Parameters), 0, parameters)?;
+        let mut plan = Plan::default();
+        self.planner.repack(&mut plan);
+        self.executor.run(&plan)
+    }
+
+    fn forget_carried(&mut self) {
+        self.carried_rows = None;
+    }
+
     fn snapshot(&mut self) -> Result<Snapshot> {
         let [parameters, first, second] = [Slot::Parameters, Slot::Moment(0), Slot::Moment(1)]
             .map(|slot| self.planner.flat(slot));
@@ -322,11 +337,7 @@ impl Engine for Gpu {
 
     fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
         let Snapshot { parameters, first_moment, second_moment, updates, carried } = snapshot;
-        for (slot, values) in [
-            (Slot::Parameters, parameters),
-            (Slot::Moment(0), first_moment),
-            (Slot::Moment(1), second_moment),
-        ] {
+        for (slot, values) in [(Slot::Moment(0), first_moment), (Slot::Moment(1), second_moment)] {
             self.executor.write(self.planner.flat(slot), 0, values)?;
         }
         self.executor.write(verdict(), 0, &[0, *updates, self.reported_skips])?;
@@ -335,8 +346,6 @@ impl Engine for Gpu {
         if let Some((state, rows)) = carried.as_ref().zip(self.carried_rows) {
             self.write_state(Slot::Carried, state, rows)?;
         }
-        let mut plan = Plan::default();
-        self.planner.repack(&mut plan);
-        self.executor.run(&plan)
+        self.set_parameters(parameters)
     }
 }

@@ -9,6 +9,7 @@ mod checkpoint;
 mod engine;
 mod gpu;
 mod host;
+mod memory;
 mod settings;
 mod sweeps;
 mod targets;

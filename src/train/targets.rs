@@ -5,6 +5,7 @@ use std::ops::Range;
 use ndarray::{ArrayView, ArrayViewD, Dimension, s};
 
 use super::engine::Engine;
+use super::memory;
 use crate::model::{Batch, TargetView, step};
 use crate::{Activation, Error, Input, Layer, Loss, Model, Result, Selector};
 
@@ -114,15 +115,15 @@ impl<'a> Objective<'a> {
 pub(super) fn with_logits(model: &Model, loss: Loss) -> Result<Model> {
     let passes_on =
         |layer: &Layer| matches!(layer, Layer::Select(_) | Layer::Activation(Activation::Linear));
-    let mut layers = model.layers().to_vec();
-    let activation = match layers.iter_mut().rfind(|layer| !passes_on(layer)) {
-        Some(Layer::Dense(dense)) => &mut dense.activation,
-        Some(Layer::Activation(activation)) => activation,
+    let last = model.layers().iter().enumerate().rfind(|(_, layer)| !passes_on(layer));
+    let (index, activation) = match last {
+        Some((index, Layer::Dense(dense))) => (index, dense.activation),
+        Some((index, Layer::Activation(activation))) => (index, *activation),
         _ => return Ok(model.clone()),
     };
-    match (loss, *activation) {
+    match (loss, activation) {
         (Loss::CrossEntropy, Activation::Softmax | Activation::LogSoftmax)
-        | (Loss::BinaryCrossEntropy, Activation::Sigmoid) => *activation = Activation::Linear,
+        | (Loss::BinaryCrossEntropy, Activation::Sigmoid) => {}
         (Loss::CrossEntropy, Activation::Sigmoid)
         | (Loss::BinaryCrossEntropy, Activation::Softmax | Activation::LogSoftmax) => {
             return Err(Error::Invalid(format!(
@@ -132,5 +133,8 @@ pub(super) fn with_logits(model: &Model, loss: Loss) -> Result<Model> {
         }
         _ => return Ok(model.clone()),
     }
-    Model::named(model.names().iter().cloned().zip(layers))
+    memory::copy_model(model, |layers| match &mut layers[index] {
+        Layer::Dense(dense) => dense.activation = Activation::Linear,
+        layer => *layer = Layer::Activation(Activation::Linear),
+    })
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::checkpoint::{Checkpoint, Progress};
-use super::engine::{Engine, Snapshot, Start};
+use super::engine::{Engine, Start};
 use super::sweeps::{Request, Sweeps};
 use super::targets::{Objective, with_logits};
-use super::{Settings, Targets};
+use super::{Settings, Targets, memory};
 use crate::{Backend, Error, Input, Model, Optimizer, Options, Result, formats};
 
 /// Trains a model. The weights, the optimiser's state and any carried state stay on the backend.
@@ -78,16 +78,16 @@ impl Trainer {
     /// Writes the model, the settings, the optimiser's state and any carried state. The file at
     /// `path` is replaced at once or not at all, and [`Model::load`] opens it too.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let snapshot = self.engine.snapshot()?;
-        let model = self.model_of(&snapshot)?;
+        let mut snapshot = self.engine.snapshot()?;
+        let model = self.model_with(&std::mem::take(&mut snapshot.parameters))?;
         let bytes = Checkpoint { model, progress: self.progress, snapshot }.into_bytes()?;
         formats::atomic::write(path.as_ref(), &bytes)
     }
 
     /// The model with the weights as they are now.
     pub fn model(&mut self) -> Result<Model> {
-        let snapshot = self.engine.snapshot()?;
-        self.model_of(&snapshot)
+        let parameters = self.engine.parameters()?;
+        self.model_with(&parameters)
     }
 
     /// The backend in use; never [`Backend::Auto`].
@@ -191,11 +191,9 @@ impl Trainer {
     }
 
     /// Forgets the carried state, so that the next step starts afresh and may have another number
-    /// of rows. This waits for a GPU; [`Input::resets`] restarts rows and does not.
+    /// of rows. [`Input::resets`] restarts single rows.
     pub fn reset_state(&mut self) -> Result<()> {
-        self.read_report()?;
-        let snapshot = self.engine.snapshot()?;
-        self.engine.restore(&Snapshot { carried: None, ..snapshot })?;
+        self.engine.forget_carried();
         self.progress.carried_rows = None;
         Ok(())
     }
@@ -209,9 +207,9 @@ impl Trainer {
         Ok(())
     }
 
-    fn model_of(&self, snapshot: &Snapshot) -> Result<Model> {
-        let mut model = self.model.clone();
-        model.set_flat_parameters(&snapshot.parameters)?;
+    fn model_with(&self, parameters: &[f32]) -> Result<Model> {
+        let mut model = memory::copy_model(&self.model, |_| {})?;
+        model.set_flat_parameters(parameters)?;
         Ok(model)
     }
 }

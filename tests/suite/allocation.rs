@@ -4,7 +4,11 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use ndarray::{Array2, Array3, s};
-use wgpu_rnn::{Activation, Backend, Direction, Input, Model, Options, Runner};
+use wgpu_rnn::train::{Backprop, Settings, Trainer};
+use wgpu_rnn::{
+    Activation, Backend, Direction, Error, Input, Loss, Model, Optimizer, Options, Padding, Result,
+    Runner, State,
+};
 
 use crate::support::random;
 
@@ -13,6 +17,17 @@ thread_local! {
     static REQUESTED: Cell<usize> = const { Cell::new(0) };
     /// What it has asked for less what it has freed, and the most that has been.
     static HELD: Cell<[isize; 2]> = const { Cell::new([0; 2]) };
+    /// The large requests that are granted before one is refused.
+    static GRANTS: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// More than any vector of the models here takes, and less than any of their matrices.
+const LARGE: usize = 30_000;
+
+fn refuses(layout: Layout) -> bool {
+    let Some(left) = GRANTS.get().filter(|_| layout.size() >= LARGE) else { return false };
+    GRANTS.set(left.checked_sub(1));
+    left == 0
 }
 
 fn count(change: isize) {
@@ -23,15 +38,21 @@ fn count(change: isize) {
 
 struct Counting;
 
-// SAFETY: every request goes to the system's allocator unchanged.
+// SAFETY: every request goes to the system's allocator unchanged, or is refused.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if refuses(layout) {
+            return std::ptr::null_mut();
+        }
         count(layout.size() as isize);
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        if refuses(layout) {
+            return std::ptr::null_mut();
+        }
         count(layout.size() as isize);
         // SAFETY: likewise.
         unsafe { System.alloc_zeroed(layout) }
@@ -83,6 +104,36 @@ fn a_warm_stream_allocates_nothing() {
 }
 
 #[test]
+fn a_stream_that_was_warmed_on_plain_steps_allocates_nothing_for_any_flags() {
+    let body = Model::builder(3).lstm(8).gru(5);
+    let padded = body.build(0).unwrap().with_padding(Padding::Value(0.0)).unwrap();
+    let models =
+        [body.build(0), body.clone().last().build(0), body.final_state().build(0), Ok(padded)];
+    // The last size is cut into chunks of time, and into parts of its rows.
+    for (model, (rows, steps)) in
+        models.iter().flatten().flat_map(|model| [(model, (2, 1)), (model, (100, 9))])
+    {
+        let (x, zeros) = (random((rows, steps, 3), 1), Array3::zeros((rows, steps, 3)));
+        let flags = Array2::from_shape_fn((rows, steps), |(row, step)| (row + step) % 2 == 0);
+        let (lengths, state) = (vec![steps - 1; rows], State::zeros(model, rows).unwrap());
+        let plain = Input::features(x.view());
+        let inputs = [
+            ("resets", plain.resets(flags.view())),
+            ("a mask", plain.mask(flags.view())),
+            ("lengths", plain.lengths(&lengths)),
+            ("padding", Input::features(zeros.view())),
+            ("a state", plain.state(&state)),
+        ];
+        for (what, input) in inputs {
+            let mut stream = one_thread(model).stream(rows).unwrap();
+            let mut y = stream.run(plain).unwrap();
+            let requested = requested_by(|| stream.run_into(input, y.view_mut()).unwrap());
+            assert_eq!(requested, 0, "{what} on {rows} rows\n{model}");
+        }
+    }
+}
+
+#[test]
 fn a_warm_stream_of_tokens_with_a_selector_allocates_nothing() {
     let model = Model::token_builder(9, 4).rnn(20).last().dense(9, Activation::Softmax);
     let mut stream = one_thread(&model.build(0).unwrap()).stream(1).unwrap();
@@ -103,4 +154,65 @@ fn the_working_memory_of_a_one_direction_stack_does_not_grow_with_the_steps() {
         });
         assert!(usual > 0 && long <= usual, "{direction:?}: {usual} and {long} bytes");
     }
+}
+
+fn text_model() -> Model {
+    Model::token_builder(100, 100)
+        .lstm(100)
+        .last()
+        .dense(100, Activation::Softmax)
+        .build(0)
+        .unwrap()
+}
+
+fn cpu_trainer(model: &Model, settings: Settings) -> Result<Trainer> {
+    Trainer::new(model, settings, Options::new(Backend::Cpu).threads(1))
+}
+
+/// Refuses each large request of `work` in turn, which must then give the error for that.
+fn survives_refusals<T>(what: &str, mut work: impl FnMut() -> Result<T>) {
+    for granted in 0.. {
+        GRANTS.set(Some(granted));
+        let result = work().map(drop);
+        if GRANTS.take().is_some() {
+            return assert!(granted > 0 && result.is_ok(), "{what}: {result:?}");
+        }
+        assert!(matches!(result, Err(Error::OutOfMemory(_))), "{what}: {result:?}");
+    }
+}
+
+#[test]
+fn a_refused_allocation_in_training_is_an_error() {
+    let (model, settings) = (text_model(), Settings::new(Loss::CrossEntropy, Optimizer::adam(0.1)));
+    survives_refusals("new", || cpu_trainer(&model, settings));
+    survives_refusals("new reference", || Trainer::new(&model, settings, Backend::Reference));
+    let (tokens, classes) = (Array2::ones((2, 40)), ndarray::array![1u32, 2]);
+    let step = |trainer: &mut Trainer| trainer.step(Input::tokens(tokens.view()), classes.view());
+    let mut trainer = cpu_trainer(&model, settings).unwrap();
+    survives_refusals("step", || step(&mut cpu_trainer(&model, settings)?));
+    survives_refusals("model", || trainer.model());
+}
+
+#[test]
+fn a_reset_and_new_parameters_copy_no_weights() {
+    let (model, settings) = (text_model(), Settings::new(Loss::CrossEntropy, Optimizer::adam(0.1)));
+    let mut trainer = cpu_trainer(&model, settings.carry_state()).unwrap();
+    assert_eq!(requested_by(|| trainer.reset_state().unwrap()), 0);
+
+    let mut backprop = Backprop::new(&model, Options::new(Backend::Cpu).threads(1)).unwrap();
+    let parameters = model.flat_parameters();
+    let peak = peak_of(|| backprop.set_parameters(&parameters).unwrap());
+    assert!(peak < LARGE, "{peak} bytes");
+}
+
+#[test]
+fn a_smaller_budget_never_takes_more_memory() {
+    let model = Model::builder(1).lstm(16).dense(1, Activation::Linear).build(0).unwrap();
+    let x = random((32, 3000, 1), 0);
+    let peaks = [8192, 2048, 512, 128].map(|kibibytes| {
+        let settings = Settings::new(Loss::MeanSquaredError, Optimizer::adam(0.1));
+        let mut trainer = cpu_trainer(&model, settings.memory_budget(kibibytes << 10)).unwrap();
+        peak_of(|| _ = trainer.step(x.view(), x.view()).unwrap())
+    });
+    assert!(peaks.is_sorted_by(|a, b| a >= b) && peaks[3] < peaks[0] / 3, "{peaks:?}");
 }

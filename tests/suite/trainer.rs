@@ -3,7 +3,7 @@
 use ndarray::{Array2, Array3, Ix1, IxDyn, aview1, s};
 use serde::Deserialize;
 use wgpu_rnn::train::{Backprop, Settings, Targets, Trainer};
-use wgpu_rnn::{Activation, Backend, Error, Loss, Model, Optimizer, Options, Result};
+use wgpu_rnn::{Activation, Backend, Error, Loss, Model, Optimizer, Options, Parameter, Result};
 
 use crate::case::{Case, one_way, two_way};
 use crate::fixture::load;
@@ -62,12 +62,12 @@ fn twenty_steps_follow_pytorch() {
                 let loss = trainer.step(case.input(), targets.clone()).unwrap();
                 assert!((loss - expected).abs() < 1e-4, "{name}: {loss}, expected {expected}");
             }
-            assert_near(
-                &name,
-                &weights(&mut trainer),
-                fixture.tensor::<Ix1>("trained").unwrap(),
-                0.0,
-            );
+            let (found, expected) =
+                (weights(&mut trainer), fixture.tensor::<Ix1>("trained").unwrap());
+            for Parameter { layer, role, range, .. } in case.model.parameters() {
+                let what = format!("{name}: {role:?} of layer {layer}");
+                assert_near(&what, &found[range.clone()], expected.slice(s![range]), 0.0);
+            }
         }
     }
 }
@@ -228,6 +228,15 @@ fn a_carried_state_fixes_the_rows_until_it_is_reset() {
         trainer.reset_state().unwrap();
         trainer.step(row.input(), class).unwrap();
         assert_eq!(trainer.steps(), 4);
+
+        // A step that is skipped after a reset does not bring the old state back.
+        trainer.reset_state().unwrap();
+        trainer.submit(case.input(), classes.view()).unwrap();
+        trainer.reset_state().unwrap();
+        assert_eq!(trainer.loss().unwrap(), fresh, "{name}");
+        let bad = Case { features: &case.features * f32::NAN, ..case.clone() };
+        assert!(matches!(trainer.step(bad.input(), classes.view()), Err(Error::NotFinite)));
+        assert_eq!(trainer.step(case.input(), classes.view()).unwrap(), fresh, "{name}");
     }
 }
 

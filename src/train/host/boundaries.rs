@@ -15,6 +15,14 @@ impl Boundaries {
         (0..=segments).map(|_| State::zeros(model, rows)).collect::<Result<_>>().map(Self)
     }
 
+    /// The memory of one boundary.
+    pub fn bytes_each(model: &Model, rows: usize) -> Result<u64> {
+        let row = State::zeros(model, 1)?;
+        let values: usize = row.arrays().map(|array| array.len()).sum();
+        let headers = size_of::<State>() + size_of_val(row.layers.as_slice());
+        Ok(rows as u64 * (values * size_of::<f32>()) as u64 + headers as u64)
+    }
+
     /// Where the cells start a pass.
     pub fn first(&self) -> Ends {
         [0, self.0.len() - 1]

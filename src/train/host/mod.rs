@@ -11,12 +11,16 @@ use std::ops::Range;
 use ndarray::{ArrayView3, ArrayViewMut3};
 
 use super::engine::{Engine, Report, Snapshot, Start};
+use super::memory;
 use crate::model::{Batch, Pass, TargetView};
 use crate::{Direction, Error, Loss, Model, Optimizer, Result, Selector, State, cpu, reference};
 use boundaries::Boundaries;
 use head::Head;
 use output::{Activate, Block, Output};
 use stack::{Reference, Stack};
+
+/// Boundaries that take less than this in all are no reason for longer segments.
+const SMALL_BOUNDARIES_BYTES: u64 = 1 << 20;
 
 pub(super) struct Host {
     /// Read for its shapes only.
@@ -51,7 +55,7 @@ impl Host {
 
     pub fn reference(model: &Model) -> Result<Self> {
         let activate = Box::new(reference::activate_slice);
-        Self::new(model, activate, |layers| Ok(Box::new(Reference::new(model, layers))))
+        Self::new(model, activate, |layers| Ok(Box::new(Reference::new(model, layers)?)))
     }
 
     fn new(
@@ -65,21 +69,21 @@ impl Host {
         let head_stack =
             (body_end + 1 < layers).then(|| stack(body_end + 1..layers)).transpose()?;
         let widths = [body_width, model.outputs()];
-        let zeros = || vec![0.0; model.parameter_count()];
+        let zeros = || memory::zeros(model.parameter_count());
         Ok(Self {
             model: model.clone(),
             // With no layers the reference only copies.
             body: match body_end {
-                0 => Box::new(Reference::new(model, 0..0)),
+                0 => Box::new(Reference::new(model, 0..0)?),
                 _ => stack(0..body_end)?,
             },
             body_width,
             head: model.selector().map(|(_, selector)| Head::new(selector, head_stack, widths)),
             activate,
             kept: Snapshot {
-                parameters: model.flat_parameters(),
-                first_moment: zeros(),
-                second_moment: zeros(),
+                parameters: memory::flat_parameters(model)?,
+                first_moment: zeros()?,
+                second_moment: zeros()?,
                 updates: 0,
                 carried: None,
             },
@@ -95,7 +99,7 @@ impl Host {
             state_gradients: Boundaries::default(),
             output: Output::default(),
             input_gradient: Block::default(),
-            gradients: zeros(),
+            gradients: zeros()?,
             long_sum: cpu::LongSum::default(),
             loss: 0.0,
         })
@@ -105,6 +109,16 @@ impl Host {
         let own = (2 * self.body_width + self.model.inputs()) * size_of::<f32>();
         let own = (rows as u64 * steps as u64).saturating_mul(own as u64 + 1);
         own.saturating_add(self.body.tape_bytes(rows, steps))
+    }
+
+    /// The length of segment at which the tape and the boundaries together take the least memory.
+    /// The one grows with the length and the other with its inverse, so that is where they meet.
+    fn shortest_segment(&self, rows: usize, steps: usize) -> Result<usize> {
+        let every_step =
+            (2 * Boundaries::bytes_each(&self.model, rows)?).saturating_mul(steps as u64);
+        let tape_step = self.tape_bytes(rows, 2) - self.tape_bytes(rows, 1);
+        let balanced = (every_step / tape_step).isqrt();
+        Ok(balanced.min(every_step / SMALL_BOUNDARIES_BYTES).min(steps as u64) as usize)
     }
 
     fn model_output(&mut self) -> &mut Output {
@@ -133,11 +147,13 @@ impl Engine for Host {
                 trial;
             trial = fits.midpoint(too_many);
         }
-        Ok(fits)
+        Ok(fits.max(self.shortest_segment(rows, steps)?))
     }
 
     fn begin(&mut self, pass: Pass, start: Start) -> Result<()> {
         self.pass = pass;
+        // The last pass's are freed first.
+        (self.states, self.state_gradients) = Default::default();
         self.states = Boundaries::zeros(&self.model, pass.rows, pass.segments())?;
         self.state_gradients = Boundaries::zeros(&self.model, pass.rows, pass.segments())?;
         let first = match (start, &self.kept.carried) {
@@ -250,7 +266,7 @@ impl Engine for Host {
     }
 
     fn gradients(&mut self) -> Result<Vec<f32>> {
-        Ok(self.gradients.clone())
+        memory::copy(&self.gradients)
     }
 
     fn update(&mut self, optimizer: Optimizer, clip: Option<f32>) -> Result<()> {
@@ -270,13 +286,34 @@ impl Engine for Host {
         Ok(Report { loss: self.loss as f32, skipped: std::mem::take(&mut self.skipped) })
     }
 
+    fn parameters(&mut self) -> Result<Vec<f32>> {
+        memory::copy(&self.kept.parameters)
+    }
+
+    fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
+        self.kept.parameters.copy_from_slice(parameters);
+        self.repack();
+        Ok(())
+    }
+
+    fn forget_carried(&mut self) {
+        self.kept.carried = None;
+    }
+
     fn snapshot(&mut self) -> Result<Snapshot> {
-        Ok(self.kept.clone())
+        Ok(Snapshot {
+            parameters: self.parameters()?,
+            first_moment: memory::copy(&self.kept.first_moment)?,
+            second_moment: memory::copy(&self.kept.second_moment)?,
+            updates: self.kept.updates,
+            carried: self.kept.carried.clone(),
+        })
     }
 
     fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
-        self.kept.clone_from(snapshot);
-        self.repack();
-        Ok(())
+        self.kept.first_moment.copy_from_slice(&snapshot.first_moment);
+        self.kept.second_moment.copy_from_slice(&snapshot.second_moment);
+        (self.kept.updates, self.kept.carried) = (snapshot.updates, snapshot.carried.clone());
+        self.set_parameters(&snapshot.parameters)
     }
 }

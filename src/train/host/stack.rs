@@ -6,6 +6,7 @@ use ndarray::{ArrayView3, ArrayViewMut3};
 
 use crate::model::{Batch, Dropout};
 use crate::reference::Chain;
+use crate::train::memory;
 use crate::{Model, Result, State, cpu};
 
 /// The arithmetic under a [`Host`](super::Host).
@@ -79,8 +80,10 @@ pub(super) struct Reference {
 }
 
 impl Reference {
-    pub fn new(model: &Model, layers: Range<usize>) -> Self {
-        Self { model: model.clone(), layers, first: State { layers: Vec::new() }, dropout: None }
+    pub fn new(model: &Model, layers: Range<usize>) -> Result<Self> {
+        let model =
+            if layers.is_empty() { model.clone() } else { memory::copy_model(model, |_| {})? };
+        Ok(Self { model, layers, first: State { layers: Vec::new() }, dropout: None })
     }
 
     fn chain(&self, dropout: Option<(Dropout, usize)>) -> Chain<'_> {
@@ -90,7 +93,9 @@ impl Reference {
 
 impl Stack for Reference {
     fn repack(&mut self, parameters: &[f32]) {
-        self.model.set_flat_parameters(parameters).expect("they are this model's");
+        if !self.layers.is_empty() {
+            self.model.set_flat_parameters(parameters).expect("they are this model's");
+        }
     }
 
     /// One row's inputs to each layer, and at most three vectors for each cell of one layer.
