@@ -16,11 +16,10 @@ pub(super) const TINY: u32 = 0x6000_0000;
 pub(super) const TINY_GRADIENT: u32 = 0x7000_0000;
 
 #[inline(always)]
-pub(super) fn load<'a, S: Simd>(simd: S, row: impl Into<Row<'a>>, column: usize) -> Vector<S> {
+pub(super) fn load<'a, S: Simd>(_: S, row: impl Into<Row<'a>>, column: usize) -> Vector<S> {
     let start = row.into().window(column, Vector::<S>::LEN).as_ptr();
-    // SAFETY: only this thread may write those values, and it does not while the slice lives.
-    let values = unsafe { std::slice::from_raw_parts(start, Vector::<S>::LEN) };
-    Vector::<S>::from_slice(simd, values)
+    // SAFETY: this thread may read that many values, and a vector is just its lanes.
+    unsafe { start.cast::<Vector<S>>().read_unaligned() }
 }
 
 #[inline(always)]

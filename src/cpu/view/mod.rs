@@ -148,8 +148,26 @@ impl<'a> Operand<'a> {
 
     #[inline(always)]
     pub fn row(self, index: usize) -> Row<'a> {
-        assert!(index < self.grid.count && index.wrapping_sub(self.gap.0) >= self.gap.1);
-        Row { start: self.address(index), length: self.grid.width, borrow: PhantomData }
+        let [start] = self.starts([index]);
+        Row { start, length: self.grid.width, borrow: PhantomData }
+    }
+
+    /// Where some rows start. Panics unless this thread may read them.
+    #[inline(always)]
+    fn starts<const N: usize>(self, rows: [usize; N]) -> [*const f32; N] {
+        let (first, count) = self.gap;
+        // There is seldom a gap, so a tile tests for one only once.
+        if count > 0 {
+            for row in rows {
+                assert!(row.wrapping_sub(first) >= count);
+            }
+        }
+        let mut starts = [std::ptr::null(); N];
+        for index in 0..N {
+            assert!(rows[index] < self.grid.count);
+            starts[index] = self.address(rows[index]);
+        }
+        starts
     }
 
     /// Without the first rows, or without any if there are not that many.
@@ -187,10 +205,7 @@ impl<'a> Operand<'a> {
 impl<'a> Lines<'a> {
     #[inline(always)]
     pub fn pick<const N: usize>(self, lines: [usize; N]) -> Sources<'a, N> {
-        let mut starts = [std::ptr::null(); N];
-        for (start, &line) in starts.iter_mut().zip(&lines) {
-            *start = self.operand.row(line).start;
-        }
+        let starts = self.operand.starts(lines);
         Sources { starts, step: self.step, length: self.operand.width(), borrow: PhantomData }
     }
 }
