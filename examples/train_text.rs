@@ -46,7 +46,8 @@ struct Arguments {
     /// auto, gpu, cpu or reference
     #[arg(long, default_value_t = Backend::Auto)]
     backend: Backend,
-    /// The folder for model.safetensors, alphabet.txt and loss.svg
+    /// The folder for model.safetensors, alphabet.txt, loss.svg, and initial.safetensors with the
+    /// weights before training
     #[arg(long, default_value = "target/train_text")]
     output: PathBuf,
 }
@@ -119,6 +120,7 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         .lstm(units)
         .dense(alphabet.len(), Activation::Softmax)
         .build(seed)?;
+    model.save(output.join("initial.safetensors"))?;
     let settings = Settings::new(Loss::CrossEntropy, Optimizer::adam(LEARNING_RATE));
     let mut trainer = Trainer::new(&model, settings.clip_norm(1.0).carry_state(), backend)?;
     println!("{model}\nbackend: {}", trainer.backend());
@@ -139,7 +141,7 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let level = vec![(1.0, loss), (updates.get() as f64, loss)];
     let lines = [("training", points.collect()), ("validation, at the end", level)];
     report::plot(&output.join("loss.svg"), ["update", "nats a character"], &lines)?;
-    println!("wrote model.safetensors, alphabet.txt and loss.svg to {}\n", output.display());
+    println!("wrote the models, alphabet.txt and loss.svg to {}\n", output.display());
     println!("{}", sample(&Runner::new(&model, backend)?, &alphabet, tokens[0], seed)?);
     Ok(())
 }

@@ -5,7 +5,8 @@
     python scripts/compare_text_training.py TEXT
 
 It first loads the model that the example saved, and fails unless PyTorch and
-`wgpu-rnn run` give the same probabilities on the held-out text.
+`wgpu-rnn run` give the same probabilities on the held-out text. It then trains from
+the example's initial weights, and fails unless both end at the same validation loss.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 ROWS, WINDOW, LEARNING_RATE, UPDATES = 32, 64, 0.01, 500
+LOSS_TOLERANCE = 1e-4
 State = tuple[Tensor, Tensor]
 
 
@@ -50,19 +52,21 @@ def rows(tokens: Tensor) -> Tensor:
     return tokens[: len(tokens) // ROWS * ROWS].view(ROWS, -1)
 
 
-def check_saved(network: Network, text: Tensor, model: Path, binary: Path) -> None:
+def check_saved(network: Network, text: Tensor, model: Path, binary: Path) -> float:
+    """Gives the saved model's loss."""
     network.load_state_dict(load_file(model))
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         x, y = Path(folder, "x.npy"), Path(folder, "y.npy")
         np.save(x, text.numpy())
         subprocess.run([binary, "run", model, x, "-o", y], check=True)
         difference = np.abs(network(text)[0].softmax(-1).numpy() - np.load(y)).max()
-        loss = network.loss(text)[0]
+        loss = float(network.loss(text)[0])
     print(
-        f"saved model in PyTorch: loss {loss:.4f}, probabilities within {difference:.1e}"
+        f"saved model in PyTorch: loss {loss:.6f}, probabilities within {difference:.1e}"
     )
     if not difference < 1e-4:
         raise SystemExit("PyTorch and wgpu-rnn disagree")
+    return loss
 
 
 def train(network: Network, text: Tensor) -> None:
@@ -92,7 +96,6 @@ def main() -> None:
     )
     parser.add_argument("--binary", type=Path, default="target/release/wgpu-rnn")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
 
@@ -101,13 +104,18 @@ def main() -> None:
     tokens = torch.tensor([alphabet[character] for character in text])
     split = len(tokens) - len(tokens) // 10
     training, validation = rows(tokens[:split]), rows(tokens[split:])
-    check_saved(Network(len(alphabet)), validation, arguments.model, arguments.binary)
-
-    torch.manual_seed(arguments.seed)
     network = Network(len(alphabet))
+    ours = check_saved(network, validation, arguments.model, arguments.binary)
+
+    network.load_state_dict(load_file(arguments.model.with_name("initial.safetensors")))
     train(network, training)
     with torch.no_grad():
-        print(f"validation loss: {network.loss(validation)[0]:.4f} nats a character")
+        theirs = float(network.loss(validation)[0])
+    print(
+        f"validation loss: {theirs:.6f} nats a character, {theirs - ours:+.1e} from ours"
+    )
+    if not abs(theirs - ours) < LOSS_TOLERANCE:
+        raise SystemExit("PyTorch and wgpu-rnn trained to different losses")
 
 
 if __name__ == "__main__":
