@@ -106,8 +106,8 @@ impl Backprop {
     }
 
     /// Uses up the tape of `batch`. Takes `state_gradient` from that of the final state to that of
-    /// the first, adds once to each of `gradients`, which is the whole model's flat list, and writes every value
-    /// of `input_gradient`. `output_gradient` is not read at masked steps.
+    /// the initial one, adds once to each of `gradients`, which is the whole model's flat list, and
+    /// writes every value of `input_gradient`. `output_gradient` is not read at masked steps.
     pub fn backward(
         &mut self,
         batch: Batch,

@@ -15,7 +15,8 @@ pub(super) struct Buffer {
 
 /// Some consecutive rows of a [`Buffer`].
 ///
-/// In all three types `values` has exactly `count·stride` values. [`view`](super::view) relies on it.
+/// In all three types `values` has exactly `count·stride` values. [`view`](super::view) relies on
+/// it.
 #[derive(Clone, Copy)]
 pub(super) struct Rows<'a> {
     values: &'a [f32],

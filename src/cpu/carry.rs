@@ -35,6 +35,7 @@ impl Carry {
         self.cells.iter_mut().flatten().try_for_each(|buffer| buffer.reserve(rows))
     }
 
+    #[inline]
     pub fn all_rows(&mut self) -> CarryRows<'_> {
         CarryRows { whole: &mut self.cells, part: Vec::new(), first_row: 0 }
     }

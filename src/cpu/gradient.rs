@@ -77,8 +77,8 @@ impl WeightGradient {
 
     /// Sums the gradients that the groups have for one matrix, in order, and adds the result to the
     /// model's flat list. `find` says where an array of the layer or cell lies in that.
-    pub fn reduce(
-        groups: &[&Self],
+    pub fn reduce<'a>(
+        groups: &[&'a Self],
         threads: &Threads,
         to: Destination,
         find: impl Fn(Role) -> Option<Range<usize>>,
@@ -102,16 +102,21 @@ impl WeightGradient {
             (first_row + rows.start..first_row + rows.end, piece)
         });
         threads.for_each(pieces, |(rows, piece)| {
-            let mut total = vec![0.0; if groups.len() > 1 { k } else { 0 }];
+            let mut total = Vec::new();
             for column in (0..columns).filter(|&column| rows.contains(&row_of(column))) {
-                let mut sums = groups[0].weights.row(column);
-                if groups.len() > 1 {
-                    buffer::copy(sums, &mut total);
-                    let others = groups[1..].iter().map(|group| group.weights.row(column));
-                    others.for_each(|sums| buffer::add(sums, &mut total));
-                    sums = &total;
+                let target = &mut piece[(row_of(column) - rows.start) * k..][..k];
+                let sums = |group: &'a Self| group.weights.row(column);
+                let (mut first, [_, middle @ .., last]) = (sums(groups[0]), groups) else {
+                    buffer::add(sums(groups[0]), target);
+                    continue;
+                };
+                if !middle.is_empty() {
+                    first.clone_into(&mut total);
+                    middle.iter().for_each(|group| buffer::add(sums(group), &mut total));
+                    first = &total;
                 }
-                buffer::add(sums, &mut piece[(row_of(column) - rows.start) * k..][..k]);
+                let addends = first.iter().zip(sums(last));
+                target.iter_mut().zip(addends).for_each(|(target, (a, b))| *target += a + b);
             }
         });
     }

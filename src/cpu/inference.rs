@@ -87,10 +87,10 @@ impl Inference {
             selected.flags.clear();
             selected.flags.resize(rows, 0);
         }
-        let mut deliver = |threads: &Threads, values: &LayerValues, chunk: Chunk| {
+        let mut deliver = |threads: &Threads, values: &LayerValues, chunk: &Chunk| {
             match call.selector() {
                 None => {
-                    let output = output.slice_axis_mut(Axis(1), chunk.steps.into());
+                    let output = output.slice_axis_mut(Axis(1), chunk.steps.clone().into());
                     values.schedule.export(threads, values.output(), output);
                 }
                 Some(Selector::Last) => {
@@ -109,7 +109,7 @@ impl Inference {
                 let chunk = call.chunk(length, order);
                 values.read(body, threads, chunk.batch)?;
                 values.run(body, threads, 0..body.ops.len(), carry.cells(call.rows.start));
-                deliver(threads, values, chunk);
+                deliver(threads, values, &chunk);
             }
         }
 
@@ -137,7 +137,7 @@ impl Selected {
         for (index, position) in values.schedule.positions.iter().enumerate() {
             let (row, at) = (position.row as usize, position.step as usize);
             let is_last = match chunk.words {
-                Some(words) => words[[row, at]] & step::LAST != 0,
+                Some(flags) => flags[[row, at]] & step::LAST != 0,
                 None => ends_call && at + 1 == values.schedule.steps,
             };
             if is_last {

@@ -18,8 +18,8 @@ pub(super) fn forward(merge: Merge, width: usize, [forward, reverse]: [&[f32]; 2
     }
 }
 
-/// Takes the gradient `dy` of the joined vector to `dh`, that of one direction's `h`. `other` is the
-/// other direction's `h`.
+/// Takes the gradient `dy` of the joined vector to `dh`, that of one direction's `h`. `other` is
+/// the other direction's `h`.
 pub(super) fn backward(merge: Merge, direction: usize, dy: &[f32], other: &[f32], dh: &mut [f32]) {
     let values = dh.iter_mut().zip(dy).zip(other);
     match merge {

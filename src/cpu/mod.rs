@@ -1,12 +1,12 @@
 //! The SIMD backend.
 //!
-//! Work is laid out by *positions*: the valid steps of some rows, in time order ([`schedule`]). Each
-//! layer's values are a matrix with a row for each position ([`buffer`]), so masked steps cost
+//! Work is laid out by *positions*: the valid steps of some rows, in time order ([`schedule`]).
+//! Each layer's values are a matrix with a row for each position ([`buffer`]), so masked steps cost
 //! nothing, and everything but the recurrent product is one large product with packed weights
 //! ([`matrix`]). Only [`kernels`] is compiled once for each instruction set.
 //!
-//! Threads ([`pool`]) share only what is immutable. What they write is divided by rows with ordinary
-//! borrows, or by columns with [`view::split`].
+//! Threads ([`pool`]) share only what is immutable. What they write is divided by rows with
+//! ordinary borrows, or by columns with [`view::split`].
 
 mod activator;
 mod backprop;

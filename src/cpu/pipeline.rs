@@ -17,7 +17,7 @@ pub(super) fn run(
     call: &Call,
     carry: &mut CarryRows,
     values: &mut Vec<LayerValues>,
-    deliver: impl FnMut(&Threads, &LayerValues, Chunk) + Send,
+    deliver: impl FnMut(&Threads, &LayerValues, &Chunk) + Send,
 ) -> Result<()> {
     let (body, stages, length) =
         (&call.network.body, pipeline.cuts.len() - 1, pipeline.chunk_steps);
@@ -49,7 +49,7 @@ pub(super) fn run(
         let mut states = lock(&states[stage]);
         values.run(body, &Threads::ONE, ops(stage), states.iter_mut().map(carry::reborrow));
         if stage == stages - 1 {
-            lock(&deliver)(&Threads::ONE, &values, chunk);
+            lock(&deliver)(&Threads::ONE, &values, &chunk);
         }
     });
     Ok(())

@@ -5,8 +5,8 @@
 //!
 //! The constants are estimates for two Zen 5 cores, where a multiplication takes 0.01 ns, a cache
 //! line 80 ns to change cores, and a sleeping thread 0.1 ms to wake. There the number of groups was
-//! checked by forcing the other, and block sizes of 96 to 384 positions were within 7% of each other.
-//! None of it was measured on more cores.
+//! checked by forcing the other, and block sizes of 96 to 384 positions were within 7% of each
+//! other. None of it was measured on more cores.
 
 use std::ops::Range;
 
@@ -245,8 +245,8 @@ pub(super) fn each_direction<T: Send>(
     }
 }
 
-/// The positions whose input is projected at once: enough to repay reading the weights, and few enough
-/// for their sums to stay in cache until the recurrence reads them.
+/// The positions whose input is projected at once: enough to repay reading the weights, and few
+/// enough for their sums to stay in cache until the recurrence reads them.
 pub(super) fn block_positions(cell: &PackedCell) -> usize {
     (32_768 / cell.phases[0].order.len()).clamp(96, 384)
 }

@@ -137,23 +137,23 @@ impl<'a> Scan<'a> {
             let mut pieces =
                 [whole(hidden), whole(cell_state), whole(inner), whole(first), whole(second)];
             pieces[HIDDEN].own = pieces[HIDDEN].own.skip(first_slot + block.start);
-            let frame = |index: usize| {
-                let (panels, units) = cell.phases[index].part(0, 1);
-                project(index, panels.clone(), pieces[SUMS + index].own);
-                (self.frame(index, units, &pieces, block.clone(), 0), panels)
-            };
-            let first = frame(0);
+            let panels = |index: usize| 0..cell.phases[index].recurrent.forward.panels.len();
+            project(0, panels(0), pieces[SUMS].own);
+            let first = self.frame(0, 0..cell.phases[0].units, &pieces, block.clone(), 0);
             if let ([phase], 1) = (cell.phases.as_slice(), schedule.rows) {
                 let weights = phase.recurrent_wide.as_ref().unwrap_or(&phase.recurrent);
-                return kernels.recur_single_row(&first.0, &weights.forward, cell.reverse);
+                return kernels.recur_single_row(&first, &weights.forward, cell.reverse);
             }
-            let second = (cell.phases.len() > 1).then(|| frame(1));
+            let second = cell.phases.get(1).map(|phase| {
+                project(1, panels(1), pieces[SUMS + 1].own);
+                self.frame(1, 0..phase.units, &pieces, block.clone(), 0)
+            });
             for order in 0..steps.len() {
                 let Range { start, end } = positions(order);
-                let rows = start - block.start..end - block.start;
-                self.step(0, order, &first, pieces[INNER].shared, rows.clone());
+                let (rows, inner) = (start - block.start..end - block.start, pieces[INNER].shared);
+                self.step(0, order, &first, panels(0), inner, rows.clone());
                 if let Some(second) = &second {
-                    self.step(1, order, second, pieces[INNER].shared, rows);
+                    self.step(1, order, second, panels(1), inner, rows);
                 }
             }
             return;
@@ -181,8 +181,8 @@ impl<'a> Scan<'a> {
             }
             let positions = positions(order);
             let (row, count) = (positions.start - block.start, positions.len());
-            let frame = (self.frame(index, units, pieces, positions, row), panels);
-            self.step(index, order, &frame, pieces[INNER].shared.skip(row), 0..count);
+            let frame = self.frame(index, units, pieces, positions, row);
+            self.step(index, order, &frame, panels, pieces[INNER].shared.skip(row), 0..count);
         });
     }
 
@@ -200,7 +200,8 @@ impl<'a> Scan<'a> {
         &self,
         index: usize,
         order: usize,
-        (frame, panels): &(Frame, Range<usize>),
+        frame: &Frame,
+        panels: Range<usize>,
         inner: Operand,
         rows: Range<usize>,
     ) {
@@ -213,7 +214,7 @@ impl<'a> Scan<'a> {
         let target = if apart { frame.other_sums } else { frame.sums };
         self.kernels.multiply(&Product {
             layout,
-            panels: panels.clone(),
+            panels,
             accumulate: phase.input.is_some() && !apart,
             sequential: true,
             backwards: order % 2 == 1,

@@ -144,8 +144,8 @@ impl Schedule {
         self.starts[steps.start] as usize..self.starts[steps.end] as usize
     }
 
-    /// The position at some steps of one row. Callers' arrays are walked in this order, as they usually
-    /// lie in it.
+    /// The position at some steps of one row. Callers' arrays are walked in this order, as they
+    /// usually lie in it.
     fn positions_in_row(
         &self,
         row: usize,

@@ -73,7 +73,8 @@ impl Stream {
         block_on(self.advance(input.into(), output.into_dyn()))
     }
 
-    /// Fills the output, and leaves room for the step flags that a later call of this size may have.
+    /// Fills the output, and leaves room for the step flags that a later call of this size may
+    /// have.
     async fn advance(&mut self, input: Input<'_>, output: ArrayViewMutD<'_, f32>) -> Result<()> {
         self.fill(input, output).await?;
         self.words.clear();

@@ -2,26 +2,28 @@
 
 use ndarray::Array2;
 
-use crate::{Cell, Dense, Embedding, Layer, Model, Recurrent, Result, limits};
+use crate::{Cell, Dense, Embedding, Error, Layer, Model, Recurrent, Result, limits};
 
 pub(super) fn zeros(length: usize) -> Result<Vec<f32>> {
     Ok(limits::zeros("a list of the parameters", length)?.into_raw_vec_and_offset().0)
 }
 
 pub(super) fn copy(values: &[f32]) -> Result<Vec<f32>> {
-    let mut copy = zeros(values.len())?;
-    copy.copy_from_slice(values);
-    Ok(copy)
+    concat(&[values])
 }
 
 /// [`Model::flat_parameters`].
 pub(super) fn flat_parameters(model: &Model) -> Result<Vec<f32>> {
-    let mut flat = zeros(model.parameter_count())?;
-    for parameter in model.parameters() {
-        flat[parameter.range]
-            .copy_from_slice(parameter.values.as_slice().expect("it is row-major"));
-    }
-    Ok(flat)
+    let arrays = model.parameters().into_iter().map(|array| array.values.to_slice());
+    concat(&arrays.collect::<Option<Vec<_>>>().expect("a model's arrays are row-major"))
+}
+
+fn concat(slices: &[&[f32]]) -> Result<Vec<f32>> {
+    let mut values = Vec::new();
+    let room = values.try_reserve_exact(slices.iter().map(|slice| slice.len()).sum());
+    room.map_err(|error| Error::OutOfMemory(error.to_string()))?;
+    slices.iter().for_each(|slice| values.extend_from_slice(slice));
+    Ok(values)
 }
 
 /// A model that shares no weights with this one, so that changing them allocates nothing. `edit`

@@ -36,8 +36,8 @@ pub(in crate::cpu) struct Pointwise {
     pub peepholes: bool,
 }
 
-/// All that a rule reads and writes for some units, at some steps. Each array starts at the first of
-/// those units, which starts a vector.
+/// All that a rule reads and writes for some units, at some steps. Each array starts at the first
+/// of those units, which starts a vector.
 ///
 /// A row of sums has the gates of one vector of units together. Where the last vector is not full
 /// its gates follow each other with no gap, so that no product computes padding for each gate.

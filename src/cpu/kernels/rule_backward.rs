@@ -166,7 +166,8 @@ fn each_position<S: Simd, const USUAL: bool>(
     }
 }
 
-/// Asks for a position of the next step, which the processor does not see coming. It need not exist.
+/// Asks for a position of the next step, which the processor does not see coming. It need not
+/// exist.
 #[inline(always)]
 fn fetch_tape(frame: &BackwardFrame, position: usize) {
     let gates = frame.pointwise.update.gates();

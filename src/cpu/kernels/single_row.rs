@@ -37,7 +37,8 @@ pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, revers
                             let weights = weights.panel(panel);
                             let [sums] = tile::<S, 1, $vectors, $chains>(simd, hidden, weights, || {});
                             let (column, width) = (panel.column, $vectors * Vector::<S>::LEN);
-                            finish(simd, sums, addend.window(column, width), window(target, column, width));
+                            let target = window(target, column, width);
+                            finish(simd, sums, addend.window(column, width), target);
                         })*
                         _ => unreachable!("no panel is that wide"),
                     }

@@ -4,16 +4,16 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use ndarray::{Array, Array2, Array3, ArrayD, Axis};
+use ndarray::{Array, Array2, Array3, ArrayD};
 
 use super::Sharing::{
     self, Call, Directions, Export, Groups, Import, Packing, Pipeline, Product, Reduction, Units,
     WeightGradient,
 };
-use crate::train::Backprop;
+use crate::train::{Backprop, Settings, Trainer};
 use crate::{
-    Activation, Backend, Builder, Direction, GruReset, Input, InstructionSet, Merge, Model,
-    Options, Rule, Runner, State,
+    Activation, Backend, Builder, Direction, GruReset, Input, InstructionSet, Loss, Merge, Model,
+    Optimizer, Options, Rule, Runner, State,
 };
 
 /// What the threads of one test have in common.
@@ -166,6 +166,27 @@ fn each_group_shares_its_work_again() {
 }
 
 #[test]
+fn groups_train_with_tokens_and_dropout_even_if_some_have_no_step() {
+    let model = Model::token_builder(5, 6).gru(7).dense(5, Activation::Linear).build(0).unwrap();
+    let tokens = Array2::from_shape_fn((4, 9), |(row, step)| ((row + step * step) % 5) as u32);
+    let settings = Settings::new(Loss::CrossEntropy, Optimizer::sgd(1.0, 0.0)).dropout(0.3, 1);
+    let train = |backend: Backend| {
+        let mut trainer = Trainer::new(&model, settings, backend).unwrap();
+        // An idle group must not add the gradients of the step before.
+        for lengths in [[9; 4], [0, 9, 0, 0], [3, 0, 9, 5]] {
+            trainer.step(Input::tokens(tokens.view()).lengths(&lengths), tokens.view()).unwrap();
+        }
+        Array::from(trainer.model().unwrap().flat_parameters())
+    };
+    let expected = train(Backend::Reference);
+    let taken = ways_taken(4, Some(&[Groups]), || {
+        let errors = train(Backend::Cpu) - &expected;
+        assert!(errors.iter().all(|error| error.abs() <= 1e-5), "{errors}");
+    });
+    assert_eq!(taken, [Groups]);
+}
+
+#[test]
 fn the_planner_takes_the_way_that_suits_a_size() {
     let cases: [(Builder, usize, usize, &[Sharing]); 5] = [
         (Model::builder(8).lstm(16), 2, 10, &[]),
@@ -177,10 +198,10 @@ fn the_planner_takes_the_way_that_suits_a_size() {
     for (model, rows, steps, expected) in cases {
         let model = model.build(0).unwrap();
         let x = wave(rows, steps, model.inputs());
-        let taken = ways_taken(2, None, || {
-            let y = Runner::new(&model, Backend::Cpu).unwrap().run(x.view()).unwrap();
-            assert_eq!(y.len_of(Axis(0)), rows);
-        });
-        assert_eq!(taken, expected, "{model}");
+        for set in InstructionSet::available() {
+            let runner = Runner::new(&model, Options::new(Backend::Cpu).instructions(set)).unwrap();
+            let taken = ways_taken(2, None, || drop(runner.run(x.view()).unwrap()));
+            assert_eq!(taken, expected, "{set}\n{model}");
+        }
     }
 }

@@ -99,7 +99,8 @@ impl<'a> Cells<'a> {
     #[inline(always)]
     pub fn row(self, index: usize) -> &'a [Cell<f32>] {
         assert!(index < self.grid.count);
-        // SAFETY: the row is in the grid, which is this thread's alone, and the slice is not `Send`.
+        // SAFETY: the row is in the grid, which is this thread's alone, and the slice is not
+        // `Send`.
         unsafe { std::slice::from_raw_parts(self.grid.address(index).cast(), self.grid.width) }
     }
 
@@ -271,3 +272,17 @@ pub(super) fn window(values: &[Cell<f32>], start: usize, length: usize) -> &[Cel
 fn fits(start: usize, length: usize, room: usize) -> bool {
     start < (room + 1).saturating_sub(length)
 }
+
+/// Fails to compile if a view becomes `Send` or `Sync`, as the marker is then ambiguous.
+const _: () = {
+    trait Confined<Marker> {
+        const CHECK: () = ();
+    }
+    impl<T> Confined<()> for T {}
+    impl<T: Send> Confined<u8> for T {}
+    impl<T: Sync> Confined<u16> for T {}
+    let () = <Cells as Confined<_>>::CHECK;
+    let () = <Operand as Confined<_>>::CHECK;
+    let () = <Row as Confined<_>>::CHECK;
+    let () = <Sources<1> as Confined<_>>::CHECK;
+};
