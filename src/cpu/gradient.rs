@@ -33,8 +33,7 @@ pub(super) struct Destination<'a> {
     pub weights: Role,
     /// The layer may lack any of these.
     pub biases: &'a [Role],
-    /// The model's row for each column, where that is not the column itself. They are the rows
-    /// from the first one on, in some order.
+    /// The model's row for each column, where that is not the column itself.
     pub order: Option<&'a [usize]>,
 }
 
@@ -77,8 +76,8 @@ impl WeightGradient {
 
     /// Sums the gradients that the groups have for one matrix, in order, and adds the result to the
     /// model's flat list. `find` says where an array of the layer or cell lies in that.
-    pub fn reduce<'a>(
-        groups: &[&'a Self],
+    pub fn reduce(
+        groups: &[&Self],
         threads: &Threads,
         to: Destination,
         find: impl Fn(Role) -> Option<Range<usize>>,
@@ -93,32 +92,44 @@ impl WeightGradient {
             }
         }
 
-        let first_row = row_of(0);
-        let weights = find(to.weights).expect("the layer has these weights");
-        let mut rest = &mut flat[weights][first_row * k..];
+        let weights = &mut flat[find(to.weights).expect("the layer has these weights")];
         let parts = plan::parts(Sharing::Reduction, columns, k * plan::COPY_WORK, threads.count());
-        let pieces = shares(columns, parts).map(|rows| {
-            let piece = rest.split_off_mut(..rows.len() * k).expect("the array has these rows");
-            (first_row + rows.start..first_row + rows.end, piece)
+        if parts == 1 {
+            let mut scratch = Vec::new();
+            for column in 0..columns {
+                let target = &mut weights[row_of(column) * k..][..k];
+                Self::add_column(groups, column, &mut scratch, target);
+            }
+            return;
+        }
+        // A thread takes the columns that it summed, which are still in its cache.
+        let mut rows = Vec::from_iter(weights.chunks_mut(k));
+        let mut targets =
+            Vec::from_iter((0..columns).map(|column| std::mem::take(&mut rows[row_of(column)])));
+        let mut rest = targets.as_mut_slice();
+        let pieces = shares(columns, parts).map(|columns| {
+            (rest.split_off_mut(..columns.len()).expect("each column has a target"), columns)
         });
-        threads.for_each(pieces, |(rows, piece)| {
-            let mut total = Vec::new();
-            for column in (0..columns).filter(|&column| rows.contains(&row_of(column))) {
-                let target = &mut piece[(row_of(column) - rows.start) * k..][..k];
-                let sums = |group: &'a Self| group.weights.row(column);
-                let (mut first, [_, middle @ .., last]) = (sums(groups[0]), groups) else {
-                    buffer::add(sums(groups[0]), target);
-                    continue;
-                };
-                if !middle.is_empty() {
-                    first.clone_into(&mut total);
-                    middle.iter().for_each(|group| buffer::add(sums(group), &mut total));
-                    first = &total;
-                }
-                let addends = first.iter().zip(sums(last));
-                target.iter_mut().zip(addends).for_each(|(target, (a, b))| *target += a + b);
+        threads.for_each(pieces, |(targets, columns)| {
+            let mut scratch = Vec::new();
+            for (column, target) in columns.zip(targets) {
+                Self::add_column(groups, column, &mut scratch, target);
             }
         });
+    }
+
+    /// Adds the groups' total for one column to `target`, with one addition.
+    #[inline]
+    fn add_column(groups: &[&Self], column: usize, scratch: &mut Vec<f32>, target: &mut [f32]) {
+        let mut first = groups[0].weights.row(column);
+        let [_, middle @ .., last] = groups else { return buffer::add(first, target) };
+        if !middle.is_empty() {
+            first.clone_into(scratch);
+            middle.iter().for_each(|group| buffer::add(group.weights.row(column), scratch));
+            first = scratch;
+        }
+        let addends = first.iter().zip(last.weights.row(column));
+        target.iter_mut().zip(addends).for_each(|(target, (a, b))| *target += a + b);
     }
 }
 
