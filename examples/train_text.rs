@@ -21,7 +21,7 @@ use report::about;
 use sampler::Sampler;
 use wgpu_rnn::ndarray::{Array2, ArrayView2, array, s};
 use wgpu_rnn::train::{Settings, Trainer};
-use wgpu_rnn::{Activation, Backend, Input, Loss, Model, Optimizer, Runner};
+use wgpu_rnn::{Activation, AtomicFile, Backend, Input, Loss, Model, Optimizer, Runner};
 
 /// The text is cut into this many parts, which are read side by side.
 const ROWS: usize = 32;
@@ -113,7 +113,8 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         return Err(format!("the text has {has} characters, and training needs {needs}").into());
     }
     let (training, validation) = tokens.split_at(tokens.len() - tokens.len() / 10);
-    std::fs::create_dir_all(output).map_err(about(output))?;
+    let files = ["model.safetensors", "alphabet.txt", "loss.svg"];
+    report::prepare_outputs(output, &files, arguments.text.as_deref())?;
 
     let model = Model::token_builder(alphabet.len(), 32)
         .lstm(units)
@@ -133,8 +134,8 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
 
     let model = trainer.model()?;
     model.save(output.join("model.safetensors"))?;
-    let path = output.join("alphabet.txt");
-    std::fs::write(&path, String::from_iter(&alphabet)).map_err(about(&path))?;
+    AtomicFile::create(output.join("alphabet.txt"))?
+        .write(|file| file.write_all(String::from_iter(&alphabet).as_bytes()))?;
     let points = (1..).zip(losses).map(|(update, loss)| (f64::from(update), loss.into()));
     let level = vec![(1.0, loss), (updates.get() as f64, loss)];
     let lines = [("training", points.collect()), ("validation, at the end", level)];

@@ -117,7 +117,7 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         let window = arguments.window;
         return Err(format!("{count} values are too few for a --window of {window}").into());
     }
-    std::fs::create_dir_all(&arguments.output).map_err(about(&arguments.output))?;
+    report::prepare_outputs(&arguments.output, &["forecast.svg"], arguments.file.as_deref())?;
     let forecasts = forecast(&values, split, &arguments)?;
 
     let actual = &values[split..];

@@ -1,10 +1,11 @@
-//! The progress bar and the plot of the training examples.
+//! The progress bar, the plot and the output folder of the training examples.
 
 use std::error::Error;
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use plotters::prelude::*;
+use wgpu_rnn::AtomicFile;
 
 pub fn progress_bar(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}  {eta} left");
@@ -50,7 +51,25 @@ pub fn plot(
             .draw()?;
         area.present()?;
     }
-    Ok(std::fs::write(path, svg).map_err(about(path))?)
+    Ok(AtomicFile::create(path)?.write(|file| file.write_all(svg.as_bytes()))?)
+}
+
+/// Makes the folder, and fails before any training if one of the files in it is the input or
+/// cannot be written.
+pub fn prepare_outputs(
+    folder: &Path,
+    files: &[&str],
+    input: Option<&Path>,
+) -> Result<(), Box<dyn Error>> {
+    std::fs::create_dir_all(folder).map_err(about(folder))?;
+    for path in files.iter().map(|file| folder.join(file)) {
+        let is_input = |input| same_file::is_same_file(input, &path).unwrap_or(false);
+        if input.filter(|input| input.is_file()).is_some_and(is_input) {
+            return Err(about(&path)("this is the input; choose another --output").into());
+        }
+        drop(AtomicFile::create(path)?);
+    }
+    Ok(())
 }
 
 /// Puts a file's path before an error's message.

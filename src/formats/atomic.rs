@@ -1,31 +1,84 @@
 //! Replacing a file so that a crash leaves the old content or the new, and never a part.
 
-use std::io::{self, Write};
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
-/// Writes a temporary file beside `path`, flushes it to the disk, and renames it.
-pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    replace(path, bytes).map_err(|source| Error::Io { path: path.into(), source })
+/// As many symbolic links in a row as Linux follows.
+const MOST_LINKS: usize = 40;
+
+/// A file that takes its place at once or not at all, as [`Model::save`](crate::Model::save)
+/// writes it. It is for what goes with a model: a vocabulary, a tuning, a result.
+///
+/// A symbolic link keeps pointing at the file, and the file keeps its permissions. Dropping this
+/// value leaves the path as it was.
+///
+/// ```
+/// use std::io::Write;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("alphabet.txt");
+/// wgpu_rnn::AtomicFile::create(&path)?.write(|file| file.write_all(b"abc"))?;
+/// assert_eq!(std::fs::read(&path)?, b"abc");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct AtomicFile {
+    /// As the caller gave it, for errors.
+    path: PathBuf,
+    /// Past any symbolic links.
+    target: PathBuf,
+    temporary: NamedTempFile,
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // A link keeps pointing at the file, as it would after a plain write.
-    let path = path.canonicalize().unwrap_or_else(|_| path.into());
-    let old = path.metadata().ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return Err(io::Error::other("not a regular file"));
+impl AtomicFile {
+    /// Starts a temporary file beside `path`. It fails if what is at `path` is read-only or is not
+    /// a regular file.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref().to_path_buf();
+        // `canonicalize` would fail on a link whose file is yet to be made.
+        let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+        let links = std::iter::successors(Some(path.clone()), follow);
+        let target = links.take(MOST_LINKS + 1).last().unwrap_or_default();
+        match stand_in(&target) {
+            Ok(temporary) => Ok(Self { path, target, temporary }),
+            Err(source) => Err(Error::Io { path, source }),
+        }
     }
+
+    /// Lets `fill` write the content, flushes it to the disk, and renames the file into place.
+    pub fn write(self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let Self { path, target, temporary } = self;
+        let replace = || {
+            let mut writer = BufWriter::new(temporary.as_file());
+            fill(&mut writer)?;
+            writer.into_inner()?.sync_all()?;
+            temporary.persist(target)?;
+            Ok(())
+        };
+        replace().map_err(|source| Error::Io { path, source })
+    }
+}
+
+fn stand_in(target: &Path) -> io::Result<NamedTempFile> {
+    let permissions = match target.metadata() {
+        Ok(old) if !old.is_file() => return Err(io::Error::other("not a regular file")),
+        Ok(old) if old.permissions().readonly() => {
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"));
+        }
+        // A rename needs no right to the old file, so ask for the one that a plain write needs.
+        Ok(old) => File::options().write(true).open(target).map(|_| Some(old.permissions()))?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => return Err(error),
+    };
     // `File::create_new` gives the usual permissions, where `tempfile` would give private ones.
-    let folder = path.parent().unwrap_or(Path::new("."));
-    let mut file =
-        tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-    if let Some(old) = old {
-        file.as_file().set_permissions(old.permissions())?;
-    }
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    Ok(())
+    let folder = target.parent().unwrap_or(Path::new("."));
+    let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    permissions.map_or(Ok(()), |permissions| file.as_file().set_permissions(permissions))?;
+    Ok(file)
 }

@@ -5,7 +5,7 @@
 
 #[cfg(any(feature = "pytorch", feature = "keras"))]
 mod archive;
-pub(crate) mod atomic;
+mod atomic;
 #[cfg(any(feature = "pytorch", feature = "onnx", feature = "keras"))]
 mod bounds;
 mod chain;
@@ -31,9 +31,10 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 
 use crate::{Error, Model, Result};
+pub use atomic::AtomicFile;
 use chain::Chain;
 use list::{Item, Stated};
-pub(crate) use native::Extras;
+pub(crate) use native::{Extras, save};
 use offer::Offer;
 
 /// An opened model file, from which the whole network or a list of its layers can be taken.
@@ -143,9 +144,10 @@ impl Model {
     }
 
     /// Writes the model as safetensors, with its architecture in the metadata and PyTorch's names
-    /// for its tensors. The file at `path` is replaced at once or not at all.
+    /// for its tensors. The file at `path` is replaced at once or not at all. A read-only file is
+    /// refused, and so is the ending of another format, such as `.onnx` or `.pt`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        atomic::write(path.as_ref(), &self.to_bytes()?)
+        save(path.as_ref(), &self.to_bytes()?)
     }
 
     /// What [`save`](Self::save) writes. Equal models give equal bytes.

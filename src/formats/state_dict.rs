@@ -33,7 +33,8 @@ enum Form {
     Stack(Rule, Vec<Vec<String>>),
 }
 
-const CELL_TENSORS: [&str; 5] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"];
+pub(super) const CELL_TENSORS: [&str; 5] =
+    ["weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"];
 
 impl StateDict {
     pub fn new(tensors: Tensors, activations: Activations) -> Self {

@@ -115,9 +115,9 @@ impl Model {
     pub fn with_padding(self, padding: Padding) -> Result<Self> {
         match (padding, self.vocabulary()) {
             (Padding::Token(_), Some(_)) => {}
-            (Padding::Value(value), None) if value.is_finite() => {}
+            (Padding::Value(value), None) if !value.is_nan() => {}
             _ => {
-                let fits = "a token before an embedding, and otherwise a finite value";
+                let fits = "a token before an embedding, and otherwise a value that is not NaN";
                 return Err(Error::Invalid(format!("padding must be {fits}; got {padding:?}")));
             }
         }

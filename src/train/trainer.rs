@@ -81,7 +81,7 @@ impl Trainer {
         let snapshot = self.engine.snapshot()?;
         let model = self.model_of(&snapshot)?;
         let bytes = Checkpoint { model, progress: self.progress, snapshot }.into_bytes()?;
-        formats::atomic::write(path.as_ref(), &bytes)
+        formats::save(path.as_ref(), &bytes)
     }
 
     /// The model with the weights as they are now.

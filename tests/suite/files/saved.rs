@@ -2,9 +2,10 @@
 
 use safetensors::SafeTensors;
 use wgpu_rnn::ndarray::{Array, Array1, Array2};
+use wgpu_rnn::train::{Settings, Trainer};
 use wgpu_rnn::{
-    Activation, Cell, Dense, Embedding, Error, GruReset, Layer, Merge, Model, Padding, Recurrent,
-    Rule, Selector, Weights,
+    Activation, AtomicFile, Backend, Cell, Dense, Embedding, Error, GruReset, Layer, Loss, Merge,
+    Model, Optimizer, Padding, Recurrent, Rule, Selector, Weights,
 };
 
 use super::{read, sample};
@@ -46,9 +47,12 @@ fn everything() -> Model {
     model.with_padding(Padding::Token(4)).unwrap()
 }
 
+/// The file is never written again. Its reset-before GRU is under PyTorch's names.
 #[test]
 fn a_version_1_file_always_opens() {
-    assert_eq!(Model::load(sample("saved/version1.safetensors")).unwrap(), everything());
+    let bytes = read(&sample("saved/version1.safetensors"));
+    assert!(SafeTensors::deserialize(&bytes).unwrap().tensor("stack.weight_ih_l1_reverse").is_ok());
+    assert_eq!(Model::from_bytes(bytes).unwrap(), everything());
 }
 
 #[test]
@@ -74,11 +78,71 @@ fn a_state_dict_is_saved_with_the_tensors_it_came_with() {
     }
 }
 
+/// The tensors of a saved stack called `rnn`, with a layer for each cell.
+fn tensor_names(cells: &[Cell]) -> Vec<String> {
+    let model = Model::named(cells.iter().map(|cell| ("rnn".into(), cell.clone().into()))).unwrap();
+    let bytes = model.to_bytes().unwrap();
+    assert_eq!(Model::from_bytes(&*bytes).unwrap(), model);
+    SafeTensors::deserialize(&bytes).unwrap().names().into_iter().map(Into::into).collect()
+}
+
+fn plain(rule: Rule) -> Cell {
+    let weights = Array2::ones((2 * rule.gates(), 2));
+    Cell::new(rule, weights.clone(), weights).with_bias(Array1::ones(2 * rule.gates()))
+}
+
 #[test]
 fn a_lone_bias_gets_a_zero_partner_for_pytorch() {
-    let bytes = everything().to_bytes().unwrap();
+    let bytes =
+        Model::named([("rnn".into(), plain(Rule::GRU).into())]).unwrap().to_bytes().unwrap();
     let tensors = SafeTensors::deserialize(&bytes).unwrap();
-    assert_eq!(tensors.tensor("stack.bias_hh_l1_reverse").unwrap().data(), [0; 24]);
+    assert_eq!(tensors.tensor("rnn.bias_hh_l0").unwrap().data(), [0; 24]);
+}
+
+#[test]
+fn only_cells_that_pytorch_has_get_its_names() {
+    use Activation::{Relu, Sigmoid, Softsign, Tanh};
+    let elman = |activation| plain(Rule::Elman { activation });
+    let gru = |gate, candidate, reset| plain(Rule::Gru { gate, candidate, reset });
+    let lstm =
+        |output, coupled| plain(Rule::Lstm { gate: Sigmoid, candidate: Tanh, output, coupled });
+    let changed = |change: fn(&mut Cell)| {
+        let mut cell = plain(Rule::LSTM);
+        change(&mut cell);
+        cell
+    };
+    let is_pytorchs =
+        |name: &String| name.starts_with("rnn.weight_") || name.starts_with("rnn.bias_");
+
+    for cell in [elman(Tanh), elman(Relu), plain(Rule::GRU), plain(Rule::LSTM)] {
+        let names = tensor_names(&[cell.clone(), cell]);
+        assert!(names.len() == 8 && names.iter().all(is_pytorchs), "{names:?}");
+    }
+    for stack in [
+        vec![gru(Sigmoid, Tanh, GruReset::Before)],
+        vec![gru(Activation::HARD_SIGMOID, Tanh, GruReset::After)],
+        vec![gru(Sigmoid, Relu, GruReset::After)],
+        vec![elman(Sigmoid)],
+        vec![elman(Tanh), elman(Relu)],
+        vec![lstm(Softsign, false)],
+        vec![plain(Rule::LSTM), lstm(Tanh, true)],
+        vec![changed(|cell| cell.clip = Some(1.0))],
+        vec![changed(|cell| cell.peepholes = Some(Array2::ones((3, 2))))],
+        vec![changed(|cell| cell.first_cell = Some(Array1::ones(2)))],
+    ] {
+        let names = tensor_names(&stack);
+        assert!(!names.iter().any(is_pytorchs), "{stack:?}: {names:?}");
+    }
+}
+
+#[test]
+fn infinite_padding_comes_back() {
+    let model = Model::builder(2).gru(3).build(1).unwrap();
+    for value in [f32::INFINITY, f32::NEG_INFINITY] {
+        let model = model.clone().with_padding(Padding::Value(value)).unwrap();
+        assert_eq!(Model::from_bytes(model.to_bytes().unwrap()).unwrap(), model);
+    }
+    assert!(matches!(model.with_padding(Padding::Value(f32::NAN)), Err(Error::Invalid(_))));
 }
 
 #[test]
@@ -116,4 +180,61 @@ fn saving_keeps_a_files_permissions() {
     std::fs::set_permissions(&file, PermissionsExt::from_mode(0o640)).unwrap();
     everything().save(&file).unwrap();
     assert_eq!(file.path().metadata().unwrap().permissions().mode() & 0o777, 0o640);
+}
+
+#[test]
+#[cfg(unix)]
+fn saving_writes_through_a_link_even_to_a_new_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = folder.path().join("latest");
+    std::os::unix::fs::symlink("model", &link).unwrap();
+    for model in [everything(), Model::builder(1).gru(1).build(0).unwrap()] {
+        model.save(&link).unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(Model::load(folder.path().join("model")).unwrap(), model);
+    }
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_file_and_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("result");
+    std::fs::write(&path, "old").unwrap();
+    let result = AtomicFile::create(&path).unwrap().write(|file| {
+        file.write_all(&[1; 100_000])?;
+        Err(std::io::ErrorKind::StorageFull.into())
+    });
+    assert!(matches!(result, Err(Error::Io { .. })));
+    assert_eq!((read(&path), folder.path().read_dir().unwrap().count()), (b"old".into(), 1));
+}
+
+#[test]
+fn models_and_checkpoints_refuse_read_only_files_and_other_formats_endings() {
+    let model = Model::builder(1).gru(1).build(0).unwrap();
+    let settings = Settings::new(Loss::MeanSquaredError, Optimizer::adam(0.1));
+    let mut trainer = Trainer::new(&model, settings, Backend::Reference).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let mut save = |name: &str| {
+        let path = folder.path().join(name);
+        [model.save(&path), trainer.save(&path)]
+    };
+    for name in ["x.onnx", "x.ONNX", "x.pt", "x.keras", "x.weights.h5", "x.npz"] {
+        for result in save(name) {
+            assert!(matches!(result, Err(Error::Invalid(text)) if text.contains(".safetensors")));
+        }
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    for name in ["x", "x.safetensors", "x.ckpt", "step.100"] {
+        save(name).into_iter().for_each(Result::unwrap);
+    }
+
+    let path = folder.path().join("kept");
+    std::fs::write(&path, "old").unwrap();
+    let mut permissions = path.metadata().unwrap().permissions();
+    permissions.set_readonly(true);
+    std::fs::set_permissions(&path, permissions).unwrap();
+    for result in save("kept") {
+        assert!(result.unwrap_err().to_string().ends_with("kept: the file is read-only"));
+    }
+    assert_eq!(read(&path), b"old");
 }

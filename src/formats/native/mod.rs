@@ -1,12 +1,12 @@
 //! Our own format: safetensors with PyTorch's tensor names, and the architecture as JSON in the
 //! metadata.
 
-use std::borrow::Cow;
+mod write;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
-use ndarray::{Array, Array1, CowArray, Dimension, IxDyn, aview1};
-use safetensors::{Dtype, View};
+use ndarray::{Array, Dimension, IxDyn};
 use serde::{Deserialize, Serialize};
 
 use super::offer::{Offer, Outline};
@@ -17,6 +17,7 @@ use crate::{
     Activation, Cell, Dense, Direction, Embedding, Error, Layer, Model, Padding, Recurrent, Result,
     Rule, Selector, limits,
 };
+pub(crate) use write::{save, write};
 
 /// The one metadata entry. Several would be written in no fixed order.
 pub(super) const KEY: &str = "wgpu_rnn";
@@ -41,9 +42,41 @@ struct Versioned {
 struct Header {
     format_version: u64,
     layers: Vec<(String, Record)>,
-    padding: Option<Padding>,
+    padding: Option<PaddingRecord>,
     reversed_output: bool,
     extra: serde_json::Value,
+}
+
+/// JSON has no infinite numbers, so those get names.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum PaddingRecord {
+    Token(u32),
+    Value(f32),
+    Infinity,
+    NegativeInfinity,
+}
+
+impl From<Padding> for PaddingRecord {
+    fn from(padding: Padding) -> Self {
+        match padding {
+            Padding::Token(token) => Self::Token(token),
+            Padding::Value(f32::INFINITY) => Self::Infinity,
+            Padding::Value(f32::NEG_INFINITY) => Self::NegativeInfinity,
+            Padding::Value(value) => Self::Value(value),
+        }
+    }
+}
+
+impl From<PaddingRecord> for Padding {
+    fn from(record: PaddingRecord) -> Self {
+        match record {
+            PaddingRecord::Token(token) => Self::Token(token),
+            PaddingRecord::Value(value) => Self::Value(value),
+            PaddingRecord::Infinity => Self::Value(f32::INFINITY),
+            PaddingRecord::NegativeInfinity => Self::Value(f32::NEG_INFINITY),
+        }
+    }
 }
 
 /// A layer, with the name of a tensor in place of each array.
@@ -72,96 +105,6 @@ struct CellRecord {
     first_cell: Option<String>,
 }
 
-struct Stored<'a>(CowArray<'a, f32, IxDyn>);
-
-impl View for Stored<'_> {
-    fn dtype(&self) -> Dtype {
-        Dtype::F32
-    }
-
-    fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        let values = self.0.as_slice().expect("a model's arrays are row-major");
-        values.iter().flat_map(|value| value.to_le_bytes()).collect()
-    }
-
-    fn data_len(&self) -> usize {
-        self.0.len() * size_of::<f32>()
-    }
-}
-
-#[derive(Default)]
-struct Writer<'a> {
-    tensors: Vec<(String, Stored<'a>)>,
-    /// What stands before and after the role in the current layer's tensor names.
-    prefix: String,
-    ending: String,
-}
-
-impl<'a> Writer<'a> {
-    fn add<D: Dimension>(&mut self, role: &str, array: impl Into<CowArray<'a, f32, D>>) -> String {
-        let name = format!("{}.{role}{}", self.prefix, self.ending);
-        self.tensors.push((name.clone(), Stored(array.into().into_dyn())));
-        name
-    }
-
-    fn optional<D: Dimension>(
-        &mut self,
-        role: &str,
-        array: &'a Option<Array<f32, D>>,
-    ) -> Option<String> {
-        array.as_ref().map(|array| self.add(role, array.view()))
-    }
-
-    fn layer(&mut self, layer: &'a Layer, depth: usize) -> Record {
-        self.ending.clear();
-        match layer {
-            Layer::Embedding(layer) => {
-                Record::Embedding { table: self.add("weight", layer.table.view()) }
-            }
-            Layer::Dense(layer) => Record::Dense {
-                weights: self.add("weight", layer.weights.view()),
-                bias: self.optional("bias", &layer.bias),
-                activation: layer.activation,
-            },
-            Layer::Recurrent(layer) => {
-                let cells = layer.cells().iter().enumerate().map(|(index, cell)| {
-                    let reverse = if layer.is_reverse(index) { "_reverse" } else { "" };
-                    self.ending = format!("_l{depth}{reverse}");
-                    self.cell(cell)
-                });
-                Record::Recurrent { direction: layer.direction(), cells: cells.collect() }
-            }
-            Layer::Activation(activation) => Record::Activation(*activation),
-            Layer::Select(selector) => Record::Select(*selector),
-        }
-    }
-
-    fn cell(&mut self, cell: &'a Cell) -> CellRecord {
-        // PyTorch has two biases or none, so a lone one gets a partner that only PyTorch reads.
-        match (&cell.input_bias, &cell.recurrent_bias) {
-            (Some(bias), None) => drop(self.add("bias_hh", Array1::zeros(bias.len()))),
-            (None, Some(bias)) => drop(self.add("bias_ih", Array1::zeros(bias.len()))),
-            _ => {}
-        }
-        CellRecord {
-            rule: cell.rule,
-            clip: cell.clip,
-            input_weights: self.add("weight_ih", cell.input_weights.view()),
-            recurrent_weights: self.add("weight_hh", cell.recurrent_weights.view()),
-            input_bias: self.optional("bias_ih", &cell.input_bias),
-            recurrent_bias: self.optional("bias_hh", &cell.recurrent_bias),
-            projection: self.optional("weight_hr", &cell.projection),
-            peepholes: self.optional("peepholes", &cell.peepholes),
-            first_hidden: self.optional("first_hidden", &cell.first_hidden),
-            first_cell: self.optional("first_cell", &cell.first_cell),
-        }
-    }
-}
-
 /// The model's PyTorch modules: each layer alone, but for recurrent ones in a row under one name.
 /// A name that comes again gets `#` and a number.
 fn modules(model: &Model) -> Vec<(String, Range<usize>)> {
@@ -176,33 +119,6 @@ fn modules(model: &Model) -> Vec<(String, Range<usize>)> {
         }
     }
     modules
-}
-
-pub(super) fn write(model: &Model, extras: &Extras) -> Result<Vec<u8>> {
-    let mut writer = Writer::default();
-    let mut layers = Vec::new();
-    for (prefix, range) in modules(model) {
-        writer.prefix = prefix;
-        for (depth, index) in range.enumerate() {
-            layers
-                .push((model.names()[index].clone(), writer.layer(&model.layers()[index], depth)));
-        }
-    }
-    for (name, values) in &extras.tensors {
-        let values = Stored(aview1(values).into_dyn().into());
-        writer.tensors.push((format!("{EXTRA_PREFIX}{name}"), values));
-    }
-    let header = Header {
-        format_version: VERSION,
-        layers,
-        padding: model.padding(),
-        reversed_output: model.has_reversed_output(),
-        extra: extras.metadata.clone(),
-    };
-    let failed = |error: String| Error::Invalid(format!("the model cannot be written: {error}"));
-    let header = serde_json::to_string(&header).map_err(|error| failed(error.to_string()))?;
-    safetensors::serialize(writer.tensors, Some(HashMap::from([(KEY.into(), header)])))
-        .map_err(|error| failed(error.to_string()))
 }
 
 /// The tensors that no layer has claimed yet. Each is claimed once, so the model is no larger
@@ -267,7 +183,7 @@ pub(super) fn read(header: &str, tensors: &Tensors) -> Result<(Model, Extras)> {
     let layers = header.layers.into_iter().map(|(name, record)| Ok((name, reader.layer(record)?)));
     let mut model = Model::named(layers.collect::<Result<Vec<_>>>()?)?;
     if let Some(padding) = header.padding {
-        model = model.with_padding(padding)?;
+        model = model.with_padding(padding.into())?;
     }
     if header.reversed_output {
         model = model.with_reversed_output()?;
