@@ -47,7 +47,7 @@ pub use cpu::InstructionSet;
 
 pub use error::{Error, Result};
 
-pub use formats::{AtomicFile, Weights};
+pub use formats::{AtomicFile, InputLayout, Weights};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/importing.md")]

@@ -18,8 +18,6 @@ const MOST_LINKS: usize = 40;
 /// value leaves the path as it was.
 ///
 /// ```
-/// use std::io::Write;
-///
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("alphabet.txt");
 /// wgpu_rnn::AtomicFile::create(&path)?.write(|file| file.write_all(b"abc"))?;

@@ -24,6 +24,10 @@ impl Chain {
         self.padding.is_some()
     }
 
+    pub fn padding(&self) -> Option<Padding> {
+        self.padding
+    }
+
     pub fn is_flipped(&self) -> bool {
         self.flipped
     }

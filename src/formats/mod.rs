@@ -12,8 +12,10 @@ mod chain;
 #[cfg(feature = "keras")]
 mod keras;
 mod kind;
+mod layout;
 mod list;
 mod native;
+mod obstacles;
 mod offer;
 #[cfg(feature = "onnx")]
 mod onnx;
@@ -21,11 +23,12 @@ mod onnx;
 mod pytorch;
 mod safetensors;
 mod state_dict;
+mod suggest;
 mod tensor;
 
 use std::collections::HashSet;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
@@ -33,6 +36,7 @@ use bytes::Bytes;
 use crate::{Error, Model, Result};
 pub use atomic::AtomicFile;
 use chain::Chain;
+pub use layout::InputLayout;
 use list::{Item, Stated};
 pub(crate) use native::{Extras, save};
 use offer::Offer;
@@ -65,14 +69,25 @@ trait Source: Send + Sync {
     fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()>;
 
     /// The whole network, or [`Error::Unsupported`] with the reason that it is not a chain.
-    fn network(&self) -> Result<Model>;
+    fn network(&self) -> Result<(Model, InputLayout)>;
+
+    /// Lines that suggest layer lists, from [`suggest`]. `weights` holds this source.
+    fn suggestions(&self, _weights: &Weights) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The other files that hold its weights.
+    fn external_files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
 }
 
 impl Weights {
     /// Reads a file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::parse(read(path)?.into(), path.parent()).map_err(|error| match error {
+        let bytes = kind::check_folder(path).and_then(|()| read(path));
+        bytes.and_then(|bytes| Self::parse(bytes.into(), Some(path))).map_err(|error| match error {
             Error::Format(reason) => Error::Format(format!("{}: {reason}", path.display())),
             other => other,
         })
@@ -83,8 +98,8 @@ impl Weights {
         Self::parse(bytes.into().into(), None)
     }
 
-    fn parse(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
-        Ok(Self { source: kind::open(bytes, folder)?, offers: OnceLock::new() })
+    fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Self> {
+        Ok(Self { source: kind::open(bytes, path)?, offers: OnceLock::new() })
     }
 
     fn offers(&self) -> &[Offer] {
@@ -112,16 +127,27 @@ impl Weights {
     /// The whole network, if the file describes a chain of supported layers. Otherwise the error
     /// is [`Error::Unsupported`]: it names what is in the way and lists the layers.
     pub fn network(&self) -> Result<Model> {
+        Ok(self.network_with_layout()?.0)
+    }
+
+    /// [`network`](Self::network), and how the file's own graph takes its input.
+    pub fn network_with_layout(&self) -> Result<(Model, InputLayout)> {
         self.source.network().map_err(|error| match error {
             Error::Unsupported(reason) => Error::Unsupported(format!("{reason}\n{self}")),
             other => other,
         })
     }
+
+    /// The files other than the opened one that hold weights: an ONNX model's external data.
+    pub fn external_files(&self) -> Vec<PathBuf> {
+        self.source.external_files()
+    }
 }
 
 impl fmt::Display for Weights {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&offer::listing(self.offers()))
+        formatter.write_str(&offer::listing(self.offers()))?;
+        self.source.suggestions(self).iter().try_for_each(|line| write!(formatter, "\n{line}"))
     }
 }
 

@@ -11,6 +11,25 @@ pub(super) struct Offer {
     pub name: String,
     /// What it would become, or the reason that it cannot be taken.
     pub outline: Result<Outline, String>,
+    /// False for what is no layer of the network, such as a reshape or an optimiser's state.
+    pub is_listed: bool,
+}
+
+impl Offer {
+    pub fn new(name: String, outline: Result<Outline, String>) -> Self {
+        Self { name, outline, is_listed: true }
+    }
+
+    fn describe(&self) -> String {
+        match &self.outline {
+            Ok(outline) if outline.to_state.is_empty() => outline.describe(),
+            Ok(outline) => {
+                let (description, name) = (outline.describe(), shown(&self.name));
+                format!("{description}; state its activation, as in {name}{}", outline.to_state)
+            }
+            Err(reason) => format!("cannot be taken: {reason}"),
+        }
+    }
 }
 
 /// What is known of a layer before its weights are read.
@@ -25,15 +44,15 @@ pub(super) struct Outline {
     pub to_state: &'static str,
 }
 
-/// In the order that such layers usually have in a network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Embedding,
     Recurrent(&'static str),
     Dense,
     Other(&'static str),
-    /// A list may name it, but it would only clutter the table.
-    Unlisted,
+    /// An embedding or a dense layer with no bias, as its place in the list decides. Its widths
+    /// are the embedding's.
+    Matrix,
 }
 
 impl Outline {
@@ -43,6 +62,18 @@ impl Outline {
 
     pub fn weightless(kind: Kind) -> Self {
         Self { kind, widths: None, notes: Vec::new(), to_state: "" }
+    }
+
+    /// Of a layer that does nothing outside training.
+    pub fn no_effect() -> Self {
+        Self::weightless(Kind::Other("no effect"))
+    }
+
+    /// Of a lone matrix. As a dense layer it would have the widths in `dense`.
+    pub fn matrix((rows, columns): (usize, usize), dense: (usize, usize)) -> Self {
+        let note =
+            format!("or dense, {} -> {}, if not first or given an activation", dense.0, dense.1);
+        Self { notes: vec![note], ..Self::new(Kind::Matrix, rows, columns) }
     }
 
     /// Of a stack of `layers` with this many `directions`.
@@ -66,15 +97,18 @@ impl Outline {
                 let cell = &layer.cells()[0];
                 Self::recurrent(cell.rule, (cell.inputs(), layer.outputs()), 1, layer.cells().len())
             }
-            Layer::Activation(_) | Layer::Select(_) => Self::weightless(Kind::Other(layer.kind())),
+            Layer::Activation(activation) => Self {
+                notes: vec![activation.to_string()],
+                ..Self::weightless(Kind::Other(layer.kind()))
+            },
+            Layer::Select(_) => Self::weightless(Kind::Other(layer.kind())),
         }
     }
 
     fn describe(&self) -> String {
         let kind = match self.kind {
-            Kind::Embedding => "embedding",
+            Kind::Embedding | Kind::Matrix => "embedding",
             Kind::Dense => "dense",
-            Kind::Unlisted => "",
             Kind::Recurrent(name) | Kind::Other(name) => name,
         };
         let widths = self.widths.map(|(inputs, outputs)| format!("{inputs} -> {outputs}"));
@@ -83,71 +117,32 @@ impl Outline {
     }
 }
 
-/// Layers beyond this many of each sort, recurrent or not, are counted and not listed.
+/// Layers beyond this many of each sort are counted and not listed. The sorts keep a long run of
+/// other nodes from hiding a recurrent layer.
 const MOST_LISTED: usize = 200;
 
-/// A table of the layers that can be taken, and a layer list that fits their widths.
+/// A table of every layer, with what it would become or why it cannot be taken.
 pub(super) fn listing(offers: &[Offer]) -> String {
-    let usable =
-        offers.iter().filter_map(|offer| Some((&*offer.name, offer.outline.as_ref().ok()?)));
-    let (mut listed, mut counts) = (Vec::new(), [0; 2]);
-    for (name, outline) in usable.filter(|(_, outline)| outline.kind != Kind::Unlisted) {
-        let count = &mut counts[usize::from(matches!(outline.kind, Kind::Recurrent(_)))];
+    let (mut listed, mut counts) = (Vec::new(), [0; 3]);
+    for offer in offers.iter().filter(|offer| offer.is_listed) {
+        let count = &mut counts[match offer.outline {
+            Ok(Outline { kind: Kind::Recurrent(_), .. }) => 0,
+            Ok(_) => 1,
+            Err(_) => 2,
+        }];
         *count += 1;
-        listed.extend((*count <= MOST_LISTED).then_some((name, outline)));
+        listed.extend((*count <= MOST_LISTED).then_some(offer));
     }
     if listed.is_empty() {
-        return "The file has no embedding, recurrent or dense layer that can be taken.".into();
+        return "The file has no layers.".into();
     }
-    let mut text = "A layer list can take these layers:".to_string();
-    let width = listed.iter().map(|(name, _)| shown(name).chars().count()).max().unwrap_or(0);
-    for (name, outline) in &listed {
-        let _ = write!(text, "\n  {:width$}  {}", shown(name), outline.describe());
+    let mut text = "The file has these layers:".to_string();
+    let width = listed.iter().map(|offer| shown(&offer.name).chars().count()).max().unwrap_or(0);
+    for offer in &listed {
+        let _ = write!(text, "\n  {:width$}  {}", shown(&offer.name), offer.describe());
     }
-    if let more @ 1.. = counts[0] + counts[1] - listed.len() {
+    if let more @ 1.. = counts.iter().sum::<usize>() - listed.len() {
         let _ = write!(text, "\n  and {more} more");
     }
-    let items = suggest(listed).into_iter().map(|(name, outline)| shown(name) + outline.to_state);
-    let items = items.collect::<Vec<_>>().join(",");
-    if !items.is_empty() {
-        let list = quoted(&items);
-        let _ = write!(
-            text,
-            "\nThis list fits the widths; check it against your network: --layers {list}"
-        );
-    }
     text
-}
-
-/// The longest chain of matching widths, among those with a recurrent layer if there is one.
-fn suggest<'a>(mut layers: Vec<(&'a str, &'a Outline)>) -> Vec<(&'a str, &'a Outline)> {
-    let is_recurrent = |outline: &Outline| matches!(outline.kind, Kind::Recurrent(_));
-    layers.retain(|(_, outline)| outline.widths.is_some());
-    layers.sort_by_key(|(_, outline)| match outline.kind {
-        Kind::Recurrent(_) => Kind::Recurrent(""),
-        other => other,
-    });
-    let follow = |start: usize| {
-        let mut rest = layers.clone();
-        let mut chain = vec![rest.remove(start)];
-        while let Some(next) = rest.iter().position(|(_, next)| {
-            let outputs = chain.last().and_then(|(_, last)| last.widths).map(|widths| widths.1);
-            next.kind != Kind::Embedding && next.widths.map(|widths| widths.0) == outputs
-        }) {
-            chain.push(rest.remove(next));
-        }
-        chain
-    };
-    let chains = (0..layers.len()).rev().map(follow);
-    chains
-        .max_by_key(|chain| (chain.iter().any(|(_, outline)| is_recurrent(outline)), chain.len()))
-        .unwrap_or_default()
-}
-
-/// A file's names stay text when the list is pasted into a shell.
-fn quoted(list: &str) -> String {
-    if list.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-./:,=@".contains(letter)) {
-        return list.into();
-    }
-    format!("'{}'", list.replace('\'', r"'\''"))
 }

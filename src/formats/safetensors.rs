@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use safetensors::{Dtype, SafeTensors};
 
-use super::state_dict::{Activations, StateDict, Tensors};
+use super::state_dict::{Entry, StateDict, Tensors};
 use super::tensor::{Element, Tensor};
 use super::{Source, damaged, native};
 use crate::Result;
@@ -24,7 +24,8 @@ pub(super) fn open(bytes: Bytes) -> Result<Box<dyn Source>> {
     let mut tied: Tensors = metadata.into_iter().filter_map(tie).collect();
     tied.sort_by(|left, right| left.0.cmp(&right.0));
     tensors.extend(tied);
-    Ok(Box::new(StateDict::new(tensors, Activations::new())))
+    let entries = tensors.into_iter().map(|(name, tensor)| (name, Entry::Tensor(tensor)));
+    Ok(Box::new(StateDict::new(entries)))
 }
 
 /// The tensors in the file's order, and the metadata.

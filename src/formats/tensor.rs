@@ -38,6 +38,11 @@ impl Tensor {
         Self { element, shape, strides: None, offset: 0, storage }
     }
 
+    /// Stands in for a tensor whose values are of this kind, and cannot be weights.
+    pub fn unreadable(kind: &str) -> Self {
+        Self::row_major(Element::Other(kind.into()), Vec::new(), Bytes::new())
+    }
+
     /// The values as f32, in row-major order. `name` is for errors.
     pub fn read<D: Dimension>(&self, name: &str) -> Result<Array<f32, D>> {
         let values = match &self.element {
@@ -45,11 +50,7 @@ impl Tensor {
             Element::Bf16 => self.convert(name, |bytes| bf16::from_le_bytes(bytes).to_f32()),
             Element::F32 => self.convert(name, f32::from_le_bytes),
             Element::F64 => self.convert(name, |bytes| f64::from_le_bytes(bytes) as f32),
-            Element::Other(kind) => Err(Error::Unsupported(format!(
-                "tensor `{}` holds {} values; save the model with f16, bf16, f32 or f64 weights",
-                shown(name),
-                shown(kind)
-            ))),
+            Element::Other(kind) => Err(Error::Unsupported(not_floats(name, kind))),
         };
         with_rank(values?, name)
     }
@@ -83,6 +84,14 @@ impl Tensor {
         values.zip_mut_with(&view, |value, &bytes| *value = decode(bytes));
         Ok(values)
     }
+}
+
+pub(super) fn not_floats(name: &str, kind: &str) -> String {
+    format!(
+        "tensor `{}` holds {} values; save the model with f16, bf16, f32 or f64 weights",
+        shown(name),
+        shown(kind)
+    )
 }
 
 /// The same array, if it has the number of axes that its use needs.

@@ -6,7 +6,9 @@ formats, with their outputs. Keras 2 also writes ONNX through tf2onnx.
 """
 
 import json
+import shutil
 import zipfile
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -152,7 +154,8 @@ def sequential(cases: Cases) -> None:
     for file in ["stateful.keras", "stateful.h5"]:
         model.layers[0].reset_states()
         save(cases, model, file)
-        cases.answer(file, None, X, predict(model, X))
+        cases.refusal(file, None, "stateful")
+        cases.answer(file, model.layers[0].name, X, predict(model, X))
 
     for kind in ["float16"] + ["bfloat16"] * (MAJOR == 3):
         half = randomise(chain(layers.Dense(2, use_bias=False, dtype=kind)))
@@ -235,7 +238,7 @@ def subclassed(cases: Cases) -> None:
     save(cases, randomise(model), "subclassed.keras")
     names = "embedding,gru:tanh:sigmoid,dense:linear"
     cases.answer("subclassed.keras", names, tokens(), predict(model, tokens()))
-    cases.refusal("subclassed.keras", None, names)
+    cases.refusal("subclassed.keras", None, "as in gru:tanh:sigmoid")
 
 
 def old_files(cases: Cases) -> None:
@@ -288,11 +291,159 @@ def converted(cases: Cases) -> None:
         cases.answer(file, None, x, predict(model, x))
 
 
+def saved_model(cases: Cases) -> None:
+    import tensorflow as tf
+
+    tf.saved_model.save(tf.Module(), cases.path("saved_model"))
+    for folder in ["assets", "variables"]:
+        shutil.rmtree(cases.path(f"saved_model/{folder}"))
+    Path(cases.path("saved_model/fingerprint.pb")).unlink()
+    for path in ["saved_model", "saved_model/saved_model.pb"]:
+        cases.refusal(path, None, "SavedModel")
+
+
+def refused(cases: Cases, name: str, model: Any, *words: str) -> None:
+    save(cases, model, f"not_{name}.keras")
+    for word in words:
+        cases.refusal(f"not_{name}.keras", None, word)
+
+
+def arguments(cases: Cases) -> None:
+    """Each refusal would be a wrong answer if the argument were skipped."""
+    x = keras.Input((6, 3), batch_size=3)
+    ids, other = keras.Input((6,)), keras.Input((6,))
+    padded = tokens() * (tokens() % 3 != 0)
+    embedded = layers.Embedding(9, 3, mask_zero=True)(ids)
+    if MAJOR == 3:
+        constant, differs = keras.ops.convert_to_tensor, keras.ops.not_equal
+    else:
+        import tensorflow as tf
+
+        constant, differs = tf.constant, tf.not_equal
+
+    y = layers.GRU(2)(x, initial_state=constant(np.ones((3, 2), "f4")))
+    refused(cases, "constant_state", keras.Model(x, y), "constant")
+    y = layers.GRU(2)(x, mask=constant(padded != 0))
+    refused(cases, "constant_mask", keras.Model(x, y), "constant as `mask`")
+    y = layers.GRU(2)(embedded, mask=differs(ids, 5))
+    refused(cases, "other_token", keras.Model(ids, y), "mask of its own")
+    y = layers.GRU(2)(embedded, mask=differs(other, 0))
+    refused(cases, "other_mask", keras.Model([ids, other], y), "mask of its own")
+    y = layers.GRU(2)(layers.Dropout(0.5)(x, training=1))
+    refused(cases, "truthy_training", keras.Model(x, y), "training=True")
+
+    unmasked = keras.Model(ids, layers.GRU(2)(embedded, mask=None))
+    if MAJOR == 2:
+        refused(cases, "mask_none", unmasked, "mask=None")
+    else:
+        whole(cases, "mask_none", unmasked, padded)
+        y = layers.GRU(3, **STEPS)(embedded, mask=differs(ids, 0))
+        y = layers.GRU(2)(y, mask=differs(ids, 0))
+        whole(cases, "mask_written_out", keras.Model(ids, y), padded)
+        y = layers.Softmax()(layers.GRU(6)(embedded), mask=differs(ids, 0))
+        refused(cases, "masked_softmax", keras.Model(ids, y), "argument `mask`")
+
+    inner = keras.Input((6, 3))
+    y, h = layers.GRU(2, return_state=True, **STEPS)(inner)
+    first = keras.Model(inner, [h, y])(x)[0]
+    whole(cases, "nested_state_first", keras.Model(x, first))
+
+
+def settings(cases: Cases) -> None:
+    padding = tokens()[..., None] % 3 == 0
+    zeroing = {"zero_output_for_mask": True}
+    model = chain(layers.Masking(), layers.RNN(layers.GRUCell(2), **zeroing))
+    refused(cases, "zero_final", model, "zero_output_for_mask")
+    model = chain(layers.Masking(), layers.GRU(2, **zeroing, **STEPS))
+    whole(cases, "zero_steps", model, X * ~padding)
+    whole(cases, "zero_unmasked", chain(layers.GRU(2, **zeroing)))
+
+    model = chain(layers.Masking(-np.inf), layers.GRU(2, name="NaN"))
+    # Keras 2 masks by multiplying, which makes NaN of an infinite step.
+    x = np.where(padding, np.float32(-np.inf), X) if MAJOR == 3 else X
+    whole(cases, "infinite_padding", model, x, h5=True)
+    cases.refusal("infinite_padding.keras", "none", "  NaN  ")
+    whole(cases, "nan_padding", chain(layers.Masking(np.nan), layers.GRU(2)))
+    model = chain(layers.GRU(2), layers.ReLU(max_value=np.inf))
+    model.compile(keras.optimizers.SGD(clipnorm=np.inf), "mse", metrics=["mae"])
+    whole(cases, "infinite_clip", model)
+
+    model = chain(layers.Bidirectional(layers.RNN(layers.LSTMCell(2))))
+    model.save(cases.path("not_setting.h5"))
+    with h5py.File(cases.path("not_setting.h5"), "r+") as file:
+        config = json.loads(file.attrs["model_config"])
+        wrapped = config["config"]["layers"][-1]["config"]["layer"]
+        wrapped["config"]["cell"]["config"]["cell_clip"] = 0.5
+        file.attrs["model_config"] = json.dumps(config)
+    cases.refusal("not_setting.h5", None, "`cell_clip`")
+
+
+class ShortNames(keras.Model):
+    def __init__(self) -> None:
+        super().__init__()
+        self.emb = layers.Embedding(9, 3, name="emb")
+        self.embed_out = layers.Dense(2, use_bias=False, name="embed_out")
+        self.gru = layers.GRU(4, name="gru", **STEPS)
+        self.act = layers.ReLU(name="act")
+
+    def call(self, x: Any) -> Any:
+        return self.act(self.embed_out(self.gru(self.emb(x))))
+
+
+def causes(cases: Cases) -> None:
+    model = ShortNames()
+    predict(model, tokens())
+    save(cases, randomise(model), "short_names.keras")
+    # Keras 2 keeps no names, so its layers go by class.
+    table, dense = ("emb", "embed_out") if MAJOR == 3 else ("embedding", "dense")
+    names = f"{table},gru:tanh:sigmoid,{dense}:relu"
+    cases.answer("short_names.keras", names, tokens(), predict(model, tokens()))
+    cases.refusal("short_names.keras", None, "cannot be taken: it has no weights")
+
+    parts = [layers.Conv1D(2, 1), layers.Conv1D(2, 1), layers.GRU(2, **STEPS)]
+    model = chain(*parts, layers.LayerNormalization(), layers.Dense(2, "gelu"))
+    refused(cases, "several", model, "several things")
+
+    x = keras.Input((None, 3))
+    y = layers.GRU(3, name="gru")(layers.Dense(3, "relu", name="front")(x))
+    actor = layers.Dense(2, "softmax", name="actor")(y)
+    critic = layers.Dense(1, name="critic")(layers.LayerNormalization()(y))
+    refused(cases, "two_heads", randomise(keras.Model(x, [actor, critic])), "2 outputs")
+    names = "front:relu,gru,@final,actor:softmax"
+    cases.answer("not_two_heads.keras", names, X, predict(keras.Model(x, actor), X))
+
+    model = chain(layers.GRU(2))
+    Path(cases.path("architecture.json")).write_text(model.to_json())
+    with h5py.File(cases.path("architecture.h5"), "w") as file:
+        file.attrs["model_config"] = model.to_json()
+    with zipfile.ZipFile(cases.path("architecture.keras"), "w") as archive:
+        archive.writestr("config.json", model.to_json())
+        archive.writestr("metadata.json", "{}")
+    for ending in ["json", "h5", "keras"]:
+        cases.refusal(f"architecture.{ending}", None, "holds no weights")
+
+
+def keras_3_only(cases: Cases) -> None:
+    refused(cases, "built", keras.Sequential([layers.GRU(2)]), "holds no weights")
+    model = chain(layers.GRU(2), layers.Dense(2))
+    model.quantize("int8")
+    refused(cases, "float", model, "quantised")
+
+    # The first shard ends between the LSTM's kernels and its bias.
+    model = randomise(chain(layers.LSTM(4, name="lstm", **STEPS)))
+    model.save_weights(cases.path("cut.weights.json"), max_shard_size=460 / 2**30)
+    for file in ["cut.weights.json", "cut_00000.weights.h5", "cut_00001.weights.h5"]:
+        cases.refusal(file, "lstm:tanh:sigmoid", "shards")
+    model.save_weights(cases.path("one.weights.json"), max_shard_size=1)
+    cases.answer("one_00000.weights.h5", "lstm:tanh:sigmoid", X, predict(model, X))
+
+
 def main() -> None:
     cases = Cases(f"keras{MAJOR}")
-    for add in [sequential, functional, subclassed] + [old_files, converted] * (
-        MAJOR == 2
-    ):
+    groups = [sequential, functional, subclassed]
+    groups += [old_files, converted, saved_model] * (MAJOR == 2)
+    groups += [arguments, settings, causes] + [keras_3_only] * (MAJOR == 3)
+    for add in groups:
         add(cases)
     cases.write()
 

@@ -388,11 +388,119 @@ def storage(cases: Cases) -> None:
     cases.refusal("branch.onnx", None, "If")
 
 
+def skipped(cases: Cases) -> None:
+    """Each refusal is of a node that does nothing to the example, and something to other inputs."""
+    example = torch.randn(2, 4, 3)
+    dynamic = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "time"}}}
+    bodies: dict[str, Callable[..., Any]] = {
+        "last_four": lambda m, x: m.rnn(x[:, -4:])[0],
+        "first_four": lambda m, x: m.rnn(x[:, :4])[0],
+        "first_four_out": lambda m, x: m.rnn(x)[0][:, :4],
+        "fourth_step": lambda m, x: m.rnn(x)[0][:, 3],
+    }
+    for name, body in bodies.items():
+        file = f"not_{name}.onnx"
+        export(cases.path(file), Net(body, rnn=lstm()), (example,), dynamo=False)
+        cases.refusal(file, None, "length of the exported example")
+    window = Net(lambda m, x: m.rnn(x[:, -100:])[0], rnn=lstm())
+    export(cases.path("not_window.onnx"), window, (example,), dynamo=False, **dynamic)
+    cases.refusal("not_window.onnx", None, "length of the exported example")
+    first = Net(lambda m, x: m.rnn(x)[0][:, 0], rnn=lstm())
+    export(cases.path("not_only_step.onnx"), first, (example[:, :1],), dynamo=False)
+    cases.refusal("not_only_step.onnx", None, "first step")
+
+    harmless: dict[str, Callable[..., Any]] = {
+        "computed_last": lambda m, x: m.rnn(x)[0][:, x.size(1) - 1],
+        "computed_whole": lambda m, x: m.rnn(x[:, : x.size(1)])[0],
+    }
+    for name, body in harmless.items():
+        net, file = Net(body, rnn=lstm()), f"{name}.onnx"
+        export(cases.path(file), net, (example,), dynamo=False, **dynamic)
+        cases.answer(file, None, X.numpy(), net(X).numpy())
+    row = Net(lambda m, x: m.rnn(x[:1])[0][0], rnn=lstm())
+    export(cases.path("only_row.onnx"), row, (example[:1],), dynamo=False)
+    cases.answer("only_row.onnx", None, X.numpy(), row.rnn(X)[0].numpy())
+
+    ids = torch.from_numpy(tokens())
+    for name, kind in [("bool", torch.bool), ("uint8", torch.uint8)]:
+        net = Net(
+            lambda m, x: m.rnn(m.embed(x.to(m.kind).long()))[0],
+            embed=nn.Embedding(9, 3),
+            rnn=lstm(),
+            kind=kind,
+        )
+        export(cases.path(f"not_{name}_tokens.onnx"), net, (ids,), dynamo=False)
+        cases.refusal(f"not_{name}_tokens.onnx", None, f"casts the tokens to {name}")
+
+    projected = nn.LSTM(3, 5, proj_size=3, batch_first=True)
+    states = (torch.zeros(1, 2, 3), torch.zeros(1, 2, 5))
+    for name, body, inputs in [
+        ("zero", lambda m, x: m.rnn(x)[0], (example,)),
+        ("fed", lambda m, x, h, c: m.rnn(x, (h, c))[0], (example, *states)),
+    ]:
+        file = f"not_projected_{name}.onnx"
+        export(cases.path(file), Net(body, rnn=projected), inputs, dynamo=True)
+        cases.refusal(file, None, "initial_c")
+
+    def edited(name: str, words: str, model: onnx.ModelProto) -> None:
+        onnx.save(model, cases.path(f"not_{name}.onnx"))
+        cases.refusal(f"not_{name}.onnx", None, words)
+
+    edited("gru_attribute", "`input_forget`", single_node("GRU", input_forget=1))
+    model = single_node("GRU", activations=["Sigmoid", "Tanh", "Relu"])
+    edited("spare_activation", "more activations", model)
+    model = single_node("GRU")
+    model.graph.node[1].input.append("h_rows")
+    edited("spare_input", "more than the 6 inputs", model)
+    model = single_node("GRU")
+    model.graph.node.append(helper.make_node("Relu", ["y"], ["z"], max_value=6.0))
+    model.graph.output[0].name = "z"
+    edited("relu_attribute", "`max_value`", model)
+
+
+def causes(cases: Cases) -> None:
+    example = torch.randn(2, 5, 3)
+
+    def several(m: Any, x: Any) -> Any:
+        y = m.norm(m.rnn(m.conv(x.transpose(1, 2)).transpose(1, 2))[0])
+        return (m.norm(y) + y).amax(1)
+
+    net = Net(several, conv=nn.Conv1d(3, 3, 1), rnn=lstm(), norm=nn.LayerNorm(4))
+    export(cases.path("not_several.onnx"), net, (example,), dynamo=False)
+
+    def policy(m: Any, x: Any) -> Any:
+        y = m.rnn(m.front(x))[0]
+        return m.actor(y).tanh(), m.critic(y) * 2
+
+    # Every width is 4, so the widths give no order.
+    front = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 4), nn.ReLU())
+    net = Net(
+        policy,
+        front=front,
+        rnn=nn.GRU(4, 4, batch_first=True),
+        actor=nn.Linear(4, 4),
+        critic=nn.Linear(4, 1),
+    )
+    names = {"output_names": ["action", "value"]}
+    export(cases.path("not_policy.onnx"), net, (example,), dynamo=False, **names)
+    layers = "front.0/MatMul:relu,front.2/MatMul:relu,GRU,actor/MatMul:tanh"
+    cases.answer("not_policy.onnx", layers, X.numpy(), net(X)[0].numpy())
+
+    net = Net(lambda m, x: m.cell(x), cell=nn.GRUCell(3, 2))
+    export(cases.path("not_cell.onnx"), net, (example[0],), dynamo=False)
+    cases.refusal("not_cell.onnx", None, "Cell module")
+
+    net = Net(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.GRU(3, 4))
+    export(cases.path("one_step.onnx"), net, (example[0],), dynamo=False)
+    y = net.rnn(X.transpose(0, 1))[0].transpose(0, 1)
+    cases.answer("one_step.onnx", None, X.numpy(), y.numpy())
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     cases = Cases("onnx")
-    for add in [exported, not_chains, attributes, storage]:
+    for add in [exported, not_chains, attributes, storage, skipped, causes]:
         add(cases)
     cases.write()
 

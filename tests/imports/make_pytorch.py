@@ -217,11 +217,90 @@ def refusals(cases: Cases) -> None:
     cases.refusal("arrays.npz", None, "neither")
 
 
+class Linear(nn.Linear):
+    """Has PyTorch's name and tensors, and another result."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return 2 * super().forward(x)
+
+
+def double(_module: nn.Module, _inputs: Any, output: torch.Tensor) -> torch.Tensor:
+    return 2 * output
+
+
+def pickled(cases: Cases) -> None:
+    """Each refusal would be a wrong answer if only the module's tensors were read."""
+    parts: dict[str, Any] = {
+        "bounded": nn.Embedding(9, 3, max_norm=0.5),
+        "padded": nn.Embedding(9, 3, padding_idx=1, sparse=True),
+        "drop": nn.Dropout(),
+        "bag": nn.EmbeddingBag(9, 3),
+        "own": Linear(3, 2),
+        "hooked": nn.Linear(3, 2),
+        "marked": nn.GRU(3, 2),
+    }
+    parts["hooked"].register_forward_hook(double)
+    parts["marked"].temperature = 2.0
+    y = parts["padded"](torch.from_numpy(tokens())).numpy()
+    # The legacy format would hold the source and the path of each module's class.
+    torch.serialization.get_source_lines_and_file = lambda *_: ([], 0, "")
+    for file, is_zip in [("attributes.pt", True), ("attributes_legacy.pt", False)]:
+        options = {"_use_new_zipfile_serialization": is_zip}
+        torch.save(nn.ModuleDict(parts), cases.path(file), **options)
+        cases.answer(file, "padded,drop", tokens(), y)
+        for name, words in [
+            ("bounded", "its `max_norm`"),
+            ("bag", "a list has no nn.EmbeddingBag"),
+            ("own", "only its own code"),
+            ("hooked", "its `_forward_hooks`"),
+            ("marked", "its `temperature`"),
+        ]:
+            cases.refusal(file, name, f"`{name}` cannot be taken: {words}")
+
+    negated = torch.ones(2, 3, dtype=torch.complex64).conj().imag
+    torch.save({"fc.weight": negated}, cases.path("negated.pt"))
+    cases.refusal("negated.pt", "fc:linear", "negated")
+
+    small = torch.ao.quantization.quantize_dynamic(lstm(), {nn.LSTM, nn.Linear})
+    torch.save(small.state_dict(), cases.path("quantised.pt"))
+    torch.save(small, cases.path("quantised_module.pt"))
+    for file in ["quantised.pt", "quantised_module.pt"]:
+        cases.refusal(file, None, "the checkpoint is quantised")
+        for name in ["rnn", "fc"]:
+            cases.refusal(file, name, f"`{name}` cannot be taken: it is quantised")
+
+
+def listings(cases: Cases) -> None:
+    """State dicts for which a list of the layers that fit would run and be wrong."""
+
+    def save(name: str, **parts: nn.Module) -> None:
+        modules = nn.ModuleDict({"rnn": nn.LSTM(3, 4), **parts})
+        save_file(modules.state_dict(), cases.path(f"{name}.safetensors"))
+
+    save("with_norm", norm=nn.LayerNorm(4), fc=nn.Linear(4, 2))
+    save("two_linears", hidden=nn.Linear(4, 5), fc=nn.Linear(5, 2))
+    save("after_relu", head=nn.Sequential(nn.ReLU(), nn.Linear(4, 2)))
+    save("two_recurrent", decoder=nn.LSTM(4, 4))
+    save("either_side", rnn=nn.LSTM(4, 4), fc=nn.Linear(4, 4))
+    save("tagger", embed=nn.Embedding(9, 3), fc=nn.Linear(4, 2))
+    net = lstm()
+    net.act = nn.ReLU()
+    torch.save(net, cases.path("with_relu.pt"))
+
+    net = lstm()
+    optimizer = torch.optim.Adam(net.fc.parameters())
+    with torch.enable_grad():
+        net(X).sum().backward()
+    optimizer.step()
+    checkpoint = {"model": net.state_dict(), "optimizer": optimizer.state_dict()}
+    torch.save(checkpoint, cases.path("with_optimizer.pt"))
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     cases = Cases("pytorch")
-    for add in [containers, number_types, modules, refusals]:
+    for add in [containers, number_types, modules, refusals, pickled, listings]:
         add(cases)
     cases.write()
 

@@ -56,6 +56,10 @@ impl Tree {
         self.attributes.contains_key(path)
     }
 
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.attributes.keys().map(String::as_str)
+    }
+
     pub fn text(&self, group: &str, name: &str) -> Option<&str> {
         Some(self.attributes.get(group)?.get(name)?.first()?)
     }

@@ -3,6 +3,8 @@
 use serde_json::Value;
 
 use super::cell::CellVariables;
+use super::config::{class, flag, number};
+use super::known::{self, NO_EFFECT, unsupported};
 use super::store::{Store, Variable};
 use crate::formats::shown;
 use crate::{Activation, GruReset, Merge, Rule};
@@ -20,6 +22,8 @@ pub(super) enum Plan {
         table: Variable,
         mask_zero: bool,
     },
+    /// An embedding or a dense layer with no bias; the file does not say which.
+    Matrix(Variable),
     /// The activation is `None` where the file does not record it.
     Dense {
         kernel: Variable,
@@ -37,35 +41,15 @@ pub(super) struct RecurrentPlan {
     pub merge: Option<Merge>,
     pub backwards: bool,
     pub final_only: bool,
+    /// A masked step outputs zero, and not the output before it.
+    pub zeroes_masked: bool,
+    /// Each call starts from the final state of the one before.
+    pub is_stateful: bool,
 }
 
 /// Reads configurations as one release of Keras, by major and minor number, means them.
 #[derive(Clone, Copy)]
 pub(super) struct Dialect(pub Option<(u32, u32)>);
-
-/// The class of a serialised layer. One from outside Keras keeps its module, so it matches nothing.
-pub(super) fn class(layer: &Value) -> String {
-    let name = layer["class_name"].as_str().unwrap_or_default();
-    let is_keras = |module: &&str| {
-        matches!(module.split('.').next(), Some("keras" | "tf_keras" | "tensorflow"))
-    };
-    match layer["module"].as_str().filter(|module| !is_keras(module)) {
-        Some(module) => format!("{module}.{name}"),
-        None => name.into(),
-    }
-}
-
-fn flag(config: &Value, key: &str) -> bool {
-    config[key].as_bool().unwrap_or_else(|| config[key].as_i64().is_some_and(|value| value != 0))
-}
-
-/// Some releases wrap a number as a NumPy scalar.
-fn number(config: &Value, key: &str) -> Option<f32> {
-    config[key]
-        .as_f64()
-        .or_else(|| config[key]["config"]["value"].as_f64())
-        .map(|value| value as f32)
-}
 
 fn misfit<T>() -> Planned<T> {
     Err("its weights do not have the shapes of a plain float layer of its kind".into())
@@ -78,6 +62,10 @@ impl Dialect {
         Self(numbers.next().map(|major| (major, numbers.next().unwrap_or(0))))
     }
 
+    pub fn obeys_mask_none(self) -> bool {
+        self.0 < Some((3, 0))
+    }
+
     /// From 3.16 these layers no longer hand the mask on.
     pub fn ends_mask(self, layer: &Value) -> bool {
         self.0 >= Some((3, 16))
@@ -88,23 +76,21 @@ impl Dialect {
     }
 
     pub fn plan(self, layer: &Value, store: &Store) -> Planned<Plan> {
+        known::check_keys(layer)?;
         let (class, config) = (class(layer), &layer["config"]);
         Ok(match &*class {
-            "InputLayer"
-            | "Identity"
-            | "Dropout"
-            | "SpatialDropout1D"
-            | "AlphaDropout"
-            | "GaussianDropout"
-            | "GaussianNoise"
-            | "ActivityRegularization" => Plan::Nothing,
+            class if NO_EFFECT.contains(&class) => Plan::Nothing,
             "Flatten" => Plan::Flatten,
             "Masking" => {
-                Plan::Masking(number(config, "mask_value").ok_or("its mask value is not a number")?)
+                match number(&config["mask_value"]).ok_or("its mask value is not a number")? {
+                    // Keras compares with `!=`, so NaN masks no step.
+                    value if value.is_nan() => Plan::Nothing,
+                    value => Plan::Masking(value),
+                }
             }
             "Embedding" => match &store.variables()[..] {
                 [table] if table.shape().len() == 2 => {
-                    Plan::Embedding { table: table.clone(), mask_zero: flag(config, "mask_zero") }
+                    Plan::Embedding { table: table.clone(), mask_zero: flag(&config["mask_zero"]) }
                 }
                 _ => return misfit(),
             },
@@ -155,7 +141,8 @@ impl Dialect {
             [(forward, _), (backward, _)]
                 if (forward.rule, forward.units) == (backward.rule, backward.units) =>
             {
-                Ok(RecurrentPlan { merge: Some(merge), ..plan })
+                // Bidirectional overrides the setting, so that its final output is never zeroed.
+                Ok(RecurrentPlan { merge: Some(merge), zeroes_masked: !plan.final_only, ..plan })
             }
             _ => Err("its directions must each be one cell, of the same kind and size".into()),
         }
@@ -167,9 +154,6 @@ impl Dialect {
         cells: &[&Value],
         variables: &[Variable],
     ) -> Planned<RecurrentPlan> {
-        if flag(config, "time_major") {
-            return Err("time_major is not supported; save the same weights without it".into());
-        }
         let mut rest = variables;
         let cells = cells.iter().map(|cell| {
             let rule = self.rule(cell)?;
@@ -192,9 +176,14 @@ impl Dialect {
         if cells.is_empty() || !rest.is_empty() {
             return misfit();
         }
-        let (backwards, final_only) =
-            (flag(config, "go_backwards"), !flag(config, "return_sequences"));
-        Ok(RecurrentPlan { cells, merge: None, backwards, final_only })
+        Ok(RecurrentPlan {
+            cells,
+            merge: None,
+            backwards: flag(&config["go_backwards"]),
+            final_only: !flag(&config["return_sequences"]),
+            zeroes_masked: flag(&config["zero_output_for_mask"]),
+            is_stateful: flag(&config["stateful"]),
+        })
     }
 
     fn rule(self, cell: &Value) -> Planned<Rule> {
@@ -207,7 +196,11 @@ impl Dialect {
             "GRU" => Rule::Gru {
                 gate: get("recurrent_activation")?,
                 candidate: get("activation")?,
-                reset: if flag(config, "reset_after") { GruReset::After } else { GruReset::Before },
+                reset: if flag(&config["reset_after"]) {
+                    GruReset::After
+                } else {
+                    GruReset::Before
+                },
             },
             "LSTM" => Rule::Lstm {
                 gate: get("recurrent_activation")?,
@@ -245,7 +238,7 @@ impl Dialect {
 
     fn activation_layer(self, layer: &Value) -> Planned<Activation> {
         let (class, config) = (class(layer), &layer["config"]);
-        let slope = number(config, "negative_slope").or(number(config, "alpha"));
+        let slope = number(&config["negative_slope"]).or(number(&config["alpha"]));
         let needed = |value: Option<f32>| value.ok_or("its parameter is not a number");
         Ok(match &*class {
             "Activation" => self.activation(&config["activation"])?,
@@ -254,16 +247,17 @@ impl Dialect {
             "LeakyReLU" => Activation::LeakyRelu { alpha: needed(slope)? },
             "ELU" => Activation::Elu { alpha: needed(slope)? },
             "ThresholdedReLU" => {
-                Activation::ThresholdedRelu { alpha: needed(number(config, "theta"))? }
+                Activation::ThresholdedRelu { alpha: needed(number(&config["theta"]))? }
             }
             "ReLU" => match (
-                &config["max_value"],
+                config["max_value"].is_null()
+                    || number(&config["max_value"]) == Some(f32::INFINITY),
                 slope.unwrap_or(0.0),
-                number(config, "threshold").unwrap_or(0.0),
+                number(&config["threshold"]).unwrap_or(0.0),
             ) {
-                (Value::Null, 0.0, 0.0) => Activation::Relu,
-                (Value::Null, alpha, 0.0) => Activation::LeakyRelu { alpha },
-                (Value::Null, 0.0, alpha) => Activation::ThresholdedRelu { alpha },
+                (true, 0.0, 0.0) => Activation::Relu,
+                (true, alpha, 0.0) => Activation::LeakyRelu { alpha },
+                (true, 0.0, alpha) => Activation::ThresholdedRelu { alpha },
                 _ => return Err(
                     "a ReLU with max_value, or with both a slope and a threshold, is not supported"
                         .into(),
@@ -274,54 +268,18 @@ impl Dialect {
     }
 }
 
-fn unsupported(class: &str) -> String {
-    format!("{} layers are not supported", shown(class))
-}
-
 /// The serialised objects that hold a recurrent layer's units and activations.
 fn cells(layer: &Value) -> Vec<&Value> {
     let Some(cell) = layer["config"].get("cell") else { return vec![layer] };
     cell["config"]["cells"].as_array().map_or(vec![cell], |cells| cells.iter().collect())
 }
 
-fn dense(variables: &[Variable], activation: Option<Activation>) -> Planned<Plan> {
+pub(super) fn dense(variables: &[Variable], activation: Option<Activation>) -> Planned<Plan> {
     let (kernel, bias) = (variables[0].clone(), variables.get(1).cloned());
     match kernel.shape() {
         &[_, outputs] if bias.as_ref().is_none_or(|bias| bias.shape() == [outputs]) => {
             Ok(Plan::Dense { kernel, bias, activation })
         }
         _ => misfit(),
-    }
-}
-
-/// A layer of a weights-only file, as far as the names and shapes of its variables tell.
-pub(super) fn infer(variables: &[Variable]) -> Planned<Plan> {
-    let mut rest = variables;
-    let cells: Vec<_> = std::iter::from_fn(|| CellVariables::take(&mut rest)).collect();
-    let is_bidirectional =
-        cells.len() == 2 && variables.iter().any(|variable| variable.path.contains("backward"));
-    if !cells.is_empty() && rest.is_empty() {
-        if cells.iter().any(|cell| cell.rule == Rule::GRU && !cell.has_bias()) {
-            return Err(
-                "without a bias, nothing tells a GRU's reset_after; save the whole model".into()
-            );
-        }
-        let cells = cells
-            .into_iter()
-            .map(|cell| (cell.clone(), cell.is_cudnn.then_some(cell.rule)))
-            .collect();
-        let merge = is_bidirectional.then_some(Merge::Concat);
-        return Ok(Plan::Recurrent(RecurrentPlan { cells, merge, ..RecurrentPlan::default() }));
-    }
-    let is_table = |table: &Variable| table.shape().len() == 2 && table.may_be("embeddings");
-    match variables {
-        [table]
-            if is_table(table)
-                && table.path.rsplit('/').take(3).any(|part| part.contains("embed")) =>
-        {
-            Ok(Plan::Embedding { table: table.clone(), mask_zero: false })
-        }
-        [kernel] | [kernel, _] if kernel.may_be("kernel") => dense(variables, None),
-        _ => Err("its weights are not those of an embedding, a dense or a recurrent layer".into()),
     }
 }

@@ -28,6 +28,21 @@ impl Variable {
         let leaf = self.path.rsplit('/').next().unwrap_or_default();
         leaf.starts_with(name) || leaf.parse::<usize>().is_ok()
     }
+
+    /// The class of the layer whose only variable this is, in snake case. Newer files only have it
+    /// in a model's list of layers, and keep a subclassed model's under its attributes' names.
+    pub fn class(&self) -> Option<&str> {
+        let parts: Vec<_> = self.path.rsplit('/').take(4).collect();
+        match parts[..] {
+            [leaf, ..] if leaf.starts_with("embeddings") => Some("embedding"),
+            [leaf, ..] if leaf.starts_with("kernel") => Some("dense"),
+            [_, "vars", key, "layers"] => {
+                Some(key.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_'))
+            }
+            [_, "vars", ..] => None,
+            _ => parts.first().copied(),
+        }
+    }
 }
 
 /// The variables of a model or of a layer, in the order that Keras builds them.
@@ -127,7 +142,7 @@ impl<'a> Store<'a> {
         variables
     }
 
-    /// Every layer that has variables, by name, for a file with no configuration.
+    /// Every layer and its variables, by name, for a file with no configuration.
     pub fn layers(&self) -> Result<Vec<(String, Vec<Variable>)>> {
         let mut layers = Vec::new();
         match self {
@@ -141,7 +156,12 @@ impl<'a> Store<'a> {
             }
             Self::Positional(tree, _) => {
                 let mut owners = BTreeMap::new();
-                for path in tree.datasets.keys().filter_map(|path| owner(path)) {
+                // A group with no variables is a layer too, unless it is a model around others.
+                let is_leaf = |path: &&str| !tree.has_group(&format!("{path}/layers"));
+                let groups = tree.groups().filter_map(|group| group.strip_suffix("/vars"));
+                let paths = tree.datasets.keys().filter_map(|path| owner(path));
+                for path in paths.chain(groups.map(past_wrappers).filter(is_leaf)).filter(is_layer)
+                {
                     owners.entry(path).or_insert_with(|| given_name(tree, path));
                 }
                 for (path, name) in owners {
@@ -161,13 +181,21 @@ impl<'a> Store<'a> {
 
 /// The group of the layer that a dataset belongs to, past any wrappers and cells.
 fn owner(dataset: &str) -> Option<&str> {
-    let mut path = dataset.rsplit_once("/vars/")?.0;
+    Some(past_wrappers(dataset.rsplit_once("/vars/")?.0))
+}
+
+/// Keras saves the state of metrics and of random generators as it saves layers.
+fn is_layer(path: &&str) -> bool {
+    !path.split('/').any(|part| part.ends_with("metrics") || part.ends_with("seed_generator"))
+}
+
+fn past_wrappers(mut path: &str) -> &str {
     while let Some((parent, "cell" | "layer" | "forward_layer" | "backward_layer")) =
         path.rsplit_once('/')
     {
         path = parent;
     }
-    Some(path)
+    path
 }
 
 /// The names that the user gave a layer and the models around it, where the file has them.
@@ -188,7 +216,7 @@ fn split_nested(name: &str, variables: Vec<Variable>) -> Vec<(String, Vec<Variab
     let is_one_layer = |variable: &Variable| {
         !variable.path.contains('/') || variable.path.starts_with("backward_")
     };
-    if groups.len() == 1 || variables.iter().any(is_one_layer) {
+    if groups.len() <= 1 || variables.iter().any(is_one_layer) {
         return vec![(name.into(), variables)];
     }
     groups.into_iter().map(|group| (join(name, &layer(&group[0])), group.to_vec())).collect()

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::offer::{Offer, Outline};
 use super::state_dict::Tensors;
 use super::tensor::Tensor;
-use super::{Chain, Source, Stated, damaged, shown};
+use super::{Chain, InputLayout, Source, Stated, damaged, shown};
 use crate::{
     Activation, Cell, Dense, Direction, Embedding, Error, Layer, Model, Padding, Recurrent, Result,
     Rule, Selector, limits,
@@ -209,7 +209,7 @@ impl Source for Saved {
             if let Some((_, outputs)) = &mut outline.widths {
                 *outputs = self.0.widths()[range.end];
             }
-            Offer { name, outline: Ok(outline) }
+            Offer::new(name, Ok(outline))
         };
         modules(&self.0).into_iter().map(offer).collect()
     }
@@ -228,7 +228,7 @@ impl Source for Saved {
         Ok(())
     }
 
-    fn network(&self) -> Result<Model> {
-        Ok(self.0.clone())
+    fn network(&self) -> Result<(Model, InputLayout)> {
+        Ok((self.0.clone(), InputLayout::BatchFirst))
     }
 }

@@ -45,7 +45,7 @@ macro_rules! either {
 }
 
 impl Constant {
-    fn shape(&self) -> &[usize] {
+    pub fn shape(&self) -> &[usize] {
         match self {
             Self::Floats(values) => values.shape(),
             Self::Integers(values) => values.shape(),
@@ -113,7 +113,7 @@ impl<'a> Constants<'a> {
         let constant = match &graph.values[id].origin {
             Origin::Stored(stored @ Stored::External(_)) => {
                 self.recent = None;
-                let constant = stored.read(graph.folder.as_deref(), &mut self.budget)?;
+                let constant = stored.read(graph.path.as_deref(), &mut self.budget)?;
                 self.recent.insert((id, constant)).1.clone()
             }
             Origin::Stored(stored) => return stored.read(None, &mut self.budget),
@@ -150,6 +150,7 @@ impl<'a> Constants<'a> {
     }
 
     fn evaluate(&mut self, node: &Node, slot: usize) -> Result<Constant> {
+        node.check_known()?;
         Ok(match &*node.operator {
             "Identity" => self.operand(node, 0)?,
             "If" => self.branch(node, slot).and_then(|id| self.get(node, id))?,
@@ -200,6 +201,9 @@ impl<'a> Constants<'a> {
         let (constant, target) = (self.operand(node, 0)?, node.integer("to", 0));
         self.charge::<i64>(constant.shape())?;
         let is_flag = target == i64::from(data_type::BOOL);
+        if !(is_flag || data_type::is_float(target) || data_type::holds_tokens(target)) {
+            return Err(node.refuse(&format!("casts a constant to {}", data_type::name(target))));
+        }
         Ok(match (constant, data_type::is_float(target)) {
             (Constant::Floats(values), false) => Constant::Integers(
                 values
@@ -216,7 +220,7 @@ impl<'a> Constants<'a> {
         })
     }
 
-    fn sizes(&mut self, node: &Node, slot: usize) -> Result<Vec<usize>> {
+    pub fn sizes(&mut self, node: &Node, slot: usize) -> Result<Vec<usize>> {
         let sizes = self.list(node, "shape", slot)?.unwrap_or_default();
         sizes.into_iter().map(|size| size.try_into().map_err(|_| node.misfit())).collect()
     }
@@ -326,6 +330,10 @@ impl<'a> Constants<'a> {
         }
         let first = operands.first().ok_or_else(|| node.misfit())?;
         if node.operator == "ReduceProd" {
+            let has_axes = node.attribute("axes").is_some() || node.optional(1).is_some();
+            if !has_axes && node.integer("noop_with_empty_axes", 0) != 0 {
+                return Ok(first.clone());
+            }
             let product =
                 arr0(first.fold(1i64, |product, &size| product.wrapping_mul(size))).into_dyn();
             let product = if node.integer("keepdims", 1) == 0 {

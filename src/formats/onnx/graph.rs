@@ -22,10 +22,12 @@ pub(super) type Id = usize;
 pub(super) struct Graph {
     pub nodes: Vec<Node>,
     pub values: Vec<Value>,
-    pub outputs: Vec<Id>,
+    pub outputs: Vec<(String, Id)>,
+    pub producer: String,
     pub opset: i64,
     pub has_functions: bool,
-    pub folder: Option<PathBuf>,
+    /// Of the model's file, beside which its external data lies.
+    pub path: Option<PathBuf>,
     pub file_size: usize,
 }
 
@@ -33,6 +35,8 @@ pub(super) struct Value {
     pub origin: Origin,
     /// Whether it depends on the content of a graph input, and not only on its shape.
     pub is_dynamic: bool,
+    /// Whether it is computed from a shape, and so may follow the input's size.
+    pub is_from_shape: bool,
     /// The nodes that take it.
     pub users: Vec<usize>,
 }
@@ -57,7 +61,7 @@ pub(super) struct Node {
 }
 
 impl Graph {
-    pub fn parse(bytes: Bytes, folder: Option<&Path>) -> Result<Self> {
+    pub fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Self> {
         limits::check(
             "the number of fields in the ONNX file",
             MOST_FIELDS,
@@ -78,9 +82,12 @@ impl Graph {
                 "ONNX opset {opset} is not supported; convert the file to opset 9 or later with onnx.version_converter"
             )));
         }
-        let (has_functions, folder) = (!model.functions.is_empty(), folder.map(Path::to_path_buf));
-        let mut graph = Self { opset, has_functions, folder, file_size, ..Self::default() };
-        graph.outputs = graph.add(main, &mut Vec::new(), &mut HashSet::new())?;
+        let (has_functions, path) = (!model.functions.is_empty(), path.map(Path::to_path_buf));
+        let producer = String::from_utf8_lossy(&model.producer_name).into();
+        let mut graph = Self { producer, opset, has_functions, path, file_size, ..Self::default() };
+        let names: Vec<_> = main.output.iter().map(|output| output.name.clone()).collect();
+        let outputs = graph.add(main, &mut Vec::new(), &mut HashSet::new())?;
+        graph.outputs = names.into_iter().zip(outputs).collect();
         Ok(graph)
     }
 
@@ -154,6 +161,9 @@ impl Graph {
         inputs.iter().flatten().for_each(|&id| self.values[id].users.push(index));
         let outputs: Vec<_> =
             (0..outputs).map(|slot| self.push(Origin::Output(index, slot), is_dynamic)).collect();
+        let is_from_shape =
+            operator == "Shape" || inputs.iter().flatten().any(|&id| self.values[id].is_from_shape);
+        outputs.iter().for_each(|&id| self.values[id].is_from_shape = is_from_shape);
         let name = if node.name.is_empty() { format!("{operator}_{index}") } else { node.name };
         let name = unique(&name, taken);
         self.nodes.push(Node {
@@ -168,7 +178,7 @@ impl Graph {
     }
 
     fn push(&mut self, origin: Origin, is_dynamic: bool) -> Id {
-        self.values.push(Value { origin, is_dynamic, users: Vec::new() });
+        self.values.push(Value { origin, is_dynamic, is_from_shape: false, users: Vec::new() });
         self.values.len() - 1
     }
 
@@ -220,6 +230,11 @@ impl Node {
 
     pub fn inputs(&self) -> impl Iterator<Item = Id> {
         self.inputs.iter().flatten().copied()
+    }
+
+    /// How many inputs it lists, with those that it leaves empty.
+    pub fn input_slots(&self) -> usize {
+        self.inputs.len()
     }
 
     pub fn optional(&self, slot: usize) -> Option<Id> {

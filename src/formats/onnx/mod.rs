@@ -5,29 +5,33 @@ mod constants;
 mod flow;
 mod graph;
 mod layout;
+mod offers;
+mod operators;
 mod proto;
 mod recurrent;
 mod shapes;
+mod states;
 mod stored;
 mod weights;
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::offer::{Kind, Offer, Outline};
-use super::{Chain, Source, Stated};
+use super::offer::Offer;
+use super::{Chain, InputLayout, Source, Stated, Weights, obstacles, suggest};
 use crate::{Activation, Direction, Error, Layer, Model, Recurrent, Result};
 use constants::Constants;
 use flow::{Step, Tracer};
-use graph::{Graph, Node};
+use graph::{Graph, Id, Node, Origin};
 
 /// Sizes to try for the input's open axes. A graph must do the same at both, or it has a size
 /// built in.
 const PROBES: [[usize; 3]; 2] = [[11, 13, 23], [17, 19, 23]];
 
-pub(super) fn open(bytes: Bytes, folder: Option<&Path>) -> Result<Box<dyn Source>> {
-    Ok(Box::new(Graph::parse(bytes, folder)?))
+pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Source>> {
+    Ok(Box::new(Graph::parse(bytes, path)?))
 }
 
 impl Graph {
@@ -35,37 +39,6 @@ impl Graph {
     fn constants(&self) -> Constants<'_> {
         Tracer::new(self, PROBES[0], false)
             .map_or_else(|_| Constants::new(self), |tracer| tracer.constants)
-    }
-
-    fn outline(&self, node: &Node, constants: &mut Constants) -> Result<Outline> {
-        let is_data = |slot| node.optional(slot).is_some_and(|id| self.is_dynamic(id));
-        match &*node.operator {
-            "RNN" | "GRU" | "LSTM" => {
-                let (rules, units) = (node.rules()?, constants.units(node)?);
-                let inputs =
-                    constants.floats(node, node.input(1)?)?.shape().last().copied().unwrap_or(0);
-                Ok(Outline::recurrent(
-                    rules[0],
-                    (inputs, units.saturating_mul(rules.len())),
-                    1,
-                    rules.len(),
-                ))
-            }
-            "MatMul" | "Gemm" if is_data(0) => {
-                let (outputs, inputs) = constants.matrix(node)?.dim();
-                Ok(Outline::new(Kind::Dense, inputs, outputs))
-            }
-            "Gather" if is_data(1) => {
-                let (vocabulary, features) = constants.table(node)?.dim();
-                Ok(Outline::new(Kind::Embedding, vocabulary, features))
-            }
-            _ if node.activation().is_some()
-                && (!node.operator.ends_with("Softmax") || self.softmax_axis(node) == -1) =>
-            {
-                Ok(Outline::weightless(Kind::Unlisted))
-            }
-            _ => Err(node.refuse("is not a layer")),
-        }
     }
 
     fn without_recurrent_node(&self) -> Error {
@@ -79,11 +52,50 @@ impl Graph {
         } else {
             ""
         };
-        Error::Unsupported(format!(
-            "the graph has no RNN, GRU or LSTM node; its exporter may have unrolled the steps or \
-             written a loop. From PyTorch, export with dynamo=False, or load the state_dict() with \
-             a layer list. From Keras, load the .keras file itself.{functions}"
-        ))
+        let state_dict = "load the state_dict() with a layer list";
+        let keras = "From Keras, load the .keras file itself.";
+        // PyTorch's default exporter names every node so, and the one of `dynamo=False` none.
+        let is_dynamo = self.nodes.iter().any(|node| node.name.starts_with("node_"));
+        let cause = match &*self.producer {
+            "pytorch" if is_dynamo => format!(
+                "PyTorch's default exporter unrolls an nn.RNN, so export that with dynamo=False. \
+                 For a Cell module or a loop over the steps, {state_dict}. {keras}"
+            ),
+            "pytorch" => format!(
+                "PyTorch wrote out each step, as it does for a Cell module or a loop over the \
+                 steps; {state_dict}. {keras}"
+            ),
+            _ if self.nodes.iter().any(|node| matches!(&*node.operator, "Loop" | "Scan")) => {
+                format!("its exporter wrote a Loop or Scan, which is not supported. {keras}")
+            }
+            _ => format!(
+                "its exporter may have unrolled the steps. From PyTorch, {state_dict}. {keras}"
+            ),
+        };
+        Error::Unsupported(format!("the graph has no RNN, GRU or LSTM node: {cause}{functions}"))
+    }
+
+    /// The chain that leads to one output.
+    fn chain_to(&self, output: Id) -> Result<(Model, InputLayout)> {
+        let trace =
+            |is_scalar| Ok((Tracer::new(self, PROBES[0], is_scalar)?.steps(output)?, is_scalar));
+        let (first, is_scalar) =
+            trace(false).or_else(|error: Error| trace(true).map_err(|_| error))?;
+        let mut tracer = Tracer::new(self, PROBES[1], is_scalar)?;
+        if tracer.steps(output)? != first {
+            return Err(Error::Unsupported(
+                "what the graph does depends on the size of its input".into(),
+            ));
+        }
+        let (steps, layout) = first;
+        let mut chain = Chain::default();
+        for (name, layer) in self.layers(&steps, &mut tracer.constants)? {
+            match layer {
+                Some(layer) => chain.push(name, layer)?,
+                None => chain.flip(),
+            }
+        }
+        Ok((chain.finish()?, layout))
     }
 
     /// The layers that the steps stand for, with `None` where time is flipped.
@@ -156,12 +168,7 @@ fn redirect(layer: Recurrent, step: Step) -> Result<Recurrent> {
 
 impl Source for Graph {
     fn offers(&self) -> Vec<Offer> {
-        let mut constants = self.constants();
-        let offer = |node: &Node| Offer {
-            name: node.name.clone(),
-            outline: self.outline(node, &mut constants).map_err(|error| error.to_string()),
-        };
-        self.nodes.iter().map(offer).collect()
+        self.node_offers()
     }
 
     fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
@@ -175,26 +182,37 @@ impl Source for Graph {
         chain.push(&node.name, stated.reconcile(layer, &node.name)?)
     }
 
-    fn network(&self) -> Result<Model> {
+    fn network(&self) -> Result<(Model, InputLayout)> {
         if !self.nodes.iter().any(Node::is_recurrent) {
             return Err(self.without_recurrent_node());
         }
-        let trace = |is_scalar| Ok((Tracer::new(self, PROBES[0], is_scalar)?.steps()?, is_scalar));
-        let (first, is_scalar) =
-            trace(false).or_else(|error: Error| trace(true).map_err(|_| error))?;
-        let mut tracer = Tracer::new(self, PROBES[1], is_scalar)?;
-        if tracer.steps()? != first {
-            return Err(Error::Unsupported(
-                "what the graph does depends on the size of its input".into(),
-            ));
-        }
-        let mut chain = Chain::default();
-        for (name, layer) in self.layers(&first, &mut tracer.constants)? {
-            match layer {
-                Some(layer) => chain.push(name, layer)?,
-                None => chain.flip(),
-            }
-        }
-        chain.finish()
+        let results = self.results();
+        let reason = match results[..] {
+            [(_, only)] => match self.chain_to(only) {
+                Err(Error::Unsupported(reason)) => reason,
+                other => return other,
+            },
+            _ => format!(
+                "the graph has {} outputs beside its states, where a chain has one",
+                results.len()
+            ),
+        };
+        let outputs = results.iter().map(|&(_, id)| id);
+        let others = Tracer::new(self, PROBES[0], false)?.obstacles(outputs);
+        Err(obstacles::refusal([reason].into_iter().chain(others)))
+    }
+
+    fn suggestions(&self, weights: &Weights) -> Vec<String> {
+        let results = Some(self.results()).filter(|results| results.len() > 1);
+        let list = |(name, id)| suggest::for_output(weights, name, self.chain_to(id).ok()?);
+        results.into_iter().flatten().take(suggest::MOST_OUTPUTS).filter_map(list).collect()
+    }
+
+    fn external_files(&self) -> Vec<PathBuf> {
+        let files = self.values.iter().filter_map(|value| match &value.origin {
+            Origin::Stored(stored) => stored.external_file(self.path.as_deref()?),
+            _ => None,
+        });
+        Vec::from_iter(files.collect::<BTreeSet<_>>())
     }
 }

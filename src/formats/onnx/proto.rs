@@ -5,6 +5,8 @@ use prost::Message;
 
 #[derive(Message)]
 pub(super) struct Model {
+    #[prost(bytes = "bytes", tag = "2")]
+    pub producer_name: Bytes,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
@@ -144,7 +146,38 @@ pub(super) mod data_type {
     pub const BOOL: i32 = 9;
     pub const FLOAT16: i32 = 10;
     pub const DOUBLE: i32 = 11;
+    pub const UINT32: i32 = 12;
+    pub const UINT64: i32 = 13;
     pub const BFLOAT16: i32 = 16;
+
+    /// Whether the type keeps every token of the largest vocabulary as it is.
+    pub fn holds_tokens(code: i64) -> bool {
+        [INT32, INT64, UINT32, UINT64, FLOAT, DOUBLE].map(i64::from).contains(&code)
+    }
+
+    pub fn name(code: i64) -> String {
+        const NAMES: [&str; 17] = [
+            "undefined",
+            "float32",
+            "uint8",
+            "int8",
+            "uint16",
+            "int16",
+            "int32",
+            "int64",
+            "string",
+            "bool",
+            "float16",
+            "float64",
+            "uint32",
+            "uint64",
+            "complex64",
+            "complex128",
+            "bfloat16",
+        ];
+        let name = usize::try_from(code).ok().and_then(|code| NAMES.get(code));
+        name.map_or_else(|| format!("data type {code}"), |&name| name.into())
+    }
 
     pub fn is_float(code: i64) -> bool {
         [FLOAT, FLOAT16, DOUBLE, BFLOAT16].map(i64::from).contains(&code)

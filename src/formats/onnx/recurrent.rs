@@ -1,109 +1,17 @@
 //! RNN, GRU and LSTM nodes.
 
-use std::collections::HashSet;
+use ndarray::{Axis, Ix2, Ix3};
 
-use ndarray::{Array1, Axis, Ix2, Ix3};
-
-use super::constants::{Constants, fill_value};
-use super::graph::{Graph, Id, Node, Origin};
-use super::stored::{Constant, Stored, Values};
+use super::constants::Constants;
+use super::graph::{Id, Node};
+use super::states::STATES;
 use crate::formats::shown;
 use crate::formats::tensor::with_rank;
 use crate::{Activation, Cell, Direction, GruReset, Merge, Recurrent, Result, Rule};
 
-/// The positions of a node's optional inputs.
+/// The positions of a node's optional weights.
 const BIAS: usize = 3;
-pub(super) const LENGTHS: usize = 4;
-pub(super) const STATES: [usize; 2] = [5, 6];
 const PEEPHOLES: usize = 7;
-
-const ATTRIBUTES: [&str; 9] = [
-    "activation_alpha",
-    "activation_beta",
-    "activations",
-    "clip",
-    "direction",
-    "hidden_size",
-    "input_forget",
-    "layout",
-    "linear_before_reset",
-];
-
-/// The most nodes that are followed back from a state or from lengths.
-const LONGEST_TRACE: usize = 256;
-
-/// Where a node's first state or lengths come from, past the nodes that only move values.
-#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
-pub(super) enum Provenance {
-    Zero,
-    /// A graph input, which the caller replaces with a state or lengths of this crate.
-    Fed(Id),
-    Constant,
-    Computed,
-}
-
-/// Whether all that the node gives are values of its first input.
-pub(super) fn moves_values(node: &Node) -> bool {
-    matches!(
-        &*node.operator,
-        "Identity"
-            | "Cast"
-            | "Slice"
-            | "Split"
-            | "Gather"
-            | "Squeeze"
-            | "Unsqueeze"
-            | "Reshape"
-            | "Transpose"
-            | "Expand"
-            | "Tile"
-    )
-}
-
-impl Graph {
-    pub fn provenance(&self, id: Id) -> Provenance {
-        let (mut pending, mut seen) = (vec![id], HashSet::new());
-        let mut result = Provenance::Zero;
-        let is_zero = |constant: &Constant| matches!(constant, Constant::Floats(values) if values.iter().all(|&value| value == 0.0));
-        while let Some(id) = pending.pop() {
-            if !seen.insert(id) {
-                continue;
-            }
-            let other =
-                if self.is_dynamic(id) { Provenance::Computed } else { Provenance::Constant };
-            let found = match &self.values[id].origin {
-                Origin::Input(..) => Provenance::Fed(id),
-                Origin::Stored(Stored::Ready(constant)) if is_zero(constant) => Provenance::Zero,
-                &Origin::Output(node, _) if seen.len() < LONGEST_TRACE => {
-                    let node = &self.nodes[node];
-                    match &*node.operator {
-                        "ConstantOfShape"
-                            if fill_value(node).is_ok_and(|value| is_zero(&value)) =>
-                        {
-                            Provenance::Zero
-                        }
-                        "Concat" => {
-                            pending.extend(node.inputs());
-                            continue;
-                        }
-                        _ if moves_values(node)
-                            && node.optional(0).is_some_and(|data| {
-                                self.is_dynamic(data) == self.is_dynamic(id)
-                            }) =>
-                        {
-                            pending.extend(node.optional(0));
-                            continue;
-                        }
-                        _ => other,
-                    }
-                }
-                _ => other,
-            };
-            result = result.max(found);
-        }
-        result
-    }
-}
 
 impl Node {
     pub fn direction(&self) -> Result<Direction> {
@@ -117,11 +25,6 @@ impl Node {
 
     /// The rule of each direction.
     pub fn rules(&self) -> Result<Vec<Rule>> {
-        if let Some(other) =
-            self.attributes.iter().find(|attribute| !ATTRIBUTES.contains(&&*attribute.name))
-        {
-            return Err(self.refuse(&format!("has the unknown attribute `{}`", shown(&other.name))));
-        }
         let directions = 1 + usize::from(matches!(self.direction()?, Direction::Both(_)));
         // Each activation that has a parameter takes the next one from the list.
         let list = |name| {
@@ -157,7 +60,13 @@ impl Node {
                 },
             })
         };
-        (0..directions).map(rule).collect()
+        let rules = (0..directions).map(rule).collect::<Result<_>>()?;
+        // The specification's default for an RNN lists two, whatever its directions.
+        let spare = usize::from(self.operator == "RNN" && directions == 1);
+        if names.is_some_and(|rest| rest.len() > spare) {
+            return Err(self.refuse("lists more activations than it has places for"));
+        }
+        Ok(rules)
     }
 }
 
@@ -216,6 +125,7 @@ impl Constants<'_> {
         if r.dim().2 != units {
             return Err(node.refuse("has a hidden_size that is not that of its weights"));
         }
+        self.check_state_widths(node, units)?;
         let [hidden, memory] = STATES.map(|slot| self.first_state(node, slot, rules.len(), units));
         let (hidden, memory) = (hidden?, memory?);
         let cell = |(index, &rule): (usize, &Rule)| {
@@ -237,37 +147,5 @@ impl Constants<'_> {
             node.direction()?,
             rules.iter().enumerate().map(cell).collect::<Result<_>>()?,
         )
-    }
-
-    /// The stored state of each direction; empty where it is zero or comes at run time.
-    fn first_state(
-        &mut self,
-        node: &Node,
-        slot: usize,
-        directions: usize,
-        units: usize,
-    ) -> Result<Vec<Array1<f32>>> {
-        let stored = node.optional(slot).filter(|&id| {
-            !self.graph.is_dynamic(id) && self.graph.provenance(id) == Provenance::Constant
-        });
-        let Some(id) = stored else { return Ok(Vec::new()) };
-        let mut state: Values<f32> = self.floats(node, id)?;
-        if state.iter().all(|&value| value == 0.0) {
-            return Ok(Vec::new());
-        }
-        if node.integer("layout", 0) != 0 && state.ndim() == 3 {
-            state.swap_axes(0, 1);
-        }
-        let rows = if state.ndim() == 3 { state.shape()[1] } else { 1 };
-        let state = state
-            .broadcast((directions, rows, units))
-            .ok_or_else(|| node.refuse("has a first state of the wrong shape"))?;
-        let first_row = |rows: ndarray::ArrayView2<f32>| {
-            let is_shared = rows.outer_iter().all(|row| row == rows.row(0));
-            is_shared.then(|| rows.row(0).to_owned()).ok_or_else(|| {
-                node.refuse("stores another first state for each batch row; export it with the state as an input")
-            })
-        };
-        state.outer_iter().map(first_row).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
 use half::{bf16, f16};
@@ -39,18 +39,26 @@ impl Stored {
         })
     }
 
-    pub fn read(&self, folder: Option<&Path>, budget: &mut bounds::Budget) -> Result<Constant> {
+    /// The file that holds it, for a model at this path.
+    pub fn external_file(&self, model: &Path) -> Option<PathBuf> {
+        let Self::External(tensor) = self else { return None };
+        Some(model.with_file_name(entry(tensor, "location")?))
+    }
+
+    /// `model` is the path of the model's file.
+    pub fn read(&self, model: Option<&Path>, budget: &mut bounds::Budget) -> Result<Constant> {
         match self {
             Self::Ready(constant) => Ok(constant.clone()),
             Self::External(tensor) => decode(proto::Tensor {
                 name: tensor.name.clone(),
                 dims: tensor.dims.clone(),
                 data_type: tensor.data_type,
-                raw_data: read_external(tensor, folder, budget)?,
+                raw_data: read_external(tensor, model, budget)?,
                 ..Default::default()
             }),
             Self::Unreadable(code) => Err(Error::Unsupported(format!(
-                "a constant has ONNX data type {code}; export the model with float weights, not quantised"
+                "a constant holds {} values; export the model with float weights, not quantised",
+                data_type::name((*code).into())
             ))),
         }
     }
@@ -126,21 +134,23 @@ fn decode(tensor: proto::Tensor) -> Result<Constant> {
     constant.map_err(|_| misfit(name))
 }
 
+fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
+    tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+}
+
 fn read_external(
     tensor: &proto::Tensor,
-    folder: Option<&Path>,
+    model: Option<&Path>,
     budget: &mut bounds::Budget,
 ) -> Result<Bytes> {
-    let entry = |key: &str| {
-        tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
-    };
+    let entry = |key| entry(tensor, key);
     let location = entry("location").unwrap_or_default();
     let refuse = |reason: &str| {
         let (name, location) = (shown(&tensor.name), shown(location));
         Error::Format(format!("tensor `{name}` lies in the file `{location}`, which {reason}"))
     };
-    let folder =
-        folder.ok_or_else(|| refuse("cannot be found from bytes; open the model by its path"))?;
+    let model =
+        model.ok_or_else(|| refuse("cannot be found from bytes; open the model by its path"))?;
     let outside = || refuse("is outside the model's folder");
     if !Path::new(location)
         .components()
@@ -149,10 +159,14 @@ fn read_external(
         return Err(outside());
     }
     let unreadable = |error: std::io::Error| refuse(&format!("must be beside the model: {error}"));
-    let folder = Path::new(".").join(folder).canonicalize().map_err(unreadable)?;
+    let folder =
+        Path::new(".").join(model.with_file_name("")).canonicalize().map_err(unreadable)?;
     // Resolving links first keeps one from leading out of the folder.
     let path = folder.join(location).canonicalize().map_err(unreadable)?;
-    if !path.starts_with(&folder) {
+    // In a model hub's cache both files are links into one other folder.
+    let is_beside_model =
+        || model.canonicalize().is_ok_and(|model| model.parent() == path.parent());
+    if !path.starts_with(&folder) && !is_beside_model() {
         return Err(outside());
     }
     let metadata = path.metadata().map_err(unreadable)?;

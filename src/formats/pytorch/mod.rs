@@ -1,5 +1,7 @@
 //! The two containers of `torch.save`: a zip archive, and before PyTorch 1.6 a run of pickles.
 
+mod machine;
+mod modules;
 mod pickle;
 mod search;
 
@@ -67,12 +69,12 @@ pub(super) fn open_legacy(bytes: Bytes) -> Result<Box<dyn Source>> {
 }
 
 fn finish(pickle: &Pickle, storages: &HashMap<&[u8], Bytes>) -> Result<Box<dyn Source>> {
-    let (tensors, activations) = search(pickle, storages)?;
-    if tensors.is_empty() {
+    let entries = search(pickle, storages)?;
+    if entries.is_empty() {
         let advice = "save the weights with torch.save(model.state_dict(), path)";
         return Err(Error::Unsupported(format!(
             "the PyTorch file has no named tensors that can be read without running its code; {advice}"
         )));
     }
-    Ok(Box::new(StateDict::new(tensors, activations)))
+    Ok(Box::new(StateDict::new(entries)))
 }

@@ -4,15 +4,16 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
+use super::modules;
 use super::pickle::{Origin, Pickle, Value};
-use crate::formats::state_dict::{Activations, Tensors};
+use crate::formats::state_dict::Entry;
 use crate::formats::tensor::{Element, Tensor};
 use crate::formats::{bounds, damaged};
-use crate::{Activation, Result, limits};
+use crate::{Result, limits};
 
-/// One container may lie under several keys. Past this many it is not searched again, which keeps
-/// the search linear.
-const MOST_VISITS: u8 = 8;
+/// One container may lie under several keys, or be the state of several objects. Past this many
+/// passes over it there is no other, which keeps the search linear.
+const MOST_VISITS: u8 = 16;
 const LONGEST_NAME: usize = 1024;
 
 /// A reference to the data of one or more tensors.
@@ -36,6 +37,8 @@ impl<'a> Storage<'a> {
         else {
             return None;
         };
+        // Every use of a storage hashes its key.
+        let key = Some(key).filter(|key| key.len() <= LONGEST_NAME)?;
         let offset =
             view.first().and_then(|&view| pickle.items(view).get(1)).map_or(Some(0), size)?;
         Some(Self { key, class: pickle.name(class)?, offset })
@@ -70,14 +73,13 @@ fn size(value: &Value) -> Option<usize> {
     }
 }
 
-/// The tensors, and what pickled modules record about their activations.
+/// The tensors and the pickled modules, each by its path.
 pub(super) fn search(
     pickle: &Pickle,
     storages: &HashMap<&[u8], Bytes>,
-) -> Result<(Tensors, Activations)> {
+) -> Result<Vec<(String, Entry)>> {
     let visits = vec![0; pickle.objects.len()];
-    let mut search =
-        Search { pickle, storages, visits, parents: Vec::new(), found: Default::default() };
+    let mut search = Search { pickle, storages, visits, parents: Vec::new(), found: Vec::new() };
     search.visit(pickle.root, "")?;
     Ok(search.found)
 }
@@ -87,44 +89,47 @@ struct Search<'a> {
     storages: &'a HashMap<&'a [u8], Bytes>,
     visits: Vec<u8>,
     parents: Vec<usize>,
-    found: (Tensors, Activations),
+    found: Vec<(String, Entry)>,
 }
 
 impl<'a> Search<'a> {
     fn visit(&mut self, value: Value<'a>, path: &str) -> Result<()> {
         let Value::Object(index) = value else { return Ok(()) };
         if let Some(tensor) = self.tensor(value, path)? {
-            self.found.0.extend((!path.is_empty()).then(|| (path.into(), tensor)));
-            return limits::check("the number of tensors", bounds::PARTS, self.found.0.len());
+            return if path.is_empty() { Ok(()) } else { self.add(path, Entry::Tensor(tensor)) };
         }
-        let is_spent = self.visits[index] == MOST_VISITS || self.parents.len() == bounds::DEPTH;
-        if is_spent || self.parents.contains(&index) {
+        if self.parents.len() == bounds::DEPTH
+            || self.parents.contains(&index)
+            || !self.spend(value)
+        {
             return Ok(());
         }
-        self.visits[index] += 1;
         self.parents.push(index);
         self.visit_children(value, index, path)?;
         self.parents.pop();
         Ok(())
     }
 
+    /// Counts one pass over a container, unless it has had its last.
+    fn spend(&mut self, container: Value) -> bool {
+        let Value::Object(index) = container else { return true };
+        self.visits[index] = self.visits[index].saturating_add(1);
+        self.visits[index] <= MOST_VISITS
+    }
+
+    fn add(&mut self, path: &str, entry: Entry) -> Result<()> {
+        self.found.push((path.into(), entry));
+        limits::check("the number of tensors and modules", bounds::PARTS, self.found.len())
+    }
+
     fn visit_children(&mut self, value: Value<'a>, index: usize, path: &str) -> Result<()> {
         let (pickle, object) = (self.pickle, &self.pickle.objects[index]);
-        let call = pickle.call(value);
-        if pickle.get(object.state, "_parameters").is_some() {
-            return self.visit_module(call.map(|call| call.0), object.state, path);
+        if self.spend(object.state) && pickle.get(object.state, "_parameters").is_some() {
+            return self.visit_module(value, object.state, path);
         }
-        // Python 2 wrote an ordered dictionary as a call on a list of pairs.
-        let pairs = match call {
-            Some((b"OrderedDict", &[pairs])) => pickle.items(pairs),
-            _ => &[],
-        };
-        let pairs = pairs.iter().filter_map(|&pair| match *pickle.items(pair) {
-            [key, value] => Some((key, value)),
-            _ => None,
-        });
+        let pairs = self.spend(pickle.list_of_pairs(value)).then(|| pickle.pairs(value));
         let items = (0..).map(Value::Integer).zip(object.items.iter().copied());
-        for (key, child) in object.entries.iter().copied().chain(pairs).chain(items) {
+        for (key, child) in pairs.into_iter().flatten().chain(items) {
             let key = match (key, child) {
                 (Value::Text(key), Value::Object(_)) if key.len() < LONGEST_NAME => {
                     String::from_utf8_lossy(key)
@@ -141,18 +146,12 @@ impl<'a> Search<'a> {
     }
 
     /// Names the tensors of a whole `nn.Module` as its `state_dict()` would.
-    fn visit_module(&mut self, class: Option<&[u8]>, state: Value<'a>, path: &str) -> Result<()> {
-        let activation = match (class, self.pickle.get(state, "nonlinearity")) {
-            (Some(b"Linear"), _) => Some(Activation::Linear),
-            (Some(b"RNN" | b"RNNCell"), Some(Value::Text(b"tanh"))) => Some(Activation::Tanh),
-            (Some(b"RNN" | b"RNNCell"), Some(Value::Text(b"relu"))) => Some(Activation::Relu),
-            _ => None,
-        };
-        self.found.1.extend(activation.map(|activation| (path.into(), activation)));
-        for key in ["_parameters", "_buffers", "_modules"] {
-            self.visit(self.pickle.get(state, key).unwrap_or_default(), path)?;
+    fn visit_module(&mut self, module: Value<'a>, state: Value<'a>, path: &str) -> Result<()> {
+        if let Some(recorded) = modules::inspect(self.pickle, module, state) {
+            self.add(path, Entry::Module(recorded))?;
         }
-        Ok(())
+        let contents = modules::CONTENTS.map(|key| self.pickle.get(state, key).unwrap_or_default());
+        contents.into_iter().try_for_each(|content| self.visit(content, path))
     }
 
     fn tensor(&self, value: Value<'a>, path: &str) -> Result<Option<Tensor>> {
@@ -171,14 +170,18 @@ impl<'a> Search<'a> {
         let Some((name, arguments)) = call else { return Ok(None) };
         if !matches!(name, b"_rebuild_tensor" | b"_rebuild_tensor_v2" | b"_rebuild_tensor_v3") {
             // It is still listed, so that its module cannot load as if it had no such tensor.
-            let other = Element::Other("sparse, quantised or meta".into());
-            let is_tensor = name.starts_with(b"_rebuild_");
-            return Ok(is_tensor.then(|| Tensor::row_major(other, Vec::new(), Bytes::new())));
+            let kind = if name == b"_rebuild_qtensor" { "quantised" } else { "sparse or meta" };
+            return Ok(name.starts_with(b"_rebuild_").then(|| Tensor::unreadable(kind)));
         }
         let sizes = |tuple: Value| {
             let items = Some(pickle.items(tuple)).filter(|items| items.len() <= bounds::AXES)?;
             items.iter().map(size).collect::<Option<Vec<_>>>()
         };
+        // The only metadata are PyTorch's lazy `neg` and `conj`, which the stored values lack.
+        let metadata = arguments.get(6 + usize::from(name.ends_with(b"v3"))).copied();
+        if !pickle.entries(metadata.unwrap_or_default()).is_empty() {
+            return Ok(Some(Tensor::unreadable("lazily negated or conjugated")));
+        }
         let rebuild = || {
             let &[storage, offset, shape, strides, ..] = arguments else { return None };
             let storage = Storage::new(pickle, storage)?;

@@ -77,8 +77,10 @@ fn the_kind_comes_from_the_content() {
 #[test]
 fn other_files_are_named_for_what_they_are() {
     let pointer = b"version https://git-lfs.github.com/spec/v1\n";
-    let files: [(&[u8], &str); 5] = [
+    let files: [(&[u8], &str); 7] = [
         (b"", "empty"),
+        (b"\x93NUMPY\x01\x00", "a NumPy array"),
+        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         (pointer, "git lfs pull"),
         (b"<html>", "not a safetensors"),
         (b"\x1f\x8b\x08", "gzip"),
@@ -113,9 +115,32 @@ fn external_data_must_lie_in_the_models_folder() {
 }
 
 #[test]
-fn a_files_names_stay_text() {
-    let layer = Model::builder(1).gru(1).build(0).unwrap().layers()[0].clone();
-    let model = Model::named([("a'$(b)\u{1b}[2J\n".to_string(), layer)]).unwrap();
-    let listing = Weights::from_bytes(model.to_bytes().unwrap()).unwrap().to_string();
-    assert!(listing.ends_with(r"--layers 'a'\''$(b)\u{1b}[2J\n'"), "{listing}");
+#[cfg(unix)]
+fn external_data_loads_from_a_model_hubs_cache() {
+    let cache = tempfile::tempdir().unwrap();
+    let (blobs, snapshot) = (cache.path().join("blobs"), cache.path().join("snapshots/main"));
+    for (name, hash) in [("external.onnx", "1f3a"), ("external.data", "9c0b")] {
+        [&blobs, &snapshot].into_iter().for_each(|folder| std::fs::create_dir_all(folder).unwrap());
+        std::fs::copy(sample(&format!("onnx/{name}")), blobs.join(hash)).unwrap();
+        std::os::unix::fs::symlink(format!("../../blobs/{hash}"), snapshot.join(name)).unwrap();
+    }
+    let model = snapshot.join("external.onnx");
+    assert_eq!(Model::load(&model).unwrap(), Model::load(sample("onnx/external.onnx")).unwrap());
+
+    // The model's link gives no right to any third folder.
+    std::fs::remove_file(snapshot.join("external.data")).unwrap();
+    std::os::unix::fs::symlink(sample("onnx/external.data"), snapshot.join("external.data"))
+        .unwrap();
+    assert!(Model::load(&model).unwrap_err().to_string().contains("outside the model's folder"));
+}
+
+#[test]
+fn a_shard_is_refused_away_from_its_index_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = folder.path().join("cut_00000.weights.h5");
+    std::fs::copy(sample("keras3/cut_00000.weights.h5"), &first).unwrap();
+    let second = read(&sample("keras3/cut_00001.weights.h5"));
+    for result in [Weights::open(first), Weights::from_bytes(second)] {
+        assert!(result.unwrap_err().to_string().contains("shards"));
+    }
 }

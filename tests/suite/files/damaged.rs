@@ -9,12 +9,14 @@ use wgpu_rnn::{Error, Model, Weights};
 use super::{field, read, sample};
 
 /// Each file, with a layer list that reads its weights.
-const SAMPLES: [(&str, &str); 14] = [
+const SAMPLES: [(&str, &str); 16] = [
     ("saved/version1.safetensors", "embed,stack"),
     ("pytorch/projected.safetensors", "rnn,fc"),
     ("pytorch/lightning.ckpt", "rnn,fc"),
     ("pytorch/deflated.pt", "rnn,fc"),
     ("pytorch/cuda_views_legacy.pt", "rnn,fc"),
+    ("pytorch/attributes_legacy.pt", "padded"),
+    ("onnx/not_policy.onnx", "GRU"),
     ("onnx/final_both.onnx", "LSTM,Gemm"),
     ("onnx/unfolded_10.onnx", "LSTM,MatMul"),
     ("onnx/learned_state.onnx", "LSTM"),
@@ -146,5 +148,23 @@ fn files_past_a_limit_are_refused() {
     {
         let error = Model::from_bytes(pickled(&body)).unwrap_err();
         assert!(error.to_string().contains("state_dict()"), "{error}");
+    }
+}
+
+/// A pass over the shared part for each object would take 2.5·10¹¹ steps, and never end.
+#[test]
+fn objects_that_share_one_large_part_take_linear_time() {
+    const COUNT: usize = 500_000;
+    let list = |item: &[u8]| [b"](", &item.repeat(COUNT)[..], b"e"].concat();
+    let dictionary = [b"}q\0(", &b"K\0N".repeat(COUNT)[..], b"u"].concat();
+    let arguments =
+        [b"cm\nOrderedDict\nq\x01NN\x86q\x020", &list(b"h\x02")[..], b"\x85q\0"].concat();
+    let key = [b"X", &(1u32 << 22).to_le_bytes()[..], &vec![b'k'; 1 << 22]].concat();
+    let storage = [b"(U\x07storagecm\nFloatStorage\n", &key[..], b"NNtq\0"].concat();
+    for (shared, object) in
+        [(dictionary, &b"}h\0b"[..]), (arguments, b"h\x01h\0R"), (storage, b"h\0Q")]
+    {
+        let error = Model::from_bytes(pickled(&[shared, list(object)].concat())).unwrap_err();
+        assert!(error.to_string().contains("no named tensors"), "{error}");
     }
 }

@@ -5,6 +5,7 @@ mod command_line;
 mod corpus;
 mod damaged;
 mod gates;
+mod listing;
 mod saved;
 
 use std::path::{Path, PathBuf};

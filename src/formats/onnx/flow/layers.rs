@@ -1,11 +1,12 @@
 //! Nodes that compute something from the data.
 
+use super::cuts::tied_to_example;
 use super::{Flow, Step, Time, Tracer};
 use crate::formats::onnx::graph::Node;
 use crate::formats::onnx::layout::{Layout, Role};
 use crate::formats::onnx::proto::data_type;
-use crate::formats::onnx::recurrent::{LENGTHS, Provenance, STATES};
-use crate::{Merge, Result, Selector};
+use crate::formats::onnx::states::{LENGTHS, Provenance, STATES};
+use crate::{InputLayout, Merge, Result, Selector};
 
 impl Tracer<'_> {
     pub(super) fn embed(&mut self, index: usize) -> Result<Flow> {
@@ -26,11 +27,15 @@ impl Tracer<'_> {
             "RNN" | "GRU" | "LSTM" => self.recur(index, slot),
             "Cast" => {
                 let flow = data(self)?;
-                let is_harmless = data_type::is_float(node.integer("to", 0))
-                    || (self.takes_tokens && flow.stage == 0);
-                is_harmless
-                    .then_some(flow)
-                    .ok_or_else(|| node.refuse("rounds the data to integers"))
+                let target = node.integer("to", 0);
+                let (what, is_harmless) = if self.takes_tokens && flow.stage == 0 {
+                    ("tokens", data_type::holds_tokens(target))
+                } else {
+                    ("data", data_type::is_float(target))
+                };
+                is_harmless.then_some(flow).ok_or_else(|| {
+                    node.refuse(&format!("casts the {what} to {}", data_type::name(target)))
+                })
             }
             "Dropout" if slot == 0 => {
                 let is_training = match node.optional(2) {
@@ -44,6 +49,9 @@ impl Tracer<'_> {
                 }
             }
             "MatMul" | "Gemm" => {
+                if node.inputs().filter(|&id| graph.is_dynamic(id)).count() > 1 {
+                    return Err(node.joins_paths());
+                }
                 let outputs = self.constants.matrix(node)?.nrows();
                 let flow = self.on_features(node, data(self)?, -1, -1)?;
                 let layout = flow.layout.clone().with_features(flow.layout.0.len() - 1, outputs);
@@ -69,7 +77,7 @@ impl Tracer<'_> {
                 };
                 let axis = axis
                     .filter(|&axis| flow.layout.roles(axis) == [Role::Direction])
-                    .ok_or_else(|| unsupported(node))?;
+                    .ok_or_else(|| node.unsupported())?;
                 flow.layout = flow.layout.without(Role::Direction);
                 if node.integer("keepdims", 1) == 0 {
                     flow.layout.0.remove(axis);
@@ -87,7 +95,7 @@ impl Tracer<'_> {
                 let flow = self.pointwise(node, data(self)?)?;
                 Ok(self.advance(flow, Step::Pointwise(index)))
             }
-            _ => Err(unsupported(node)),
+            _ => Err(node.unsupported()),
         }
     }
 
@@ -129,8 +137,7 @@ impl Tracer<'_> {
                 "Mul" => Some(Merge::Product),
                 _ => None,
             };
-            let merge = merge
-                .ok_or_else(|| node.refuse("combines two paths, so the graph is not a chain"))?;
+            let merge = merge.ok_or_else(|| node.joins_paths())?;
             return Ok(self.advance(Flow { part: None, ..left }, Step::Merge(merge)));
         }
         let flow = self.flow(node, if graph.is_dynamic(left) { left } else { right })?;
@@ -171,6 +178,12 @@ impl Tracer<'_> {
             .time_of(&flow, usize::from(is_batch_first))
             .ok_or_else(|| node.refuse("does not run along the input's time axis"))?;
         self.check_extra_inputs(node, &flow, flow.layout.shape()[usize::from(is_batch_first)])?;
+        let flow = match flow.time {
+            None | Some(Time::Expected(_)) => {
+                self.fix_axes(flow, time, usize::from(!is_batch_first))?
+            }
+            _ => flow,
+        };
 
         let both = if directions == 2 { vec![(Role::Direction, 2)] } else { Vec::new() };
         let features = vec![(Role::Feature, units)];
@@ -186,6 +199,24 @@ impl Tracer<'_> {
             return Ok(flow);
         }
         Ok(self.advance(Flow { time: Some(Time::Gone), ..flow }, Step::Select(Selector::Final)))
+    }
+
+    /// The first recurrent node shows what the input's axes are. It has the batch at `batch_axis`.
+    fn fix_axes(&self, flow: Flow, time: Time, batch_axis: usize) -> Result<Flow> {
+        let batch = match time {
+            Time::Outer(time) => (self.outer_axes == 2).then(|| 1 - time),
+            _ => flow.layout.outer(batch_axis),
+        };
+        let mut cuts = (0..).zip(flow.example_cuts).filter(|&(outer, _)| Some(outer) != batch);
+        if let Some(node) = cuts.find_map(|(_, node)| node) {
+            return Err(tied_to_example(&self.constants.graph.nodes[node]));
+        }
+        let input_layout = match (self.outer_axes, batch) {
+            (1, Some(_)) => InputLayout::OneStep,
+            (_, Some(1)) => InputLayout::TimeFirst,
+            _ => InputLayout::BatchFirst,
+        };
+        Ok(Flow { input_layout, example_cuts: [None; 2], ..flow })
     }
 
     /// What a recurrent node takes for time, if that agrees with the nodes before it.
@@ -236,8 +267,4 @@ impl Tracer<'_> {
             node.refuse("has sequence_lens that are neither a graph input nor the whole length")
         })
     }
-}
-
-fn unsupported(node: &Node) -> crate::Error {
-    node.refuse("is not a supported operator")
 }

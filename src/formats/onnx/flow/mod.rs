@@ -1,16 +1,17 @@
 //! Follows the graph's input from node to node, and notes each step that changes its content.
 
+mod cuts;
 mod layers;
 mod moves;
+mod outputs;
 
 use std::collections::HashMap;
 
 use super::constants::Constants;
 use super::graph::{Graph, Id, Node, Origin};
 use super::layout::{Layout, Role};
-use super::recurrent::Provenance;
 use crate::formats::bounds;
-use crate::{Error, Merge, Result, Selector, limits};
+use crate::{Error, InputLayout, Merge, Result, Selector};
 
 /// Something that the graph does to the data. The numbers are indices of nodes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +44,11 @@ struct Flow {
     time: Option<Time>,
     /// The rows are sorted by length, as PyTorch packs them.
     is_sorted: bool,
+    /// Known from the first recurrent node on.
+    input_layout: InputLayout,
+    /// Until then, for each outer axis, a node that keeps all of it only at the traced size. That
+    /// is harmless if the axis turns out to be the batch.
+    example_cuts: [Option<usize>; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,6 +77,8 @@ pub(super) struct Tracer<'a> {
     pub constants: Constants<'a>,
     input: Id,
     takes_tokens: bool,
+    /// How many of the input's axes are not its features.
+    outer_axes: usize,
     traced: HashMap<Id, Traced>,
     /// Each step with the stage before it, and the stages that come after it.
     stages: Vec<(usize, Step, Vec<usize>)>,
@@ -91,6 +99,7 @@ impl<'a> Tracer<'a> {
             constants: Constants::new(graph),
             input,
             takes_tokens,
+            outer_axes: 0,
             traced: HashMap::new(),
             stages: vec![(0, Step::Flip, Vec::new())],
             reasons: Vec::new(),
@@ -98,9 +107,9 @@ impl<'a> Tracer<'a> {
         };
         for (id, value) in graph.values.iter().enumerate().filter(|(_, value)| value.is_dynamic) {
             let traced = match &value.origin {
-                Origin::Input(_, shape) if id == input => {
-                    first_flow(shape.as_deref(), takes_tokens || is_scalar, probes).map(Traced::One)
-                }
+                Origin::Input(_, shape) if id == input => tracer
+                    .first_flow(shape.as_deref(), takes_tokens || is_scalar, probes)
+                    .map(Traced::One),
                 &Origin::Output(index, slot) => tracer.visit(index, slot),
                 _ => continue,
             };
@@ -122,48 +131,35 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
-    /// The steps from the input to the graph's result.
-    pub fn steps(&mut self) -> Result<Vec<Step>> {
-        let graph = self.constants.graph;
-        let results: Vec<_> = graph.outputs.iter().filter(|&&id| !is_state(graph, id)).collect();
-        let output = match (&results[..], &graph.outputs[..]) {
-            (&[&only], _) | ([], &[only, ..]) => only,
-            _ => {
-                return Err(Error::Unsupported(format!(
-                    "the graph has {} outputs beside its states, where a chain has one",
-                    results.len()
-                )));
-            }
-        };
-        let refuse = |reason: &str| Err(Error::Unsupported(format!("the graph's output {reason}")));
-        let flow = match self.traced.get(&output).cloned() {
-            Some(Traced::One(flow)) => self.settle(flow),
-            Some(Traced::Refused(reason)) => {
-                return Err(Error::Unsupported(self.reasons[reason].clone()));
-            }
-            Some(Traced::Joined(..)) => return refuse("joins the results of several layers"),
-            None => return refuse("does not come from the input of its recurrent nodes"),
-        };
-        if matches!(flow.time, None | Some(Time::Expected(_)))
-            || flow.is_sorted
-            || flow.layout.features().is_none()
-        {
-            return refuse(
-                "passes no recurrent node, or has its rows or features in another order",
-            );
+    fn first_flow(
+        &mut self,
+        shape: Option<&[Option<usize>]>,
+        is_scalar: bool,
+        probes: [usize; 3],
+    ) -> Result<Flow> {
+        let shape = shape.unwrap_or(&[None; 3][usize::from(is_scalar)..]);
+        let outer = shape.len().saturating_sub(usize::from(!is_scalar));
+        if !(1..=2).contains(&outer) {
+            let rank = shape.len();
+            return Err(Error::Unsupported(format!(
+                "the graph's input has {rank} axes, and is not a batch of sequences"
+            )));
         }
-        let mut steps = self.history(flow.stage).take(4 * limits::LAYERS + 1).collect::<Vec<_>>();
-        limits::check("the number of nodes on the graph's path", 4 * limits::LAYERS, steps.len())?;
-        if steps.contains(&Step::First) {
-            return refuse(
-                "comes from a Gather or Slice of the first step; only the last can be kept",
-            );
-        }
-        if self.has_lengths && steps.contains(&Step::Flip) {
-            return refuse("reverses time and has sequence_lens too, which is not supported");
-        }
-        steps.reverse();
-        Ok(steps)
+        self.outer_axes = outer;
+        let role = |axis| if axis < outer { Role::Outer(axis) } else { Role::Feature };
+        let axes = shape
+            .iter()
+            .enumerate()
+            .map(|(axis, size)| vec![(role(axis), size.unwrap_or(probes[axis]))]);
+        Ok(Flow {
+            stage: 0,
+            layout: Layout(axes.collect()),
+            part: None,
+            time: None,
+            is_sorted: false,
+            input_layout: InputLayout::BatchFirst,
+            example_cuts: [None; 2],
+        })
     }
 
     /// The steps that lead to a stage, last first.
@@ -219,11 +215,17 @@ impl<'a> Tracer<'a> {
         }) {
             return Ok(refused.clone());
         }
+        node.check_known()?;
         match &*node.operator {
-            "If" => self.constants.branch(node, slot).and_then(|id| self.get(node, id)),
+            "If" => match self.constants.branch(node, slot) {
+                Err(Error::Unsupported(_)) => {
+                    Err(node.refuse("has a condition that is not known at load"))
+                }
+                taken => self.get(node, taken?),
+            },
             "Identity" => self.get(node, node.input(0)?),
             "Gather" if !graph.is_dynamic(node.input(0)?) => self.embed(index).map(Traced::One),
-            "Gather" | "Slice" | "Split" => self.pick(node, slot),
+            "Gather" | "Slice" | "Split" => self.pick(index, slot),
             "Concat" => self.concatenate(node),
             "Transpose" | "Squeeze" | "Unsqueeze" | "Reshape" | "Flatten" => self.rearrange(node),
             _ => self.compute(index, slot).map(Traced::One),
@@ -232,6 +234,14 @@ impl<'a> Tracer<'a> {
 }
 
 impl Traced {
+    fn flows_mut(&mut self) -> &mut [Flow] {
+        match self {
+            Self::One(flow) => std::slice::from_mut(flow),
+            Self::Joined(_, flows) => flows,
+            Self::Refused(_) => &mut [],
+        }
+    }
+
     fn shape(&self) -> Option<Vec<usize>> {
         match self {
             Self::One(flow) => Some(flow.layout.shape()),
@@ -258,44 +268,4 @@ fn source(graph: &Graph, mut id: Id) -> Option<(Id, bool)> {
             .find(|&id| graph.is_dynamic(id))?;
     }
     graph.is_dynamic(id).then_some((id, takes_tokens))
-}
-
-fn first_flow(
-    shape: Option<&[Option<usize>]>,
-    is_scalar: bool,
-    probes: [usize; 3],
-) -> Result<Flow> {
-    let shape = shape.unwrap_or(&[None; 3][usize::from(is_scalar)..]);
-    let outer = shape.len().saturating_sub(usize::from(!is_scalar));
-    if !(1..=2).contains(&outer) {
-        let rank = shape.len();
-        return Err(Error::Unsupported(format!(
-            "the graph's input has {rank} axes, and is not a batch of sequences"
-        )));
-    }
-    let role = |axis| if axis < outer { Role::Outer(axis) } else { Role::Feature };
-    let axes = shape
-        .iter()
-        .enumerate()
-        .map(|(axis, size)| vec![(role(axis), size.unwrap_or(probes[axis]))]);
-    Ok(Flow { stage: 0, layout: Layout(axes.collect()), part: None, time: None, is_sorted: false })
-}
-
-/// Whether an output only hands back final states or lengths, which a caller has in other ways.
-fn is_state(graph: &Graph, id: Id) -> bool {
-    let (mut pending, mut visits) = (vec![id], 0);
-    while let Some(id) = pending.pop() {
-        visits += 1;
-        match graph.producer(id).filter(|_| visits < 4 * limits::LAYERS) {
-            Some((node, slot)) if node.is_recurrent() && slot > 0 => {}
-            Some((node, _)) if node.operator == "Concat" => pending.extend(node.inputs()),
-            Some((node, _)) if super::recurrent::moves_values(node) => {
-                pending.extend(node.optional(0))
-            }
-            Some((node, 0)) if node.operator == "TopK" => pending.extend(node.optional(0)),
-            _ if matches!(graph.provenance(id), Provenance::Fed(_)) => {}
-            _ => return false,
-        }
-    }
-    true
 }

@@ -1,0 +1,207 @@
+//! Every class that the importer knows, with every key of its configuration and every argument of
+//! its call. Anything else is refused by name. The entries follow Keras 2.0 to 3.16.
+
+use serde_json::Value;
+
+use super::config::{class, flag};
+use super::plan::Planned;
+use crate::formats::shown;
+
+pub(super) const MODELS: [&str; 3] = ["Sequential", "Functional", "Model"];
+
+/// Layers that hand their input on as it is, outside training.
+pub(super) const NO_EFFECT: [&str; 8] = [
+    "InputLayer",
+    "Identity",
+    "Dropout",
+    "SpatialDropout1D",
+    "AlphaDropout",
+    "GaussianDropout",
+    "GaussianNoise",
+    "ActivityRegularization",
+];
+
+struct Class {
+    names: &'static [&'static str],
+    /// The keys that the importer reads.
+    used: &'static [&'static str],
+    /// Those that cannot change a result outside training, or that the weights' shapes repeat.
+    harmless: &'static [&'static str],
+    /// What its call may be given after the input, in order.
+    arguments: &'static [&'static str],
+}
+
+const PLAIN: Class = Class { names: &[], used: &[], harmless: &[], arguments: &["training"] };
+const RECURRENT_ARGUMENTS: &[&str] = &["initial_state", "mask", "training"];
+
+const CLASSES: &[Class] = &[
+    Class {
+        names: &MODELS,
+        used: &["layers", "input_layers", "output_layers"],
+        harmless: &["build_input_shape"],
+        arguments: &["training", "mask"],
+    },
+    Class {
+        names: &NO_EFFECT,
+        harmless: &[
+            "rate",
+            "stddev",
+            "noise_shape",
+            "l1",
+            "l2",
+            "shape",
+            "sparse",
+            "ragged",
+            "optional",
+        ],
+        ..PLAIN
+    },
+    // It is only taken where there is one axis left to flatten.
+    Class { names: &["Flatten"], harmless: &["data_format"], ..PLAIN },
+    Class { names: &["Masking"], used: &["mask_value"], ..PLAIN },
+    // Keras adds a LoRA update into the weights when it saves them.
+    Class {
+        names: &["Embedding"],
+        used: &["mask_zero"],
+        harmless: &[
+            "input_dim",
+            "output_dim",
+            "input_length",
+            "sparse",
+            "use_one_hot_matmul",
+            "lora_rank",
+            "lora_alpha",
+        ],
+        ..PLAIN
+    },
+    Class {
+        names: &["Dense"],
+        used: &["activation", "use_bias"],
+        harmless: &["units", "input_dim", "lora_rank", "lora_alpha"],
+        ..PLAIN
+    },
+    Class { names: &["Activation"], used: &["activation"], ..PLAIN },
+    Class { names: &["LeakyReLU", "ELU"], used: &["alpha", "negative_slope"], ..PLAIN },
+    Class { names: &["ThresholdedReLU"], used: &["theta"], ..PLAIN },
+    Class { names: &["ReLU"], used: &["max_value", "negative_slope", "threshold"], ..PLAIN },
+    // Its mask would lie over the features, so it takes none here.
+    Class { names: &["Softmax"], used: &["axis"], harmless: &["robust_masking"], arguments: &[] },
+    Class {
+        names: &["TimeDistributed"],
+        used: &["layer"],
+        harmless: &[],
+        arguments: &["training", "mask"],
+    },
+    Class {
+        names: &["Bidirectional"],
+        used: &["layer", "backward_layer", "merge_mode"],
+        harmless: &[],
+        arguments: RECURRENT_ARGUMENTS,
+    },
+    Class {
+        names: &[
+            "SimpleRNN",
+            "GRU",
+            "LSTM",
+            "CuDNNGRU",
+            "CuDNNLSTM",
+            "RNN",
+            "SimpleRNNCell",
+            "GRUCell",
+            "LSTMCell",
+            "StackedRNNCells",
+        ],
+        used: &[
+            "cell",
+            "cells",
+            "units",
+            "activation",
+            "recurrent_activation",
+            "use_bias",
+            "reset_after",
+            "return_sequences",
+            "go_backwards",
+            "stateful",
+            "zero_output_for_mask",
+        ],
+        // The layers after it say which of its results they take.
+        harmless: &[
+            "return_state",
+            "dropout",
+            "recurrent_dropout",
+            "unit_forget_bias",
+            "unroll",
+            "implementation",
+            "use_cudnn",
+            "enable_caching_device",
+            "input_dim",
+            "input_length",
+        ],
+        arguments: RECURRENT_ARGUMENTS,
+    },
+];
+
+/// Keys that any class may have.
+const HARMLESS: [&str; 8] = [
+    "name",
+    "trainable",
+    "seed",
+    "dynamic",
+    "autocast",
+    "batch_shape",
+    "batch_input_shape",
+    "input_shape",
+];
+const HARMLESS_ENDINGS: [&str; 3] = ["_initializer", "_regularizer", "_constraint"];
+
+const QUANTISED: &str = "it is quantised; save the model as it was before";
+
+/// Keys that are only taken while they are off, and the reason to give otherwise.
+const ONLY_OFF: [(&str, &str); 2] = [
+    ("time_major", "time_major is not supported; save the same weights without it"),
+    ("quantization_config", QUANTISED),
+];
+
+/// Keys that hold further layers or cells.
+const NESTED: [&str; 6] =
+    ["layer", "backward_layer", "cell", "cells", "activation", "recurrent_activation"];
+
+fn entry(layer: &Value) -> Planned<&'static Class> {
+    let class = class(layer);
+    CLASSES.iter().find(|entry| entry.names.contains(&&*class)).ok_or_else(|| unsupported(&class))
+}
+
+pub(super) fn unsupported(class: &str) -> String {
+    format!("{} layers are not supported", shown(class))
+}
+
+pub(super) fn arguments(layer: &Value) -> Planned<&'static [&'static str]> {
+    Ok(entry(layer)?.arguments)
+}
+
+/// Checks a layer and those that it wraps. The JSON parser has bounded their nesting.
+pub(super) fn check_keys(layer: &Value) -> Planned<()> {
+    let entry = entry(layer)?;
+    for (key, value) in layer["config"].as_object().into_iter().flatten() {
+        let is_in = |keys: &[&str]| keys.contains(&&**key);
+        if let Some((_, reason)) = ONLY_OFF.iter().find(|(off, _)| off == key) {
+            if flag(value) {
+                return Err((*reason).into());
+            }
+        } else if key == "dtype" {
+            // A float type only changes the rounding. A quantised one is like `int8_from_float32`.
+            let policy = value.as_str().or(value["config"]["name"].as_str()).unwrap_or_default();
+            if policy.contains("_from_") || !value["config"]["mode"].is_null() {
+                return Err(QUANTISED.into());
+            }
+        } else if !([entry.used, entry.harmless, &HARMLESS].into_iter().any(is_in)
+            || HARMLESS_ENDINGS.iter().any(|ending| key.ends_with(ending)))
+        {
+            return Err(format!("its setting `{}` is not supported", shown(key)));
+        } else if is_in(&NESTED) {
+            let inner = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            inner.iter().filter(|inner| inner["config"].is_object()).try_for_each(check_keys)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! PyTorch state dicts: `nn.RNN`, `nn.GRU`, `nn.LSTM`, their `Cell` forms, `nn.Linear` and
+//! `nn.Embedding`, told apart by the names and shapes of their tensors.
+
+mod module;
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::offer::Offer;
+use super::tensor::Tensor;
+use super::{Chain, InputLayout, Source, Stated, Weights, shown, suggest};
+use crate::{Activation, Dense, Embedding, Error, Merge, Model, Recurrent, Result, Rule};
+use module::{Form, Module};
+
+/// Tensors by their dotted names, in the file's order.
+pub(super) type Tensors = Vec<(String, Tensor)>;
+
+pub(super) const CELL_TENSORS: [&str; 5] =
+    ["weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"];
+
+pub(super) const QUANTISED: &str = "it is quantised; save the float model that it was made from";
+
+/// Children that stand in for a module's weights. The module must not load without them.
+const STAND_INS: [&str; 3] = ["parametrizations.", "_packed_params", "_all_weight_values"];
+
+/// What a file has under one dotted name.
+pub(super) enum Entry {
+    Tensor(Tensor),
+    Module(Recorded),
+}
+
+/// What a pickled module records, and its state dict would not.
+#[derive(Clone, PartialEq)]
+pub(super) enum Recorded {
+    Linear,
+    Embedding,
+    /// With the nonlinearity of an `nn.RNN`.
+    Recurrent(Option<Activation>),
+    /// It does nothing outside training.
+    NoEffect,
+    Refused(String),
+}
+
+pub(super) struct StateDict(Vec<Module>);
+
+impl StateDict {
+    pub fn new(entries: impl IntoIterator<Item = (String, Entry)>) -> Self {
+        let (mut modules, mut indices) = (Vec::new(), HashMap::new());
+        for (name, entry) in entries {
+            let stand_in = STAND_INS.iter().filter_map(|child| name.find(child)).min();
+            let start = match entry {
+                Entry::Module(_) if stand_in.is_some() => continue,
+                Entry::Module(_) => name.len(),
+                Entry::Tensor(_) => {
+                    name[..stand_in.unwrap_or(name.len())].rfind('.').map_or(0, |dot| dot + 1)
+                }
+            };
+            let (path, leaf) = name.split_at(start);
+            let path = path.strip_suffix('.').unwrap_or(path);
+            let index = *indices.entry(path.to_string()).or_insert_with(|| {
+                modules.push(Module {
+                    path: path.into(),
+                    tensors: BTreeMap::new(),
+                    recorded: None,
+                });
+                modules.len() - 1
+            });
+            match entry {
+                Entry::Tensor(tensor) => drop(modules[index].tensors.insert(leaf.into(), tensor)),
+                Entry::Module(recorded) => modules[index].recorded = Some(recorded),
+            }
+        }
+        Self(modules)
+    }
+}
+
+impl Source for StateDict {
+    fn offers(&self) -> Vec<Offer> {
+        let offer = |module: &Module| Offer {
+            name: module.name(),
+            outline: module.outline(),
+            is_listed: !module.is_optimiser_state(),
+        };
+        self.0.iter().map(offer).collect()
+    }
+
+    fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
+        let module = &self.0[index];
+        let name = module.name();
+        match module.form().map_err(Error::Unsupported)? {
+            Form::NoEffect => stated.check_empty(&name),
+            Form::Matrix if chain.is_empty() && stated.activation.is_none() => {
+                chain.push(&name, Embedding { table: module.read("weight")? }.into())
+            }
+            Form::Matrix | Form::Linear => {
+                let (weights, bias) = (module.read("weight")?, module.read_optional("bias")?);
+                let dense = Dense { weights, bias, activation: Activation::Linear };
+                chain.push(&name, stated.reconcile(dense.into(), &name)?)
+            }
+            Form::Stack(Rule::Elman { .. }, _)
+                if module.activation().or(stated.activation).is_none() =>
+            {
+                let name = shown(&name);
+                Err(Error::Invalid(format!(
+                    "a state dict does not record the nonlinearity of an nn.RNN; \
+                     write `{name}:tanh` (PyTorch's default) or `{name}:relu`"
+                )))
+            }
+            Form::Stack(rule, layers) => {
+                let rule = match module.activation() {
+                    Some(activation) => Rule::Elman { activation },
+                    None => stated.rule(rule, &name)?,
+                };
+                layers.iter().try_for_each(|endings| {
+                    let forward = module.cell(rule, &endings[0])?;
+                    let layer = match endings.get(1) {
+                        Some(ending) => Recurrent::bidirectional(
+                            forward,
+                            module.cell(rule, ending)?,
+                            Merge::Concat,
+                        ),
+                        None => Recurrent::forward(forward),
+                    };
+                    chain.push(&name, stated.reconcile(layer.into(), &name)?)
+                })
+            }
+        }
+    }
+
+    fn network(&self) -> Result<(Model, InputLayout)> {
+        let is_quantised = |reason: String| reason.starts_with("it is quantised");
+        if self.0.iter().any(|module| module.form().is_err_and(is_quantised)) {
+            let advice = "save the float model that it was made from";
+            return Err(Error::Unsupported(format!("the checkpoint is quantised; {advice}")));
+        }
+        let reason = "the file holds weights, but does not say how they are connected";
+        Err(Error::Unsupported(format!("{reason}; give a layer list")))
+    }
+
+    fn suggestions(&self, weights: &Weights) -> Vec<String> {
+        Vec::from_iter(suggest::by_widths(weights))
+    }
+}

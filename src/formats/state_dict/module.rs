@@ -1,0 +1,191 @@
+//! One module of a state dict, told from the names and shapes of its tensors.
+
+use std::collections::BTreeMap;
+
+use ndarray::{Array, Dimension};
+
+use super::{CELL_TENSORS, QUANTISED, Recorded};
+use crate::formats::offer::{Kind, Outline};
+use crate::formats::shown;
+use crate::formats::tensor::{Element, Tensor, not_floats};
+use crate::{Activation, Cell, Error, Result, Rule};
+
+/// The tensors whose names differ only after the last dot.
+pub(super) struct Module {
+    pub path: String,
+    pub tensors: BTreeMap<String, Tensor>,
+    /// `None` unless the module itself was pickled.
+    pub recorded: Option<Recorded>,
+}
+
+pub(super) enum Form {
+    NoEffect,
+    /// A `weight` with no `bias` is an embedding or a linear layer; nothing tells which.
+    Matrix,
+    Linear,
+    /// For each layer and direction, the ending of its tensors' names, such as `_l0_reverse`.
+    Stack(Rule, Vec<Vec<String>>),
+}
+
+/// Parts of tensors' names that tell what a module is, if it is none of ours.
+const MARKS: [(&[&str], &str); 4] = [
+    (&["_packed_params", "_all_weight_values", "zero_point", "weight_scale"], QUANTISED),
+    (&["running_mean"], "it is a batch norm, which is not supported"),
+    (&["in_proj_weight", "q_proj_weight"], "it is an attention layer, which is not supported"),
+    (
+        &["parametrizations.", "weight_g", "_orig", "_l0_g"],
+        "it is under weight norm, pruning or another parametrisation; remove that before saving",
+    ),
+];
+
+/// The types of quantised weights, as PyTorch and safetensors name them.
+const QUANTISED_TYPES: [&str; 7] = ["quantised", "Char", "Byte", "I8", "U8", "F8_E4M3", "F8_E5M2"];
+
+impl Module {
+    /// The state dict of a bare module has no path, so its kind stands in.
+    pub fn name(&self) -> String {
+        if !self.path.is_empty() {
+            return self.path.clone();
+        }
+        match self.form() {
+            Ok(Form::Stack(rule, _)) => rule.name().into(),
+            _ => "root".into(),
+        }
+    }
+
+    /// What a pickled `nn.RNN` records.
+    pub fn activation(&self) -> Option<Activation> {
+        match self.recorded {
+            Some(Recorded::Recurrent(activation)) => activation,
+            _ => None,
+        }
+    }
+
+    /// An optimiser keeps a dictionary for each parameter, by its number, under `state`.
+    pub fn is_optimiser_state(&self) -> bool {
+        let mut parts = self.path.rsplit('.');
+        parts.next().is_some_and(|number| number.parse::<u64>().is_ok())
+            && parts.next() == Some("state")
+            && self.form().is_err()
+    }
+
+    fn matrix(&self, leaf: &str) -> Option<(usize, usize)> {
+        match self.tensors.get(leaf)?.shape[..] {
+            [rows, columns] if rows > 0 && columns > 0 => Some((rows, columns)),
+            _ => None,
+        }
+    }
+
+    pub fn form(&self) -> Result<Form, String> {
+        match &self.recorded {
+            Some(Recorded::Refused(reason)) => return Err(reason.clone()),
+            Some(Recorded::NoEffect) => return Ok(Form::NoEffect),
+            _ => {}
+        }
+        let has = |leaf: &str| self.tensors.contains_key(leaf);
+        let directions = |layer: usize| {
+            let endings = [format!("_l{layer}"), format!("_l{layer}_reverse")].into_iter();
+            let found: Vec<_> = endings.take_while(|end| has(&format!("weight_ih{end}"))).collect();
+            (!found.is_empty()).then_some(found)
+        };
+        let layers: Vec<Vec<String>> = if has("weight_ih") {
+            vec![vec![String::new()]]
+        } else {
+            (0..).map_while(directions).collect()
+        };
+
+        let mut strays: BTreeMap<_, _> = self.tensors.iter().collect();
+        let known = layers
+            .iter()
+            .flatten()
+            .flat_map(|end| CELL_TENSORS.map(|start| format!("{start}{end}")));
+        let plain = ["weight", "bias"].map(String::from).into_iter().filter(|_| layers.is_empty());
+        for leaf in known.chain(plain) {
+            strays.remove(&leaf);
+        }
+        if let Some(stray) = strays.keys().next() {
+            let marked = MARKS.iter().find_map(|(marks, reason)| {
+                let is_marked = |leaf: &&&String| marks.iter().any(|mark| leaf.contains(mark));
+                Some((strays.keys().find(is_marked)?, *reason))
+            });
+            let other = "it is no plain recurrent, linear or embedding module";
+            let (leaf, reason) = marked.unwrap_or((stray, other));
+            return Err(format!("{reason} (it has `{}`)", shown(leaf)));
+        }
+        let other_type = self.tensors.iter().find_map(|(leaf, tensor)| match &tensor.element {
+            Element::Other(kind) => Some((leaf, kind)),
+            _ => None,
+        });
+        if let Some((leaf, kind)) = other_type {
+            let cause = if QUANTISED_TYPES.contains(&&**kind) { "it is quantised: " } else { "" };
+            return Err(format!("{cause}{}", not_floats(leaf, kind)));
+        }
+        match layers.first() {
+            Some(endings) => Ok(Form::Stack(self.rule(&endings[0])?, layers)),
+            None if self.matrix("weight").is_none() => {
+                let kind = match self.tensors.get("weight").map(|weight| weight.shape.len()) {
+                    Some(1) => "is a vector, as a norm's is",
+                    Some(3..) => "has more than two axes, as a convolution's has",
+                    _ => "is missing or empty",
+                };
+                Err(format!("its weight {kind}; it is no linear layer or embedding"))
+            }
+            None if has("bias") || self.recorded == Some(Recorded::Linear) => Ok(Form::Linear),
+            None => Ok(Form::Matrix),
+        }
+    }
+
+    fn rule(&self, ending: &str) -> Result<Rule, String> {
+        let units = self.matrix(&format!("weight_hr{ending}"));
+        let (rows, columns) = self.matrix(&format!("weight_hh{ending}")).unwrap_or((0, 1));
+        let units = units.map_or(columns, |(_, units)| units);
+        let fits = |rule: &Rule| rule.gates().checked_mul(units) == Some(rows);
+        [Rule::ELMAN, Rule::GRU, Rule::LSTM].into_iter().find(fits).ok_or_else(|| {
+            format!("`weight_hh{ending}` is missing, or has the shape of no RNN, GRU or LSTM")
+        })
+    }
+
+    pub fn outline(&self) -> Result<Outline, String> {
+        let size = |leaf: &str| self.matrix(leaf).unwrap_or_default();
+        let (rows, columns) = size("weight");
+        Ok(match self.form()? {
+            Form::Linear => Outline::new(Kind::Dense, columns, rows),
+            Form::NoEffect => Outline::no_effect(),
+            Form::Matrix if self.recorded.is_some() => Outline::new(Kind::Embedding, rows, columns),
+            Form::Matrix => Outline::matrix((rows, columns), (columns, rows)),
+            Form::Stack(rule, layers) => {
+                let (ending, directions) = (&layers[0][0], layers[0].len());
+                let inputs = size(&format!("weight_ih{ending}")).1;
+                let outputs = size(&format!("weight_hh{ending}")).1.saturating_mul(directions);
+                let to_state =
+                    if rule == Rule::ELMAN && self.activation().is_none() { ":tanh" } else { "" };
+                Outline {
+                    to_state,
+                    ..Outline::recurrent(rule, (inputs, outputs), layers.len(), directions)
+                }
+            }
+        })
+    }
+
+    pub fn cell(&self, rule: Rule, ending: &str) -> Result<Cell> {
+        let [input, recurrent, input_bias, recurrent_bias, projection] =
+            CELL_TENSORS.map(|start| format!("{start}{ending}"));
+        let mut cell = Cell::new(rule, self.read(&input)?, self.read(&recurrent)?);
+        if self.tensors.contains_key(&input_bias) || self.tensors.contains_key(&recurrent_bias) {
+            cell = cell.with_biases(self.read(&input_bias)?, self.read(&recurrent_bias)?);
+        }
+        cell.projection = self.read_optional(&projection)?;
+        Ok(cell)
+    }
+
+    pub fn read<D: Dimension>(&self, leaf: &str) -> Result<Array<f32, D>> {
+        self.read_optional(leaf)?.ok_or_else(|| {
+            Error::Format(format!("`{}` has no tensor `{leaf}`", shown(&self.name())))
+        })
+    }
+
+    pub fn read_optional<D: Dimension>(&self, leaf: &str) -> Result<Option<Array<f32, D>>> {
+        let name = format!("{}.{leaf}", self.path);
+        self.tensors.get(leaf).map(|tensor| tensor.read(name.trim_start_matches('.'))).transpose()
+    }
+}

@@ -1,0 +1,110 @@
+//! Layer lists to suggest. A wrong list may run and give plausible numbers, so one is shown only
+//! if the file gives grounds for it, and only after it has been loaded.
+
+use super::offer::{Kind, Offer, Outline};
+use super::{InputLayout, Weights, shown};
+use crate::{Activation, Layer, Model};
+
+/// Outputs past this many get no list, as each takes a pass over the file.
+pub(super) const MOST_OUTPUTS: usize = 8;
+const LONGEST_LIST: usize = 32;
+
+/// For one output of a graph: the list that gives exactly `model`, if a list can.
+pub(super) fn for_output(
+    weights: &Weights,
+    output: &str,
+    (model, layout): (Model, InputLayout),
+) -> Option<String> {
+    let entry = |(name, layer): (&String, &Layer)| match layer {
+        Layer::Dense(dense) if dense.activation != Activation::Linear => {
+            format!("{}:{}", shown(name), dense.activation)
+        }
+        _ => shown(name),
+    };
+    let entries: Vec<_> = model.names().iter().zip(model.layers()).map(entry).collect();
+    let list = (entries.len() <= LONGEST_LIST).then(|| entries.join(","))?;
+    weights.model(&list).ok().filter(|listed| *listed == model)?;
+    let order = if layout == InputLayout::TimeFirst { ", whose input is time-first" } else { "" };
+    Some(format!("For the output `{}` alone{order}: --layers {}", shown(output), quoted(&list)))
+}
+
+/// For a state dict that is one recurrent module, with at most an embedding before it and a linear
+/// layer after it. Any other has an activation or a connection that nothing in the file shows.
+pub(super) fn by_widths(weights: &Weights) -> Option<String> {
+    let offers = weights.offers();
+    let mut layers = Vec::new();
+    for offer in offers.iter().filter(|offer| offer.is_listed) {
+        let outline = offer.outline.as_ref().ok()?;
+        layers.extend(outline.widths.map(|widths| Candidate {
+            name: &offer.name,
+            outline,
+            widths,
+        }));
+    }
+    let (recurrent, others): (Vec<_>, Vec<_>) =
+        layers.iter().partition(|layer| matches!(layer.outline.kind, Kind::Recurrent(_)));
+    let &[core] = &recurrent[..] else { return None };
+    let mut orders = match others[..] {
+        [] => vec![(None, None)],
+        [only] => vec![(Some(only), None), (None, Some(only))],
+        [first, second] => vec![(Some(first), Some(second)), (Some(second), Some(first))],
+        _ => return None,
+    };
+    orders.retain(|(before, after)| {
+        before.is_none_or(|layer| layer.feeds(core))
+            && after.is_none_or(|layer| layer.follows(core))
+    });
+    let [(before, after)] = orders[..] else { return None };
+    if layers.iter().any(|layer| follows_a_gap(layer.name, offers)) {
+        return None;
+    }
+    let entries = [before, Some(core), after].into_iter().flatten();
+    let entries: Vec<_> = entries.map(|layer| shown(layer.name) + layer.outline.to_state).collect();
+    let list = entries.join(",");
+    weights.model(&list).ok()?;
+    Some(format!(
+        "The file records no activation, mask or choice of the last step (@last).\n\
+         If your network is these layers in a row and no more: --layers {}",
+        quoted(&list)
+    ))
+}
+
+struct Candidate<'a> {
+    name: &'a str,
+    outline: &'a Outline,
+    widths: (usize, usize),
+}
+
+impl Candidate<'_> {
+    fn feeds(&self, core: &Self) -> bool {
+        matches!(self.outline.kind, Kind::Embedding | Kind::Matrix)
+            && self.widths.1 == core.widths.0
+    }
+
+    fn follows(&self, core: &Self) -> bool {
+        let (inputs, outputs) = match self.outline.kind {
+            Kind::Dense => self.widths,
+            Kind::Matrix => (self.widths.1, self.widths.0),
+            _ => return false,
+        };
+        // A square layer that also fits before the core would run there on the same input.
+        inputs == core.widths.1 && [inputs, outputs] != [core.widths.0; 2]
+    }
+}
+
+/// Whether an `nn.Sequential` has a module before this one that left no trace, such as a ReLU.
+fn follows_a_gap(name: &str, offers: &[Offer]) -> bool {
+    let (parent, leaf) = name.split_at(name.rfind('.').map_or(0, |dot| dot + 1));
+    let earlier = leaf.parse::<usize>().ok().and_then(|position| position.checked_sub(1));
+    earlier
+        .map(|position| format!("{parent}{position}"))
+        .is_some_and(|earlier| offers.iter().all(|offer| offer.name != earlier))
+}
+
+/// A file's names stay text when the list is pasted into a shell.
+fn quoted(list: &str) -> String {
+    if list.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-./:,=@".contains(letter)) {
+        return list.into();
+    }
+    format!("'{}'", list.replace('\'', r"'\''"))
+}

@@ -1,0 +1,137 @@
+//! What a file that does not load whole says about itself. The `cases.json` files hold each
+//! suggested list of a graph to its framework's answer.
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, serialize};
+use wgpu_rnn::{Model, Weights};
+
+use super::sample;
+
+fn refusal(name: &str) -> String {
+    Model::load(sample(name)).unwrap_err().to_string()
+}
+
+fn suggestions(text: &str) -> Vec<&str> {
+    text.lines().filter_map(|line| Some(line.split_once("--layers ")?.1)).collect()
+}
+
+/// The first word of each indented line under a heading.
+fn first_words<'a>(text: &'a str, heading: &str) -> Vec<&'a str> {
+    let lines = text.split_once(heading).expect(text).1.lines().skip(1);
+    lines.map_while(|line| line.strip_prefix("  ")?.split(' ').next()).collect()
+}
+
+#[test]
+fn every_module_is_shown() {
+    let files: [(&str, &[&str]); 6] = [
+        ("pytorch/with_norm.safetensors", &["fc", "norm", "rnn"]),
+        ("pytorch/with_relu.pt", &["rnn", "fc", "act"]),
+        ("pytorch/with_optimizer.pt", &["model.rnn", "model.fc"]),
+        ("keras3/short_names.keras", &["act", "emb", "embed_out", "gru"]),
+        ("keras2/short_names.keras", &["dense", "embedding", "gru", "re_lu"]),
+        (
+            "onnx/not_several.onnx",
+            &[
+                "/conv/Conv",
+                "/rnn/LSTM",
+                "/norm/LayerNormalization",
+                "/norm_1/LayerNormalization",
+                "/Add",
+                "/ReduceMax",
+            ],
+        ),
+    ];
+    for (name, layers) in files {
+        assert_eq!(first_words(&refusal(name), "The file has these layers"), layers, "{name}");
+    }
+    assert_eq!(refusal("onnx/not_policy.onnx").matches("activation, relu").count(), 2);
+}
+
+#[test]
+fn a_list_is_suggested_where_the_file_supports_it() {
+    let trunk = "/front/front.0/MatMul:relu,/front/front.2/MatMul:relu,/rnn/GRU";
+    let heads =
+        ["/actor/MatMul:tanh", "/critic/MatMul:affine=2=0"].map(|head| format!("{trunk},{head}"));
+    let files: [(&str, &[&str]); 7] = [
+        ("pytorch/bare.safetensors", &["lstm"]),
+        ("pytorch/module.pt", &["rnn,fc"]),
+        ("pytorch/tagger.safetensors", &["embed,rnn,fc"]),
+        ("pytorch/with_optimizer.pt", &["model.rnn,model.fc"]),
+        ("onnx/not_policy.onnx", &[&heads[0], &heads[1]]),
+        // The other head lies behind a norm.
+        ("keras2/not_two_heads.keras", &["front:relu,gru,@final,actor:softmax"]),
+        ("keras3/not_two_heads.keras", &["front:relu,gru,@final,actor:softmax"]),
+    ];
+    for (name, lists) in files {
+        assert_eq!(suggestions(&refusal(name)), lists, "{name}");
+    }
+}
+
+#[test]
+fn no_list_is_suggested_across_what_it_would_skip_or_guess() {
+    for name in [
+        "pytorch/with_norm.safetensors",
+        "pytorch/with_relu.pt",
+        "pytorch/after_relu.safetensors",
+        "pytorch/two_linears.safetensors",
+        "pytorch/two_recurrent.safetensors",
+        "pytorch/either_side.safetensors",
+        "pytorch/tied.pt",
+        "pytorch/integers.pt",
+        "onnx/not_residual.onnx",
+        "onnx/not_last_four.onnx",
+        "onnx/not_cell.onnx",
+        "keras3/not_norm.keras",
+        "keras3/not_other_token.keras",
+        "keras3/masked_stack.keras",
+        "keras3/stateful.keras",
+        "keras3/stack.weights.h5",
+    ] {
+        assert!(suggestions(&refusal(name)).is_empty(), "{}", refusal(name));
+    }
+}
+
+#[test]
+fn each_kind_of_obstacle_is_named_once() {
+    let heading = "several things are in the way";
+    let kinds = ["Conv", "LayerNormalization", "Add", "ReduceMax"];
+    assert_eq!(first_words(&refusal("onnx/not_several.onnx"), heading), kinds);
+    for name in ["keras2/not_several.keras", "keras3/not_several.keras"] {
+        let text = refusal(name);
+        let reasons = text.split_once("The file has").unwrap().0;
+        for kind in ["Conv1D", "LayerNormalization", "gelu"] {
+            assert_eq!(reasons.matches(kind).count(), 1, "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_file_from_the_older_exporter_is_not_sent_back_to_it() {
+    assert!(!refusal("onnx/not_cell.onnx").contains("dynamo"));
+}
+
+/// The listing of a state dict of one GRU unit, whose bias has this many values.
+fn listing_of_gru(name: &str, biases: usize) -> String {
+    let tensors = [("weight_ih", vec![3, 1]), ("weight_hh", vec![3, 1])]
+        .into_iter()
+        .chain(["bias_ih", "bias_hh"].map(|leaf| (leaf, vec![biases])));
+    let tensors = tensors.map(|(leaf, shape)| {
+        let data = &[0; 12][..4 * shape[0]];
+        (format!("{name}.{leaf}"), TensorView::new(Dtype::F32, shape, data).unwrap())
+    });
+    Weights::from_bytes(serialize(tensors, None).unwrap()).unwrap().to_string()
+}
+
+#[test]
+fn a_list_that_would_be_refused_is_not_suggested() {
+    assert_eq!(suggestions(&listing_of_gru("gru", 3)), ["gru"]);
+    assert!(suggestions(&listing_of_gru("gru", 2)).is_empty());
+    assert!(suggestions(&listing_of_gru("a,b", 3)).is_empty());
+}
+
+#[test]
+fn a_files_names_stay_text() {
+    assert_eq!(suggestions(&listing_of_gru("a'$(b)", 3)), [r"'a'\''$(b)'"]);
+    let listing = listing_of_gru("a\u{1b}[2J\n", 3);
+    assert!(listing.ends_with(r"  a\u{1b}[2J\n  gru, 1 -> 1"), "{listing}");
+}
