@@ -4,7 +4,10 @@ mod bench;
 mod device;
 mod model_file;
 mod npy;
+mod output;
+mod pieces;
 mod run;
+mod sequences;
 mod summary;
 
 use std::io::ErrorKind;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use wgpu_rnn::{Model, Weights};
+use wgpu_rnn::{InputLayout, Model, Weights};
 
 #[derive(clap::Args)]
 pub struct ModelFile {
@@ -16,10 +16,14 @@ pub struct ModelFile {
 
 impl ModelFile {
     pub fn load(&self) -> wgpu_rnn::Result<Model> {
-        self.take(&Weights::open(&self.model)?)
+        Ok(self.take_with_layout(&Weights::open(&self.model)?)?.0)
     }
 
-    pub fn take(&self, weights: &Weights) -> wgpu_rnn::Result<Model> {
-        self.layers.as_ref().map_or_else(|| weights.network(), |list| weights.model(list))
+    /// The model, and how its graph takes its input. A layer list is always batch-first.
+    pub fn take_with_layout(&self, weights: &Weights) -> wgpu_rnn::Result<(Model, InputLayout)> {
+        match &self.layers {
+            Some(list) => Ok((weights.model(list)?, InputLayout::BatchFirst)),
+            None => weights.network_with_layout(),
+        }
     }
 }

@@ -1,53 +1,14 @@
-//! `wgpu-rnn summary` and `wgpu-rnn run`.
+//! `wgpu-rnn summary`, and the arrays that `wgpu-rnn run` takes.
 
 use std::process::Command;
 
-use ndarray_npy::{WritableElement, read_npy, write_npy};
-use tempfile::TempDir;
-use wgpu_rnn::ndarray::{Array, Array3, ArrayD, Dimension, ShapeBuilder, array};
-use wgpu_rnn::{Activation, Backend, Builder, Model, Padding};
+use half::f16;
+use wgpu_rnn::ndarray::{Array, Array3, Axis, ShapeBuilder, arr0, array};
+use wgpu_rnn::{Activation, Backend, Model, Padding};
 
+use super::desk::{Desk, stack};
 use super::{PROGRAM, finish, run, sample};
 use crate::support::{TOLERANCE, assert_close, random};
-
-/// A folder with a file called `model`, in which commands run.
-struct Desk(TempDir);
-
-impl Desk {
-    fn new(model: &Model) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        model.save(folder.path().join("model")).unwrap();
-        Self(folder)
-    }
-
-    fn put<T: WritableElement, D: Dimension>(&self, name: &str, array: &Array<T, D>) {
-        write_npy(self.0.path().join(name), array).unwrap();
-    }
-
-    fn call(&self, line: &str) -> (Option<i32>, String, String) {
-        finish(Command::new(PROGRAM).current_dir(&self.0).args(line.split_whitespace()))
-    }
-
-    #[track_caller]
-    fn output(&self, flags: &str) -> ArrayD<f32> {
-        let result = self.call(&format!("run model x -o y --backend reference {flags}"));
-        assert_eq!(result, (Some(0), String::new(), String::new()));
-        let y = read_npy(self.0.path().join("y")).unwrap();
-        std::fs::remove_file(self.0.path().join("y")).unwrap();
-        y
-    }
-
-    #[track_caller]
-    fn refuses(&self, flags: &str, status: i32, words: &str) {
-        let (actual, _, errors) = self.call(&format!("run model x -o y {flags}"));
-        assert!(actual == Some(status) && errors.contains(words), "{actual:?}: {errors}");
-        assert!(!self.0.path().join("y").exists());
-    }
-}
-
-fn stack() -> Builder {
-    Model::builder(3).lstm(4).gru(5)
-}
 
 #[test]
 fn floats_may_be_f32_or_f64_in_either_order() {
@@ -70,7 +31,7 @@ fn floats_may_be_f32_or_f64_in_either_order() {
 }
 
 #[test]
-fn tokens_may_have_any_integer_type() {
+fn tokens_and_lengths_are_whole_numbers_of_any_type() {
     let (model, tokens) =
         (Model::token_builder(7, 3).gru(2).build(0).unwrap(), array![[1u8, 6, 0], [2, 3, 4]]);
     let (desk, expected) = (
@@ -91,8 +52,20 @@ fn tokens_may_have_any_integer_type() {
     assert_eq!(desk.output("--lengths lengths")[[1, 2, 0]], 0.0);
     desk.put("x", &array![[1u64 << 32]]);
     desk.refuses("", 1, "token 4294967296");
-    desk.put("x", &array![[1f32]]);
-    desk.refuses("", 1, "takes integers [batch, time]");
+    desk.put("x", &array![[[1u8]]]);
+    desk.refuses("", 1, "takes tokens [batch, time]");
+
+    desk.put("x", &tokens.mapv(f32::from));
+    assert_eq!(desk.output(""), expected);
+    desk.put("x", &array![[1.0, 6.0, 0.0], [2.0, 3.0, f64::NAN]]);
+    desk.put("lengths", &array![3.0, 2.0]);
+    let padded = run(&model, Backend::Reference, &tokens.mapv(f32::from).into_dyn(), Some(&[3, 2]));
+    assert_eq!(desk.output("--lengths lengths"), padded);
+    desk.refuses("", 1, "token NaN at row 1, step 2 is not a whole number");
+    desk.put("x", &array![[1.0 + 1e-12]]);
+    desk.refuses("", 1, "not a whole number");
+    desk.put("lengths", &array![0.5]);
+    desk.refuses("--lengths lengths", 1, "row 0 has length 0.5");
 }
 
 #[test]
@@ -122,9 +95,9 @@ fn errors_are_one_message_and_leave_no_output() {
     let desk = Desk::new(&stack().bidirectional(wgpu_rnn::Merge::Sum).build(0).unwrap());
     desk.refuses("", 1, "x: ");
     desk.put("x", &random((2, 5, 4), 1));
-    desk.refuses("", 1, "expected shape [2, 5, 3], got [2, 5, 4]");
-    desk.put("x", &random((5, 3), 1));
-    desk.refuses("", 1, "takes floats [batch, time, 3]");
+    desk.refuses("", 1, "floats [2, 5, 4]; the model takes floats [batch, time, 3]");
+    desk.put("x", &random((2, 3, 5), 1));
+    desk.refuses("", 1, "the axes are swapped: use numpy.moveaxis(x, 1, -1)");
     desk.put("x", &array![true]);
     desk.refuses("", 1, "float32, float64 or integers");
 
@@ -139,14 +112,135 @@ fn errors_are_one_message_and_leave_no_output() {
     for (lengths, words) in [
         (array![5, 6], "row 1 has length 6"),
         (array![-1, 2], "row 0 has length -1"),
-        (array![1], "expected shape [2]"),
+        (array![1], "2 rows of 5 steps, but 1 lengths\n"),
+        (array![1, 1, 1, 1, 1], "batch and time are swapped"),
     ] {
         desk.put("lengths", &lengths);
         desk.refuses("--lengths lengths", 1, words);
     }
-    let path = desk.0.path().join("x");
-    std::fs::write(&path, &super::read(&path)[..140]).unwrap();
-    desk.refuses("", 1, "too short");
+    let whole = super::read(&desk.path("x"));
+    let files: [(&[u8], &str); 8] = [
+        (&whole[..140], "too short"),
+        (&whole.repeat(2), "too long for one array"),
+        (&whole[..20], "cut short"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{", "cut short"),
+        (b"time,rain\r\n1,0.5\r\n", "text such as CSV"),
+        (b"\xff\xfe1\0,\x002\0", "text such as CSV"),
+        (b"RIFF\x24\0\0\0WAVEfmt ", "a WAV file"),
+        (b"PK\x03\x04", "such as .npz"),
+    ];
+    for (bytes, words) in files {
+        std::fs::write(desk.path("x"), bytes).unwrap();
+        desk.refuses("", 1, words);
+    }
+    // Parsing this would never end.
+    for [open, close] in [["[", "]"], ["(", ")"], ["{", "}"]] {
+        let nest = open.repeat(200) + &close.repeat(200);
+        desk.put_raw(
+            "x",
+            &format!("{{'descr': {nest}, 'fortran_order': False, 'shape': ()}}"),
+            &[],
+        );
+        desk.refuses("", 1, "nested");
+    }
+}
+
+#[test]
+fn floats_may_be_f16_or_big_endian() {
+    let model = stack().build(0).unwrap();
+    let x = random((2, 5, 3), 1).mapv(|value| f16::from_f32(value).to_f32());
+    let (desk, expected) =
+        (Desk::new(&model), run(&model, Backend::Reference, &x.clone().into_dyn(), None));
+    let halves = || x.iter().copied().map(f16::from_f32);
+    let files: [(_, Vec<u8>); 3] = [
+        ("<f2", halves().flat_map(f16::to_le_bytes).collect()),
+        (">f2", halves().flat_map(f16::to_be_bytes).collect()),
+        (">f4", x.iter().copied().flat_map(f32::to_be_bytes).collect()),
+    ];
+    for (kind, data) in files {
+        let header = format!("{{'descr': '{kind}', 'fortran_order': False, 'shape': (2, 5, 3), }}");
+        desk.put_raw("x", &header, &data);
+        assert_eq!(desk.output(""), expected, "{kind}");
+    }
+}
+
+#[test]
+fn an_array_with_no_batch_axis_gives_an_output_with_none() {
+    let (features, tokens) = (random((1, 5, 3), 1).into_dyn(), array![[1.0, 6.0, 2.0]].into_dyn());
+    for (builder, x) in [
+        (stack(), &features),
+        (stack().last(), &features),
+        (Model::token_builder(7, 3).gru(2), &tokens),
+    ] {
+        let model = builder.build(0).unwrap();
+        let desk = Desk::new(&model);
+        desk.put("x", &x.index_axis(Axis(0), 0).to_owned());
+        desk.put("length", &arr0(2));
+        for (flags, lengths) in [("", None), ("--lengths length", Some(&[2][..]))] {
+            let expected = run(&model, Backend::Reference, x, lengths);
+            assert_eq!(desk.output(flags), expected.index_axis(Axis(0), 0));
+        }
+    }
+
+    let desk = Desk::new(&Model::builder(1).gru(2).build(0).unwrap());
+    desk.put("x", &random((2, 5), 1));
+    desk.refuses("", 1, "x[..., None]");
+    // This graph's own input is [batch, features].
+    let desk = Desk::with_sample("onnx/one_step.onnx");
+    desk.put("x", &random((2, 3), 1));
+    desk.refuses("", 1, "could be the batch or time");
+}
+
+#[test]
+fn a_time_first_graph_needs_the_layout_stated() {
+    let x = random((4, 4, 3), 1);
+    for name in ["onnx/time_first.onnx", "onnx/time_first_dynamo.onnx", "onnx/peepholes.onnx"] {
+        let (desk, model) = (Desk::with_sample(name), Model::load(sample(name)).unwrap());
+        let mut expected =
+            run(&model, Backend::Reference, &x.clone().into_dyn(), Some(&[4, 1, 2, 3]));
+        desk.put("x", &x);
+        desk.put("lengths", &array![4, 1, 2, 3]);
+        desk.refuses("", 1, "--layout time-first");
+        assert!(desk.call("summary model").1.contains("needs --layout"));
+        assert_eq!(desk.output("--layout batch-first --lengths lengths"), expected);
+
+        desk.put("x", &x.clone().permuted_axes([1, 0, 2]));
+        expected.swap_axes(0, usize::from(model.selector().is_none()));
+        assert_eq!(desk.output("--layout time-first --lengths lengths"), expected);
+        desk.put("x", &random((4, 3), 1));
+        assert_eq!(desk.output("").ndim(), expected.ndim() - 1);
+    }
+    for name in ["onnx/last.onnx", "onnx/unbatched.onnx", "keras2/lstm.onnx"] {
+        let desk = Desk::with_sample(name);
+        desk.put("x", &x);
+        assert_eq!(desk.output(""), desk.output("--layout batch-first"));
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn progress_shows_on_a_terminal() {
+    use std::io::Read;
+    use std::os::fd::FromRawFd;
+    use std::ptr::{null, null_mut};
+
+    let (mut screen, mut terminal) = (0, 0);
+    // SAFETY: the pointers are to live integers or null, and each new descriptor gets one owner.
+    let [mut screen, terminal] = unsafe {
+        assert_eq!(libc::openpty(&mut screen, &mut terminal, null_mut(), null(), null()), 0);
+        [screen, terminal].map(|descriptor| std::fs::File::from_raw_fd(descriptor))
+    };
+    let desk = Desk::new(&stack().build(0).unwrap());
+    desk.put("x", &random((2, 6, 3), 1));
+    let mut command = Command::new(PROGRAM);
+    command.current_dir(&desk.0).args("run model x -o y --backend cpu --chunk 2".split(' '));
+    assert!(command.env("TERM", "xterm").stderr(terminal).status().unwrap().success());
+    // With the terminal's last owner gone, reading an empty screen fails and does not wait.
+    drop(command);
+    let mut shown = [0; 4096];
+    let length = screen.read(&mut shown).unwrap();
+    let shown = String::from_utf8_lossy(&shown[..length]);
+    assert!(shown.contains("/6 steps"), "{shown}");
 }
 
 #[test]

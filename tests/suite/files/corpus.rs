@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ndarray_npy::read_npy;
+use ndarray_npy::{ReadNpyExt, read_npy};
 use prost::Message;
 use wgpu_rnn::gpu::Precision;
 use wgpu_rnn::ndarray::{ArrayD, Ix3};
@@ -148,5 +148,49 @@ fn onnx_node_tests_on_every_backend() {
                 assert_close(&what, &actual, &expected, TOLERANCE);
             }
         }
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn graphs_are_refused_for_what_would_be_skipped() {
+    for (name, words) in [
+        ("keras_constant_state.keras", "a constant as `initial_state`"),
+        ("keras_explicit_mask.keras", "a mask of its own"),
+        ("keras_zero_output_for_mask.keras", "zero_output_for_mask"),
+        ("refuse_projection_dropped.onnx", "initial_c"),
+        ("torch_last_four_steps_legacy.onnx", "Slice"),
+        ("torch_attention_pool_legacy.onnx", "ReduceSum node `/ReduceSum` is not a supported"),
+        ("torch_policy_dynamo.onnx", "LayerNormalization"),
+    ] {
+        let error = Model::load(corpus().join("graphs").join(name)).unwrap_err().to_string();
+        assert!(error.contains(words) && !error.contains("--layers"), "{name}: {error}");
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn graphs_run_on_their_own_arrays() {
+    let folder = tempfile::tempdir().unwrap();
+    let [x, y] = ["x.npy", "y.npy"].map(|name| folder.path().join(name));
+    for (name, flags) in [
+        ("keras_infinite_padding.keras", &[][..]),
+        ("keras_infinity_in_optimizer.keras", &[]),
+        ("torch_time_first_dynamo.onnx", &["--layout", "time-first"]),
+        ("torch_time_first_legacy.onnx", &["--layout", "time-first"]),
+    ] {
+        let model = corpus().join("graphs").join(name);
+        let arrays = std::fs::File::open(model.with_extension("io.npz")).unwrap();
+        let mut arrays = zip::ZipArchive::new(arrays).unwrap();
+        assert_eq!(arrays.len(), 2);
+        std::io::copy(&mut arrays.by_index(0).unwrap(), &mut std::fs::File::create(&x).unwrap())
+            .unwrap();
+        let expected = ArrayD::<f32>::read_npy(arrays.by_index(1).unwrap()).unwrap();
+        let mut command = Command::new(PROGRAM);
+        let (status, _, errors) =
+            finish(command.arg("run").args([&model, &x]).arg("-o").arg(&y).args(flags));
+        assert_eq!(status, Some(0), "{name}: {errors}");
+        let actual: ArrayD<f32> = read_npy(&y).unwrap();
+        assert_close(name, &actual, &expected, CORPUS_TOLERANCE);
     }
 }

@@ -4,8 +4,10 @@ mod cases;
 mod command_line;
 mod corpus;
 mod damaged;
+mod desk;
 mod gates;
 mod listing;
+mod outputs;
 mod saved;
 
 use std::path::{Path, PathBuf};
