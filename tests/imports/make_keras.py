@@ -428,6 +428,8 @@ def keras_3_only(cases: Cases) -> None:
     model = chain(layers.GRU(2), layers.Dense(2))
     model.quantize("int8")
     refused(cases, "float", model, "quantised")
+    model.save_weights(cases.path("not_float.weights.h5"))
+    cases.refusal("not_float.weights.h5", None, "it is quantised")
 
     # The first shard ends between the LSTM's kernels and its bias.
     model = randomise(chain(layers.LSTM(4, name="lstm", **STEPS)))

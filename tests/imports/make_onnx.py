@@ -13,6 +13,7 @@ import onnxruntime
 import torch
 from cases import Cases, features, tokens
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -434,12 +435,10 @@ def skipped(cases: Cases) -> None:
 
     projected = nn.LSTM(3, 5, proj_size=3, batch_first=True)
     states = (torch.zeros(1, 2, 3), torch.zeros(1, 2, 5))
-    for name, body, inputs in [
-        ("zero", lambda m, x: m.rnn(x)[0], (example,)),
-        ("fed", lambda m, x, h, c: m.rnn(x, (h, c))[0], (example, *states)),
-    ]:
+    net = Net(lambda m, x, *state: m.rnn(x, state or None)[0], rnn=projected)
+    for name, inputs in [("zero", (example,)), ("fed", (example, *states))]:
         file = f"not_projected_{name}.onnx"
-        export(cases.path(file), Net(body, rnn=projected), inputs, dynamo=True)
+        export(cases.path(file), net, inputs, dynamo=True)
         cases.refusal(file, None, "initial_c")
 
     def edited(name: str, words: str, model: onnx.ModelProto) -> None:
@@ -494,6 +493,10 @@ def causes(cases: Cases) -> None:
     export(cases.path("one_step.onnx"), net, (example[0],), dynamo=False)
     y = net.rnn(X.transpose(0, 1))[0].transpose(0, 1)
     cases.answer("one_step.onnx", None, X.numpy(), y.numpy())
+
+    # The quantiser leaves a GRU as it is, and changes the layers around it.
+    quantize_dynamic(cases.path("not_policy.onnx"), cases.path("not_float.onnx"))
+    cases.refusal("not_float.onnx", None, "quantised model")
 
 
 def main() -> None:

@@ -103,11 +103,12 @@ const DAMAGED: &str = "the .npy file is cut short or damaged";
 /// Where the data starts. It also bounds the header, as the parser allocates the declared length
 /// and takes time exponential in the nesting of brackets.
 fn header_end(bytes: &[u8]) -> Result<usize> {
-    let (start, length) = match bytes.strip_prefix(b"\x93NUMPY").ok_or_else(|| other_kind(bytes))? {
-        &[1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
-        &[_, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
-        _ => return Err(DAMAGED.into()),
-    };
+    let (start, length) =
+        match *bytes.strip_prefix(b"\x93NUMPY").ok_or_else(|| other_kind(bytes))? {
+            [1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
+            [_, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
+            _ => return Err(DAMAGED.into()),
+        };
     let text = bytes[start..].get(..length).filter(|_| length <= LONGEST_HEADER).ok_or(DAMAGED)?;
     // An array of numbers has a brace for its dictionary and a parenthesis for its shape.
     if text.iter().filter(|byte| b"{[(".contains(byte)).count() > 2 {

@@ -1,6 +1,7 @@
 //! The layers of a file with no configuration, from the names and shapes of their variables.
 
 use super::cell::CellVariables;
+use super::known::QUANTISED;
 use super::plan::{Plan, Planned, RecurrentPlan, dense};
 use super::store::Variable;
 use crate::{Merge, Rule};
@@ -25,6 +26,10 @@ pub(super) fn infer(variables: &[Variable]) -> Planned<Plan> {
     }
     match variables {
         [] => Err("it has no weights, and the file does not say what it does".into()),
+        // An integer kernel or table, and at least its scale.
+        [first, _, ..] if first.values.is_none() && first.path.ends_with("vars/0") => {
+            Err(QUANTISED.into())
+        }
         [matrix] if matrix.shape().len() == 2 => match matrix.class() {
             None => Ok(Plan::Matrix(matrix.clone())),
             Some("embedding") => Ok(Plan::Embedding { table: matrix.clone(), mask_zero: false }),

@@ -154,7 +154,7 @@ const HARMLESS: [&str; 8] = [
 ];
 const HARMLESS_ENDINGS: [&str; 3] = ["_initializer", "_regularizer", "_constraint"];
 
-const QUANTISED: &str = "it is quantised; save the model as it was before";
+pub(super) const QUANTISED: &str = "it is quantised; save the model as it was before";
 
 /// Keys that are only taken while they are off, and the reason to give otherwise.
 const ONLY_OFF: [(&str, &str); 2] = [

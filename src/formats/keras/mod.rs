@@ -72,12 +72,14 @@ pub(super) fn open_hdf5(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Sou
 }
 
 /// Nothing in the first shard shows that it ends early, perhaps between a kernel and its bias. Only
-/// Keras' name for it does, unless the index beside it lists no second one.
+/// Keras' name for it does, unless the index beside it shows that it is the only one.
 fn is_first_shard(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.strip_suffix("_00000.weights.h5").is_some_and(|base| {
         let index = std::fs::read_to_string(path.with_file_name(format!("{base}.weights.json")));
-        index.ok().is_none_or(|index| index.contains("_00001.weights.h5"))
+        // The index of Keras 3.10 leaves out a shard that only continues a layer.
+        path.with_file_name(format!("{base}_00001.weights.h5")).exists()
+            || index.ok().is_none_or(|index| index.contains("_00001.weights.h5"))
     })
 }
 

@@ -177,6 +177,7 @@ impl Source for Graph {
             .activation()
             .map_or_else(|| constants.layer(node), |activation| Ok(activation.into()))?;
         if let (Layer::Dense(dense), Some(add)) = (&mut layer, self.bias_after(node)) {
+            add.check_known()?;
             weights::add_bias(dense, add, &constants.other_operand(add)?)?;
         }
         chain.push(&node.name, stated.reconcile(layer, &node.name)?)

@@ -107,6 +107,9 @@ const OPERATORS: &[Operator] = {
     ]
 };
 
+/// Parts of the names of the operators that quantisation puts in.
+const QUANTISED: [&str; 3] = ["uantize", "QLinear", "Integer"];
+
 impl Node {
     fn entry(&self) -> Option<&'static Operator> {
         OPERATORS.iter().find(|operator| operator.names.contains(&&*self.operator))
@@ -143,6 +146,10 @@ impl Node {
     }
 
     pub fn unsupported(&self) -> crate::Error {
+        if QUANTISED.iter().any(|part| self.operator.contains(part)) {
+            return self
+                .refuse("is part of a quantised model; load the float one that it was made from");
+        }
         self.refuse("is not a supported operator")
     }
 

@@ -135,12 +135,16 @@ fn external_data_loads_from_a_model_hubs_cache() {
 }
 
 #[test]
-fn a_shard_is_refused_away_from_its_index_too() {
+fn a_shard_is_refused_whatever_became_of_its_index() {
     let folder = tempfile::tempdir().unwrap();
     let first = folder.path().join("cut_00000.weights.h5");
     std::fs::copy(sample("keras3/cut_00000.weights.h5"), &first).unwrap();
     let second = read(&sample("keras3/cut_00001.weights.h5"));
-    for result in [Weights::open(first), Weights::from_bytes(second)] {
+    let (alone, nameless) = (Weights::open(&first), Weights::from_bytes(&*second));
+    // An index that lists only the first, as Keras 3.10 writes it.
+    std::fs::write(folder.path().join("cut.weights.json"), "cut_00000.weights.h5").unwrap();
+    std::fs::write(folder.path().join("cut_00001.weights.h5"), second).unwrap();
+    for result in [alone, nameless, Weights::open(first)] {
         assert!(result.unwrap_err().to_string().contains("shards"));
     }
 }
