@@ -1,10 +1,10 @@
 // output (+)= input + addend, or zero if there is no input. `pitch` is the stride between the
-// input's columns, so this transposes too. With a `verdict`, a skipped update copies nothing.
+// input's columns, so this transposes too. With a `condition`, it does nothing unless that is set.
 {% include "parts/elements.wgsl" %}
 
 fn visit(row: u32, step: u32, column: u32) {
-{% if verdict is defined %}
-    if verdict[0] == 0u {
+{% if condition is defined %}
+    if condition[call.condition.offset] == 0u {
         return;
     }
 {% endif %}

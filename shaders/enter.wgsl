@@ -1,9 +1,16 @@
-// Publishes the first vector of a chunk of timesteps for the step kernel.
+// Publishes the first vector of a chunk of timesteps for the step kernel. Products read past a
+// vector's end, so this also zeroes the padding of both buffers, where another layer may have
+// left anything.
 {% include "parts/stepping.wgsl" %}
 {% include "parts/elements.wgsl" %}
 
 fn visit(row: u32, step: u32, unit: u32) {
     var lane = open_lane(row, unit);
-    enter_at(&lane, fetch(lane, 0u));
+    enter(&lane, decode(lane, prefetch(lane, 0u)));
     close_lane(lane);
+{% for name, shape in [["next_vector", phases | first], ["other_vector", phases | last]] if shape.depth < 4 * shape.stride %}
+    for (var index = {{ shape.depth }}u + unit; index < {{ 4 * shape.stride }}u; index += WIDTH) {
+        {{ name }}[at(call.{{ name }}, row, 0u) + index] = 0.0;
+    }
+{% endfor %}
 }

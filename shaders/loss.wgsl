@@ -18,7 +18,7 @@ fn visit(team: Team) {
         let slope = probability(x, scale) - f32(chosen);
 {% elif loss == "binary_cross_entropy" %}
         let goal = targets[wanted + column];
-        total += keep_nan(x, softplus(x) - goal * x);
+        total += keep_nan(x, (max(x, 0.0) - goal * x) + log1p(decay(x)));
         let slope = logistic(x) - goal;
 {% else %}
         let error = x - targets[wanted + column];

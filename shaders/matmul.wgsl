@@ -1,61 +1,106 @@
-// A register-tiled matrix product. A workgroup makes a SIDE × SIDE tile, and each thread `blocks`²
-// blocks of 4 × 4 within it. Operands pass through workgroup memory DEPTH deep, and the next
-// slab is fetched into registers while this one is multiplied.
-{% include "parts/operands.wgsl" %}
-{% set quads = side // 4 %}
-{% set lanes = quads // blocks %}
-{# A long sum adds up each slab on its own first, which keeps its rounding within 1e-5. #}
+// A register-tiled matrix product, `height × width`, in one of three forms. A position is a row
+// and a step.
+//
+//   forward           output[position][n] = activate(Σ input[position][k] · weights[n][k] + bias[n])
+//   input gradient    output[position][n] = Σ input[position][k] · weights[k][n]
+//   weight gradient   output[split][m][n] = Σ input[position][m] · other[position][n]
+//
+// A workgroup makes a SIDE × SIDE tile, and each thread `blocks`² blocks of 4 × 4 within it. A
+// K-tile of each operand lies in workgroup memory as it does in its buffer, so nothing is
+// transposed, and the next is fetched into registers while this one is multiplied. Every load is
+// clamped into its array; what lies past K is zeroed later, so that no load is waited for early.
+{% include "parts/epilogue.wgsl" %}
+{% set lanes = side // 4 // blocks %}
+{% set threads = lanes * lanes %}
+{% set loads = side * k_tile // 4 // threads %}
+{% set per_k = threads // k_tile %}
+{% set n_stride = side // 4 + per_k % 8 %}
+{% set splits = form == "weight_gradient" %}
+{% set operands = [
+    {"name": "left", "array": input, "axis": "x", "size": "call.height", "k_major": not splits},
+    {"name": "right", "array": other if splits else weights, "axis": "y", "size": "call.width", "k_major": form == "forward"}] %}
+{# A long sum adds up each K-tile on its own first, which keeps its rounding small. #}
 {% set running = "part" if long else "sums" %}
-{% set loaders = quads * depth // 4 %}
 
 const SIDE = {{ side }}u;
-const DEPTH = {{ depth }}u;
-const QUADS = {{ quads }}u;
 const LANES = {{ lanes }}u;
+const K_TILE = {{ k_tile }}u;
+const K_VECS = K_TILE / 4u;
 
-// Where the quad of four neighbouring lines at depth k lies. The XOR spreads the threads that
-// write one column over the memory banks.
-fn place(k: u32, quad: u32) -> u32 {
-    return k * QUADS + (quad ^ ((k / 4u * {{ 32 // depth }}u) % QUADS));
+// The padding in both layouts spreads neighbouring threads over the memory banks.
+fn k_major(line: u32, k_vec: u32) -> u32 {
+    return line * K_VECS + line / 4u + k_vec;
 }
 
-{% for name, along_depth, first_loader in [
-    ["left", form != "weight_gradient", 0],
-    ["right", form == "forward", lanes * lanes - loaders]] %}
-var<workgroup> {{ name }}_slab: array<vec4f, {{ quads * depth }}>;
-
-// The 4 × 4 block that a thread moves, as (quad, depth). Neighbours read neighbouring memory.
-fn {{ name }}_block(thread: u32) -> vec2u {
-    let loader = thread - {{ first_loader }}u;
-{% if along_depth %}
-    return vec2u(loader / (DEPTH / 4u), loader % (DEPTH / 4u) * 4u);
-{% else %}
-    return vec2u(loader % QUADS, loader / QUADS * 4u);
-{% endif %}
+fn n_major(k: u32, vec: u32) -> u32 {
+    return k * {{ n_stride }}u + vec;
 }
 
-fn fetch_{{ name }}(thread: u32, origin: u32, slab: u32) -> mat4x4f {
-    if thread - {{ first_loader }}u >= {{ loaders }}u {
-        return mat4x4f();
-    }
-    let line = origin + 4u * {{ name }}_block(thread).x;
-    let k = slab + {{ name }}_block(thread).y;
-{% if along_depth %}
-    return transpose(mat4x4f({% for i in range(4) %}{{ name }}_quad(line + {{ i }}u, k), {% endfor %}));
-{% else %}
-    return mat4x4f({% for i in range(4) %}{{ name }}_quad(k + {{ i }}u, line), {% endfor %});
-{% endif %}
-}
-
-fn stage_{{ name }}(thread: u32, values: mat4x4f) {
-    if thread - {{ first_loader }}u < {{ loaders }}u {
-        let block = {{ name }}_block(thread);
-{% for i in range(4) %}
-        {{ name }}_slab[place(block.y + {{ i }}u, block.x)] = values[{{ i }}];
+{% for operand in operands %}
+var<workgroup> {{ operand.name }}_tile: array<vec4f, {{ side * k_tile // 4 + side // 4 if operand.k_major else k_tile * n_stride }}>;
 {% endfor %}
+
+{# Four values from `start + first` on, none further than `start + last`. #}
+{% macro load(array, start, first, last) -%}
+{% if array.element == "f32" -%}
+vec4f({% for part in range(4) %}{{ array.name }}[min({{ start }} + {{ first }} + {{ part }}u, {{ start }} + {{ last }})], {% endfor %})
+{%- else -%}
+{{ array.name }}[{{ start }} / 4u + min({{ first }}, {{ last }}) / 4u]
+{%- endif %}
+{%- endmacro %}
+
+{# Opens a block for the K-tile from `first` on, with the thread's k in each layout. #}
+{% macro open_tile(first) %}
+    {
+{% if not splits %}
+        let first_k = {{ first }} + 4u * (thread % K_VECS);
+{% endif %}
+{% if form != "forward" %}
+        let k = {{ first }} + thread / {{ per_k }}u;
+{% endif %}
+{% endmacro %}
+
+{# Loads a K-tile into registers. #}
+{% macro fetch(first) %}
+{{ open_tile(first) }}
+{% if splits %}
+        let place = select(vec2u(), position, k < end);
+        flags = word_at(place.x, place.y);
+        position = position + advance;
+        position = select(position, vec2u(position.x - call.rows, position.y + 1u), position.x >= call.rows);
+{% endif %}
+{% for operand in operands %}
+{% if not operand.k_major %}
+        let {{ operand.name }}_start = at(call.{{ operand.array.name }}, {% if splits %}place.x, place.y{% else %}min(k, end - 1u), 0u{% endif %});
+{% endif %}
+{% for index in range(loads) %}
+{% set name = operand.name ~ "_" ~ index %}
+{% if operand.k_major %}
+        {{ name }}_next = {{ load(operand.array, name ~ "_start", "first_k", "end - 1u") }};
+{% else %}
+        {{ name }}_next = {{ load(operand.array, operand.name ~ "_start", name ~ "_column", operand.size ~ " - 1u") }};
+{% endif %}
+{% endfor %}{% endfor %}
     }
-}
-{% endfor %}
+{% endmacro %}
+
+{# Moves it on to workgroup memory. #}
+{% macro stage() %}
+{{ open_tile("current") }}
+{% for operand in operands %}{% for index in range(loads) %}
+{% set fetched = operand.name ~ "_" ~ index ~ "_next" %}
+{% set values = "widen(" ~ fetched ~ ")" if operand.array.name == "weights" else fetched %}
+{% if operand.k_major %}
+        {{ operand.name }}_tile[k_major(thread / K_VECS, thread % K_VECS) + k_major({{ index * threads * 4 // k_tile }}u, 0u)] =
+            select(vec4f(), {{ values }}, {% if operand.array.element == "f32" %}first_k + vec4u(0u, 1u, 2u, 3u) < vec4u(end){% else %}first_k < end{% endif %});
+{% else %}
+{# Padding may hold NaN, which even a zero gradient would pass on. #}
+        {{ operand.name }}_tile[n_major(thread / {{ per_k }}u, thread % {{ per_k }}u) + {{ index * per_k }}u] =
+            select(vec4f(), {{ values }}, k < end{% if operand.array.name == "other" %} && (flags & VALID) != 0u{% endif %});
+{% endif %}
+{% endfor %}{% endfor %}
+    }
+{% endmacro %}
 
 @compute @workgroup_size(LANES * LANES)
 fn main(
@@ -67,54 +112,91 @@ fn main(
     let tiles_across = (call.width + SIDE - 1u) / SIDE;
     let origin = vec2u(group / tiles_across, group % tiles_across) * SIDE;
     let lane = vec2u(thread / LANES, thread % LANES);
-    let start = {% if form == "weight_gradient" %}id.z * call.span{% else %}0u{% endif %};
+    let start = {% if splits %}id.z * call.span{% else %}0u{% endif %};
     let end = min(start + call.span, call.depth);
+
+{% for operand in operands %}{% for index in range(loads) %}
+{% set name = operand.name ~ "_" ~ index %}
+{% if operand.k_major %}
+    let {{ name }}_line = min(origin.{{ operand.axis }} + thread / K_VECS + {{ index * threads * 4 // k_tile }}u, {{ operand.size }} - 1u);
+    let {{ name }}_start = at(call.{{ operand.array.name }}, {{ name }}_line{% if operand.name == "left" %} % call.rows, {{ name }}_line / call.rows{% else %}, 0u{% endif %});
+{% else %}
+    let {{ name }}_column = origin.{{ operand.axis }} + 4u * (thread % {{ per_k }}u + {{ index * per_k }}u);
+{% endif %}
+{% endfor %}{% endfor %}
+{% if splits %}
+    // The row and step of the position that this thread loads, kept up without dividing.
+    var position = vec2u((start + thread / {{ per_k }}u) % call.rows, (start + thread / {{ per_k }}u) / call.rows);
+    let advance = vec2u(K_TILE % call.rows, K_TILE / call.rows);
+{% endif %}
 
 {% for line in range(4 * blocks) %}{% for b in range(blocks) %}
     var sums_{{ line }}_{{ b }} = vec4f();
 {% endfor %}{% endfor %}
-    for (var slab = start; slab < end + DEPTH; slab += DEPTH) {
-        var left = mat4x4f();
-        var right = mat4x4f();
-        if slab < end {
-            left = fetch_left(thread, origin.x, slab);
-            right = fetch_right(thread, origin.y, slab);
-        }
-{% if unroll == depth %}
-        if slab > start {
-            let k = 0u;
+{% for operand in operands %}{% for index in range(loads) %}
+    var {{ operand.name }}_{{ index }}_next: {{ "vec2u" if operand.array.element == "vec2u" else "vec4f" }};
+{% endfor %}{% endfor %}
+    var flags = 0u;
+{{ fetch("start") }}
+    for (var current = start; current < end; current += K_TILE) {
+        workgroupBarrier();
+{{ stage() }}
+        // Without this branch, compilers move the loads down to where their values are used.
+        if current + K_TILE < end
+{{ fetch("current + K_TILE") }}
+        workgroupBarrier();
+{% if unroll * 4 >= k_tile %}
+        {
+            let k_vec = 0u;
 {% else %}
-        for (var k = 0u; k < DEPTH && slab > start; k += {{ unroll }}u) {
+        for (var k_vec = 0u; k_vec < K_VECS; k_vec += {{ unroll }}u) {
 {% endif %}
 {% for line in range(4 * blocks) if long %}{% for b in range(blocks) %}
             var part_{{ line }}_{{ b }} = vec4f();
 {% endfor %}{% endfor %}
-{% for ahead in range(unroll) %}
+{% for ahead in range([unroll, k_tile // 4] | min) %}
             {
-{% for b in range(blocks) %}
-                let left_{{ b }} = left_slab[place(k + {{ ahead }}u, lane.x + {{ b * lanes }}u)];
-                let right_{{ b }} = right_slab[place(k + {{ ahead }}u, lane.y + {{ b * lanes }}u)];
+{% for operand in operands %}{% for b in range(blocks) %}{% for i in range(4) %}
+{% if operand.k_major %}
+                let {{ operand.name }}_{{ 4 * b + i }} = {{ operand.name }}_tile[k_major(4u * lane.{{ operand.axis }}, k_vec) + k_major({{ 4 * b * lanes + i }}u, {{ ahead }}u)];
+{% else %}
+                let {{ operand.name }}_{{ 4 * b + i }} = {{ operand.name }}_tile[n_major(4u * k_vec, lane.{{ operand.axis }}) + n_major({{ 4 * ahead + i }}u, {{ b * lanes }}u)];
+{% endif %}
+{% endfor %}{% endfor %}{% endfor %}
+{# Using up one vec4 of the right operand at a time takes the fewest registers. #}
+{% for b in range(blocks) %}{% for vec in range(4) %}{% for component in range(4) %}
+{% set i, part = [vec, component] if operands[1].k_major else [component, vec] %}
+{% for line in range(4 * blocks) %}
+{% set sum = running ~ "_" ~ line ~ "_" ~ b ~ "." ~ "xyzw"[i] %}
+{% set left = "left_" ~ (line ~ "." ~ "xyzw"[part] if operands[0].k_major else (line // 4 * 4 + part) ~ "." ~ "xyzw"[line % 4]) %}
+                {{ sum }} = fma({{ left }}, right_{{ 4 * b + vec }}[{{ component }}], {{ sum }});
 {% endfor %}
-{% for line in range(4 * blocks) %}{% for b in range(blocks) %}
-                {{ running }}_{{ line }}_{{ b }} = fma(vec4f(left_{{ line // 4 }}[{{ line % 4 }}]), right_{{ b }}, {{ running }}_{{ line }}_{{ b }});
-{% endfor %}{% endfor %}
+{% endfor %}{% endfor %}{% endfor %}
             }
 {% endfor %}
 {% for line in range(4 * blocks) if long %}{% for b in range(blocks) %}
             sums_{{ line }}_{{ b }} += part_{{ line }}_{{ b }};
 {% endfor %}{% endfor %}
         }
-        workgroupBarrier();
-        stage_left(thread, left);
-        stage_right(thread, right);
-        workgroupBarrier();
+
     }
 
-    // The copy is indexed at run time, so that the sums themselves can stay in registers.
-    var finished = array({% for b in range(blocks) %}{% for line in range(4 * blocks) %}sums_{{ line }}_{{ b }}, {% endfor %}{% endfor %});
+    let corner = origin + 4u * lane;
+    // A bit for each of the thread's lines, so that their flags are waited for together.
+    let valid = 0u{% for line in range(4 * blocks) %} | (valid_bit(corner.x + {{ line // 4 * 4 * lanes + line % 4 }}u) << {{ line }}u){% endfor %};
+{% for b in range(blocks) %}
+    let biases_{{ b }} = biases(corner.y + {{ b * 4 * lanes }}u);
+{% endfor %}
+{% if unroll > 1 %}
+{% for line in range(4 * blocks) %}{% for b in range(blocks) %}
+    store_vec4(corner.x + {{ line // 4 * 4 * lanes + line % 4 }}u, corner.y + {{ b * 4 * lanes }}u, sums_{{ line }}_{{ b }} + biases_{{ b }}, valid >> {{ line }}u);
+{% endfor %}{% endfor %}
+{% else %}
+    // A software driver compiles this loop much faster, and has no registers to lose by it.
+    var finished = array({% for b in range(blocks) %}{% for line in range(4 * blocks) %}sums_{{ line }}_{{ b }} + biases_{{ b }}, {% endfor %}{% endfor %});
     for (var index = 0u; index < {{ 4 * blocks * blocks }}u; index++) {
-        let block = vec2u(index / 4u % {{ blocks }}u, index / {{ 4 * blocks }}u);
-        let corner = origin + 4u * (lane + block * LANES);
-        store_quad(corner.x + index % 4u, corner.y, finished[index]);
+        let block = vec2u(index / 4u % {{ blocks }}u, index / {{ 4 * blocks }}u) * 4u * LANES;
+        store_vec4(corner.x + block.x + index % 4u, corner.y + block.y, finished[index], valid >> (index % {{ 4 * blocks }}u));
     }
+{% endif %}
 }

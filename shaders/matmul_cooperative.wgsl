@@ -1,8 +1,14 @@
-// The forward matrix product on the device's matrix units.
-{% include "parts/operands.wgsl" %}
+// The forward matrix product on the device's matrix units. `halve.wgsl` has rounded its input.
+{% include "parts/epilogue.wgsl" %}
 {% include "parts/cooperative.wgsl" %}
 
-@compute @workgroup_size(THREADS)
+var<private> first_column: u32;
+
+fn first_line(block: u32) -> u32 {
+    return at(call.weights, first_column + block * SIZE, 0u);
+}
+
+@compute @workgroup_size({{ cooperative.threads }})
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) count: vec3u,
@@ -11,10 +17,13 @@ fn main(
 ) {
     let group = open_workgroup(id, count);
     let tiles_across = (call.width + ACROSS - 1u) / ACROSS;
-    let origin = vec2u(group / tiles_across * DOWN, group % tiles_across * ACROSS);
-    multiply_tile(thread, subgroup, origin, call.depth);
+    let first_row = group / tiles_across * DOWN;
+    first_column = group % tiles_across * ACROSS;
+    multiply_tile(subgroup, at(call.halves, first_row, 0u), call.depth, call.depth);
     for (var place = 4u * thread; place < DOWN * ACROSS; place += 4u * THREADS) {
-        let sums = vec4f(products[place], products[place + 1u], products[place + 2u], products[place + 3u]);
-        store_quad(origin.x + place / ACROSS, origin.y + place % ACROSS, sums);
+        let row = place / ACROSS;
+        let column = place % ACROSS;
+        let sums = vec4f({% for part in range(4) %}product(row, column + {{ part }}u), {% endfor %});
+        store_vec4(first_row + row, first_column + column, sums + biases(first_column + column), valid_bit(first_row + row));
     }
 }

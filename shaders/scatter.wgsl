@@ -1,5 +1,7 @@
 // Adds each step's gradient to its token's row of the table's gradient. A thread owns one column
 // of every token that hashes to its workgroup, so sums have a fixed order and need no atomics.
+// A token may occur millions of times, so the sums are compensated.
+{% include "parts/compensated.wgsl" %}
 
 const THREADS = {{ threads }}u;
 
@@ -27,7 +29,7 @@ fn main(
             let found = tokens[index];
             if (found & (call.owners - 1u)) == owner && found < call.vocabulary && column < call.width {
                 let source = at(call.gradient, (first + index) % call.rows, (first + index) / call.rows);
-                output[call.output.offset + found * call.width + column] += gradient[source + column];
+                accumulate(found * call.width + column, gradient[source + column]);
             }
         }
     }

@@ -3,25 +3,14 @@
 // weights are read in whole cache lines, and each thread keeps a register tile of sums.
 {% import "parts/product.wgsl" as product %}
 {% include "parts/stepping.wgsl" %}
-{{ product.helpers() }}
+{{ product.helpers(tile) }}
 {% set shape = phases[phase] %}
-{% set threads = tile.slices * tile.unit_lanes * tile.row_lanes %}
-{% set across = tile.unit_lanes * tile.units %}
-{% set sites = across * tile.row_lanes * tile.rows %}
-{% set owned = (sites + threads - 1) // threads %}
-{% set trips = shape.quads // tile.slices %}
 
 const SLICES = {{ tile.slices }}u;
-const ACROSS = {{ across }}u;
+const ACROSS = {{ tile.unit_lanes * tile.units }}u;
+{{ product.partials(tile) }}
 
-// The odd pitch keeps the parts of one site in different memory banks.
-var<workgroup> partials: array<f32, {{ tile.slices // tile.fold * (sites + 1) }}>;
-
-{% macro multiply(quad) %}
-{% call(row) product.multiply(tile, shape, quad, none) %}vector[row_{{ row }} + {{ quad }}]{% endcall %}
-{% endmacro %}
-
-@compute @workgroup_size({{ threads }})
+@compute @workgroup_size({{ tile.threads }})
 fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) count: vec3u,
@@ -36,10 +25,10 @@ fn main(
     let first_row = thread / {{ tile.slices * tile.unit_lanes }}u * {{ tile.rows }}u;
 
     // The sites whose rule this thread applies; not those whose sums it helps to make.
-{% for index in range(owned) %}
-    let place_{{ index }} = thread + {{ index * threads }}u;
+{% for index in range(tile.owned) %}
+    let place_{{ index }} = thread + {{ index * tile.threads }}u;
     let wanted_{{ index }} = origin + vec2u(place_{{ index }} / ACROSS, place_{{ index }} % ACROSS);
-    let owns_{{ index }} = place_{{ index }} < {{ sites }}u && all(wanted_{{ index }} < vec2u(call.rows, WIDTH));
+    let owns_{{ index }} = place_{{ index }} < {{ tile.sites }}u && all(wanted_{{ index }} < vec2u(call.rows, WIDTH));
     var site_{{ index }}: Site;
     var sums_{{ index }} = vec4f();
     if owns_{{ index }} {
@@ -50,47 +39,34 @@ fn main(
     var needed = false;
 {% for row in range(tile.rows) %}
     let batch_row_{{ row }} = min(origin.x + first_row + {{ row }}u, call.rows - 1u);
-    let row_{{ row }} = at(call.vector, batch_row_{{ row }}, 0u) / 4u;
+    let row_{{ row }} = bounded(at(call.vector, batch_row_{{ row }}, 0u) / 4u);
     needed |= is_valid(batch_row_{{ row }}, step_at(position.x));
 {% endfor %}
 {% for unit in range(tile.units) %}
-    let line_{{ unit }} = {{ product.weights_of(shape, "origin.y + unit_lane + " ~ unit * tile.unit_lanes ~ "u") }};
+    let line_{{ unit }} = bounded{{ product.weights_of(shape, "origin.y + unit_lane + " ~ unit * tile.unit_lanes ~ "u") }};
 {% endfor %}
 {{ product.zero(tile, shape) }}
     if needed && origin.x + first_row < call.rows && origin.y < {{ shape.units }}u {
-        var quad = slice;
-        for (var trip = 0u; trip < {{ trips // tile.unroll }}u; trip++) {
-{% for ahead in range(tile.unroll) if trips >= tile.unroll %}
-{{ multiply("quad + " ~ ahead * tile.slices ~ "u") }}
-{% endfor %}
-            quad += {{ tile.unroll }}u * SLICES;
-        }
-{% for ahead in range(trips % tile.unroll) %}
-{{ multiply("quad + " ~ ahead * tile.slices ~ "u") }}
-{% endfor %}
-{% if shape.quads % tile.slices > 0 %}
-        if slice < {{ shape.quads % tile.slices }}u {
-{{ multiply("slice + " ~ trips * tile.slices ~ "u") }}
-        }
-{% endif %}
+{% call(row, quad) product.stream(tile, shape, 0, false) %}vector[row_{{ row }} + {{ quad }}]{% endcall %}
     }
 
 {{ product.fold(tile, shape) }}
-    let corner = first_row * ACROSS + unit_lane;
-{% for gate in range(shape.gates) %}
-{{ product.share(tile, gate, 0, across, tile.unit_lanes, sites + 1) }}
-    workgroupBarrier();
-{% for index in range(owned) %}
-    if owns_{{ index }} {
-        sums_{{ index }}[{{ gate }}] = {{ product.total(tile, "place_" ~ index, sites + 1) }};
-    }
-{% endfor %}
-{% if not loop.last %}
+{% for gates in range(shape.gates) | batch(tile.gates_at_once) %}
+{% if not loop.first %}
     workgroupBarrier();
 {% endif %}
+{{ product.share(tile, gates, "first_row * ACROSS + unit_lane") }}
+    workgroupBarrier();
+{% for index in range(tile.owned) %}
+    if owns_{{ index }} {
+{% for gate in gates %}
+        sums_{{ index }}[{{ gate }}] = total({{ gate }}u, place_{{ index }});
+{% endfor %}
+    }
+{% endfor %}
 {% endfor %}
 
-{% for index in range(owned) %}
+{% for index in range(tile.owned) %}
     if owns_{{ index }} {
         close_site(site_{{ index }}, sums_{{ index }});
     }

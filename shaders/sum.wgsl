@@ -1,4 +1,5 @@
 // Sums each column of `input`, or of its squares, over `span` rows and steps for each plane.
+{% include "parts/compensated.wgsl" %}
 
 const COLUMNS = {{ columns }}u;
 const LANES = {{ threads // columns }}u;
@@ -28,6 +29,10 @@ fn main(
         workgroupBarrier();
     }
     if lane == 0u && column < call.width {
-        output[at(call.output, 0u, 0u) + column] {% if accumulate %}+={% else %}={% endif %} share;
+{% if accumulate %}
+        accumulate(column, share);
+{% else %}
+        output[at(call.output, 0u, 0u) + column] = share;
+{% endif %}
     }
 }

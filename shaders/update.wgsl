@@ -1,11 +1,6 @@
 // One step of SGD or Adam on every parameter, unless judge.wgsl ruled it out.
+{% include "parts/functions.wgsl" %}
 {% include "parts/elements.wgsl" %}
-
-// 1 - exp(x) for x ≤ 0. Taken directly it would cancel, and put Adam's first steps off by 1e-4.
-fn growth(x: f32) -> f32 {
-    let series = -x * (1.0 + x / 2.0 * (1.0 + x / 3.0 * (1.0 + x / 4.0 * (1.0 + x / 5.0 * (1.0 + x / 6.0)))));
-    return select(1.0 - exp(max(x, -100.0)), series, x > -0.2);
-}
 
 fn visit(row: u32, step: u32, index: u32) {
     if verdict[0] == 0u {
@@ -18,8 +13,8 @@ fn visit(row: u32, step: u32, index: u32) {
     first_moment[index] = mean;
     second_moment[index] = mean_square;
     let updates = f32(verdict[1]);
-    let spread = sqrt(mean_square / growth(updates * call.log_beta2)) + call.epsilon;
-    let change = mean / (growth(updates * call.log_beta1) * spread);
+    let spread = sqrt(mean_square / -expm1(updates * call.log_beta2)) + call.epsilon;
+    let change = mean / (-expm1(updates * call.log_beta1) * spread);
     parameters[index] = parameters[index] * call.retained - call.learning_rate * change;
 {% else %}
     let velocity = call.momentum * first_moment[index] + slope;

@@ -1,4 +1,4 @@
-//! Runs and trains recurrent networks (Elman RNN, LSTM, GRU) on any GPU through wgpu, and on the
+//! Runs and trains recurrent networks (Elman RNN, LSTM, GRU) on the GPU through wgpu, and on the
 //! CPU with SIMD.
 //!
 //! A [`Model`] is plain data: [built](Model::builder) with seeded weights, made from
@@ -20,6 +20,8 @@
 //! |---|---|
 //! | `pytorch`, `onnx`, `keras` | that file format; safetensors is always read |
 //! | `cli` | the `wgpu-rnn` command, and every format |
+
+pub mod check;
 
 mod cpu;
 

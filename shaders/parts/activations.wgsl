@@ -10,7 +10,7 @@
 {% elif f.kind == "thresholded_relu" %} select(0.0, x, x > {{ f.alpha }})
 {% elif f.kind == "scaled_tanh" %} {{ f.alpha }} * safe_tanh({{ f.beta }} * x)
 {% elif f.kind == "hard_sigmoid" %} saturate({{ f.alpha }} * x + {{ f.beta }})
-{% elif f.kind == "elu" %} select({{ f.alpha }} * (decay(x) - 1.0), x, x > 0.0)
+{% elif f.kind == "elu" %} select({{ f.alpha }} * expm1(x), x, x > 0.0)
 {% elif f.kind == "softsign" %} x / (1.0 + abs(x))
 {% elif f.kind == "softplus" %} softplus(x)
 {% endif %}
@@ -18,14 +18,14 @@
 
 {% macro slope(f) -%}
 {% if f.kind == "linear" %} 1.0
-{% elif f.kind == "tanh" %} 1.0 - square(safe_tanh(x))
+{% elif f.kind == "tanh" %} tanh_derivative(x)
 {% elif f.kind == "relu" %} f32(x > 0.0)
 {% elif f.kind == "sigmoid" %} logistic(x) * logistic(-x)
 {% elif f.kind == "affine" %} {{ f.alpha }}
 {% elif f.kind == "leaky_relu" %} select({{ f.alpha }}, 1.0, x > 0.0)
 {% elif f.kind == "thresholded_relu" %} f32(x > {{ f.alpha }})
-{% elif f.kind == "scaled_tanh" %} {{ f.alpha }} * ({{ f.beta }} * (1.0 - square(safe_tanh({{ f.beta }} * x))))
-{% elif f.kind == "hard_sigmoid" %} {{ f.alpha }} * f32(abs({{ f.alpha }} * x + {{ f.beta }} - 0.5) < 0.5)
+{% elif f.kind == "scaled_tanh" %} {{ f.alpha }} * ({{ f.beta }} * tanh_derivative({{ f.beta }} * x))
+{% elif f.kind == "hard_sigmoid" %} {{ f.alpha }} * f32({{ f.alpha }} * x + {{ f.beta }} > 0.0 && {{ f.alpha }} * x + {{ f.beta }} < 1.0)
 {% elif f.kind == "elu" %} select({{ f.alpha }} * decay(x), 1.0, x > 0.0)
 {% elif f.kind == "softsign" %} 1.0 / square(1.0 + abs(x))
 {% elif f.kind == "softplus" %} logistic(x)

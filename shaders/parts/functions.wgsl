@@ -19,8 +19,27 @@ fn safe_tanh(x: f32) -> f32 {
     return select(select(far, -far, x < 0.0), near, abs(x) < 0.2);
 }
 
+// 1 - tanh², without the cancellation.
+fn tanh_derivative(x: f32) -> f32 {
+    let e = decay(2.0 * x);
+    return 4.0 * e / square(1.0 + e);
+}
+
+// exp(x) - 1 for x ≤ 0. Near zero the difference would cancel.
+fn expm1(x: f32) -> f32 {
+    let series = x * (1.0 + x / 2.0 * (1.0 + x / 3.0 * (1.0 + x / 4.0 * (1.0 + x / 5.0 * (1.0 + x / 6.0)))));
+    return select(decay(x) - 1.0, series, x > -0.2);
+}
+
+// log(1 + x) for x from 0 to 1, as 2·atanh(x / (2 + x)). The sum would round a small x away.
+fn log1p(x: f32) -> f32 {
+    let ratio = x / (2.0 + x);
+    let s = ratio * ratio;
+    return ratio * ({% for term in range(6) %}2.0 / {{ 2 * term + 1 }}.0 + s * ({% endfor %}2.0 / 13.0{{ ")" * 7 }};
+}
+
 fn softplus(x: f32) -> f32 {
-    return max(x, 0.0) + log(1.0 + decay(x));
+    return max(x, 0.0) + log1p(decay(x));
 }
 
 fn square(x: f32) -> f32 {

@@ -1,6 +1,8 @@
 // Opens every kernel with the arguments and bindings that the planner gave it.
-{% if cooperative is defined %}
+{% if "f16" in bindings | map(attribute="element") | list %}
 enable f16;
+{% endif %}
+{% if cooperative is defined %}
 enable wgpu_cooperative_matrix;
 {% endif %}
 
@@ -24,6 +26,7 @@ var<storage, {{ binding.access }}> {{ binding.name }}: array<{{ binding.element 
 
 const VALID = 1u;
 const RESET_FORWARD = 2u;
+const RESET_REVERSE = 4u;
 const LAST = 8u;
 
 // The third axis of the dispatch: a direction, or a part of a split sum.
@@ -60,14 +63,24 @@ fn keep_nan(x: f32, result: f32) -> f32 {
     return select(result, x, is_nan(x));
 }
 
-{% if weights is defined %}
-// The four weights from scalar 4·quad on. No kernel reads weights in any other way.
-fn weight_quad(quad: u32) -> vec4f {
+{% if "zero" in arguments | map(attribute="name") | list %}
+// `x`, but not to the compiler, which must have it here and can assume nothing of the result.
+fn opaque(x: f32) -> f32 {
+    return bitcast<f32>(bitcast<u32>(x) ^ call.zero);
+}
+
+fn opaque4(x: vec4f) -> vec4f {
+    return vec4f(opaque(x.x), opaque(x.y), opaque(x.z), opaque(x.w));
+}
+
+{% endif %}
+{% if weights is defined and cooperative is undefined %}
+// Four weights, from the form in which they are stored.
+fn widen(stored: {{ weights.element }}) -> vec4f {
 {% if weights.element == "vec2u" %}
-    let halves = weights[quad];
-    return vec4f(unpack2x16float(halves.x), unpack2x16float(halves.y));
+    return vec4f(unpack2x16float(stored.x), unpack2x16float(stored.y));
 {% else %}
-    return weights[quad];
+    return stored;
 {% endif %}
 }
 {% endif %}

@@ -1,16 +1,39 @@
 {# The recurrent product of a thread that holds `tile.rows` rows × `tile.units` units, its sites,
    over one of `tile.slices` slices of the depth. Its sums are named `sum_SITE_GATE`. #}
 
-{% macro helpers() %}
+{% macro helpers(tile) %}
+// No binding has more quads, so this changes no index. It shows the compiler that adding a constant
+// cannot overflow, so that the constant becomes part of the load.
+fn bounded(quad: u32) -> u32 {
+    return quad & {{ "0x0fffffffu" if weights.element == "vec2u" else "0x07ffffffu" }};
+}
+
 fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
+{% if tile.emulated_lanes %}
+
+var<workgroup> shuffled: array<f32, {{ tile.threads }}>;
+
+// A subgroup shuffle through workgroup memory. As a real one, it cannot reach another subgroup.
+fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
+    workgroupBarrier();
+    shuffled[thread] = value;
+    workgroupBarrier();
+    return shuffled[thread ^ (reach % {{ tile.emulated_lanes }}u)];
+}
+{% elif tile.fold > 1 %}
+
+fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
+    return subgroupShuffleXor(value, reach);
+}
+{% endif %}
 {% endmacro %}
 
 {# The entry point's parameters that give a thread its number. naga supplies the subgroup's on
    Direct3D only if they are parameters themselves, and not members of a struct. #}
 {% macro thread_parameters(tile) %}
-{% if tile.fold > 1 %}
+{% if tile.fold > 1 and not tile.emulated_lanes %}
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_size) subgroup_lanes: u32,
     @builtin(subgroup_invocation_id) subgroup_lane: u32,
@@ -20,9 +43,10 @@ fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
 {% endmacro %}
 
 {# Lanes of a subgroup need not have consecutive invocation indices, so threads are numbered by
-   subgroup instead. The workgroup is a whole number of subgroups of any size. #}
+   subgroup instead. The workgroup is a whole number of subgroups of any size, and `probe.wgsl`
+   has found that this numbers every thread once. #}
 {% macro thread_number(tile) -%}
-{% if tile.fold > 1 %}subgroup * subgroup_lanes + subgroup_lane{% else %}invocation{% endif %}
+{% if tile.fold > 1 and not tile.emulated_lanes %}subgroup * subgroup_lanes + subgroup_lane{% else %}invocation{% endif %}
 {%- endmacro %}
 
 {% macro zero(tile, phase) %}
@@ -33,7 +57,7 @@ fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
 
 {# The first quad of a unit's weights for gate 0. Units past the end repeat the last one. #}
 {% macro weights_of(phase, unit) -%}
-(at(call.weights, 0u, 0u) / 4u + {{ phase.first_quad }}u + min({{ unit }}, {{ phase.units - 1 }}u) * {{ phase.quads }}u)
+(at(call.weights, 0u, 0u) / 4u + {{ phase.first_quad }}u + min({{ unit }}, {{ phase.units - 1 }}u) * {{ phase.stride }}u)
 {%- endmacro %}
 
 {# Adds one quad of depth. `caller(row)` reads the vector. The weights are `HELD_UNIT_GATE` if
@@ -46,7 +70,7 @@ fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
 {% for unit in range(tile.units) %}{% for gate in range(phase.gates) %}
 {% set weight = (held or "weight") ~ "_" ~ unit ~ "_" ~ gate %}
 {% if not held %}
-        let {{ weight }} = weight_quad(line_{{ unit }} + {{ quad }} + {{ gate * phase.units * phase.quads }}u);
+        let {{ weight }} = widen(weights[line_{{ unit }} + {{ quad }} + {{ gate * phase.units * phase.stride }}u]);
 {% endif %}
 {% for row in range(tile.rows) %}
 {% set sum = "sum_" ~ (row * tile.units + unit) ~ "_" ~ gate %}
@@ -54,6 +78,42 @@ fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
 {% endfor %}
 {% endfor %}{% endfor %}
     }
+{% endmacro %}
+
+{% macro pace(tile, phase) %}
+        let zero = call.zero & (position{% for unit in range(tile.units) %}{% for gate in range(phase.gates) %} | bitcast<u32>(sum_{{ unit }}_{{ gate }}){% endfor %}{% endfor %});
+{% for unit in range(tile.units) %}
+        let line_{{ unit }} = bounded(line_{{ unit }} + zero);
+{% endfor %}
+{% endmacro %}
+
+{# Adds the thread's slice of the depth from iteration `first` on, with weights from memory.
+   `caller(row, quad)` reads the vector. The loop's count is a constant, the same in every thread.
+
+   A `paced` kernel has registers full of weights, and would spill them if the compiler started all
+   these loads at once, or before the loop over time. There each iteration's addresses depend on a
+   `zero` that the compiler cannot know until the loads of the iteration before have landed. #}
+{% macro stream(tile, phase, first, paced) %}
+{% set read = caller %}
+{% set whole = phase.quads // tile.slices - first %}
+{% set loops = whole // tile.unroll %}
+{% if loops > 0 %}
+    for (var iteration = 0u; iteration < {{ loops }}u; iteration++) {
+        let first_quad = slice + {{ first * tile.slices }}u + iteration * {{ tile.unroll * tile.slices }}u;
+{{ pace(tile, phase) if paced else "" }}
+{% for ahead in range(tile.unroll) %}
+{% set quad = "first_quad + " ~ ahead * tile.slices ~ "u" %}
+{% call(row) multiply(tile, phase, quad, none) %}{{ read(row, quad) }}{% endcall %}
+{% endfor %}
+    }
+{% endif %}
+{% for iteration in range(first + loops * tile.unroll, (phase.quads + tile.slices - 1) // tile.slices) if whole >= 0 %}
+{% set quad = "slice + " ~ iteration * tile.slices ~ "u" %}
+    {% if (iteration + 1) * tile.slices > phase.quads %}if {{ quad }} < {{ phase.quads }}u {% endif %}{
+{{ pace(tile, phase) if paced else "" }}
+{% call(row) multiply(tile, phase, quad, none) %}{{ read(row, quad) }}{% endcall %}
+    }
+{% endfor %}
 {% endmacro %}
 
 {# Adds up the sums of `tile.fold` neighbouring slices by shuffles. While a thread has several
@@ -66,30 +126,41 @@ fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
 {% for site in range(left // 2) %}
 {% set even, odd = "sum_" ~ (2 * site) ~ "_" ~ gate, "sum_" ~ (2 * site + 1) ~ "_" ~ gate %}
     sum_{{ site }}_{{ gate }} = select({{ even }}, {{ odd }}, (slice & {{ reach }}u) != 0u)
-        + subgroupShuffleXor(select({{ odd }}, {{ even }}, (slice & {{ reach }}u) != 0u), {{ reach }}u);
+        + shuffle_xor(thread, select({{ odd }}, {{ even }}, (slice & {{ reach }}u) != 0u), {{ reach }}u);
 {% else %}
-    sum_0_{{ gate }} += subgroupShuffleXor(sum_0_{{ gate }}, {{ reach }}u);
+    sum_0_{{ gate }} += shuffle_xor(thread, sum_0_{{ gate }}, {{ reach }}u);
 {% endfor %}
 {% endfor %}
 {% endfor %}
 {% endmacro %}
 
-{# After `fold`, writes one gate's sums to `partials` from `base`. A site lies at
-   `row·row_pitch + unit·unit_pitch + corner`, and each further part `part_pitch` later. #}
-{% macro share(tile, gate, base, row_pitch, unit_pitch, part_pitch) %}
+{# Workgroup memory for the sums of a workgroup's `tile.sites` sites, `tile.gates_at_once` gates
+   at a time. The odd stride keeps the parts of one site in different memory banks. #}
+{% macro partials(tile) %}
+const PART_STRIDE = {{ tile.sites + 1 }}u;
+const GATE_STRIDE = {{ tile.slices // tile.fold }}u * PART_STRIDE;
+var<workgroup> partials: array<f32, {{ tile.gates_at_once }}u * GATE_STRIDE>;
+
+// The whole sum of the site at `place`, which is its row times the workgroup's units, plus its unit.
+fn total(gate: u32, place: u32) -> f32 {
+    let first = gate % {{ tile.gates_at_once }}u * GATE_STRIDE + place;
+    return partials[first]{% for part in range(1, tile.slices // tile.fold) %} + partials[first + {{ part }}u * PART_STRIDE]{% endfor %};
+}
+{% endmacro %}
+
+{# After `fold`, writes these gates' sums to `partials`. `corner` is the place of the thread's first
+   site, and its units lie `tile.unit_lanes` apart. #}
+{% macro share(tile, gates, corner) %}
 {% set spread = [tile.rows * tile.units, tile.fold] | min %}
     if slice % {{ tile.fold }}u < {{ spread }}u {
 {% for index in range(tile.rows * tile.units // spread) %}
         {
             let site = {{ index * spread }}u + slice % {{ spread }}u;
-            let place = site / {{ tile.units }}u * {{ row_pitch }}u + site % {{ tile.units }}u * {{ unit_pitch }}u + corner;
-            partials[{{ base }}u + slice / {{ tile.fold }}u * {{ part_pitch }}u + place] = sum_{{ index }}_{{ gate }};
+            let place = slice / {{ tile.fold }}u * PART_STRIDE + site * {{ tile.unit_lanes }}u + {{ corner }};
+{% for gate in gates %}
+            partials[{{ gate % tile.gates_at_once }}u * GATE_STRIDE + place] = sum_{{ index }}_{{ gate }};
+{% endfor %}
         }
 {% endfor %}
     }
 {% endmacro %}
-
-{# The whole sum of the site at `place`. #}
-{% macro total(tile, place, part_pitch) -%}
-{% for part in range(tile.slices // tile.fold) %}{% if part > 0 %} + {% endif %}partials[{{ place }} + {{ part * part_pitch }}u]{% endfor %}
-{%- endmacro %}

@@ -1,4 +1,4 @@
-// What the step and sequence kernels share, and all that a cell sees of them.
+// What the recurrent kernels share, and all that a cell sees of them.
 //
 // A timestep is `enter`, which publishes a vector, and then one or two phases. In a phase the
 // kernel multiplies the published vector by that phase's weights and hands each unit its sums; the
@@ -30,6 +30,8 @@ struct Lane {
     // Each gate's bias; for a GRU, the fourth is the candidate's recurrent bias.
     bias: vec4f,
     peepholes: vec3f,
+    // What a reset sets `hidden` and `memory` to.
+    initial: vec2f,
 {% for feature in range(cell.narrow_inputs) %}
     input_weights_{{ feature }}: vec4f,
 {% endfor %}
@@ -38,9 +40,11 @@ struct Lane {
 // What a lane reads from memory for one timestep.
 struct Moment {
     step: u32,
+    flags: u32,
     valid: bool,
     resets: bool,
-    // Forward, each gate's sum over the input; backward, its whole sum.
+    // Forward, each gate's sum over the input; backward, its whole sum. A narrow input lies here
+    // itself until it is decoded.
     gates: vec4f,
     // These three are for the backward pass.
     hidden_before: f32,
@@ -66,6 +70,7 @@ fn open_lane(row: u32, unit: u32) -> Lane {
     lane.memory = state[at(call.state, row, 0u) + OUTPUTS + min(unit, UNITS - 1u)];
 {% endif %}
     lane.bias = constant_quad({{ cell.constants.bias }}u, unit);
+    lane.initial = vec2f(constant({{ cell.constants.first_hidden }}u, unit), constant({{ cell.constants.first_cell }}u, unit));
 {% if cell.peepholes %}
     lane.peepholes = constant_quad({{ cell.constants.peepholes }}u, unit).xyz;
 {% endif %}
@@ -94,17 +99,15 @@ fn step_at(position: u32) -> u32 {
     return earliest + select(ahead, call.count - 1u - ahead, is_reverse() != {{ backward | lower }});
 }
 
-fn fetch(lane: Lane, position: u32) -> Moment {
+// Only loads. Whatever uses a loaded value waits for it, so that is left to `decode`.
+fn prefetch(lane: Lane, position: u32) -> Moment {
     var now: Moment;
     now.step = step_at(position);
-    let word = word_at(lane.row, now.step);
-    now.valid = (word & VALID) != 0u;
-    now.resets = (word & (RESET_FORWARD << u32(is_reverse()))) != 0u;
+    now.flags = word_at(lane.row, now.step);
     let unit = min(lane.unit, UNITS - 1u);
 {% if input is defined %}
-    now.gates = lane.bias;
 {% for feature in range(cell.narrow_inputs) %}
-    now.gates += lane.input_weights_{{ feature }} * input[at(call.input, lane.row, now.step) + {{ feature }}u];
+    now.gates[{{ feature }}] = input[at(call.input, lane.row, now.step) + {{ feature }}u];
 {% endfor %}
 {% else %}
 {% for gate in range(cell.gates) %}
@@ -119,6 +122,16 @@ fn fetch(lane: Lane, position: u32) -> Moment {
 {% if gradient is defined %}
     now.output_gradient = gradient[at(call.gradient, lane.row, now.step) + min(lane.unit, OUTPUTS - 1u)];
 {% endif %}
+{% endif %}
+    return now;
+}
+
+fn decode(lane: Lane, fetched: Moment) -> Moment {
+    var now = fetched;
+    now.valid = (now.flags & VALID) != 0u;
+    now.resets = (now.flags & (RESET_FORWARD << u32(is_reverse()))) != 0u;
+{% if input is defined %}
+    now.gates = lane.bias{% for feature in range(cell.narrow_inputs) %} + lane.input_weights_{{ feature }} * fetched.gates[{{ feature }}]{% endfor %};
 {% endif %}
     return now;
 }
@@ -149,10 +162,8 @@ fn leave(lane: ptr<function, Lane>, now: Moment, gradient: f32) {
 }
 {% else %}
 fn enter(lane: ptr<function, Lane>, now: Moment) {
-    if now.resets {
-        lane.hidden = constant({{ cell.constants.first_hidden }}u, lane.unit);
-        lane.memory = constant({{ cell.constants.first_cell }}u, lane.unit);
-    }
+    lane.hidden = select(lane.hidden, lane.initial.x, now.resets);
+    lane.memory = select(lane.memory, lane.initial.y, now.resets);
     if lane.unit < OUTPUTS {
         record(*lane, now, 0u, lane.hidden);
         publish(*lane, lane.unit, lane.hidden);

@@ -6,21 +6,7 @@
 @group(0) @binding(1) var<uniform> position: vec4u;
 
 fn publish(lane: Lane, index: u32, value: f32) {
-    next_vector[at(call.next_vector, lane.row, 0u) + index] = value;
-}
-
-// Products read whole quads, and the buffers hold whatever another layer left there.
-fn publish_padding(lane: Lane, depth: u32) {
-    if lane.unit == 0u {
-        for (var index = depth; index % 4u != 0u; index++) {
-            publish(lane, index, 0.0);
-        }
-    }
-}
-
-fn enter_at(lane: ptr<function, Lane>, now: Moment) {
-    enter(lane, now);
-    publish_padding(*lane, {{ phases[0].depth }}u);
+    next_vector[at(call.next_vector, lane.row, 0u) + index] = {{ next_vector.element }}(value);
 }
 
 {% if phase is defined %}
@@ -29,17 +15,15 @@ struct Site { lane: Lane, now: Moment, next: Moment }
 
 fn open_site(row: u32, unit: u32) -> Site {
     let lane = open_lane(min(row, call.rows - 1u), min(unit, WIDTH - 1u));
-    return Site(lane, fetch(lane, position.x), fetch(lane, position.x + 1u));
+    return Site(lane, prefetch(lane, position.x), prefetch(lane, position.x + 1u));
 }
 
 fn close_site(site: Site, sums: vec4f) {
     var lane = site.lane;
-    phase_{{ phase }}(&lane, site.now, sums);
-{% if phase + 1 < phases | length %}
-    publish_padding(lane, {{ phases[1].depth }}u);
-{% else %}
+    phase_{{ phase }}(&lane, decode(lane, site.now), sums);
+{% if phase + 1 == phases | length %}
     if position.x + 1u < call.count {
-        enter_at(&lane, site.next);
+        enter(&lane, decode(lane, site.next));
     }
 {% endif %}
     close_lane(lane);

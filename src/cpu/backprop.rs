@@ -87,7 +87,7 @@ impl Backprop {
         self.carry.reserve(rows)?;
         self.carry.import(weights, 0..rows, state);
         // An untaped call has the same plan, so that it rounds as the taped one will.
-        self.groups.assign(Plan::new(weights, batch, self.threads, 3), batch, || {
+        self.groups.assign(Plan::new(weights, batch.size(), self.threads, 3), batch, || {
             GroupTape::new(weights)
         })?;
         self.groups.run(&mut self.carry, Some(output), |tape, threads, group| {

@@ -48,24 +48,33 @@ pub(super) struct Plan {
 
 impl Plan {
     /// `passes` is 1 for a forward run, and about 3 for training.
-    pub fn new(weights: &Weights, batch: Batch, limit: Option<usize>, passes: u64) -> Self {
-        let (rows, steps) = batch.size();
+    pub fn new(
+        weights: &Weights,
+        (rows, steps): (usize, usize),
+        limit: Option<usize>,
+        passes: u64,
+    ) -> Self {
         // At a few rows the time goes on reading the weights.
-        let work = weights.work.saturating_mul(passes * rows.max(3) as u64 * steps as u64);
+        let work = weights.work.saturating_mul(
+            (rows.max(3) as u64).saturating_mul(steps as u64).saturating_mul(passes),
+        );
         // The constants are for the widest vectors; narrower ones take longer for the same work.
         let threads =
             threads(work.saturating_mul((LINE / weights.kernels.tile().lanes) as u64), limit);
         if threads == 1 {
             return Self { groups: 1, threads_each: 1 };
         }
-        let time = |groups: usize| {
-            let (rows, size) = (rows.div_ceil(groups), threads / groups);
-            let pipeline = Pipeline::new(weights, rows, steps, size).filter(|_| passes == 1);
-            pipeline.map_or_else(|| shared_time(weights, rows, size), |pipeline| pipeline.time)
-        };
+        let grouped = |groups: usize| Self { groups, threads_each: threads / groups };
+        let time = |groups: usize| grouped(groups).step_time(weights, (rows, steps), passes);
         let groups = (1..=threads.min(rows)).rev().min_by(|&a, &b| time(a).total_cmp(&time(b)));
-        let groups = Sharing::Groups.decide(groups.unwrap_or(1), threads.min(rows));
-        Self { groups, threads_each: threads / groups }
+        grouped(Sharing::Groups.decide(groups.unwrap_or(1), threads.min(rows)))
+    }
+
+    /// An estimate of the time of one step of one pass, in multiplications.
+    pub fn step_time(&self, weights: &Weights, (rows, steps): (usize, usize), passes: u64) -> f32 {
+        let (rows, threads) = (rows.div_ceil(self.groups), self.threads_each);
+        let pipeline = Pipeline::new(weights, rows, steps, threads).filter(|_| passes == 1);
+        pipeline.map_or_else(|| shared_time(weights, rows, threads), |pipeline| pipeline.time)
     }
 
     /// Lists consecutive rows for each group, with about as many valid steps in each.

@@ -80,7 +80,7 @@ impl Session {
 
     pub fn run(&mut self, batch: Batch, output: ArrayViewMut3<f32>) -> Result<()> {
         let network = &*self.network;
-        let plan = Plan::new(&network.body, batch, network.threads, 1);
+        let plan = Plan::new(&network.body, batch.size(), network.threads, 1);
         self.groups.assign(plan, batch, || Ok(Inference::new(network)))?;
         self.groups.run(&mut self.carry, Some(output), |inference, threads, group| {
             let Group { rows, mut carry, output } = group;

@@ -74,6 +74,21 @@ impl Weights {
         kernels: Arc<dyn Kernels>,
         trained: bool,
     ) -> Result<Self> {
+        let mut weights = Self::zeros(model, layers, kernels, trained)?;
+        let arrays: HashMap<_, _> = (model.parameters().into_iter())
+            .map(|array| ((array.layer, array.cell, array.role), array.values.to_slice()))
+            .collect();
+        weights.load(&Threads::ONE, &|layer, cell, role| *arrays.get(&(layer, cell, role))?);
+        Ok(weights)
+    }
+
+    /// The same with every trainable value zero.
+    pub fn zeros(
+        model: &Model,
+        layers: Range<usize>,
+        kernels: Arc<dyn Kernels>,
+        trained: bool,
+    ) -> Result<Self> {
         let (tile, widths) = (kernels.tile(), model.widths());
         let (mut table, mut ops, mut work) = (None, Vec::new(), 0);
         for layer in layers.clone() {
@@ -118,13 +133,7 @@ impl Weights {
         let cells = ops.iter().flat_map(Op::cells);
         let reverse =
             [false, true].into_iter().find(|&way| cells.clone().all(|cell| cell.reverse == way));
-        let mut weights =
-            Self { kernels, table, ops, inputs, outputs: widths[layers.end], work, reverse };
-        let arrays: HashMap<_, _> = (model.parameters().into_iter())
-            .map(|array| ((array.layer, array.cell, array.role), array.values.to_slice()))
-            .collect();
-        weights.load(&Threads::ONE, &|layer, cell, role| *arrays.get(&(layer, cell, role))?);
-        Ok(weights)
+        Ok(Self { kernels, table, ops, inputs, outputs: widths[layers.end], work, reverse })
     }
 
     /// Replaces the trainable values with those that `source(layer, cell, role)` finds.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
@@ -11,6 +12,7 @@ use wgpu::{Adapter, AdapterInfo, Buffer, BufferUsages, Device, Features, Queue};
 use super::pipeline::Pipeline;
 use super::profile::Profile;
 use super::shader::Shader;
+use super::{chips, probe};
 use crate::{Error, Result};
 
 /// Far more than one model needs. Past it the pipeline that was used longest ago is dropped.
@@ -24,11 +26,15 @@ pub(super) const MOST_POSITIONS: usize = 1024;
 const MATRIX_FEATURES: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
+/// What is used where an adapter has it.
+const OPTIONAL_FEATURES: Features = Features::SUBGROUP.union(Features::TIMESTAMP_QUERY);
+
 /// A wgpu device and queue, with a cache of pipelines. Clones share them.
 #[derive(Clone)]
 pub struct Context {
     shared: Arc<Shared>,
     profile: Profile,
+    timed_out: Arc<AtomicBool>,
 }
 
 struct Shared {
@@ -84,41 +90,46 @@ impl Context {
         }
     }
 
-    /// Opens a device on this adapter, with all its limits and its subgroups.
+    /// Opens a device on this adapter, with all its limits, its timestamps and its
+    /// [probed](Self::probe) subgroups.
     pub async fn on_adapter(adapter: &Adapter) -> Result<Self> {
-        Self::request(adapter, adapter.features() & Features::SUBGROUP, Default::default()).await
+        Self::request(adapter, OPTIONAL_FEATURES, Default::default()).await
     }
 
     /// [`on_adapter`](Self::on_adapter), with wgpu's experimental cooperative matrices turned on
     /// and in use; see [`with_matrices`](Self::with_matrices).
     pub async fn on_adapter_with_matrices(adapter: &Adapter) -> Result<Self> {
         // SAFETY: the token acknowledges that wgpu may not yet validate every use of the feature.
-        // Only `parts/cooperative.wgsl` uses it: in uniform control flow, within its own arrays.
+        // Only `parts/cooperative.wgsl` uses it: in uniform control flow, and on arrays whose
+        // padding `Dispatch::check_views` has found to hold every matrix.
         let experimental = unsafe { wgpu::ExperimentalFeatures::enabled() };
-        Self::request(adapter, adapter.features() & MATRIX_FEATURES, experimental)
+        Self::request(adapter, OPTIONAL_FEATURES | MATRIX_FEATURES, experimental)
             .await?
             .with_matrices(adapter)
     }
 
     async fn request(
         adapter: &Adapter,
-        required_features: Features,
+        wanted: Features,
         experimental_features: wgpu::ExperimentalFeatures,
     ) -> Result<Self> {
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("wgpu-rnn"),
-            required_features,
+            required_features: adapter.features() & wanted,
             required_limits: adapter.limits(),
             experimental_features,
             ..Default::default()
         };
         let opened = adapter.request_device(&descriptor).await;
         let (device, queue) = opened.map_err(|error| Error::Gpu(error.to_string()))?;
-        Self::from_device(device, queue)
+        Self::from_device(device, queue)?.probe().await
     }
 
     /// Works on an application's device, within the limits and features it was opened with.
     /// WebGPU's default limits are enough. No handler or callback is installed on it.
+    ///
+    /// Nothing is submitted, so subgroups are used only on NVIDIA's and Apple's chips, which have
+    /// one size, until the context is [probed](Self::probe).
     pub fn from_device(device: Device, queue: Queue) -> Result<Self> {
         let (adapter, limits) = (device.adapter_info(), device.limits());
         let profile = Profile::of_device(&adapter, &limits, device.features());
@@ -141,7 +152,20 @@ impl Context {
         // In a browser wgpu's handles are not `Send`, and there is only one thread.
         #[cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
         let shared = Arc::new(Shared { device, queue, adapter, positions, pipelines });
-        Ok(Self { shared, profile })
+        Ok(Self { shared, profile, timed_out: Arc::default() })
+    }
+
+    /// Runs a small kernel to see the device's subgroups, and uses them from then on if their
+    /// threads are numbered as the kernels expect. It submits, and waits for the result.
+    pub async fn probe(mut self) -> Result<Self> {
+        if self.device().features().contains(Features::SUBGROUP) {
+            let adapter = self.adapter_info();
+            let reported = [adapter.subgroup_min_size, adapter.subgroup_max_size];
+            let reported = reported.map(|lanes| (lanes as usize).next_power_of_two().min(128));
+            let expected = chips::fixed_subgroups(adapter).unwrap_or(reported.into());
+            self.profile.subgroup_sizes = probe::subgroup_sizes(&self, expected).await?;
+        }
+        Ok(self)
     }
 
     /// Lets networks with f16 weights use the matrix units of the device's adapter. Their inputs
@@ -164,12 +188,17 @@ impl Context {
         let size = size
             .ok_or_else(|| Error::Unsupported(format!("{} {reason}", self.adapter_info().name)))?;
         self.profile.matrix_size = Some(size as usize);
+        if self.profile.subgroup_sizes.is_none() {
+            self.profile.wave = self.adapter_info().subgroup_max_size as usize;
+        }
         Ok(self)
     }
 
     /// The same device, planned for as `profile` says. No limit or feature is raised by this.
+    /// The new context has not [timed out](Self::has_timed_out).
     pub fn with_profile(&self, profile: Profile) -> Self {
-        Self { shared: self.shared.clone(), profile: profile.within(&self.profile) }
+        let profile = profile.within(&self.profile);
+        Self { shared: self.shared.clone(), profile, timed_out: Arc::default() }
     }
 
     /// The device.
@@ -195,6 +224,23 @@ impl Context {
     /// The pipelines in the cache; never more than 256.
     pub fn cached_pipelines(&self) -> usize {
         self.pipelines().entries.len()
+    }
+
+    /// Whether workgroups of the [persistent kernel](super::Kernel::Persistent) have waited for
+    /// one another in vain. The results were right all the same, but slow to come, so from then
+    /// on this context and its clones take the step kernel in its place.
+    pub fn has_timed_out(&self) -> bool {
+        self.timed_out.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_time_out(&self) {
+        self.timed_out.store(true, Ordering::Relaxed);
+    }
+
+    /// Lets wgpu finish uploads and free what has been dropped. It holds every new buffer until a
+    /// submission has filled it, so one that is never used would otherwise never be freed.
+    pub(crate) fn settle(&self) -> Result<()> {
+        guard(self.device(), || drop(self.queue().submit([])))
     }
 
     pub(super) fn positions(&self) -> &Buffer {

@@ -5,17 +5,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
 use super::context::{buffer, guard};
-use super::plan::{Dispatch, Plan, SEGMENT_SECONDS, Slot, Tensor};
+use super::plan::{Dispatch, Extent, Frame, Plan, SEGMENT_SECONDS, Tensor, stamps};
 use super::program::FIRST_DISPATCHES;
-use super::shader::Element;
+use super::timer::{TIMESTAMP_BYTES, Timer};
 use super::workspace::Workspace;
 use super::{Network, Program};
 use crate::{Error, Result};
 
 /// Programs kept for plans that come again; a training step has about ten.
 const KEPT_PROGRAMS: usize = 24;
-/// The stamps come first in a read-back, padded to the alignment of a mapping.
+/// A read-back starts with the stamps, and then has room for the timestamps.
 const STAMP_BYTES: u64 = 8;
+const HEADER_BYTES: u64 = STAMP_BYTES + TIMESTAMP_BYTES;
 
 pub(crate) struct Executor {
     workspace: Workspace,
@@ -28,6 +29,11 @@ pub(crate) struct Executor {
     /// The submissions made, which the device counts too.
     submissions: u32,
     readback: Option<Buffer>,
+    /// Whether the queue holds uploads that no submission has taken along.
+    unsent_writes: bool,
+    timer: Option<Timer>,
+    /// The device's time for the work between the last two read-backs, if it is timed.
+    pub timestamp_seconds: Option<f64>,
 }
 
 struct Pending {
@@ -37,13 +43,9 @@ struct Pending {
     seconds: f64,
 }
 
-fn stamps() -> Tensor {
-    Tensor::matrix(Slot::Stamps, 1, 1).of(Element::Word)
-}
-
 pub(super) fn stamp() -> Plan {
     let mut plan = Plan::default();
-    plan.push(Dispatch::new("stamp").write("stamps", stamps()));
+    plan.push(Dispatch::new("stamp").write_over("stamps", stamps(), Extent::matrix(1, 1)));
     plan
 }
 
@@ -58,7 +60,22 @@ impl Executor {
             stamp: None,
             submissions: 0,
             readback: None,
+            unsent_writes: false,
+            timer: None,
+            timestamp_seconds: None,
         }
+    }
+
+    /// An executor that takes timestamps, if the device has them.
+    pub fn timed(network: &Network) -> Result<Self> {
+        let mut executor = Self::new(network);
+        executor.timer = Timer::new(&network.context)?;
+        Ok(executor)
+    }
+
+    /// The frame for a call of this many rows and steps.
+    pub fn frame(&self, (rows, steps): (usize, usize), words: bool) -> Frame {
+        Frame::new(rows, steps, words, !self.network().context.has_timed_out())
     }
 
     pub fn network(&self) -> &Network {
@@ -82,7 +99,9 @@ impl Executor {
         let context = &self.network().context;
         guard(context.device(), || {
             context.queue().write_buffer(&buffer, 4 * start as u64, bytemuck::cast_slice(values))
-        })
+        })?;
+        self.unsent_writes = true;
+        Ok(())
     }
 
     /// Records a plan. It is submitted as it goes, apart from a short end, which waits for later work.
@@ -114,7 +133,7 @@ impl Executor {
     /// Submits what has been recorded.
     pub fn flush(&mut self) -> Result<()> {
         if self.pending.is_some() {
-            let commands = self.finish(|_| {})?;
+            let commands = self.finish(|_, _| {})?;
             self.submit(commands)?;
         }
         Ok(())
@@ -126,23 +145,24 @@ impl Executor {
         tensors: &[Tensor],
         visit: impl FnOnce(&[f32]) -> T,
     ) -> Result<T> {
-        let bytes = STAMP_BYTES + tensors.iter().map(|tensor| tensor.bytes).sum::<u64>();
+        let bytes = HEADER_BYTES + tensors.iter().map(|tensor| tensor.bytes).sum::<u64>();
         let device = self.network().context.device().clone();
         // The buffer is out of `self` while it is mapped, so a dropped future leaves no trace.
         let readback = match self.readback.take().filter(|readback| readback.size() >= bytes) {
             Some(readback) => readback,
             None => buffer(&device, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST, false)?,
         };
-        let mut sources = vec![(self.workspace.reserve(stamps())?, STAMP_BYTES)];
+        let mut sources = vec![(self.workspace.reserve(stamps())?, 0, STAMP_BYTES)];
+        let mut offset = HEADER_BYTES;
         for &tensor in tensors {
-            sources.push((self.workspace.reserve(tensor)?, tensor.bytes));
+            sources.push((self.workspace.reserve(tensor)?, offset, tensor.bytes));
+            offset += tensor.bytes;
         }
-        let commands = self.finish(|encoder| {
-            let mut offset = 0;
-            for (source, bytes) in &sources {
-                encoder.copy_buffer_to_buffer(source, 0, &readback, offset, *bytes);
-                offset += bytes;
+        let commands = self.finish(|encoder, timer| {
+            for (source, offset, bytes) in &sources {
+                encoder.copy_buffer_to_buffer(source, 0, &readback, *offset, *bytes);
             }
+            timer.into_iter().for_each(|timer| timer.stop(encoder, &readback, STAMP_BYTES));
         })?;
         let submission_index = Some(self.submit(commands)?);
 
@@ -161,10 +181,17 @@ impl Executor {
         let result = {
             let view =
                 readback.get_mapped_range(..bytes).map_err(|error| lost(&error.to_string()))?;
-            let (stamp, values) = view.split_at(STAMP_BYTES as usize);
-            if stamp[..4] != self.submissions.to_le_bytes() {
+            let (header, values) = view.split_at(HEADER_BYTES as usize);
+            let (stamps, timestamps) = header.split_at(STAMP_BYTES as usize);
+            let [finished, timed_out]: [u32; 2] = bytemuck::pod_read_unaligned(stamps);
+            if finished != self.submissions {
                 return Err(lost("its driver dropped submitted work without reporting an error"));
             }
+            if timed_out != 0 {
+                self.network().context.note_time_out();
+            }
+            self.timestamp_seconds =
+                self.timer.as_ref().and_then(|timer| timer.seconds(timestamps));
             visit(bytemuck::cast_slice(values))
         };
         guard(&device, || readback.unmap())?;
@@ -176,13 +203,18 @@ impl Executor {
         self.pending.get_or_insert_with(|| {
             let mut encoder =
                 self.workspace.network.context.device().create_command_encoder(&Default::default());
-            let pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            let timestamp_writes = self.timer.as_mut().map(Timer::next_pass);
+            let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+            let pass = encoder.begin_compute_pass(&descriptor).forget_lifetime();
             Pending { encoder, pass, dispatches: 0, seconds: 0.0 }
         })
     }
 
     /// Ends the recording with a stamp, and then whatever `append` adds.
-    fn finish(&mut self, append: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<CommandBuffer> {
+    fn finish(
+        &mut self,
+        append: impl FnOnce(&mut wgpu::CommandEncoder, Option<&mut Timer>),
+    ) -> Result<CommandBuffer> {
         let stamp = match self.stamp.take() {
             Some(stamp) => stamp,
             None => Program::new(&stamp(), &mut self.workspace, &[])?,
@@ -192,16 +224,26 @@ impl Executor {
         self.submissions = self.submissions.wrapping_add(1);
         let Pending { mut encoder, pass, .. } =
             self.pending.take().expect("the stamp was just recorded");
-        guard(self.network().context.device(), || {
+        guard(self.workspace.network.context.device(), || {
             drop(pass);
-            append(&mut encoder);
+            append(&mut encoder, self.timer.as_mut());
             encoder.finish()
         })
     }
 
-    fn submit(&self, commands: CommandBuffer) -> Result<wgpu::SubmissionIndex> {
+    fn submit(&mut self, commands: CommandBuffer) -> Result<wgpu::SubmissionIndex> {
+        self.unsent_writes = false;
         let context = &self.network().context;
         guard(context.device(), || context.queue().submit([commands]))
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        if self.unsent_writes {
+            // A lost device has nothing left to free.
+            self.network().context.settle().ok();
+        }
     }
 }
 
@@ -218,7 +260,7 @@ mod tests {
         let mut executor = Executor::new(&Network::new(&context, &model).unwrap());
         pollster::block_on(executor.read(&[], |_| ())).unwrap();
 
-        drop(executor.finish(|_| {}).unwrap());
+        drop(executor.finish(|_, _| {}).unwrap());
         let error = pollster::block_on(executor.read(&[], |_| ())).unwrap_err();
         assert!(
             matches!(&error, Error::DeviceLost(reason) if reason.contains("dropped")),

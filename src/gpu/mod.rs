@@ -33,11 +33,13 @@
 //! # Ok::<(), wgpu_rnn::Error>(())
 //! ```
 
+mod chips;
 mod context;
 mod executor;
 mod network;
 mod pipeline;
 pub(crate) mod plan;
+mod probe;
 mod profile;
 mod program;
 mod resident;
@@ -45,6 +47,7 @@ mod session;
 pub(crate) mod shader;
 mod stream;
 mod tape;
+mod timer;
 mod transfer;
 #[cfg(test)]
 mod translation;

@@ -38,9 +38,9 @@ impl Pipeline {
 
         guard(device, || {
             let descriptor = wgpu::ShaderModuleDescriptor { label, source };
-            // SAFETY: the source is this crate's own. Its loops count up to sizes, and its
-            // divisors are sizes of at least 1. Indices come from the planner's views, whose
-            // buffers `Program::new` has checked to be long enough; the only index read from a
+            // SAFETY: the source is this crate's own. Its loops count to sizes or to a budget, and its
+            // divisors are sizes of at least 1. Indices come from the planner's views, each of
+            // which `Program::new` has compared with its buffer; the only index read from a
             // buffer is a token, which the kernels compare with the table's size first.
             let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
             let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {

@@ -69,8 +69,9 @@ impl Program {
     pub(super) fn new(plan: &Plan, workspace: &mut Workspace, lent: &[Lent]) -> Result<Self> {
         let (context, checks) =
             (workspace.network.context.clone(), workspace.network.planner.tuning.checks);
-        check_lent(&context, lent)?;
+        check_lent(workspace, lent)?;
         let dispatches = || plan.launches.iter().flat_map(|launch| &launch.cycle);
+        dispatches().try_for_each(Dispatch::check_views)?;
         // Every buffer reaches its full size before any is bound.
         for &tensor in dispatches().flat_map(|dispatch| &dispatch.tensors) {
             match lent.iter().find(|lent| lent.slot == tensor.slot) {
@@ -89,7 +90,8 @@ impl Program {
 
         let mut arguments: Vec<u32> = Vec::new();
         for dispatch in dispatches() {
-            arguments.extend(dispatch.views.as_flattened().iter().chain(&dispatch.arguments));
+            arguments.extend(dispatch.views.iter().flat_map(|(tensor, _)| tensor.view()));
+            arguments.extend(&dispatch.arguments);
             arguments.resize(arguments.len().next_multiple_of(UNIFORM_PITCH / 4), 0);
         }
         let arguments = filled_buffer(
@@ -209,7 +211,8 @@ impl Bound {
 }
 
 /// Finds what wgpu would report only when the caller's encoder is finished.
-fn check_lent(context: &Context, all: &[Lent]) -> Result<()> {
+fn check_lent(workspace: &Workspace, all: &[Lent]) -> Result<()> {
+    let context = &workspace.network.context;
     for lent in all {
         let alignment = context.device().limits().min_storage_buffer_offset_alignment;
         let shared =
@@ -220,6 +223,8 @@ fn check_lent(context: &Context, all: &[Lent]) -> Result<()> {
             format!("must start at a multiple of {alignment} bytes, not at {}", lent.slice.offset())
         } else if lent.writable && all.iter().any(shared) {
             "is written, so no other array of the call may lie in it".into()
+        } else if workspace.owns(lent.slice.buffer()) {
+            "is one that the call keeps its own values in; copy them to another".into()
         } else {
             continue;
         };

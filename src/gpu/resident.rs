@@ -7,6 +7,7 @@ use crate::{Input, Result};
 /// An input that is uploaded once, for timing a network with no transfer in the way.
 pub struct Resident {
     executor: Executor,
+    frame: Frame,
     plan: Plan,
 }
 
@@ -20,22 +21,31 @@ impl Resident {
             return Err(crate::Error::Unsupported("a resident call takes no given state".into()));
         }
         let batch = input.check(&planner.model, &mut words)?;
-        let (rows, steps) = batch.size();
-        let plan = planner.plan(rows, steps, batch.words.is_some())?;
-        let piece =
-            planner.piece(Frame { rows, steps, time_first: false, words: batch.words.is_some() });
-        let mut executor = Executor::new(network);
-        executor.write_batch(&piece, batch, std::slice::from_ref(&(0..steps)))?;
+        let mut executor = Executor::timed(network)?;
+        let frame = executor.frame(batch.size(), batch.words.is_some());
+        let (plan, piece) = (planner.whole_call(frame)?, planner.piece(frame));
+        executor.write_batch(&piece, batch, std::slice::from_ref(&(0..frame.steps)))?;
         if planner.training {
             let gradient = Flow::of(&piece, false, true).output;
             executor.write(gradient, 0, &vec![1f32; gradient.bytes as usize / 4])?;
         }
-        Ok(Self { executor, plan })
+        Ok(Self { executor, frame, plan })
     }
 
     /// Records and submits the call, and waits for the device to finish it.
     pub async fn run(&mut self) -> Result<()> {
+        if self.frame.may_wait && self.executor.network().context.has_timed_out() {
+            self.frame.may_wait = false;
+            self.plan = self.executor.network().planner.whole_call(self.frame)?;
+        }
         self.executor.run(&self.plan)?;
         self.executor.read(&[], |_| ()).await
+    }
+
+    /// The latest run by the device's own clock, from its first dispatch to the end of its last.
+    /// That includes any wait for the host to encode, but not the submission's or the read-back's
+    /// latency. `None` without the device's `TIMESTAMP_QUERY` feature.
+    pub fn timestamp_seconds(&self) -> Option<f64> {
+        self.executor.timestamp_seconds
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndarray::{ArrayViewMut3, Axis, s};
 
-use super::plan::{Frame, Piece, Plan, Slot, Tensor, parts};
+use super::plan::{Piece, Plan, Slot, Tensor, parts};
 use super::{Executor, Network};
 use crate::model::Batch;
 use crate::{Result, State};
@@ -85,8 +85,7 @@ impl Session {
         let mut remaining = (0..steps).filter(needed);
         for part in parts(call_steps, piece_steps) {
             let runs = runs(remaining.by_ref().take(part.len()));
-            let frame =
-                Frame { rows, steps: part.len(), time_first: false, words: batch.words.is_some() };
+            let frame = self.executor.frame((rows, part.len()), batch.words.is_some());
             let piece = Piece { state, first_step: part.start, call_steps, ..planner.piece(frame) };
             let mut plan = Plan::default();
             planner.forward(&mut plan, &piece)?;

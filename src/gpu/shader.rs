@@ -13,50 +13,66 @@ macro_rules! sources {
     };
 }
 
+const SOURCES: &[(&str, &str)] = &sources![
+    "activate",
+    "copy",
+    "dropout",
+    "enter",
+    "flags",
+    "gather",
+    "halve",
+    "judge",
+    "loss",
+    "matmul",
+    "matmul_cooperative",
+    "merge",
+    "persistent",
+    "probe",
+    "scatter",
+    "select",
+    "sequence",
+    "softmax",
+    "stamp",
+    "step",
+    "step_cooperative",
+    "sum",
+    "update",
+    "cells/gru",
+    "cells/lstm",
+    "cells/rnn",
+    "parts/activations",
+    "parts/compensated",
+    "parts/cooperative",
+    "parts/elements",
+    "parts/epilogue",
+    "parts/functions",
+    "parts/prelude",
+    "parts/product",
+    "parts/recurrence",
+    "parts/resident",
+    "parts/stepping",
+    "parts/vectors",
+];
+
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
-    let sources = sources![
-        "activate",
-        "copy",
-        "dropout",
-        "enter",
-        "gather",
-        "judge",
-        "loss",
-        "matmul",
-        "matmul_cooperative",
-        "merge",
-        "scatter",
-        "select",
-        "sequence",
-        "softmax",
-        "stamp",
-        "step",
-        "step_cooperative",
-        "sum",
-        "update",
-        "cells/gru",
-        "cells/lstm",
-        "cells/rnn",
-        "parts/activations",
-        "parts/cooperative",
-        "parts/elements",
-        "parts/functions",
-        "parts/operands",
-        "parts/prelude",
-        "parts/product",
-        "parts/recurrence",
-        "parts/stepping",
-        "parts/vectors",
-    ];
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     let syntax = SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build();
     templates.set_syntax(syntax.expect("the delimiters are the default ones"));
-    for (name, source) in sources {
+    for &(name, source) in SOURCES {
         templates.add_template(name, source).expect("the tests render every template");
     }
     templates
 });
+
+/// The name of each kernel.
+#[cfg(test)]
+pub(crate) fn kernels() -> impl Iterator<Item = &'static str> {
+    SOURCES
+        .iter()
+        .filter_map(|(file, _)| file.strip_suffix(".wgsl"))
+        .filter(|name| !name.contains('/'))
+}
 
 /// All that a pipeline is compiled from. It fills the template and keys the pipeline cache.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -88,6 +104,15 @@ pub(crate) enum Element {
     Quad,
     /// Four f16 values in two words.
     HalfQuad,
+    /// One f16 value, which needs the device's `SHADER_F16`.
+    Half,
+    Atomic,
+}
+
+impl Element {
+    pub fn scalar_bytes(self) -> u64 {
+        if matches!(self, Self::HalfQuad | Self::Half) { 2 } else { 4 }
+    }
 }
 
 impl Shader {
@@ -99,6 +124,8 @@ impl Shader {
                 Element::Word => "u32",
                 Element::Quad => "vec4f",
                 Element::HalfQuad => "vec2u",
+                Element::Half => "f16",
+                Element::Atomic => "atomic<u32>",
             };
             (binding.name, context! { name => binding.name, access, element })
         });

@@ -9,7 +9,8 @@ use super::{Network, Program};
 use crate::{Error, Result, State};
 
 /// The buffers of one call. Each needs the `STORAGE` usage, starts at a multiple of the device's
-/// storage offset alignment, and fits one binding. The output shares its buffer with no other.
+/// storage offset alignment, and fits one binding. The output shares its buffer with no other,
+/// and none is the stream's own state buffer.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Call<'a> {
@@ -18,7 +19,7 @@ pub struct Call<'a> {
     output: BufferSlice<'a>,
     words: Option<BufferSlice<'a>>,
     time_first: bool,
-    pub(super) restart: bool,
+    restart: bool,
 }
 
 impl<'a> Call<'a> {
@@ -32,6 +33,9 @@ impl<'a> Call<'a> {
     }
 
     /// The [step words](crate::step), u32 `[batch, steps]`, which give lengths, masks and resets.
+    /// Set [`VALID`](crate::step::VALID) where a step counts, and
+    /// [`RESET_FORWARD`](crate::step::RESET_FORWARD) where it starts an episode. The other bits
+    /// follow from these, and are not read.
     pub fn words(self, words: BufferSlice<'a>) -> Self {
         Self { words: Some(words), ..self }
     }
@@ -46,17 +50,17 @@ impl<'a> Call<'a> {
         Self { restart: true, ..self }
     }
 
-    pub(super) fn frame(&self, network: &Network, rows: usize) -> Result<Frame> {
+    /// Plans the forward pass, and gives the frame that a backward pass goes back over.
+    pub(super) fn forward(&self, plan: &mut Plan, network: &Network, rows: usize) -> Result<Frame> {
         if network.planner.model.padding().is_some() && self.words.is_none() {
             let reason = "the model masks padded steps, so a recorded call needs step words";
             return Err(Error::Invalid(format!("{reason}; `Input::step_words` makes them")));
         }
-        Ok(Frame {
-            rows,
-            steps: self.steps,
-            time_first: self.time_first,
-            words: self.words.is_some(),
-        })
+        let frame = Frame::new(rows, self.steps, self.words.is_some(), false);
+        let frame = Frame { time_first: self.time_first, ..frame };
+        let frame = network.planner.complete_words(plan, frame);
+        network.planner.forward_call(plan, frame, self.restart)?;
+        Ok(frame)
     }
 
     pub(super) fn lent(&self) -> Vec<Lent<'a>> {
@@ -118,7 +122,7 @@ impl Stream {
     pub fn prepare(&mut self, call: &Call) -> Result<Program> {
         let network = &self.workspace.network;
         let mut plan = Plan::default();
-        network.planner.forward_call(&mut plan, call.frame(network, self.rows)?, call.restart)?;
+        call.forward(&mut plan, network, self.rows)?;
         Program::new(&plan, &mut self.workspace, &call.lent())
     }
 

@@ -61,15 +61,12 @@ impl Tape {
         if gradients.input.is_some() && planner.model.vocabulary().is_some() {
             return Err(Error::Invalid("tokens have no gradient".into()));
         }
-        let frame = call.frame(&workspace.network, *rows)?;
         let (mut forward, mut backward) = (Plan::default(), Plan::default());
-        planner.forward_call(&mut forward, frame, call.restart)?;
+        let frame = call.forward(&mut forward, &workspace.network, *rows)?;
         if !gradients.from_state {
             backward.push(clear(Slot::StateGradient, *rows * planner.outline.state.width()));
         }
-        if !gradients.accumulate {
-            backward.push(clear(Slot::Gradients, planner.outline.parameters));
-        }
+        planner.begin_gradients(&mut backward, gradients.accumulate, false);
         planner.backward_call(&mut backward, frame, gradients.input.is_some())?;
 
         // The output may double as its own gradient, which the backward program only reads.

@@ -19,15 +19,16 @@ fn every_cell() -> Model {
     };
     let model = Model::builder(5).rnn(1).gru(7).direction(Direction::Reverse);
     let model = model.recurrent(before, 9).bidirectional(Merge::Product);
-    model.lstm(11).projection(6).lstm(300).build(0).unwrap()
+    model.lstm(11).projection(6).lstm(300).dense(3, Activation::Tanh).build(0).unwrap()
 }
 
 fn training_step(planner: &Planner, words: bool, loss: Loss, optimizer: Optimizer) -> Plan {
-    let frame = Frame { rows: 33, steps: 4, time_first: false, words };
+    let frame = Frame::new(33, 4, words, true);
     let piece = Piece { dropout: Some(Dropout { rate: 0.5, seed: 0 }), ..planner.piece(frame) };
-    let (mut plan, flow) = (stamp(), Flow::of(&piece, true, true));
+    let (mut plan, flow) = (stamp(), Flow { compensated: words, ..Flow::of(&piece, true, true) });
+    planner.complete_words(&mut plan, frame);
     planner.forward(&mut plan, &piece).unwrap();
-    planner.score(&mut plan, &piece, loss, 1.0, true);
+    planner.score(&mut plan, &piece, loss, 1.0, &flow);
     planner.backward_head(&mut plan, &piece, &flow).unwrap();
     planner.backward_body(&mut plan, &piece, &flow).unwrap();
     planner.update(&mut plan, optimizer, words.then_some(1.0));
@@ -59,7 +60,7 @@ fn translate(name: &str, source: &str) {
             msl::write_string(&module, &info, &options, &Default::default()).expect(name);
         assert!(translated.entry_point_names.iter().all(Result::is_ok), "{name}");
     }
-    if !source.contains("coop_mat") {
+    if !source.contains("enable f16") {
         let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
         let mut text = String::new();
         let translated = hlsl::Writer::new(&mut text, &options, &Default::default())
@@ -90,10 +91,17 @@ fn every_shader_translates_for_every_platform() {
         (Profile::portable(), Precision::F16, Kernel::Sequence, Some(MatmulTile::Medium)),
         (Profile::large_nvidia(), Precision::F16, Kernel::Step, Some(MatmulTile::Large)),
         (Profile::large_nvidia(), Precision::F32, Kernel::Sequence, None),
+        (Profile::large_nvidia(), Precision::F32, Kernel::Persistent, None),
+        (
+            Profile { emulates_subgroups: true, ..Profile::large_nvidia() },
+            Precision::F16,
+            Kernel::RolledStep,
+            None,
+        ),
         (with_matrices(8), Precision::F16, Kernel::CooperativeStep, None),
         (with_matrices(16), Precision::F16, Kernel::CooperativeStep, None),
     ];
-    let mut sources = BTreeSet::new();
+    let mut sources = BTreeSet::from_iter(super::probe::plan(64).sources().unwrap());
     for (index, (profile, precision, kernel, matmul)) in variants.into_iter().enumerate() {
         let (tuning, masked) =
             (Tuning { kernel: Some(kernel), matmul, ..Tuning::default() }, index % 2 == 0);

@@ -21,15 +21,32 @@ pub enum Precision {
 /// The kernel that carries a recurrent layer through time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Kernel {
     /// One dispatch for each timestep and phase. It serves every size.
     Step,
     /// One dispatch for many timesteps, with the weights in one workgroup's registers.
     Sequence,
     /// The step kernel on the device's matrix units. It needs f16 weights and a
-    /// [`Profile::matrix_size`](super::Profile::matrix_size). A tile's `rows` (32 or 64) and
+    /// [`Profile::matrix_size`](super::Profile::matrix_size). A tile's `rows` (16 to 64) and
     /// `units` are the workgroup's, and its other sizes are 1.
     CooperativeStep,
+    /// The step kernel with its loop not unrolled, which leaves registers for more threads. Only
+    /// the tuner chooses it.
+    RolledStep,
+    /// One dispatch for many timesteps, with the weights in the registers of many workgroups,
+    /// which wait for one another. A tile's `row_lanes` are groups of rows that a workgroup takes
+    /// in turn.
+    ///
+    /// The step kernel takes its place in a [`Stream`](super::Stream) or a [`Tape`](super::Tape),
+    /// and once it [has timed out](super::Context::has_timed_out).
+    Persistent,
+}
+
+impl Kernel {
+    /// Every kernel.
+    pub const ALL: [Self; 5] =
+        [Self::Sequence, Self::Step, Self::RolledStep, Self::CooperativeStep, Self::Persistent];
 }
 
 /// How a recurrent kernel divides its work. Every size but `unit_lanes` is a power of two.
@@ -57,7 +74,7 @@ pub enum MatmulTile {
     Small,
     /// 64 × 64, with 4 × 4 for each thread.
     Medium,
-    /// 128 × 128, with 8 × 8 for each thread.
+    /// 128 × 128, with 8 × 8 for each thread. A very long sum takes `Medium` in its place.
     Large,
 }
 
@@ -148,11 +165,34 @@ impl fmt::Display for Tile {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kernel, rows, units, slices, unit_lanes, row_lanes } = self;
         match kernel {
-            Kernel::Step => {
-                write!(formatter, "step {row_lanes}·{rows}×{unit_lanes}·{units}/{slices}")
+            Kernel::Step | Kernel::RolledStep | Kernel::Persistent => {
+                write!(formatter, "{kernel} {row_lanes}·{rows}×{unit_lanes}·{units}/{slices}")
             }
-            Kernel::CooperativeStep => write!(formatter, "cooperative {rows}×{units}"),
-            Kernel::Sequence => write!(formatter, "sequence {rows}×{units}/{slices}"),
+            Kernel::CooperativeStep => write!(formatter, "{kernel} {rows}×{units}"),
+            Kernel::Sequence => write!(formatter, "{kernel} {rows}×{units}/{slices}"),
         }
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Step => "step",
+            Self::Sequence => "sequence",
+            Self::CooperativeStep => "cooperative",
+            Self::RolledStep => "rolled",
+            Self::Persistent => "persistent",
+        })
+    }
+}
+
+impl FromStr for Kernel {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|known| known.to_string() == text).ok_or_else(|| {
+            let known = Self::ALL.map(|kernel| kernel.to_string()).join(", ");
+            Error::Invalid(format!("unknown kernel {text:?}; use one of {known}"))
+        })
     }
 }

@@ -50,6 +50,10 @@ impl Workspace {
         Ok(buffer)
     }
 
+    pub fn owns(&self, buffer: &Buffer) -> bool {
+        self.own.values().chain(self.network.buffers.values()).any(|own| own == buffer)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.own.values().map(Buffer::size).sum()
     }

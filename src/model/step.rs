@@ -2,15 +2,16 @@
 //!
 //! Lengths, masks, padding and resets all become these words; see
 //! [`Input::step_words`](crate::Input::step_words). Only callers that record GPU work themselves
-//! need to know them.
+//! need to know them, and they write only [`VALID`] and [`RESET_FORWARD`].
 
 /// The step is real. Any other step carries the state over and outputs zero.
 pub const VALID: u8 = 1;
-/// Forward cells return to their first state before this step, whether or not it is valid.
+/// An episode starts: forward cells return to their first state before this step, whether or not
+/// it is valid.
 pub const RESET_FORWARD: u8 = 2;
-/// The same for reverse cells. An episode that starts at step `t` sets this at `t - 1`.
+/// The same for reverse cells. It is derived: an episode that starts at `t` sets it at `t - 1`.
 pub const RESET_REVERSE: u8 = 4;
-/// This is the row's last valid step in the call, the one that `@last` keeps.
+/// This is the row's last valid step in the call, the one that `@last` keeps. It is derived.
 pub const LAST: u8 = 8;
 
 /// The reset bit that a cell of this direction obeys.

@@ -29,7 +29,9 @@ impl Network {
             Choice::Cpu => Self::Cpu(cpu::Network::new(model, options.cpu)?),
             Choice::Gpu(context) => {
                 let tuning = options.tuning.clone();
-                Self::Gpu(gpu::Network::with_tuning(&context, model, options.precision, tuning)?)
+                let network = gpu::Network::with_tuning(&context, model, options.precision, tuning);
+                context.settle()?;
+                Self::Gpu(network?)
             }
         })
     }

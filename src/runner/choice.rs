@@ -2,13 +2,13 @@
 
 use super::{Backend, Options};
 use crate::gpu::{Context, Planner, Precision, Profile};
-use crate::{Error, Model, Result, Role};
+use crate::{Error, Model, Result, cpu, limits};
 
 /// With no hint, `Auto` plans for one row of this many steps, where a GPU has the least to offer.
 const USUAL_SIZE: (usize, usize) = (1, 100);
-/// One core's multiply-adds a second on middle-sized layers, and the bytes of weights that it can
-/// read in a second; both rounded from the CPU table in `docs/performance.md`.
-const CORE_RATES: (f64, f64) = (50e9, 80e9);
+/// From this many parameters, laying them out for the CPU's estimate takes as long as loading a
+/// driver.
+const MANY_PARAMETERS: usize = 1 << 22;
 /// Guesses at the cost of a submission with its read-back, and at the bytes a second of the bus.
 const ROUND_TRIP_SECONDS: f64 = 150e-6;
 const BUS_RATE: f64 = 8e9;
@@ -47,58 +47,45 @@ impl Options {
     /// [`hint`](Self::hint) and the [`threads`](Self::threads).
     pub fn prefers_gpu(&self, model: &Model, profile: &Profile, training: bool) -> bool {
         let (rows, steps) = self.hint.unwrap_or(USUAL_SIZE);
-        let parameters = model.parameters();
-        let skipped = usize::from(model.vocabulary().is_some());
-        let matrices =
-            parameters[skipped..].iter().filter(|parameter| parameter.values.ndim() == 2);
-        let (weights, recurrent) = matrices.fold((0.0, 0.0), |(all, recurrent), parameter| {
-            let count = parameter.range.len() as f64;
-            (
-                all + count,
-                recurrent + if parameter.role == Role::RecurrentWeights { count } else { 0.0 },
-            )
-        });
-        let step = (rows as f64 * weights / CORE_RATES.0).max(4.0 * recurrent / CORE_RATES.1);
-        let passes = if training { 3.0 } else { 1.0 };
-        let alone = passes * steps as f64 * step;
-        if alone < ROUND_TRIP_SECONDS {
+        let size = (rows.clamp(1, limits::BATCH), steps.clamp(1, limits::STEPS));
+        let Ok(on_cpu) = cpu::expected_seconds(model, self.cpu, size, training) else {
             return false;
-        }
-        let cpu = alone / self.cpu.threads.unwrap_or_else(rayon::current_num_threads).max(1) as f64;
+        };
+        on_cpu > ROUND_TRIP_SECONDS
+            && self.gpu_seconds(model, profile, size, training).is_ok_and(|on_gpu| on_gpu < on_cpu)
+    }
 
-        // A sample is planned and scaled up, since the whole call might not fit one binding.
-        let sample = (rows.clamp(1, 256), steps.clamp(1, 32));
-        let (profile, tuning) = (profile.clone(), self.tuning.clone());
-        let planner = if training {
-            Planner::for_training(model, profile.clone(), tuning)
+    /// The expected time host to host, from the plan of one of the pieces that the call is cut in.
+    fn gpu_seconds(
+        &self,
+        model: &Model,
+        profile: &Profile,
+        (rows, steps): (usize, usize),
+        training: bool,
+    ) -> Result<f64> {
+        let (planner, piece) = if training {
+            let planner = Planner::for_training(model, profile.clone(), self.tuning.clone())?;
+            let piece = (rows, planner.tape_steps(rows, steps, u64::MAX)?);
+            (planner, piece)
         } else {
-            Planner::new(model, profile.clone(), self.precision, tuning)
+            let planner =
+                Planner::new(model, profile.clone(), self.precision, self.tuning.clone())?;
+            let cut = planner.cut(rows, steps)?;
+            (planner, (cut.rows, cut.steps))
         };
-        let plan_sample = |planner: Planner| {
-            // The real size must be one that the device can take.
-            if training {
-                planner.tape_steps(rows.max(1), steps, u64::MAX)?;
-            } else {
-                planner.cut(rows, steps)?;
-            }
-            planner.plan(sample.0, sample.1, false)
-        };
-        let Ok(plan) = planner.and_then(plan_sample) else {
-            return false;
-        };
-        let sites = rows as f64 * steps as f64;
-        let device = plan.cost(&profile).expected_seconds * sites / (sample.0 * sample.1) as f64;
-        let moved = 4.0
-            * sites
-            * (model.inputs() + if model.selector().is_some() { 0 } else { model.outputs() })
-                as f64;
-        ROUND_TRIP_SECONDS + device + moved / BUS_RATE < cpu
+        let pieces = rows.div_ceil(piece.0) as f64 * steps.div_ceil(piece.1) as f64;
+        let on_device = planner.plan(piece.0, piece.1, false)?.cost(profile).expected_seconds;
+        let floats = model.inputs() + if model.selector().is_some() { 0 } else { model.outputs() };
+        let moved = 4.0 * rows as f64 * steps as f64 * floats as f64;
+        Ok(pieces * (ROUND_TRIP_SECONDS + on_device) + moved / BUS_RATE)
     }
 
     async fn faster_gpu(&self, model: &Model, training: bool) -> Option<Context> {
         // Loading a driver takes far longer than a small model's first result, so no adapter is
         // looked for unless the best of them would win.
-        if !self.prefers_gpu(model, &Profile::large_nvidia(), training) {
+        if model.parameter_count() < MANY_PARAMETERS
+            && !self.prefers_gpu(model, &Profile::large_nvidia(), training)
+        {
             return None;
         }
         let is_hardware =

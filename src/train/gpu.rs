@@ -6,7 +6,9 @@ use std::sync::Arc;
 use ndarray::{ArrayView3, ArrayViewMut3, Axis};
 
 use super::engine::{Engine, Report, Snapshot, Start};
-use crate::gpu::plan::{Flow, Frame, Piece, Sites, Slot, Tensor, clear, copy, totals, verdict};
+use crate::gpu::plan::{
+    Extent, Flow, Frame, Piece, Sites, Slot, Tensor, clear, copy, totals, verdict,
+};
 use crate::gpu::{Context, Executor, Network, Plan, Planner, Tuning};
 use crate::model::{Batch, Pass, TargetView};
 use crate::runner::block_on;
@@ -14,6 +16,8 @@ use crate::{Loss, Model, Optimizer, Result, State};
 
 /// Segments that may be queued before the host waits for the device, so that uploads cannot pile up.
 const QUEUED_SEGMENTS: usize = 8;
+/// Segments whose gradients can be added up plainly and stay within 1e-5.
+const PLAIN_SEGMENTS: usize = 128;
 
 pub(super) struct Gpu {
     executor: Executor,
@@ -46,6 +50,7 @@ fn exit(boundary: fn(usize) -> Slot, segments: Range<usize>) -> Place {
 impl Gpu {
     pub fn new(context: &Context, model: &Model, tuning: Tuning) -> Result<Self> {
         let network = Network::for_training(context, model, tuning)?;
+        context.settle()?;
         let planner = network.planner.clone();
         Ok(Self {
             executor: Executor::new(&network),
@@ -56,7 +61,7 @@ impl Gpu {
                 dropout: None,
                 input_gradient: false,
             },
-            piece: planner.piece(Frame { rows: 1, steps: 1, time_first: false, words: false }),
+            piece: planner.piece(Frame::new(1, 1, false, false)),
             planner,
             carried_rows: None,
             reported_skips: 0,
@@ -121,7 +126,12 @@ impl Gpu {
     }
 
     fn flow(&self, counted: bool) -> Flow {
-        Flow::of(&self.piece, counted && self.pass.input_gradient, counted)
+        let flow = Flow::of(&self.piece, counted && self.pass.input_gradient, counted);
+        Flow { compensated: self.is_compensated(), ..flow }
+    }
+
+    fn is_compensated(&self) -> bool {
+        self.pass.segments() > PLAIN_SEGMENTS
     }
 }
 
@@ -152,7 +162,7 @@ impl Engine for Gpu {
                     plan.push(clear(end, pass.rows * outline.state.width()));
                 }
             }
-            plan.push(clear(Slot::Gradients, outline.parameters));
+            this.planner.begin_gradients(plan, false, this.is_compensated());
             plan.push(clear(Slot::Totals, 2));
             this.planner.forget_kept(plan, pass.rows);
             Ok(())
@@ -165,8 +175,7 @@ impl Engine for Gpu {
         }
         self.queued += 1;
         let (Pass { rows, dropout, .. }, steps) = (self.pass, self.pass.segment(segment));
-        let frame =
-            Frame { rows, steps: steps.len(), time_first: false, words: batch.words.is_some() };
+        let frame = self.executor.frame((rows, steps.len()), batch.words.is_some());
         self.piece = Piece {
             first_step: steps.start,
             call_steps: self.pass.steps,
@@ -212,7 +221,7 @@ impl Engine for Gpu {
             }
         }
         let mut plan = Plan::default();
-        self.planner.score(&mut plan, &self.piece, loss, scale, counted);
+        self.planner.score(&mut plan, &self.piece, loss, scale, &self.flow(counted));
         self.executor.run(&plan)
     }
 
@@ -293,7 +302,7 @@ impl Engine for Gpu {
                 last,
                 carried,
             );
-            plan.push(keep.read("verdict", verdict()));
+            plan.push(keep.read_over("condition", verdict(), Extent::matrix(1, 1)));
         }
         self.executor.run(&plan)?;
         self.executor.flush()

@@ -68,7 +68,7 @@ impl Settings {
         Self { memory_budget: bytes, ..self }
     }
 
-    pub(super) fn dropout_at(&self, step: u64) -> Option<Dropout> {
+    pub(crate) fn dropout_at(&self, step: u64) -> Option<Dropout> {
         let draw = |seed| Xoshiro256PlusPlus::seed_from_u64(seed).random::<u64>();
         let seed = draw(draw(self.dropout_seed) ^ step) as u32;
         (self.dropout_rate > 0.0).then_some(Dropout { rate: self.dropout_rate, seed })

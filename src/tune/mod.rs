@@ -54,14 +54,18 @@ pub enum Change {
 
 /// One candidate, checked and timed.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Trial {
     /// What was tried.
     pub change: Change,
     /// Against the reference: of the output relative to its largest magnitude or 1, or of the
-    /// gradients relative to their norm.
+    /// worst parameter's gradient relative to its norm.
     pub error: f32,
-    /// The median time of the whole call on the device; `None` if the error was too large.
+    /// The median time of the whole call on the device, by its own timestamps where it has them;
+    /// `None` if the error was too large or the kernel timed out.
     pub seconds: Option<f64>,
+    /// Whether the persistent kernel timed out.
+    pub timed_out: bool,
     /// Whether it is the best so far.
     pub kept: bool,
 }
@@ -75,11 +79,11 @@ pub fn sweep(
     mut report: impl FnMut(&Trial),
 ) -> Result<Tuning> {
     let probe = Probe::new(context, model, job)?;
-    let network = probe.network(Tuning::default())?;
+    let network = probe.network(context, Tuning::default())?;
     let chosen = network.planner().tiles(job.batch)?;
     let mut changes = vec![Change::Defaults];
     for (problem, default) in &chosen {
-        for kernel in [Kernel::Sequence, Kernel::Step, Kernel::CooperativeStep] {
+        for kernel in Kernel::ALL {
             let tiles =
                 network.planner().candidates(problem, kernel)?.into_iter().take(job.candidates);
             changes.extend(
@@ -106,13 +110,18 @@ pub fn sweep(
             }
             Change::Matmul(tile) => tuning.matmul = Some(*tile),
         }
-        let error = probe.error(&tuning)?;
-        let seconds = (error <= probe.tolerance()).then(|| probe.seconds(&tuning)).transpose()?;
+        // A context that has timed out would take the step kernel in every later trial.
+        let context = context.with_profile(context.profile().clone());
+        let error = probe.error(&context, &tuning)?;
+        let sound = error <= probe.tolerance() && !context.has_timed_out();
+        let seconds = sound.then(|| probe.seconds(&context, &tuning)).transpose()?;
+        let timed_out = context.has_timed_out();
+        let seconds = seconds.filter(|_| !timed_out);
         let faster = seconds.filter(|&seconds| seconds < MARGIN * best_seconds);
         if let Some(seconds) = faster {
             (best, best_seconds) = (tuning, seconds);
         }
-        report(&Trial { change, error, seconds, kept: faster.is_some() });
+        report(&Trial { change, error, seconds, timed_out, kept: faster.is_some() });
     }
     if best_seconds.is_finite() {
         return Ok(best);

@@ -20,7 +20,6 @@ const CHECKED_STEPS: usize = 4;
 const TIME_EACH: Duration = Duration::from_millis(50);
 
 pub(super) struct Probe<'a> {
-    context: &'a Context,
     model: &'a Model,
     job: Job,
     /// The outputs of the whole batch, or the gradients of a weighted sum of them.
@@ -28,25 +27,25 @@ pub(super) struct Probe<'a> {
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(context: &'a Context, model: &'a Model, job: Job) -> Result<Self> {
+    pub fn new(context: &Context, model: &'a Model, job: Job) -> Result<Self> {
         if job.batch == 0 || job.steps == 0 {
             return Err(Error::Invalid("tuning needs at least one row and one step".into()));
         }
         if job.training && job.precision == Precision::F16 {
             return Err(Error::Unsupported("f16 weights are not for training".into()));
         }
-        let mut probe = Self { context, model, job, expected: Array1::zeros(0) };
+        let mut probe = Self { model, job, expected: Array1::zeros(0) };
         // A size that the device cannot take is refused before any input is made.
-        probe.network(Tuning::default())?.planner().plan(job.batch, job.steps, false)?;
+        probe.network(context, Tuning::default())?.planner().plan(job.batch, job.steps, false)?;
         probe.expected = probe.result(Backend::Reference.into(), DISTINCT_ROWS.min(job.batch))?;
         Ok(probe)
     }
 
-    pub fn network(&self, tuning: Tuning) -> Result<Network> {
+    pub fn network(&self, context: &Context, tuning: Tuning) -> Result<Network> {
         if self.job.training {
-            return Network::for_training(self.context, self.model, tuning);
+            return Network::for_training(context, self.model, tuning);
         }
-        Network::with_tuning(self.context, self.model, self.job.precision, tuning)
+        Network::with_tuning(context, self.model, self.job.precision, tuning)
     }
 
     pub fn tolerance(&self) -> f32 {
@@ -58,23 +57,21 @@ impl<'a> Probe<'a> {
     }
 
     /// NaN if the result has any.
-    pub fn error(&self, tuning: &Tuning) -> Result<f32> {
-        let options =
-            Options::new(Backend::Gpu).context(self.context).precision(self.job.precision);
-        let difference =
-            self.result(options.tuning(tuning.clone()), self.job.batch)? - &self.expected;
+    pub fn error(&self, context: &Context, tuning: &Tuning) -> Result<f32> {
+        let options = Options::new(Backend::Gpu).context(context).precision(self.job.precision);
+        let actual = self.result(options.tuning(tuning.clone()), self.job.batch)?;
         if self.job.training {
-            return Ok((difference.pow2().sum()
-                / self.expected.pow2().sum().max(f32::MIN_POSITIVE))
-            .sqrt());
+            let [actual, expected] = [&actual, &self.expected].map(|all| all.to_vec());
+            return Ok(crate::check::gradient_error(self.model, &actual, &expected)? as f32);
         }
+        let difference = actual - &self.expected;
         let largest =
             |values: &Array1<f32>| values.abs().into_iter().max_by(f32::total_cmp).unwrap_or(0.0);
         Ok(largest(&difference) / largest(&self.expected).max(1.0))
     }
 
-    pub fn seconds(&self, tuning: &Tuning) -> Result<f64> {
-        let network = self.network(tuning.clone())?;
+    pub fn seconds(&self, context: &Context, tuning: &Tuning) -> Result<f64> {
+        let network = self.network(context, tuning.clone())?;
         let mut call = self
             .with_input(self.job.batch, self.job.steps, |input| Resident::new(&network, input))?;
         block_on(call.run())?;
@@ -82,10 +79,10 @@ impl<'a> Probe<'a> {
         while times.len() < 3 || start.elapsed() < TIME_EACH {
             let before = Instant::now();
             block_on(call.run())?;
-            times.push(before.elapsed());
+            times.push(call.timestamp_seconds().unwrap_or(before.elapsed().as_secs_f64()));
         }
-        times.sort();
-        Ok(times[times.len() / 2].as_secs_f64())
+        times.sort_by(f64::total_cmp);
+        Ok(times[times.len() / 2])
     }
 
     /// What the whole batch gives, from a run of its first `rows`.

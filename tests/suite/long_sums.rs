@@ -38,11 +38,6 @@ fn ones(recurrent: bool) -> Model {
     Model::new(layers.into_iter().chain(recurrent.then(|| cell.into()))).unwrap()
 }
 
-/// The GPU's gradient of an embedding is still one running f32 sum.
-fn backends_with_exact_scatter() -> impl Iterator<Item = (String, wgpu_rnn::Options)> {
-    backends().into_iter().filter(|(name, _)| !name.starts_with("gpu"))
-}
-
 fn check_ones(name: &str, model: &Model, backprop: &mut Backprop, dy: &Array3<f32>) {
     let tokens = Array2::zeros((dy.dim().0, dy.dim().1));
     let found = backprop.parameter_gradients(Input::tokens(tokens.view()), dy.view()).unwrap();
@@ -57,7 +52,7 @@ fn check_ones(name: &str, model: &Model, backprop: &mut Backprop, dy: &Array3<f3
 #[test]
 fn a_token_that_fills_the_batch_has_its_gradient() {
     let (model, dy) = (ones(false), Array3::from_elem((1000, 1000, 1), 1e-6));
-    for (name, options) in backends_with_exact_scatter() {
+    for (name, options) in backends() {
         check_ones(&name, &model, &mut Backprop::new(&model, options).unwrap(), &dy);
     }
 }
@@ -67,7 +62,7 @@ fn small_gradients_count_after_a_large_one() {
     // A hundred of the small ones are still lost, so summing in blocks is not enough.
     let (model, mut dy) = (ones(true), Array3::from_elem((4096, 96, 1), LOST / 100.0));
     dy[[0, 1, 0]] = 1.0;
-    for (name, options) in backends_with_exact_scatter() {
+    for (name, options) in backends() {
         check_ones(&name, &model, &mut Backprop::new(&model, options.threads(1)).unwrap(), &dy);
     }
 }
@@ -78,7 +73,7 @@ fn small_gradients_count_across_thousands_of_segments() {
     let mut dy = Array3::from_elem((1, steps, 1), LOST);
     // The backward pass starts at the end.
     dy[[0, steps - 1, 0]] = 1.0;
-    for (name, options) in backends_with_exact_scatter() {
+    for (name, options) in backends() {
         let mut backprop = Backprop::new(&model, options).unwrap();
         cut_into(&mut backprop, &Case::new(model.clone(), 1, steps, 0), steps);
         check_ones(&name, &model, &mut backprop, &dy);

@@ -1,6 +1,7 @@
 //! The `wgpu-rnn` command: a thin user of the library's public interface.
 
 mod bench;
+mod check;
 mod device;
 mod model_file;
 mod npy;
@@ -35,6 +36,8 @@ enum Command {
     Run(run::Arguments),
     /// Check and time models on the GPU and the CPU
     Bench(bench::Arguments),
+    /// Run every GPU kernel against the reference on this adapter
+    Check,
 }
 
 fn main() -> ExitCode {
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Command::Summary(file) => summary::summary(&file),
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Check => check::check(),
     };
     let reader_left = |error: &std::io::Error| error.kind() == ErrorKind::BrokenPipe;
     match result {

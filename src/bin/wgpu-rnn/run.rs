@@ -44,6 +44,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let weights = Weights::open(&file.model)?;
     let external = weights.external_files();
     let inputs = [&file.model, input].into_iter().chain(lengths).chain(&external);
+    let inputs = inputs.chain(&arguments.device.tuning);
     let output = OutputFile::check(output, "npy", inputs)?;
     let (model, graph_layout) = file.take_with_layout(&weights)?;
     drop(weights);
@@ -64,6 +65,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (rows, steps) = pieces.size(sequences.size());
     let options = arguments.device.options(arguments.backend, None)?.hint(rows, steps);
     let runner = Runner::new(&model, options)?;
+    if let Some(context) = runner.gpu_context() {
+        let name = file.model.display().to_string();
+        arguments.device.report_unused_tuning((&name, &model), context.profile(), rows, false)?;
+    }
     let result = axes.restore(pieces.run(&runner, &sequences)?);
     output.write(|file| npy::write(&result, file))?;
     if arguments.backend == Backend::Auto {

@@ -6,8 +6,8 @@ use super::forward::{Chain, Link, Piece, merging};
 use super::matmul::{Matrix, Outer};
 use super::outline::Operation;
 use super::recurrence::Walk;
-use super::small::{activate, copy, elements, fill};
-use super::tensor::{Sites, Slot, Tensor};
+use super::small::{activate, clear, copy, elements, fill};
+use super::tensor::{Extent, Sites, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::Result;
 
@@ -24,6 +24,8 @@ pub(crate) struct Flow {
     pub input: Option<Tensor>,
     /// Whether to add to the parameters' gradients.
     pub counted: bool,
+    /// Whether so many pieces add to them, and to the loss, that those sums must be compensated.
+    pub compensated: bool,
 }
 
 impl Flow {
@@ -34,11 +36,27 @@ impl Flow {
             state: piece.state.in_slot(Slot::StateGradient),
             input: input.then(|| piece.input.in_slot(Slot::InputGradient)),
             counted,
+            compensated: false,
         }
     }
 }
 
 impl Planner {
+    /// Starts a backward pass, from zero gradients or from those that are there.
+    pub(crate) fn begin_gradients(&self, plan: &mut Plan, accumulate: bool, compensated: bool) {
+        let parameters = self.outline.parameters;
+        if !accumulate {
+            plan.push(clear(Slot::Gradients, parameters));
+        }
+        // An embedding's sums are always compensated. Its table comes first in the parameters.
+        let table = self.model.vocabulary().map_or(0, |tokens| tokens * self.model.widths()[1]);
+        plan.push(clear(Slot::Compensation, if compensated { parameters + 1 } else { table }));
+    }
+
+    pub(super) fn compensation(&self, offset: usize) -> Tensor {
+        Tensor::matrix(Slot::Compensation, 1, self.outline.parameters + 1).starting(0, 0, offset)
+    }
+
     pub(crate) fn backward_head(&self, plan: &mut Plan, piece: &Piece, flow: &Flow) -> Result<()> {
         let flow = Flow { input: Some(self.kept(Slot::KeptGradient, piece)), ..*flow };
         self.unwind(plan, &self.head(piece), &flow)
@@ -59,9 +77,6 @@ impl Planner {
         for (index, link) in chain.links.iter().enumerate().rev() {
             let Link { stage, input, gates, .. } = *link;
             let below = if index == 0 { flow.input } else { Some(between(index, stage.inputs)) };
-            let through = move |dispatch: Dispatch| {
-                below.map(|below| dispatch.read("gradient", gradient).write("output", below))
-            };
             let dispatch = match &stage.operation {
                 Operation::Gather { table, offset } => {
                     if flow.counted {
@@ -86,22 +101,24 @@ impl Planner {
                             weights: offset,
                             bias: bias_offset,
                         };
-                        self.add_outer(plan, sites, &outer);
+                        self.add_outer(plan, sites, &outer, flow);
                     }
                     below.map(|below| self.project_back(sites, gradient, matrix, below))
                 }
-                Operation::Activate(activation) => {
-                    through(activate(*activation, sites, stage.outputs).read("input", input))
-                }
+                Operation::Activate(activation) => below.map(|below| {
+                    activate(*activation, sites, stage.outputs)
+                        .read("input", input)
+                        .read("gradient", gradient)
+                        .write("output", below)
+                }),
                 Operation::Recur(layer) => {
                     let output = (stage.outputs > 0).then_some(gradient);
-                    self.recur(
-                        plan,
-                        &Walk { layer, sites, state: flow.state, gates, input: None, output },
-                    )?;
+                    let (state, may_wait) = (flow.state, chain.piece.may_wait);
+                    let walk = Walk { layer, sites, state, gates, input: None, output, may_wait };
+                    self.recur(plan, &walk)?;
                     let tape = sites.tensor(gates, layer.gates_width());
                     if flow.counted {
-                        self.add_cell_gradients(plan, sites, layer, (input, tape));
+                        self.add_cell_gradients(plan, sites, layer, (input, tape), flow);
                     }
                     // The directions' sums lie side by side, and so do their weights' rows.
                     let both = layer
@@ -109,19 +126,23 @@ impl Planner {
                         .map(|one| Matrix { outputs: layer.directions * layer.sums, ..one });
                     below.zip(both).map(|(below, both)| self.project_back(sites, tape, both, below))
                 }
-                Operation::Merge(merge) => {
-                    through(merging(*merge, sites, stage.outputs).read("input", input))
-                }
+                Operation::Merge(merge) => below.map(|below| {
+                    merging(*merge, sites, stage.outputs, input)
+                        .read("gradient", gradient)
+                        .write_over("output", below, sites.extent(stage.inputs))
+                }),
                 Operation::Dropout { layer } => below.map(|below| {
                     chain
                         .dropout(*layer, stage.outputs)
                         .read("input", gradient)
                         .write("output", below)
                 }),
-                Operation::Last => through(
+                Operation::Last => below.map(|below| {
                     elements("select", sites, stage.outputs)
-                        .number("last_step", chain.piece.last_step()),
-                ),
+                        .read_over("gradient", gradient, Extent::matrix(sites.rows, stage.outputs))
+                        .write("output", below)
+                        .number("last_step", chain.piece.last_step())
+                }),
                 Operation::Final(layer) => {
                     let add = fill(sites, layer.outputs, layer.own_state(flow.state), 1, true);
                     Some(
@@ -143,6 +164,7 @@ impl Planner {
         sites: Sites,
         layer: &Recurrence,
         (input, tape): (Tensor, Tensor),
+        flow: &Flow,
     ) {
         for (direction, blocks) in layer.gradients.iter().enumerate() {
             let place = |field| match field {
@@ -159,6 +181,7 @@ impl Planner {
                     plan,
                     sites,
                     &Outer { left, height, right, width, weights: block.weights, bias: block.bias },
+                    flow,
                 );
             }
         }
@@ -172,15 +195,17 @@ impl Planner {
         table: &Matrix,
         offset: usize,
     ) {
+        let whole = Extent::matrix(1, table.outputs * table.inputs);
         let owners = table.outputs.next_power_of_two().min(256);
         for first in (0..sites.count()).step_by(SCATTER_SITES) {
             plan.push(
                 Dispatch::new("scatter")
-                    .over(sites)
-                    .read("input", tokens)
+                    .over(sites, table.inputs)
+                    .read_over("input", tokens, sites.extent(1))
                     .read("gradient", gradient)
-                    .write("output", self.flat(Slot::Gradients).starting(0, 0, offset))
-                    .number("width", table.inputs)
+                    .write_over("output", self.flat(Slot::Gradients).starting(0, 0, offset), whole)
+                    .write_over("lost", Tensor::matrix(Slot::Compensation, 1, whole.width), whole)
+                    .number("zero", 0)
                     .number("vocabulary", table.outputs)
                     .number("owners", owners)
                     .number("first_site", first)

@@ -1,8 +1,10 @@
 //! Plans for a whole call whose arrays are already on the device.
 
 use super::backward::Flow;
+use super::dispatch::Dispatch;
 use super::forward::Piece;
 use super::pieces::parts;
+use super::small::THREADS;
 use super::tensor::{Sites, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::gpu::shader::Element;
@@ -15,10 +17,19 @@ pub(crate) struct Frame {
     pub rows: usize,
     pub steps: usize,
     pub time_first: bool,
-    pub words: bool,
+    /// The buffer of its step words.
+    pub words: Option<Slot>,
+    /// Whether the persistent kernel may run. Its time-outs must reach a host that then stops
+    /// asking for it.
+    pub may_wait: bool,
 }
 
 impl Frame {
+    /// A batch-first call that an executor submits.
+    pub fn new(rows: usize, steps: usize, words: bool, may_wait: bool) -> Self {
+        Self { rows, steps, time_first: false, words: words.then_some(Slot::Words), may_wait }
+    }
+
     fn tensor(self, slot: Slot, width: usize) -> Tensor {
         let layout = if self.time_first { Tensor::time_first } else { Tensor::batch_first };
         layout(slot, self.rows, self.steps, width)
@@ -29,13 +40,35 @@ impl Planner {
     /// The dispatches for a batch from its first state: the forward pass, and for training the
     /// backward pass after it. `masked` says whether the batch has step words.
     pub fn plan(&self, rows: usize, steps: usize, masked: bool) -> Result<Plan> {
-        let frame = Frame { rows, steps, time_first: false, words: masked };
+        self.whole_call(Frame::new(rows, steps, masked, true))
+    }
+
+    pub(crate) fn whole_call(&self, frame: Frame) -> Result<Plan> {
         let mut plan = Plan::default();
         self.forward_call(&mut plan, frame, true)?;
         if self.training {
             self.backward_call(&mut plan, frame, false)?;
         }
         Ok(plan)
+    }
+
+    /// Adds to a caller's words the bits that follow from them, if the model reads those.
+    pub(crate) fn complete_words(&self, plan: &mut Plan, frame: Frame) -> Frame {
+        let [_, reverse] = self.outline.state.halves();
+        if frame.words.is_none() || (reverse.is_empty() && self.outline.kept().is_none()) {
+            return frame;
+        }
+        let completed = Frame { words: Some(Slot::DerivedWords), ..frame };
+        let lanes = frame.steps.div_ceil(4).min(THREADS).next_power_of_two();
+        plan.push(
+            Dispatch::new("flags")
+                .over(self.piece(frame).sites, 1)
+                .write("output", self.piece(completed).sites.words)
+                .number("lanes", lanes)
+                .constant("threads", THREADS)
+                .workgroups(frame.rows.div_ceil(THREADS / lanes) * frame.steps.min(1)),
+        );
+        completed
     }
 
     /// A whole call, cut into pieces that read and write their part of its buffers.
@@ -89,7 +122,7 @@ impl Planner {
     /// A piece that fills the usual buffers, with its output in the order of its input.
     pub(crate) fn piece(&self, frame: Frame) -> Piece {
         let input = frame.tensor(Slot::Input, self.model.inputs());
-        let words = frame.words.then(|| frame.tensor(Slot::Words, 1).of(Element::Word));
+        let words = frame.words.map(|slot| frame.tensor(slot, 1).of(Element::Word));
         let steps = if self.outline.has_head() { 1 } else { frame.steps };
         Piece {
             sites: Sites { rows: frame.rows, steps: frame.steps, words },
@@ -99,6 +132,7 @@ impl Planner {
             first_step: 0,
             call_steps: frame.steps,
             dropout: None,
+            may_wait: frame.may_wait,
         }
     }
 

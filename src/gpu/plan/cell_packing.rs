@@ -77,7 +77,7 @@ impl CellPacker<'_, '_> {
         table.with_plane_stride(height * pitch)
     }
 
-    /// Each phase's weights as `[gate, unit, depth]`, the depth padded to whole quads. The backward
+    /// Each phase's weights as `[gate, unit, depth]`, the depth padded with zeros. The backward
     /// pass takes the phases in the other order, each transposed, with all gates along the depth.
     pub fn phases(&mut self, blocks: &[Block], backward: bool) -> Phases {
         let mut blocks = blocks.to_vec();
@@ -90,12 +90,12 @@ impl CellPacker<'_, '_> {
         };
         let sizes: Vec<[usize; 3]> = blocks.iter().map(size).collect();
         let length =
-            |&[gates, units, depth]: &[usize; 3]| gates * units * depth.next_multiple_of(4);
+            |&[gates, units, depth]: &[usize; 3]| gates * units * self.packing.stride(depth);
         let plane_length: usize = sizes.iter().map(length).sum();
 
         let (mut transfers, mut values, mut start) = (Vec::new(), Vec::new(), 0);
         for (block, &[gates, units, depth]) in blocks.iter().zip(&sizes) {
-            let (columns, pitch) = (block.size[2], depth.next_multiple_of(4));
+            let (columns, pitch) = (block.size[2], self.packing.stride(depth));
             transfers.extend((0..self.cells.len()).map(|plane| {
                 let source = self.weights(plane, block.role) + block.first_row * columns;
                 Transfer {
@@ -109,13 +109,16 @@ impl CellPacker<'_, '_> {
                     )
                 }
             }));
-            values.push(
-                context! { gates, units, depth, quads => pitch / 4, first_quad => start / 4 },
-            );
+            let (quads, stride, first_quad) = (depth.div_ceil(4), pitch / 4, start / 4);
+            values.push(context! { gates, units, depth, quads, stride, first_quad });
             start += gates * units * pitch;
         }
-        let weights = self.packing.weights(self.cells.len(), plane_length, transfers);
-        Phases { sizes, weights: weights.with_plane_stride(plane_length), value: values.into() }
+        let stride = self.packing.stride(sizes.iter().map(|&[.., depth]| depth).max().unwrap_or(1));
+        let weights = self.packing.weights(self.cells.len() * plane_length, stride, transfers);
+        // The matrix units read a last block of 16 units whole.
+        let reach = plane_length + if self.packing.padded { 16 * stride } else { 0 };
+        let weights = weights.with_plane_stride(plane_length);
+        Phases { sizes, weights, stride, reach, value: values.into() }
     }
 
     pub fn gradients(&self, plane: usize, blocks: &[Block]) -> Vec<GradientBlock> {

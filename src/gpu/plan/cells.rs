@@ -17,6 +17,7 @@ const NARROW_INPUTS: usize = 4;
 #[derive(Debug)]
 pub(super) struct Recurrence {
     pub directions: usize,
+    pub inputs: usize,
     /// The larger of `H` and `P`.
     pub width: usize,
     /// `P`
@@ -29,9 +30,15 @@ pub(super) struct Recurrence {
     pub reverse: bool,
     /// Where each direction's state starts in a row of the state.
     pub state: Vec<usize>,
+    /// The floats of one direction's state.
+    pub state_width: usize,
     /// `None` where the input is narrow.
     pub projection: Option<Matrix>,
     pub constants: Tensor,
+    pub constant_rows: usize,
+    gates: usize,
+    /// The values of `constants` that a lane keeps, beside its initial state.
+    kept_constants: usize,
     /// The forward pass, and in training the backward one.
     pub passes: Vec<Phases>,
     /// For each direction, the blocks of its parameters' gradients.
@@ -46,7 +53,18 @@ pub(super) struct Phases {
     /// The gates, units and depth of each.
     pub sizes: Vec<[usize; 3]>,
     pub weights: Tensor,
+    /// The longest sum with its padding.
+    pub stride: usize,
+    /// The weights that kernels may read from a direction's first.
+    pub reach: usize,
     pub value: Value,
+}
+
+impl Phases {
+    /// The longest sum.
+    pub fn depth(&self) -> usize {
+        self.sizes.iter().map(|&[.., depth]| depth).max().unwrap_or(1)
+    }
 }
 
 /// Where one side of a weight gradient's outer product lies.
@@ -150,7 +168,7 @@ impl Recurrence {
         packing: &mut Packing,
     ) -> Self {
         let (cells, cell) = (layer.cells(), &layer.cells()[0]);
-        let tape = Tape::new(cell);
+        let (gates, tape) = (cell.rule.gates(), Tape::new(cell));
         let blocks = blocks(cell, &tape);
         let phases = if resets_after(cell) {
             vec![Block { size: [3, cell.units(), cell.units()], ..blocks[0] }]
@@ -164,14 +182,20 @@ impl Recurrence {
         let passes = [false, true].into_iter().filter(|&backward| training || !backward);
         Self {
             directions: cells.len(),
+            inputs: cell.inputs(),
             width: cell.units().max(cell.outputs()),
             outputs: cell.outputs(),
             sums: cell.input_weights.nrows(),
             tape_width: if training { tape.width } else { 0 },
             reverse: layer.direction() == Direction::Reverse,
             state,
+            state_width: state_width(cell),
             projection: (narrow_inputs == 0).then(|| packer.projection()),
             constants: packer.constants(narrow_inputs),
+            constant_rows: INPUT_WEIGHTS + 4 * narrow_inputs,
+            gates,
+            kept_constants: gates * (narrow_inputs + usize::from(narrow_inputs > 0))
+                + 3 * usize::from(cells.iter().any(|cell| cell.peepholes.is_some())),
             passes: passes.map(|backward| packer.phases(&phases, backward)).collect(),
             gradients: (0..cells.len())
                 .map(|direction| packer.gradients(direction, &blocks))
@@ -191,8 +215,14 @@ impl Recurrence {
 
     /// The floats of one direction's vector in the step kernel, at most.
     pub fn vector_width(&self) -> usize {
-        let depths = self.passes.iter().flat_map(|pass| &pass.sizes).map(|&[.., depth]| depth);
-        depths.max().unwrap_or(1).next_multiple_of(4)
+        self.passes.iter().map(|pass| pass.stride).max().unwrap_or(4)
+    }
+
+    /// The registers that a thread spends on each site whose rule it applies: the state, the
+    /// addresses, and what it has read for this step and for the next.
+    pub fn site_registers(&self, backward: bool) -> usize {
+        let each_step = 1 + self.gates + if backward { 3 } else { 0 };
+        12 + self.kept_constants + 2 * each_step + if self.tape_width > 0 { 4 } else { 0 }
     }
 
     /// The layer's own part of the rows' lines of state.

@@ -12,73 +12,147 @@ use crate::{Error, Result};
 /// the host cannot encode their steps as fast as a device runs them.
 const ALWAYS_SEQUENCE: usize = 64;
 
+/// One pass of a layer at one class of batch sizes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Question {
+    problem: Problem,
+    site_registers: usize,
+    /// Whether workgroups may wait for one another, as the persistent kernel's do.
+    may_wait: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Choice {
+    pub layout: Layout,
+    /// For the persistent kernel, the sequence kernel that redoes a chunk after a time-out.
+    pub standby: Option<Layout>,
+}
+
 impl Planner {
     /// The tile of each distinct recurrent layer and pass at this batch size.
     pub fn tiles(&self, rows: usize) -> Result<Vec<(Problem, Tile)>> {
         let mut tiles: Vec<(Problem, Tile)> = Vec::new();
-        for layer in self.outline.recurrences() {
-            for pass in 0..layer.passes.len() {
-                let problem = self.problem(layer, pass == 1, rows);
-                if tiles.iter().all(|(seen, _)| *seen != problem) {
-                    let tile = self.layout(&problem)?.tile;
-                    tiles.push((problem, tile));
-                }
+        for question in self.questions(rows) {
+            if tiles.iter().all(|(seen, _)| *seen != question.problem) {
+                tiles.push((question.problem.clone(), self.choose(&question)?.layout.tile));
             }
         }
         Ok(tiles)
     }
 
     /// The tiles of one kernel that the device can run on a problem, the most promising first.
+    /// The model of a chip is least sure about how many threads it takes to hide the waits, so
+    /// the best tile of more than 256 threads comes second at the latest.
     pub fn candidates(&self, problem: &Problem, kernel: Kernel) -> Result<Vec<Tile>> {
-        if !self.tiles(problem.rows)?.iter().any(|(posed, _)| posed == problem) {
+        let Some(question) = self.questions(problem.rows).find(|posed| posed.problem == *problem)
+        else {
             return Err(Error::Invalid(format!("no layer of the model poses {problem:?}")));
+        };
+        let ranking = self.ranking(&question);
+        let mut layouts = ranking.layouts(kernel);
+        if kernel == Kernel::Persistent && ranking.standby().is_none() {
+            layouts.clear();
         }
-        Ok(self.ranking(problem).layouts(kernel).iter().map(|layout| layout.tile).collect())
+        let large = layouts.iter().position(|layout| layout.threads() > 256 && !layout.spills);
+        if let Some(index @ 2..) = large {
+            layouts[1..=index].rotate_right(1);
+        }
+        Ok(layouts.iter().map(|layout| layout.tile).collect())
     }
 
-    pub(super) fn problem(&self, layer: &Recurrence, backward: bool, rows: usize) -> Problem {
-        let phases = layer.passes[usize::from(backward)].sizes.clone();
-        Problem {
-            phases,
+    /// Whether the tuning lists tiles, and none is for a layer of this model at this batch size,
+    /// precision and pass. The planner's own choices then stand.
+    pub fn tuning_matches_nothing(&self, rows: usize) -> bool {
+        !self.tuning.tiles.is_empty()
+            && self.questions(rows).all(|question| self.tuned(&question.problem).is_none())
+    }
+
+    pub(super) fn question(
+        &self,
+        layer: &Recurrence,
+        backward: bool,
+        rows: usize,
+        may_wait: bool,
+    ) -> Question {
+        let pass = &layer.passes[usize::from(backward)];
+        let problem = Problem {
+            phases: pass.sizes.clone(),
             directions: layer.directions,
             rows: row_class(rows),
             precision: self.precision,
-        }
+        };
+        Question { problem, site_registers: layer.site_registers(backward), may_wait }
     }
 
-    pub(super) fn layout(&self, problem: &Problem) -> Result<Layout> {
+    pub(super) fn choose(&self, question: &Question) -> Result<Choice> {
         let mut chosen = self.chosen.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(layout) = chosen.get(problem) {
-            return Ok(*layout);
+        if let Some(choice) = chosen.get(question) {
+            return Ok(*choice);
         }
-        let ranking = self.ranking(problem);
-        let best = |kernel| ranking.layouts(kernel).first().copied();
-        let tuned =
-            self.tuning.tiles.iter().find(|(tuned, _)| tuned == problem).map(|&(_, tile)| tile);
-        let narrow = problem.phases.iter().all(|&[_, units, _]| units <= ALWAYS_SEQUENCE);
-        let forced = (self.tuning.tile.or(tuned), self.tuning.kernel);
+        let (ranking, problem) = (self.ranking(question), &question.problem);
+        let forced = (self.tuning.tile.or(self.tuned(problem)), self.tuning.kernel);
         let layout = match forced {
             (Some(tile), Some(kernel)) if kernel != tile.kernel => None,
             (Some(tile), _) => ranking.layout(tile),
-            (None, Some(kernel)) => best(kernel),
-            (None, None) => best(Kernel::Sequence).filter(|_| narrow).or_else(|| {
-                let kernels = [Kernel::Sequence, Kernel::Step, Kernel::CooperativeStep];
-                kernels.into_iter().filter_map(best).min_by(|a, b| a.seconds.total_cmp(&b.seconds))
-            }),
+            (None, Some(kernel)) => best(&ranking, kernel),
+            (None, None) => self.fastest(&ranking, question.may_wait),
         };
-        let layout = layout.ok_or_else(|| {
+        let choice = layout.and_then(|layout| match layout.tile.kernel {
+            Kernel::Persistent if question.may_wait => {
+                Some(Choice { layout, standby: Some(ranking.standby()?) })
+            }
+            Kernel::Persistent => {
+                Some(Choice { layout: best(&ranking, Kernel::Step)?, standby: None })
+            }
+            _ => Some(Choice { layout, standby: None }),
+        });
+        let choice = choice.ok_or_else(|| {
             Error::Unsupported(format!(
                 "this device cannot run the forced tile and kernel {forced:?} on {problem:?}"
             ))
         })?;
-        chosen.insert(problem.clone(), layout);
-        Ok(layout)
+        chosen.insert(question.clone(), choice);
+        Ok(choice)
     }
 
-    fn ranking<'a>(&'a self, problem: &'a Problem) -> Ranking<'a> {
-        let subgroups = self.profile.subgroup_sizes.filter(|_| self.tuning.subgroups);
-        Ranking { problem, profile: &self.profile, subgroups }
+    fn fastest(&self, ranking: &Ranking, may_wait: bool) -> Option<Layout> {
+        let sequence = best(ranking, Kernel::Sequence);
+        let narrow = ranking.problem.phases.iter().all(|&[_, units, _]| units <= ALWAYS_SEQUENCE);
+        if narrow && sequence.is_some() {
+            return sequence;
+        }
+        let persistent =
+            (self.profile.prefers_persistent && may_wait && ranking.standby().is_some())
+                .then_some(Kernel::Persistent);
+        let others = [Kernel::Step, Kernel::CooperativeStep].into_iter().chain(persistent);
+        sequence
+            .into_iter()
+            .chain(others.filter_map(|kernel| best(ranking, kernel)))
+            .min_by(Layout::rank)
     }
+
+    fn questions(&self, rows: usize) -> impl Iterator<Item = Question> {
+        self.outline.recurrences().flat_map(move |layer| {
+            (0..layer.passes.len()).map(move |pass| self.question(layer, pass == 1, rows, true))
+        })
+    }
+
+    fn tuned(&self, problem: &Problem) -> Option<Tile> {
+        self.tuning.tiles.iter().find(|(tuned, _)| tuned == problem).map(|&(_, tile)| tile)
+    }
+
+    fn ranking<'a>(&'a self, question: &'a Question) -> Ranking<'a> {
+        Ranking {
+            problem: &question.problem,
+            profile: &self.profile,
+            subgroups: self.profile.subgroup_sizes.filter(|_| self.tuning.subgroups),
+            site_registers: question.site_registers,
+        }
+    }
+}
+
+fn best(ranking: &Ranking, kernel: Kernel) -> Option<Layout> {
+    ranking.layouts(kernel).first().copied()
 }
 
 impl Layout {

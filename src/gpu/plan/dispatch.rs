@@ -2,8 +2,9 @@
 
 use minijinja::Value;
 
-use super::tensor::{Sites, Tensor};
+use super::tensor::{Extent, Sites, Tensor};
 use crate::gpu::shader::{Binding, Shader};
+use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
@@ -12,12 +13,14 @@ pub(crate) struct Dispatch {
     pub workgroups: usize,
     pub planes: usize,
     /// The uniform `call`: the views, then the scalars.
-    pub views: Vec<[u32; 4]>,
+    pub views: Vec<(Tensor, Extent)>,
     pub arguments: Vec<u32>,
     /// What to bind, in the order of the shader's bindings.
     pub tensors: Vec<Tensor>,
     pub shader: Shader,
     pub work: Work,
+    /// What the kernel touches of a tensor that is bound with no extent of its own.
+    usual_extent: Option<Extent>,
 }
 
 /// The least that a dispatch must do.
@@ -27,6 +30,16 @@ pub(crate) struct Work {
     pub bytes: f64,
     /// The time expected of a recurrent kernel, which the two counts would put too low.
     pub seconds: f64,
+    /// The time of a dispatch that usually does nothing, when it does run.
+    pub standby_seconds: f64,
+}
+
+impl Work {
+    pub fn scaled(self, factor: f64) -> Self {
+        let [multiplies, bytes, seconds, standby_seconds] =
+            [self.multiplies, self.bytes, self.seconds, self.standby_seconds].map(|x| factor * x);
+        Self { multiplies, bytes, seconds, standby_seconds }
+    }
 }
 
 impl Dispatch {
@@ -40,17 +53,37 @@ impl Dispatch {
     }
 
     pub fn read(self, name: &'static str, tensor: impl Into<Option<Tensor>>) -> Self {
-        self.bind(name, tensor.into(), false)
+        let extent = self.usual_extent.expect("`over` comes first");
+        self.read_over(name, tensor, extent)
     }
 
     pub fn write(self, name: &'static str, tensor: impl Into<Option<Tensor>>) -> Self {
-        self.bind(name, tensor.into(), true)
+        let extent = self.usual_extent.expect("`over` comes first");
+        self.write_over(name, tensor, extent)
+    }
+
+    pub fn read_over(
+        self,
+        name: &'static str,
+        tensor: impl Into<Option<Tensor>>,
+        extent: Extent,
+    ) -> Self {
+        self.bind(name, tensor.into(), extent, false)
+    }
+
+    pub fn write_over(
+        self,
+        name: &'static str,
+        tensor: impl Into<Option<Tensor>>,
+        extent: Extent,
+    ) -> Self {
+        self.bind(name, tensor.into(), extent, true)
     }
 
     /// A second view into a buffer that is bound under another name.
-    pub fn view(mut self, name: &'static str, tensor: Tensor) -> Self {
+    pub fn view(mut self, name: &'static str, tensor: Tensor, extent: Extent) -> Self {
         self.shader.views.push(name);
-        self.views.push(tensor.view());
+        self.views.push((tensor, extent));
         self
     }
 
@@ -68,8 +101,27 @@ impl Dispatch {
         self
     }
 
-    pub fn over(self, sites: Sites) -> Self {
-        self.number("rows", sites.rows).number("steps", sites.steps).read("words", sites.words)
+    /// Gives the kernel its sizes, which are then the extent of what is bound without one.
+    pub fn over(self, sites: Sites, width: usize) -> Self {
+        Self { usual_extent: Some(sites.extent(width)), ..self }
+            .number("rows", sites.rows)
+            .number("steps", sites.steps)
+            .number("width", width)
+            .read_over("words", sites.words, sites.extent(1))
+    }
+
+    /// Shaders run without bounds checks, so this is what keeps them within their buffers.
+    pub fn check_views(&self) -> Result<()> {
+        for (name, (tensor, extent)) in self.shader.views.iter().zip(&self.views) {
+            if !tensor.holds(*extent, self.planes) {
+                return Err(Error::Gpu(format!(
+                    "a fault in wgpu-rnn's planner: the {} kernel would take {extent:?} of its \
+                     {name}, which is {tensor:?}",
+                    self.shader.name
+                )));
+            }
+        }
+        Ok(())
     }
 
     pub fn workgroups(self, workgroups: usize) -> Self {
@@ -90,11 +142,17 @@ impl Dispatch {
         self
     }
 
-    fn bind(mut self, name: &'static str, tensor: Option<Tensor>, writable: bool) -> Self {
+    fn bind(
+        mut self,
+        name: &'static str,
+        tensor: Option<Tensor>,
+        extent: Extent,
+        writable: bool,
+    ) -> Self {
         let Some(tensor) = tensor else { return self };
         self.shader.bindings.push(Binding { name, element: tensor.element, writable });
         self.tensors.push(tensor);
-        self.view(name, tensor)
+        self.view(name, tensor, extent)
     }
 }
 
@@ -110,5 +168,25 @@ pub(crate) struct Launch {
 impl From<Dispatch> for Launch {
     fn from(dispatch: Dispatch) -> Self {
         Self { count: 1, per_position: 1, cycle: vec![dispatch] }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Slot, copy};
+    use super::*;
+
+    #[test]
+    fn a_view_that_leaves_its_buffer_is_refused() {
+        let (sites, whole) =
+            (Sites { rows: 3, steps: 4, words: None }, Tensor::batch_first(Slot::Input, 3, 4, 5));
+        let fits = |input: Tensor, planes| {
+            copy(sites, 5, input, whole.in_slot(Slot::Output)).planes(planes).check_views().is_ok()
+        };
+        assert!(fits(whole, 2) && fits(whole.reversed(4), 1));
+        assert!(!fits(whole.starting(0, 0, 1), 1), "one value past the end");
+        assert!(!fits(whole.reversed(3), 1), "one step before the start");
+        assert!(!fits(whole.with_row_stride(21), 1));
+        assert!(!fits(whole.with_plane_stride(1), 2));
     }
 }

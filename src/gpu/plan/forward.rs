@@ -4,7 +4,7 @@ use super::dispatch::Dispatch;
 use super::outline::{Operation, Stage};
 use super::recurrence::Walk;
 use super::small::{activate, clear, copy, elements};
-use super::tensor::{Sites, Slot, Tensor};
+use super::tensor::{Extent, Sites, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::gpu::shader::Element;
 use crate::model::Dropout;
@@ -23,6 +23,8 @@ pub(crate) struct Piece {
     pub first_step: usize,
     pub call_steps: usize,
     pub dropout: Option<Dropout>,
+    /// As in its [`Frame`](super::Frame).
+    pub may_wait: bool,
 }
 
 /// The body or the head, placed on a piece.
@@ -142,14 +144,15 @@ impl Planner {
             let through =
                 |dispatch: Dispatch| dispatch.read("input", input).write("output", output);
             let dispatch = match &stage.operation {
-                Operation::Gather { table, .. } => {
-                    through(elements("gather", sites, stage.outputs))
-                        .read("weights", table.weights)
-                        .number("vocabulary", table.outputs)
-                        .number("nan_bits", f32::NAN.to_bits() as usize)
-                }
+                Operation::Gather { table, .. } => elements("gather", sites, stage.outputs)
+                    .read_over("input", input, sites.extent(1))
+                    .write("output", output)
+                    .read_over("weights", table.weights, table.extent())
+                    .number("vocabulary", table.outputs)
+                    .number("nan_bits", f32::NAN.to_bits() as usize),
                 Operation::Linear { matrix, activation, .. } => {
-                    self.project(sites, 1, (input, output), *matrix, *activation)
+                    self.project(plan, (sites, 1), (input, output), *matrix, *activation);
+                    continue;
                 }
                 Operation::Activate(activation) => {
                     through(activate(*activation, sites, stage.outputs))
@@ -165,11 +168,14 @@ impl Planner {
                             gates,
                             input: Some(input),
                             output,
+                            may_wait: piece.may_wait,
                         },
                     )?;
                     continue;
                 }
-                Operation::Merge(merge) => through(merging(*merge, sites, stage.outputs)),
+                Operation::Merge(merge) => {
+                    merging(*merge, sites, stage.outputs, input).write("output", output)
+                }
                 Operation::Dropout { layer } => through(chain.dropout(*layer, stage.outputs)),
                 Operation::Last => {
                     // Without words only the last step need be read.
@@ -179,8 +185,8 @@ impl Planner {
                     };
                     elements("select", Sites { steps, ..sites }, stage.outputs)
                         .read("input", input.starting(0, skipped, 0))
-                        .write("output", output)
-                        .write("found", kept_words(sites.rows))
+                        .write_over("output", output, Extent::matrix(sites.rows, stage.outputs))
+                        .write_over("found", kept_words(sites.rows), Extent::matrix(sites.rows, 1))
                         .number("last_step", 0)
                 }
                 Operation::Final(layer) => {
@@ -216,8 +222,9 @@ impl Chain<'_> {
 }
 
 /// Masked steps hold zeros in both directions, so a merge needs no words.
-pub(super) fn merging(merge: Merge, sites: Sites, width: usize) -> Dispatch {
+pub(super) fn merging(merge: Merge, sites: Sites, width: usize, both: Tensor) -> Dispatch {
     elements("merge", Sites { words: None, ..sites }, width)
+        .read_over("input", both, sites.extent(2 * width))
         .constant("product", merge == Merge::Product)
         .real("factor", if merge == Merge::Mean { 0.5 } else { 1.0 })
 }

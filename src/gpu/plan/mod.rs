@@ -12,6 +12,7 @@ mod matmul;
 mod optimizer;
 mod outline;
 mod packing;
+mod persistent;
 mod pieces;
 mod recurrence;
 mod small;
@@ -23,7 +24,7 @@ mod tiles;
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use super::{Precision, Problem, Profile, Tuning};
+use super::{Precision, Profile, Tuning};
 use crate::{Model, Result};
 pub(crate) use backward::Flow;
 pub(crate) use call::Frame;
@@ -31,11 +32,12 @@ pub(crate) use dispatch::Dispatch;
 pub(crate) use forward::Piece;
 pub(crate) use optimizer::{totals, verdict};
 use outline::Outline;
+pub(crate) use persistent::stamps;
 pub(crate) use pieces::{SEGMENT_SECONDS, parts};
 pub(crate) use small::{clear, copy};
 pub use state::StateLayout;
 pub use summary::{Cost, Plan};
-pub(crate) use tensor::{Sites, Slot, Tensor};
+pub(crate) use tensor::{Extent, Sites, Slot, Tensor};
 
 /// Chooses kernels and tiles for one model on one kind of device. It needs no GPU.
 ///
@@ -57,7 +59,7 @@ pub struct Planner {
     precision: Precision,
     pub(crate) training: bool,
     /// Ranking tiles takes longer than a small call, so each choice is made once.
-    chosen: Mutex<HashMap<Problem, tiles::Layout>>,
+    chosen: Mutex<HashMap<choice::Question, choice::Choice>>,
 }
 
 impl Planner {
@@ -87,7 +89,7 @@ impl Planner {
         training: bool,
     ) -> Result<Self> {
         profile.validate()?;
-        let outline = Outline::new(model, precision, training)?;
+        let outline = Outline::new(model, precision, training, profile.matrix_units().is_some())?;
         let (model, chosen) = (model.clone(), Mutex::default());
         let planner = Self { model, outline, profile, tuning, precision, training, chosen };
         for packed in &planner.outline.packed {

@@ -3,8 +3,8 @@
 use super::dispatch::Dispatch;
 use super::forward::Piece;
 use super::small::{add_column_sums, elements, vectors};
-use super::tensor::{Sites, Slot, Tensor};
-use super::{Plan, Planner};
+use super::tensor::{Extent, Sites, Slot, Tensor};
+use super::{Flow, Plan, Planner};
 use crate::gpu::shader::Element;
 use crate::{Loss, Optimizer};
 
@@ -30,14 +30,14 @@ impl Planner {
         }
     }
 
-    /// Sets the output's gradient, and if `counted` adds the loss to the total.
+    /// Sets the output's gradient, and if the flow is counted adds the loss to the total.
     pub(crate) fn score(
         &self,
         plan: &mut Plan,
         piece: &Piece,
         loss: Loss,
         scale: f32,
-        counted: bool,
+        flow: &Flow,
     ) {
         let name = match loss {
             Loss::MeanSquaredError => "mean_squared_error",
@@ -46,30 +46,34 @@ impl Planner {
         };
         let sites = self.output_sites(piece);
         let losses = sites.tensor(Slot::Losses, 1);
+        let target_width = if loss == Loss::CrossEntropy { 1 } else { self.model.outputs() };
         plan.push(
             vectors("loss", sites, self.model.outputs())
                 .read("input", piece.output)
-                .read("targets", self.targets(piece, loss))
+                .read_over("targets", self.targets(piece, loss), sites.extent(target_width))
                 .write("output", piece.output.in_slot(Slot::OutputGradient))
-                .write("losses", losses)
+                .write_over("losses", losses, sites.extent(1))
                 .real("scale", scale)
                 .constant("loss", name),
         );
-        if counted {
-            add_column_sums(plan, (sites, 1), losses, totals(), false);
+        if flow.counted {
+            let lost = flow.compensated.then(|| self.compensation(self.outline.parameters));
+            add_column_sums(plan, (sites, 1), losses, (totals(), lost), false);
         }
     }
 
     /// Judges the gradients, updates the parameters if they are sound, and repacks.
     pub(crate) fn update(&self, plan: &mut Plan, optimizer: Optimizer, clip: Option<f32>) {
         let (count, gradients) = (self.outline.parameters, self.flat(Slot::Gradients));
-        let norm = totals().starting(0, 0, 1);
+        let norm = (totals().starting(0, 0, 1), None);
         add_column_sums(plan, (Sites::rows(count), 1), gradients.with_row_stride(1), norm, true);
-        plan.push(Dispatch::new("judge").read("totals", totals()).write("verdict", verdict()));
+        let [two, three] = [2, 3].map(|width| Extent::matrix(1, width));
+        let judge = Dispatch::new("judge").read_over("totals", totals(), two);
+        plan.push(judge.write_over("verdict", verdict(), three));
 
         let update = elements("update", Sites::rows(1), count)
-            .read("totals", totals())
-            .read("verdict", verdict())
+            .read_over("totals", totals(), two)
+            .read_over("verdict", verdict(), three)
             .read("gradient", gradients)
             .write("parameters", self.flat(Slot::Parameters))
             .write("first_moment", self.flat(Slot::Moment(0)))

@@ -23,6 +23,8 @@ pub(crate) struct Outline {
     /// One line of state, read by every row.
     pub first_state: Tensor,
     pub parameters: usize,
+    /// Whether the weights are padded for the matrix units.
+    pub(super) padded: bool,
 }
 
 #[derive(Debug)]
@@ -68,10 +70,16 @@ struct Lowering<'a> {
 }
 
 impl Outline {
-    pub fn new(model: &Model, precision: Precision, training: bool) -> Result<Self> {
+    pub fn new(
+        model: &Model,
+        precision: Precision,
+        training: bool,
+        matrix_units: bool,
+    ) -> Result<Self> {
+        let padded = matrix_units && precision == Precision::F16;
         let state = StateLayout::new(model);
         let mut packing =
-            Packing { parameters: model.parameters(), precision, buffers: Vec::new() };
+            Packing { parameters: model.parameters(), precision, padded, buffers: Vec::new() };
         let first = state.pack(&State::first(model, 1)?, 0..1);
         let first_state =
             packing.floats(1, state.width(), Vec::new(), vec![(0, first)]).with_row_stride(0);
@@ -86,7 +94,7 @@ impl Outline {
             }
             match layer {
                 Layer::Embedding(embedding) => {
-                    let table = lowering.packing.matrix(&[0], embedding.table.nrows(), outputs);
+                    let table = lowering.packing.table(embedding.table.nrows(), outputs);
                     lowering.push(Operation::Gather { table, offset: 0 }, outputs);
                 }
                 Layer::Dense(dense) => lowering.dense(index, dense),
@@ -109,7 +117,7 @@ impl Outline {
         let Lowering { packing, stages: mut body, head_start, .. } = lowering;
         let head = body.split_off(head_start.unwrap_or(body.len()));
         let (packed, parameters) = (packing.buffers, model.parameter_count());
-        Ok(Self { body, head, packed, state, first_state, parameters })
+        Ok(Self { body, head, packed, state, first_state, parameters, padded })
     }
 
     pub(super) fn stages(&self) -> impl Iterator<Item = &Stage> {

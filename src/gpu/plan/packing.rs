@@ -5,6 +5,7 @@
 
 use half::f16;
 
+use super::cooperative::{COLUMNS, K_TILE};
 use super::matmul::Matrix;
 use super::small::fill;
 use super::tensor::{Sites, Slot, Tensor};
@@ -56,6 +57,8 @@ impl Transfer {
 pub(super) struct Packing<'a> {
     pub parameters: Vec<Parameter<'a>>,
     pub precision: Precision,
+    /// Whether to pad weights for the matrix units.
+    pub padded: bool,
     pub buffers: Vec<Packed>,
 }
 
@@ -73,24 +76,47 @@ impl Packing<'_> {
         tensor
     }
 
-    /// A buffer of `[rows, width]` weights in the chosen precision; `width` is whole quads.
-    pub fn weights(&mut self, rows: usize, width: usize, transfers: Vec<Transfer>) -> Tensor {
+    /// The floats from one line of weights to the next, for sums of this length.
+    pub fn stride(&self, depth: usize) -> usize {
+        depth.next_multiple_of(if self.padded { K_TILE } else { 4 })
+    }
+
+    /// A buffer of this many weights in the chosen precision, in lines of `stride`.
+    pub fn weights(&mut self, length: usize, stride: usize, transfers: Vec<Transfer>) -> Tensor {
         let element =
             if self.precision == Precision::F16 { Element::HalfQuad } else { Element::Quad };
-        let tensor = Tensor::matrix(Slot::Packed(self.buffers.len()), rows, width).of(element);
+        let length = length + if self.padded { COLUMNS * stride } else { 0 };
+        let tensor = Tensor::matrix(Slot::Packed(self.buffers.len()), 1, length).of(element);
         self.buffers.push(Packed { tensor, transfers, fixed: Vec::new() });
-        tensor
+        tensor.with_row_stride(stride)
     }
 
     /// The `[outputs, inputs]` matrices at `sources`, a plane for each, with no bias yet.
     pub fn matrix(&mut self, sources: &[usize], outputs: usize, inputs: usize) -> Matrix {
-        let pitch = inputs.next_multiple_of(4);
+        // The matrix units would multiply mostly padding.
+        let shallow = 2 * inputs < K_TILE;
+        let stride = if shallow { inputs.next_multiple_of(4) } else { self.stride(inputs) };
+        self.strided(sources, [outputs, inputs], stride)
+    }
+
+    /// The embedding table, which comes first in the flat parameters.
+    pub fn table(&mut self, vocabulary: usize, width: usize) -> Matrix {
+        self.strided(&[0], [vocabulary, width], width.next_multiple_of(4))
+    }
+
+    fn strided(
+        &mut self,
+        sources: &[usize],
+        [outputs, inputs]: [usize; 2],
+        stride: usize,
+    ) -> Matrix {
         let transfer = |(plane, &source)| {
-            Transfer::block(source, outputs, inputs, plane * outputs * pitch, pitch)
+            Transfer::block(source, outputs, inputs, plane * outputs * stride, stride)
         };
         let transfers = sources.iter().enumerate().map(transfer).collect();
-        let weights = self.weights(sources.len() * outputs, pitch, transfers);
-        Matrix { weights: weights.with_plane_stride(outputs * pitch), bias: None, inputs, outputs }
+        let weights = self.weights(sources.len() * outputs * stride, stride, transfers);
+        let weights = weights.with_plane_stride(outputs * stride);
+        Matrix { weights, bias: None, inputs, outputs, stride }
     }
 
     /// Where an array starts in the flat parameters, if the layer has it.
@@ -158,10 +184,11 @@ impl Planner {
                 let target = packed.tensor.of(Element::Float).starting(0, 0, transfer.target);
                 let (sites, target) =
                     (Sites::rows(transfer.rows), target.with_row_stride(transfer.target_pitch));
+                let extent = sites.extent((transfer.columns - 1) * transfer.strides[1] + 1);
                 plan.push(
                     fill(sites, transfer.columns, target, transfer.strides[1], false)
-                        .read("input", from(transfer.source))
-                        .read("addend", transfer.addend.map(from)),
+                        .read_over("input", from(transfer.source), extent)
+                        .read_over("addend", transfer.addend.map(from), extent),
                 );
             }
         }

@@ -1,10 +1,12 @@
-//! Takes a recurrent layer through time, forward or backward, with either kernel.
+//! Takes a recurrent layer through time, forward or backward, a chunk of steps at a time.
 
-use super::cells::Recurrence;
+use super::cells::{Phases, Recurrence};
+use super::choice::Choice;
+use super::cooperative::MatrixTile;
 use super::dispatch::{Dispatch, Launch, Work};
 use super::pieces::{CHUNK_BYTES, SEGMENT_MULTIPLIES, SEGMENT_SECONDS};
 use super::small::elements;
-use super::tensor::{Sites, Slot, Tensor};
+use super::tensor::{Extent, Sites, Slot, Tensor};
 use super::tiles::Layout;
 use super::{Plan, Planner};
 use crate::gpu::Kernel;
@@ -12,10 +14,11 @@ use crate::gpu::context::MOST_POSITIONS;
 use crate::gpu::shader::Element;
 use crate::{Activation, Result};
 
-/// Debian's lavapipe silently ends a shader's loops after 65,535 trips in all.
-const LOOP_TRIPS: usize = 50_000;
+/// Debian's lavapipe silently ends a shader's loops after 65,535 iterations in all.
+const LOOP_ITERATIONS: usize = 50_000;
 
 /// One walk of a layer over some sites.
+#[derive(Clone, Copy)]
 pub(super) struct Walk<'a> {
     pub layer: &'a Recurrence,
     pub sites: Sites,
@@ -27,153 +30,209 @@ pub(super) struct Walk<'a> {
     pub input: Option<Tensor>,
     /// The output to write, or its gradient to read.
     pub output: Option<Tensor>,
+    /// Whether the persistent kernel may take it.
+    pub may_wait: bool,
+}
+
+/// The steps of a walk whose input is projected together, and which one bind group covers.
+pub(super) struct Chunk<'a> {
+    pub planner: &'a Planner,
+    pub walk: &'a Walk<'a>,
+    pub count: usize,
+    /// Each direction's first step in the order of the input.
+    pub earliest: [usize; 2],
+    pub sums: Tensor,
+    pub tape: Tensor,
+}
+
+impl Walk<'_> {
+    pub fn is_backward(&self) -> bool {
+        self.input.is_none()
+    }
+
+    pub fn phases(&self) -> &Phases {
+        &self.layer.passes[usize::from(self.is_backward())]
+    }
 }
 
 impl Planner {
     pub(super) fn recur(&self, plan: &mut Plan, walk: &Walk) -> Result<()> {
-        let Walk { layer, sites, .. } = *walk;
-        let backward = walk.input.is_none();
-        let layout = self.layout(&self.problem(layer, backward, sites.rows))?;
-        let chunk = self.chunk_steps(walk, &layout);
+        let (Walk { layer, sites, .. }, backward) = (*walk, walk.is_backward());
+        let choice = self.choose(&self.question(layer, backward, sites.rows, walk.may_wait))?;
+        let chunk_steps = self.chunk_steps(walk, &choice);
         // A tape keeps the sums of every step; otherwise each chunk reuses the buffer.
-        let kept_steps = if self.training { sites.steps } else { chunk };
+        let kept_steps = if self.training { sites.steps } else { chunk_steps };
         let all = Tensor::time_first(walk.gates, sites.rows, kept_steps, layer.gates_width());
         let sums = all.with_plane_stride(layer.sums);
+        let tape = all.starting(0, 0, layer.tape_start()).with_plane_stride(layer.tape_width);
 
-        for done in (0..sites.steps).step_by(chunk) {
-            let count = chunk.min(sites.steps - done);
+        for done in (0..sites.steps).step_by(chunk_steps) {
+            let count = chunk_steps.min(sites.steps - done);
             let earliest = [layer.reverse, true]
                 .map(|reverse| if reverse == backward { done } else { sites.steps - done - count });
             let earliest = [earliest[0], earliest[layer.directions - 1]];
-            let gates = if self.training { sums } else { sums.numbered_from(earliest) };
+            let sums = if self.training { sums } else { sums.numbered_from(earliest) };
             if let (Some(input), Some(matrix)) = (walk.input, layer.projection) {
-                let window = Sites {
-                    steps: count,
-                    words: sites.words.map(|words| words.windows(earliest)),
-                    ..sites
-                };
-                let ends = (input.windows(earliest), gates.windows(earliest));
-                plan.push(self.project(window, layer.directions, ends, matrix, Activation::Linear));
+                let words = sites.words.map(|words| words.windows(earliest));
+                let window = Sites { steps: count, words, ..sites };
+                let ends = (input.windows(earliest), sums.windows(earliest));
+                self.project(plan, (window, layer.directions), ends, matrix, Activation::Linear);
             }
-
-            let output = walk.output.map(|output| output.with_plane_stride(layer.outputs));
-            let with_cell = |dispatch: Dispatch| {
-                let dispatch = match layer.projection {
-                    Some(_) if self.training => dispatch.write("gates", gates),
-                    Some(_) => dispatch.read("gates", gates),
-                    None => dispatch.read("input", walk.input),
-                };
-                let dispatch = if backward {
-                    dispatch.read("gradient", output)
-                } else {
-                    dispatch.write("output", output)
-                };
-                dispatch
-                    .view(
-                        "tape",
-                        all.starting(0, 0, layer.tape_start()).with_plane_stride(layer.tape_width),
-                    )
-                    .read("constants", layer.constants)
-                    .write("state", layer.own_state(walk.state))
-                    .number("count", count)
-                    .number("earliest_0", earliest[0])
-                    .number("earliest_1", earliest[1])
-                    .constant("cell", layer.value.clone())
-                    .constant("phases", layer.passes[usize::from(backward)].value.clone())
-                    .constant("backward", backward)
-                    .constant("taped", self.training)
-                    .planes(layer.directions)
-            };
-            self.drive(plan, walk, &layout, count, &with_cell);
+            let chunk = Chunk { planner: self, walk, count, earliest, sums, tape };
+            match choice {
+                Choice { layout, standby: Some(standby) } => chunk.persist(plan, &layout, &standby),
+                Choice { layout, .. } if layout.tile.kernel == Kernel::Sequence => {
+                    plan.push(chunk.sequence(&layout))
+                }
+                Choice { layout, .. } => chunk.step(plan, &layout),
+            }
         }
         Ok(())
     }
 
-    /// The dispatches of one chunk of `count` steps.
-    fn drive(
-        &self,
-        plan: &mut Plan,
-        walk: &Walk,
-        layout: &Layout,
-        count: usize,
-        with_cell: &dyn Fn(Dispatch) -> Dispatch,
-    ) {
-        let (layer, rows, tile) = (walk.layer, walk.sites.rows, layout.tile);
-        let phases = &layer.passes[usize::from(walk.input.is_none())];
-        let product = |name| {
-            let dispatch = with_cell(Dispatch::new(name).over(walk.sites));
-            dispatch.read("weights", phases.weights).constant("tile", layout.value())
-        };
-        let work = |sizes: &[[usize; 3]], steps: usize| {
-            let total = |size: fn(&[usize; 3]) -> usize| {
-                layer.directions as f64 * sizes.iter().map(size).sum::<usize>() as f64
-            };
-            let (weights, values) = (
-                total(|size| size.iter().product()),
-                total(|[gates, units, _]| (gates + 1) * units),
-            );
-            let (sites, share) =
-                ((rows * steps) as f64, sizes.len() as f64 / phases.sizes.len() as f64);
-            Work {
-                multiplies: weights * sites,
-                bytes: weights * self.precision.bytes() as f64 + 4.0 * values * sites,
-                seconds: share * steps as f64 * layout.step_seconds(rows),
-            }
-        };
-        if tile.kernel == Kernel::Sequence {
-            let sequence = product("sequence").workgroups(rows.div_ceil(tile.rows));
-            return plan.push(sequence.doing(work(&phases.sizes, count)));
-        }
-
-        let vector = |side: usize| {
-            let all =
-                Tensor::matrix(Slot::Vector(side), rows, layer.directions * layer.vector_width());
-            all.with_plane_stride(layer.vector_width())
-        };
-        let enter = elements("enter", Sites { steps: 1, ..walk.sites }, layer.width);
-        plan.push(with_cell(enter).write("next_vector", vector(0)));
-        let workgroups = rows.div_ceil(tile.rows * tile.row_lanes)
-            * layer.width.div_ceil(tile.units * tile.unit_lanes);
-        let per_position = phases.sizes.len();
-        let step = |side: usize| {
-            let phase = side % per_position;
-            layout
-                .matrices
-                .map_or_else(
-                    || product("step"),
-                    |matrices| {
-                        product("step_cooperative").constant("cooperative", matrices.value())
-                    },
-                )
-                .read("vector", vector(side).of(Element::Quad))
-                .write("next_vector", vector(1 - side))
-                .constant("phase", phase)
-                .workgroups(workgroups)
-                .doing(work(&phases.sizes[phase..=phase], 1))
-        };
-        plan.push(Launch {
-            count: count * per_position,
-            per_position,
-            cycle: vec![step(0), step(1)],
-        });
-    }
-
-    /// The steps whose input is projected together, and which one bind group then covers.
-    fn chunk_steps(&self, walk: &Walk, layout: &Layout) -> usize {
+    fn chunk_steps(&self, walk: &Walk, Choice { layout, standby }: &Choice) -> usize {
         let Walk { layer, sites, .. } = *walk;
-        let mut most = match layout.tile.kernel {
-            Kernel::Step | Kernel::CooperativeStep => MOST_POSITIONS,
-            Kernel::Sequence => (LOOP_TRIPS / layout.trips)
-                .min((SEGMENT_SECONDS / layout.step_seconds(sites.rows)) as usize),
+        let looping = |layout: &Layout| {
+            (LOOP_ITERATIONS / layout.iterations)
+                .min((SEGMENT_SECONDS / layout.step_seconds(sites.rows)) as usize)
+        };
+        let mut most = match standby {
+            Some(standby) => looping(layout).min(looping(standby)).min(self.persistent_steps(walk)),
+            None if layout.tile.kernel == Kernel::Sequence => looping(layout),
+            None => MOST_POSITIONS,
         };
         let step_multiplies =
             (sites.rows * layer.directions * layer.sums) as f64 * layer.width as f64;
         most = most.min((SEGMENT_MULTIPLIES / step_multiplies) as usize);
         if layer.projection.is_some() && !self.training {
-            let floats = self.profile.binding_floats().min(CHUNK_BYTES / 4);
-            most = most.min(floats / (sites.rows * layer.gates_width()));
+            most = most.min(self.chunk_floats() / (sites.rows * layer.gates_width()));
         }
         // Equal chunks leave no short last one, which might want another tile.
         sites.steps.div_ceil(sites.steps.div_ceil(most.max(1)))
+    }
+
+    pub(super) fn chunk_floats(&self) -> usize {
+        self.profile.binding_floats().min(CHUNK_BYTES / 4)
+    }
+}
+
+impl Chunk<'_> {
+    /// A kernel with a product, and all that `parts/recurrence.wgsl` needs.
+    pub fn product(&self, name: &'static str, layout: &Layout, weights: Tensor) -> Dispatch {
+        let Walk { layer, sites, .. } = *self.walk;
+        self.bind_cell(Dispatch::new(name).number("rows", sites.rows))
+            .read_over("weights", weights, Extent::matrix(1, self.walk.phases().reach))
+            .constant("tile", layout.value())
+            .workgroups(layout.workgroups(sites.rows, layer.width))
+    }
+
+    pub fn sequence(&self, layout: &Layout) -> Dispatch {
+        let phases = self.walk.phases();
+        let dispatch = self.product("sequence", layout, phases.weights).number("zero", 0);
+        dispatch.doing(self.work(layout, &phases.sizes, self.count))
+    }
+
+    /// The work of these phases over this many steps.
+    pub fn work(&self, layout: &Layout, sizes: &[[usize; 3]], steps: usize) -> Work {
+        let Walk { layer, sites, .. } = *self.walk;
+        let total = |size: fn(&[usize; 3]) -> usize| {
+            layer.directions as f64 * sizes.iter().map(size).sum::<usize>() as f64
+        };
+        let weights = total(|size| size.iter().product());
+        let values = total(|[gates, units, _]| (gates + 1) * units);
+        let positions = (sites.rows * steps) as f64;
+        let share = sizes.len() as f64 / self.walk.phases().sizes.len() as f64;
+        Work {
+            multiplies: weights * positions,
+            bytes: weights * self.planner.precision.bytes() as f64 + 4.0 * values * positions,
+            seconds: share * steps as f64 * layout.step_seconds(sites.rows),
+            ..Work::default()
+        }
+    }
+
+    /// A dispatch for each timestep and phase.
+    fn step(&self, plan: &mut Plan, layout: &Layout) {
+        let (Walk { layer, sites, .. }, phases) = (*self.walk, self.walk.phases());
+        let matrices = |phase: usize| {
+            MatrixTile::of_step(&self.planner.profile, layout.tile, phases.sizes[phase][0])
+                .filter(|_| layout.tile.kernel == Kernel::CooperativeStep)
+        };
+        // The matrix units read whole tiles of rows.
+        let (rows, element) = match matrices(0) {
+            Some(tile) => (sites.rows.next_multiple_of(tile.down), Element::Half),
+            None => (sites.rows, Element::Float),
+        };
+        let extent = Extent::matrix(rows, layer.vector_width());
+        let vector = |side: usize| {
+            let all = Tensor::matrix(Slot::Vector(side), rows, layer.directions * extent.width);
+            all.with_plane_stride(extent.width).of(element)
+        };
+        let enter = elements("enter", Sites { steps: 1, words: None, ..sites }, layer.width);
+        plan.push(self.bind_cell(enter).write_over("next_vector", vector(0), extent).write_over(
+            "other_vector",
+            vector(1),
+            extent,
+        ));
+
+        let per_position = phases.sizes.len();
+        let step = |side: usize| {
+            let phase = side % per_position;
+            let dispatch = match matrices(phase) {
+                Some(tile) => self
+                    .product("step_cooperative", layout, phases.weights.unpacked())
+                    .read_over("halves", vector(side), extent)
+                    .constant("cooperative", tile.value()),
+                None => self.product("step", layout, phases.weights).read_over(
+                    "vector",
+                    vector(side).of(Element::Quad),
+                    extent,
+                ),
+            };
+            dispatch
+                .write_over("next_vector", vector(1 - side), extent)
+                .constant("phase", phase)
+                .doing(self.work(layout, &phases.sizes[phase..=phase], 1))
+        };
+        let count = self.count * per_position;
+        plan.push(Launch { count, per_position, cycle: vec![step(0), step(1)] });
+    }
+
+    fn bind_cell(&self, dispatch: Dispatch) -> Dispatch {
+        let (Walk { layer, sites, input, .. }, training) = (*self.walk, self.planner.training);
+        let window = |width| Extent {
+            rows: sites.rows,
+            steps: self.count,
+            first_steps: self.earliest,
+            width,
+        };
+        let dispatch = match layer.projection {
+            Some(_) if training => dispatch.write_over("gates", self.sums, window(layer.sums)),
+            Some(_) => dispatch.read_over("gates", self.sums, window(layer.sums)),
+            None => dispatch.read_over("input", input, window(layer.inputs)),
+        };
+        let output = self.walk.output.map(|output| output.with_plane_stride(layer.outputs));
+        let dispatch = if self.walk.is_backward() {
+            dispatch.read_over("gradient", output, window(layer.outputs))
+        } else {
+            dispatch.write_over("output", output, window(layer.outputs))
+        };
+        let state = Extent::matrix(sites.rows, layer.state_width);
+        dispatch
+            .view("tape", self.tape, window(layer.tape_width))
+            .read_over("words", sites.words, window(1))
+            .read_over(
+                "constants",
+                layer.constants,
+                Extent::matrix(layer.constant_rows, layer.width),
+            )
+            .write_over("state", layer.own_state(self.walk.state), state)
+            .number("count", self.count)
+            .number("earliest_0", self.earliest[0])
+            .number("earliest_1", self.earliest[1])
+            .constant("cell", layer.value.clone())
+            .constant("phases", self.walk.phases().value.clone())
+            .constant("backward", self.walk.is_backward())
+            .constant("taped", training)
+            .planes(layer.directions)
     }
 }

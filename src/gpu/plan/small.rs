@@ -2,12 +2,12 @@
 
 use super::Plan;
 use super::dispatch::{Dispatch, Work};
-use super::tensor::{Sites, Slot, Tensor};
+use super::tensor::{Extent, Sites, Slot, Tensor};
 use crate::Activation;
 use crate::gpu::shader::activation_value;
 
 /// The most threads that every device allows in a workgroup.
-const THREADS: usize = 256;
+pub(super) const THREADS: usize = 256;
 /// The values that a thread adds up before a sum is split between workgroups.
 const SUM_TRIPS: usize = 64;
 
@@ -30,7 +30,7 @@ pub(super) fn vectors(name: &'static str, sites: Sites, width: usize) -> Dispatc
 
 fn pass(name: &'static str, sites: Sites, width: usize, threads: usize) -> Dispatch {
     let work = Work { bytes: 8.0 * (sites.count() * width) as f64, ..Work::default() };
-    Dispatch::new(name).over(sites).number("width", width).constant("threads", threads).doing(work)
+    Dispatch::new(name).over(sites, width).constant("threads", threads).doing(work)
 }
 
 /// Writes zeros, or whatever is then bound as `input` and `addend`, read `pitch` apart.
@@ -65,12 +65,12 @@ pub(super) fn activate(activation: Activation, sites: Sites, width: usize) -> Di
 }
 
 /// Adds the sum of each column of `input`, or of its squares, to `output`. The order of the
-/// additions is fixed by the sizes, so the result is repeatable.
+/// additions is fixed by the sizes, so the result is repeatable. `lost` compensates the last one.
 pub(super) fn add_column_sums(
     plan: &mut Plan,
     (mut sites, width): (Sites, usize),
     mut input: Tensor,
-    output: Tensor,
+    (output, lost): (Tensor, Option<Tensor>),
     mut squares: bool,
 ) {
     sites.words = None;
@@ -86,10 +86,13 @@ pub(super) fn add_column_sums(
         plan.push(
             pass("sum", sites, width, THREADS)
                 .read("input", input)
-                .write(
+                .write_over(
                     "output",
                     if parts == 1 { output } else { partials.with_plane_stride(width) },
+                    Extent::matrix(1, width),
                 )
+                .write_over("lost", lost.filter(|_| parts == 1), Extent::matrix(1, width))
+                .number("zero", 0)
                 .number("span", span)
                 .constant("columns", columns)
                 .constant("squares", squares)

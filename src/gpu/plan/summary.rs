@@ -100,7 +100,8 @@ impl Dispatch {
 
     /// The part of a segment's time that it uses up.
     pub(crate) fn charged_seconds(&self, profile: &Profile) -> f64 {
-        self.seconds(profile).max(SEGMENT_SECONDS * self.work.multiplies / SEGMENT_MULTIPLIES)
+        let by_work = SEGMENT_SECONDS * self.work.multiplies / SEGMENT_MULTIPLIES;
+        self.seconds(profile).max(by_work).max(self.work.standby_seconds)
     }
 
     fn busy_seconds(&self, profile: &Profile) -> f64 {

@@ -10,9 +10,13 @@ pub(crate) enum Slot {
     /// The model's flat parameters, their gradients, and an optimiser's two moments.
     Parameters,
     Gradients,
+    /// What rounding has taken from each gradient, and after them from the loss.
+    Compensation,
     Moment(usize),
     Input,
     Words,
+    /// A caller's step words, with the bits that follow from them.
+    DerivedWords,
     Output,
     Targets,
     InputGradient,
@@ -31,6 +35,12 @@ pub(crate) enum Slot {
     Gates(usize),
     /// One of the two buffers that pass vectors between dispatches of the step kernel.
     Vector(usize),
+    /// The vectors that the persistent kernel's workgroups exchange, and copies of what it
+    /// overwrites.
+    Exchange,
+    Backup(usize),
+    /// A product's input, rounded for the matrix units.
+    Halves,
     /// What `@last` kept, which rows it found a step for, and the gradient.
     Kept,
     KeptWords,
@@ -86,8 +96,33 @@ impl Tensor {
     }
 
     pub fn of(self, element: Element) -> Self {
-        let bytes = if element == Element::HalfQuad { self.bytes / 2 } else { self.bytes };
-        Self { element, bytes, ..self }
+        Self { element, bytes: self.scalars() * element.scalar_bytes(), ..self }
+    }
+
+    /// f16 weights, one at a time.
+    pub fn unpacked(self) -> Self {
+        self.of(Element::Half)
+    }
+
+    /// The scalars that the buffer must have room for.
+    pub fn scalars(self) -> u64 {
+        self.bytes / self.element.scalar_bytes()
+    }
+
+    /// Whether this part of each of `planes` planes lies within the buffer.
+    pub fn holds(self, extent: Extent, planes: usize) -> bool {
+        let Extent { rows, steps, first_steps, width } = extent;
+        let span = |count: usize, stride: u32| (count as i128 - 1) * i128::from(stride as i32);
+        let spans = [span(rows, self.row_stride), span(steps, self.step_stride), span(width, 1)];
+        let [below, above] = [i128::min, i128::max]
+            .map(|extreme| spans.into_iter().map(|span| extreme(span, 0)).sum::<i128>());
+        let within = |(plane, first_step): (usize, usize)| {
+            let skipped = (plane as u32).wrapping_mul(self.plane_stride);
+            let start = i128::from(self.starting(0, first_step, 0).offset.wrapping_add(skipped));
+            start + below >= 0 && start + above < self.scalars().into()
+        };
+        rows * steps * width == 0
+            || (0..planes).map(|plane| (plane, first_steps[plane.min(1)])).all(within)
     }
 
     /// Read as quads if every line of `width` values is a whole number of aligned ones.
@@ -109,6 +144,10 @@ impl Tensor {
 
     pub fn with_row_stride(self, stride: usize) -> Self {
         Self { row_stride: stride as u32, ..self }
+    }
+
+    pub fn with_step_stride(self, stride: usize) -> Self {
+        Self { step_stride: stride as u32, ..self }
     }
 
     pub fn with_plane_stride(self, stride: usize) -> Self {
@@ -142,6 +181,22 @@ impl Tensor {
     }
 }
 
+/// The part of a [`Tensor`] that a kernel touches in each plane.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Extent {
+    pub rows: usize,
+    pub steps: usize,
+    /// The first step in plane 0, and in the others.
+    pub first_steps: [usize; 2],
+    pub width: usize,
+}
+
+impl Extent {
+    pub fn matrix(rows: usize, width: usize) -> Self {
+        Sites::rows(rows).extent(width)
+    }
+}
+
 /// The rows and steps that a kernel covers, and their step words if they have any.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sites {
@@ -158,6 +213,10 @@ impl Sites {
 
     pub fn count(self) -> usize {
         self.rows * self.steps
+    }
+
+    pub fn extent(self, width: usize) -> Extent {
+        Extent { rows: self.rows, steps: self.steps, first_steps: [0; 2], width }
     }
 
     pub fn tensor(self, slot: Slot, width: usize) -> Tensor {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use wgpu_rnn::gpu::{Context, Kernel, Tuning};
 use wgpu_rnn::{Backend, Options, wgpu};
 
-static ADAPTER: LazyLock<wgpu::Adapter> = LazyLock::new(|| {
+pub static ADAPTER: LazyLock<wgpu::Adapter> = LazyLock::new(|| {
     pollster::block_on(Context::adapter(None)).unwrap_or_else(|error| panic!("{error}"))
 });
 
@@ -30,16 +30,22 @@ pub fn options(context: &Context, tuning: Tuning) -> Options {
 fn forced(kernel: Kernel, subgroups: bool) -> (String, Options) {
     // The variants without subgroups also run under the default limits, with wgpu's checks on.
     let (context, name) = if subgroups { (&*FULL, "with") } else { (&*DEFAULT, "without") };
+    let mut profile = context.profile().clone();
+    if kernel == Kernel::Persistent {
+        // With a dispatch for each exchange, any number of workgroups will do.
+        (profile.multiprocessors, profile.coresident) = (128, false);
+    }
     let tuning = Tuning { kernel: Some(kernel), checks: !subgroups, ..Tuning::default() };
-    (format!("gpu {kernel:?} {name} subgroups"), options(context, tuning))
+    (format!("gpu {kernel:?} {name} subgroups"), options(&context.with_profile(profile), tuning))
 }
 
-/// Each recurrent kernel once, one with subgroups and one without.
-pub fn each_kernel() -> [(String, Options); 2] {
-    [forced(Kernel::Step, false), forced(Kernel::Sequence, true)]
+/// Each recurrent kernel once, some with subgroups and some without.
+pub fn each_kernel() -> [(String, Options); 3] {
+    [forced(Kernel::Step, false), forced(Kernel::Sequence, true), forced(Kernel::Persistent, true)]
 }
 
 /// Each recurrent kernel, with and without subgroups.
 pub fn each_variant() -> impl Iterator<Item = (String, Options)> {
-    each_kernel().into_iter().chain([forced(Kernel::Step, true), forced(Kernel::Sequence, false)])
+    let others = [(Kernel::Step, true), (Kernel::Sequence, false), (Kernel::Persistent, false)];
+    each_kernel().into_iter().chain(others.map(|(kernel, subgroups)| forced(kernel, subgroups)))
 }

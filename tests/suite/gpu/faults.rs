@@ -78,6 +78,30 @@ fn the_applications_error_handler_stays_and_hears_nothing_of_ours() {
 }
 
 #[test]
+fn what_is_dropped_unused_gives_its_memory_back() {
+    let (context, model) =
+        (open(Default::default()), Model::builder(500).rnn(500).build(0).unwrap());
+    let gpu = options(&context, Tuning::default());
+    let held = || {
+        context.device().poll(wgpu::PollType::wait_indefinitely()).unwrap();
+        let report = context.device().generate_allocator_report();
+        report.expect("Vulkan and Direct3D 12 have one").total_allocated_bytes
+    };
+    let runner = Runner::new(&model, gpu.clone()).unwrap();
+    let state = wgpu_rnn::State::zeros(&model, 500).unwrap();
+    let makers: [&dyn Fn(); 3] = [
+        &|| drop(Runner::new(&model, gpu.clone()).unwrap()),
+        &|| drop(Backprop::new(&model, gpu.clone()).unwrap()),
+        &|| runner.stream(500).unwrap().set_state(&state).unwrap(),
+    ];
+    for (index, make) in makers.iter().enumerate() {
+        let before = held();
+        (0..5).for_each(|_| make());
+        assert!(held() < before + 500_000, "maker {index}: from {before} to {} bytes", held());
+    }
+}
+
+#[test]
 fn auto_takes_a_gpu_only_if_it_is_hardware() {
     let model = Model::builder(512).lstm(512).build(0).unwrap();
     let runner =

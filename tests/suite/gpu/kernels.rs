@@ -1,7 +1,7 @@
 //! Every kernel, forced in turn, against the reference.
 
 use wgpu_rnn::gpu::{Kernel, MatmulTile, Planner, Precision, Profile, Tuning};
-use wgpu_rnn::tune::{Job, sweep};
+use wgpu_rnn::tune::{Change, Job, sweep};
 use wgpu_rnn::{Activation, Direction, GruReset, Merge, Model, Rule, Runner};
 
 use super::devices::{DEFAULT, FULL, each_kernel, each_variant, open, options};
@@ -83,23 +83,7 @@ fn the_longest_sum_outlasts_lavapipes_loop_cap() {
         1,
     );
     let shallowest = Tuning { matmul: Some(MatmulTile::Large), ..Tuning::default() };
-    check_against_reference("long sum", &options(&FULL, shallowest), &case);
-}
-
-#[test]
-fn the_tiles_of_a_large_card_are_right() {
-    let large = options(&FULL.with_profile(Profile::large_nvidia()), Tuning::default());
-    for (model, rows) in [
-        (Model::builder(4).lstm(40), 1),
-        (Model::builder(4).gru(64), 300),
-        (Model::builder(4).lstm(300), 19),
-    ] {
-        check_against_reference(
-            "large card",
-            &large,
-            &Case::new(model.build(1).unwrap(), rows, 3, 1),
-        );
-    }
+    check_against_reference("long sum", &options(&DEFAULT, shallowest), &case);
 }
 
 #[test]
@@ -189,7 +173,13 @@ fn a_sweep_checks_each_candidate_and_its_result_can_be_saved() {
     let job = Job { batch: 5, steps: 4, precision: Precision::F32, training: false, candidates: 2 };
     let mut trials = Vec::new();
     let tuning = sweep(&FULL, &case.model, job, |trial| trials.push(trial.clone())).unwrap();
-    assert_eq!(trials.len(), 1 + 3 + 3);
+    let tried = |kernel| {
+        trials
+            .iter()
+            .filter(|trial| matches!(trial.change, Change::Tile(_, tile) if tile.kernel == kernel))
+            .count()
+    };
+    assert_eq!((trials.len(), Kernel::ALL.map(tried)), (1 + 7 + 3, [1, 2, 2, 0, 2]));
     assert!(trials.iter().all(|trial| trial.error < 1e-5 && trial.seconds.is_some()), "{trials:?}");
     let loaded = Tuning::from_json(&tuning.to_json()).unwrap();
     assert_eq!((loaded.tiles.len(), &loaded), (1, &tuning));

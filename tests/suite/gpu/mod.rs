@@ -2,10 +2,13 @@
 
 pub mod devices;
 
+mod activations;
+mod chips;
 #[cfg(feature = "cli")]
 mod command;
 mod faults;
 mod kernels;
+mod persistent;
 mod planner;
 mod precision;
 mod recording;

@@ -114,3 +114,18 @@ fn auto_wants_a_gpu_for_large_work_only() {
     assert!(!prefers_gpu("lstm:256,256,1,64,2000000:bi"), "one row would not fit a binding");
     assert_eq!(["lstm:512,512,2,64,50", "gru:256,256,3,16,500:bi"].map(prefers_gpu), [true; 2]);
 }
+
+#[test]
+fn auto_weighs_the_chip_against_the_cpus_threads() {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(32).build().unwrap();
+    let prefers_gpu = |shape: &str, chip, threads| {
+        let shape: Shape = shape.parse().unwrap();
+        let (model, profile) = (shape.model(0).unwrap(), Profile::of_chip(chip).unwrap());
+        let options = Options::default().threads(threads).hint(shape.batch, shape.steps);
+        pool.install(|| options.prefers_gpu(&model, &profile, false))
+    };
+    assert_eq!(
+        [1, 32].map(|threads| prefers_gpu("lstm:8,256,1,64,100", "m1", threads)),
+        [true, false]
+    );
+}

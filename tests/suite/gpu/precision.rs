@@ -1,6 +1,6 @@
 //! f16 weights, with and without the matrix units.
 
-use wgpu_rnn::gpu::{Context, Kernel, Network, Precision, Tile, Tuning};
+use wgpu_rnn::gpu::{Context, Kernel, MatmulTile, Network, Precision, Tile, Tuning};
 use wgpu_rnn::ndarray::array;
 use wgpu_rnn::train::Backprop;
 use wgpu_rnn::{Activation, Backend, Dense, Error, Merge, Model, Options, Runner};
@@ -60,25 +60,28 @@ fn the_matrix_units_are_right() {
     let context = pollster::block_on(Context::on_adapter_with_matrices(&adapter)).unwrap();
     let model = Model::builder(70).lstm(45).projection(21).bidirectional(Merge::Concat);
     let case = rounded(irregular(model.build(1).unwrap(), 71, 4));
-    let tile = Tile {
-        kernel: Kernel::CooperativeStep,
-        rows: 32,
-        units: 8,
-        slices: 1,
-        unit_lanes: 1,
-        row_lanes: 1,
-    };
-    let tuning = Tuning { tile: Some(tile), ..Tuning::default() };
-
-    let network =
-        Network::with_tuning(&context, &case.model, Precision::F16, tuning.clone()).unwrap();
-    let plan = network.planner().plan(71, 4, true).unwrap();
-    assert_eq!(
-        ["matmul_cooperative", "step_cooperative"].map(|name| plan.dispatches_of(name)),
-        [1, 8]
-    );
-    let runner =
-        Runner::new(&case.model, options(&context, tuning).precision(Precision::F16)).unwrap();
-    // The vectors are rounded to 11 bits on their way into each product.
-    assert_close("matrix units", &runner.run(case.input()).unwrap(), &case.expected().0, 1e-3);
+    // Four, two and one subgroup to each sum, and fewer units than a matrix has columns.
+    for (rows, units) in [(32, 8), (64, 16), (64, 32), (16, 2)] {
+        let kernel = Kernel::CooperativeStep;
+        let tile = Tile { kernel, rows, units, slices: 1, unit_lanes: 1, row_lanes: 1 };
+        let tuning = Tuning { tile: Some(tile), ..Tuning::default() };
+        let network =
+            Network::with_tuning(&context, &case.model, Precision::F16, tuning.clone()).unwrap();
+        let plan = network.planner().plan(71, 4, true).unwrap();
+        assert_eq!(
+            ["matmul_cooperative", "step_cooperative"].map(|name| plan.dispatches_of(name)),
+            [1, 8]
+        );
+        let runner =
+            Runner::new(&case.model, options(&context, tuning).precision(Precision::F16)).unwrap();
+        // The vectors are rounded to 11 bits on their way into each product.
+        assert_close("matrix units", &runner.run(case.input()).unwrap(), &case.expected().0, 1e-3);
+    }
+    // The other kernels read the same padded weights, and round nothing else.
+    for kernel in [Kernel::Step, Kernel::Sequence] {
+        let tuning =
+            Tuning { kernel: Some(kernel), matmul: Some(MatmulTile::Small), ..Tuning::default() };
+        let runner = Runner::new(&case.model, options(&context, tuning).precision(Precision::F16));
+        check_runner("padded", &runner.unwrap(), &case);
+    }
 }

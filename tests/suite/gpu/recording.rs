@@ -7,7 +7,7 @@ use wgpu_rnn::ndarray::{Array1, Array3, ArrayD, ArrayRef, Dimension, s};
 use wgpu_rnn::train::Backprop;
 use wgpu_rnn::wgpu::util::{BufferInitDescriptor, DeviceExt, DownloadBuffer};
 use wgpu_rnn::wgpu::{Buffer, BufferUsages, PollType};
-use wgpu_rnn::{Backend, Error, Model, Padding};
+use wgpu_rnn::{Backend, Error, Merge, Model, Padding, step};
 
 use super::devices::DEFAULT;
 use super::kernels::irregular;
@@ -25,7 +25,7 @@ fn upload<T: bytemuck::Pod, D: Dimension>(values: &ArrayRef<T, D>) -> Buffer {
     })
 }
 
-fn poisoned(length: usize) -> Buffer {
+pub fn poisoned(length: usize) -> Buffer {
     upload(&Array1::from_elem(length, f32::NAN))
 }
 
@@ -161,8 +161,9 @@ fn a_tape_gives_every_gradient_and_follows_new_parameters() {
     write(tape.gradient_buffer(), &[f32::NAN; 8]);
 
     let (input, output, of_input) = (upload(&case.features), poisoned(60), poisoned(45));
-    let (words, of_output) =
-        (upload(&case.input().step_words(&case.model).unwrap().unwrap()), upload(&of_output));
+    let words = case.input().step_words(&case.model).unwrap().unwrap();
+    let words = upload(&words.mapv(|word| word & u32::from(step::VALID | step::RESET_FORWARD)));
+    let of_output = upload(&of_output);
     let call = Call::new(5, input.slice(..), output.slice(..)).words(words.slice(..));
     let flows = CallGradients {
         output: of_output.slice(..),
@@ -185,6 +186,45 @@ fn a_tape_gives_every_gradient_and_follows_new_parameters() {
         download(tape.state_gradient_buffer(), &[3 * tape.network().state_layout().width()]);
     let of_first = tape.network().unpack_state(lines.as_slice().unwrap(), 3).unwrap();
     assert_near("state", of_first.arrays().flatten(), expected.state.arrays().flatten(), 0.0);
+}
+
+#[test]
+fn a_caller_writes_only_which_steps_are_valid_and_which_start_an_episode() {
+    let model = Model::builder(3).gru(4).bidirectional(Merge::Sum).last().build(1).unwrap();
+    // One thread for a row, a few, and a whole workgroup that goes round twice.
+    for (rows, steps) in [(300, 1), (5, 11), (2, 1100)] {
+        let case = Case { state: None, ..irregular(model.clone(), rows, steps) };
+        let given = u32::from(step::VALID | step::RESET_FORWARD);
+        let words =
+            upload(&case.input().step_words(&model).unwrap().unwrap().mapv(|word| word & given));
+        let (input, output) = (upload(&case.features), poisoned(rows * 4));
+        let call = Call::new(steps, input.slice(..), output.slice(..)).words(words.slice(..));
+        submit(&[&network(&DEFAULT, &model).stream(rows).unwrap().prepare(&call).unwrap()]);
+        assert_close("two bits", &download(&output, &[rows, 4]), &case.expected().0, TOLERANCE);
+    }
+}
+
+#[test]
+fn a_calls_own_buffers_are_refused_as_its_input_or_output() {
+    let (model, other) = (Model::builder(2).rnn(2).build(0).unwrap(), poisoned(2));
+    let (mut stream, mut tape) = (
+        network(&DEFAULT, &model).stream(1).unwrap(),
+        Tape::new(&DEFAULT, &model, 1, stepping()).unwrap(),
+    );
+    let state = stream.state_buffer().clone();
+    let mut errors = vec![
+        stream.prepare(&Call::new(1, state.slice(..), other.slice(..))).unwrap_err(),
+        stream.prepare(&Call::new(1, other.slice(..), state.slice(..))).unwrap_err(),
+    ];
+    let own = [tape.parameter_buffer(), tape.gradient_buffer(), tape.state_gradient_buffer()];
+    for own in own.map(Buffer::clone) {
+        let (input, from_state, accumulate) = (poisoned(2), false, false);
+        let flows = CallGradients { output: own.slice(..), input: None, from_state, accumulate };
+        errors.push(
+            tape.prepare(&Call::new(1, input.slice(..), other.slice(..)), &flows).unwrap_err(),
+        );
+    }
+    assert!(errors.iter().all(|error| error.to_string().contains("its own values")), "{errors:#?}");
 }
 
 #[test]

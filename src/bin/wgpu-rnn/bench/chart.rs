@@ -1,7 +1,6 @@
 //! `bench --chart`: the GPU against the CPU over width and batch.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
@@ -46,7 +45,8 @@ pub fn check(shapes: &[Shape]) -> Result<()> {
     }
 }
 
-pub fn draw(path: &Path, points: &[Point], adapter: &str) -> Result<()> {
+/// The chart as SVG.
+pub fn draw(points: &[Point], adapter: &str) -> Result<String> {
     let axis = |value: fn(&Shape) -> usize| {
         Vec::from_iter(BTreeSet::from_iter(points.iter().map(|point| value(&point.shape))))
     };
@@ -110,5 +110,5 @@ pub fn draw(path: &Path, points: &[Point], adapter: &str) -> Result<()> {
         }
         area.present()?;
     }
-    Ok(std::fs::write(path, svg).map_err(|error| format!("{}: {error}", path.display()))?)
+    Ok(svg)
 }

@@ -9,7 +9,7 @@ use super::problem::{Problem, filled};
 use crate::Result;
 
 /// The largest error that is timed: of an output relative to its largest magnitude or 1, and of
-/// gradients relative to their norm.
+/// each parameter's gradient relative to its norm.
 const TOLERANCE: f32 = 1e-4;
 /// The same for an output from f16 weights.
 const F16_TOLERANCE: f32 = 1e-2;
@@ -72,7 +72,7 @@ pub fn output(
     accept(problem, runner.backend(), "output", error, bound)
 }
 
-/// The error, relative to their norm, of the gradients of a weighted sum of the sampled outputs.
+/// The error of the gradients of a weighted sum of the sampled outputs.
 /// The plain sum of a softmax is constant, and its gradient only rounding.
 pub fn gradients(problem: &Problem, backprop: &mut Backprop) -> Result<f32> {
     let sample = Sample::new(problem, REFERENCE_WORK / 4);
@@ -90,9 +90,8 @@ pub fn gradients(problem: &Problem, backprop: &mut Backprop) -> Result<f32> {
         part.input(),
         (ArrayD::<f32>::ones(part.output_shape()) * &columns).view(),
     )?;
-    let [actual, expected] = [actual, expected].map(|flat| Array1::from(flat).mapv(f64::from));
-    let error = (&actual - &expected).pow2().sum() / expected.pow2().sum().max(f64::MIN_POSITIVE);
-    accept(problem, backprop.backend(), "gradient", error.sqrt() as f32, TOLERANCE)
+    let error = wgpu_rnn::check::gradient_error(&problem.model, &actual, &expected)?;
+    accept(problem, backprop.backend(), "gradient", error as f32, TOLERANCE)
 }
 
 fn accept(problem: &Problem, backend: Backend, what: &str, error: f32, bound: f32) -> Result<f32> {

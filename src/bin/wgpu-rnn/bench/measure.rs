@@ -23,7 +23,10 @@ pub struct Measurement {
     /// The same with the input and the output left on the GPU, if each fits one binding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_seconds: Option<f64>,
-    /// Of the output, or in training of the gradients relative to their norm.
+    /// Those calls by the GPU's own timestamps, from the first dispatch to the end of the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timestamp_seconds: Option<f64>,
+    /// Of the output, or in training of the worst parameter's gradient relative to its norm.
     pub max_error: f32,
     pub calls: usize,
     pub batch: usize,
@@ -59,20 +62,28 @@ pub fn measure(
             median_seconds(arguments.seconds, call)?,
         )
     };
+    let mut timestamps = Vec::new();
     let device_seconds = match context.map(|context| resident(problem, &context, tuning, arguments))
     {
         None | Some(Err(Error::TooLarge { .. })) => None,
         Some(call) => {
             let mut call = call?;
-            Some(median_seconds(arguments.seconds, || pollster::block_on(call.run()))?.0)
+            let run = || {
+                pollster::block_on(call.run())?;
+                timestamps.extend(call.timestamp_seconds());
+                Ok(())
+            };
+            Some(median_seconds(arguments.seconds, run)?.0)
         }
     };
+    timestamps.sort_by(f64::total_cmp);
     let (batch, steps) = problem.size();
     Ok(Measurement {
         shape: problem.name.clone(),
         backend: backend.to_string(),
         seconds,
         device_seconds,
+        timestamp_seconds: timestamps.get(timestamps.len() / 2).copied(),
         max_error,
         calls,
         batch,

@@ -14,10 +14,11 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use indicatif::{ProgressBar, ProgressStyle};
-use wgpu_rnn::gpu::{Context, Precision, Tuning};
-use wgpu_rnn::{Backend, Error, InstructionSet, Model, Options, Shape, wgpu};
+use wgpu_rnn::gpu::{Context, Precision, Profile, Tuning};
+use wgpu_rnn::{Backend, Error, InstructionSet, Model, Options, Shape};
 
-use crate::device::DeviceFlags;
+use crate::device::{DeviceFlags, describe, is_software};
+use crate::output::OutputFile;
 use crate::{ModelFile, Result};
 use problem::Problem;
 
@@ -64,7 +65,7 @@ pub struct Arguments {
     #[command(flatten)]
     device: DeviceFlags,
     /// Time the GPU's candidate kernels and tiles first, print each, and keep the best
-    #[arg(long, conflicts_with_all = ["tuning", "unequal"])]
+    #[arg(long, conflicts_with_all = ["tuning", "kernel", "unequal"])]
     sweep: bool,
     /// How many tiles of each kernel the sweep tries on each layer
     #[arg(long, default_value = "6", requires = "sweep")]
@@ -75,9 +76,15 @@ pub struct Arguments {
     /// Draw the GPU against the CPU over width and batch, for the shapes or a grid of LSTMs
     #[arg(long, value_name = "FILE.svg", conflicts_with_all = ["models", "backend"])]
     chart: Option<PathBuf>,
-    /// Time nothing: print what the planner would dispatch on a large NVIDIA card
-    #[arg(long, conflicts_with_all = ["sweep", "chart", "json", "backend", "cooperative", "threads", "instructions", "seconds"])]
+    /// Time nothing: print what the planner would dispatch
+    #[arg(long, conflicts_with_all = ["sweep", "chart", "json", "backend", "threads", "instructions", "seconds"])]
     plan: bool,
+    /// The chip to plan for, such as h100, rtx3060, rx7900, m1, m3max, irisxe or web
+    #[arg(long, default_value = "h100", requires = "plan", value_parser = Profile::of_chip)]
+    chip: Profile,
+    /// Add each distinct shader of the plans to this folder
+    #[arg(long, value_name = "DIR", requires = "plan")]
+    shaders: Option<PathBuf>,
 }
 
 fn parse_seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
@@ -139,17 +146,6 @@ impl Arguments {
     }
 }
 
-fn is_software(context: &Context) -> bool {
-    context.adapter_info().device_type == wgpu::DeviceType::Cpu
-}
-
-fn describe(context: &Context) -> String {
-    let wgpu::AdapterInfo { name, backend, driver, driver_info, .. } = context.adapter_info();
-    let warning =
-        if is_software(context) { "software, so its times are not a GPU's: " } else { "" };
-    format!("{warning}{name}, {backend}, {driver} {driver_info}")
-}
-
 pub fn bench(arguments: &Arguments) -> Result<()> {
     if arguments.train && arguments.device.precision == Precision::F16 {
         return Err("--precision f16 is for running, not for --train".into());
@@ -162,6 +158,12 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     if arguments.plan {
         return Ok(std::io::stdout().write_all(plan::costs(arguments)?.as_bytes())?);
     }
+    let output = |path, ending| {
+        OutputFile::check(path, ending, arguments.models.iter().chain(&arguments.device.tuning))
+    };
+    let tuning_file =
+        arguments.save_tuning.as_deref().map(|path| output(path, "json")).transpose()?;
+    let chart_file = arguments.chart.as_deref().map(|path| output(path, "svg")).transpose()?;
     let (backends, context) = arguments.contenders()?;
     let mut shapes = arguments.shapes.clone();
     if arguments.chart.is_some() {
@@ -193,6 +195,10 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
             }
             let options = arguments.options(backend, &problem, context.as_ref())?;
             if let Some(context) = context.as_ref().filter(|_| backend == Backend::Gpu) {
+                let (subject, profile) = ((&*problem.name, &problem.model), context.profile());
+                progress.suspend(|| {
+                    arguments.device.report_unused_tuning(subject, profile, size.0, arguments.train)
+                })?;
                 auto_takes_gpu.push(
                     !is_software(context)
                         && options.prefers_gpu(&problem.model, context.profile(), arguments.train),
@@ -212,17 +218,17 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     if !arguments.json {
         std::io::stdout().write_all(report::table(&measurements, backends.len()).as_bytes())?;
     }
-    if let Some(path) = &arguments.save_tuning {
-        std::fs::write(path, swept.to_json())
-            .map_err(|error| format!("{}: {error}", path.display()))?;
+    if let Some(output) = tuning_file {
+        output.write(|file| file.write_all(swept.to_json().as_bytes()))?;
     }
-    if let Some((path, context)) = arguments.chart.as_ref().zip(context) {
+    if let Some((output, context)) = chart_file.zip(context) {
         let speedups = measurements.chunks(2).map(|pair| pair[1].seconds / pair[0].seconds);
         let point =
             |((shape, speedup), auto_takes_gpu)| chart::Point { shape, speedup, auto_takes_gpu };
         let points: Vec<_> =
             shapes.into_iter().zip(speedups).zip(auto_takes_gpu).map(point).collect();
-        chart::draw(path, &points, &describe(&context))?;
+        let svg = chart::draw(&points, &describe(&context))?;
+        output.write(|file| file.write_all(svg.as_bytes()))?;
     }
     Ok(())
 }

@@ -6,7 +6,9 @@ use super::measure::Measurement;
 pub fn table(measurements: &[Measurement], backends: usize) -> String {
     let mut lines = vec![match backends {
         1 => ["shape", "backend", "time", "max error"].map(String::from).to_vec(),
-        _ => ["shape", "gpu", "on device", "cpu", "faster", "max error"].map(String::from).to_vec(),
+        _ => ["shape", "gpu", "on device", "timestamps", "cpu", "faster", "max error"]
+            .map(String::from)
+            .to_vec(),
     }];
     for problem in measurements.chunks(backends) {
         let mut line = vec![problem[0].shape.replace(char::is_control, "?")];
@@ -17,6 +19,7 @@ pub fn table(measurements: &[Measurement], backends: usize) -> String {
                 line.extend([
                     time(gpu.seconds),
                     gpu.device_seconds.map_or("-".into(), time),
+                    gpu.timestamp_seconds.map_or("-".into(), time),
                     time(cpu.seconds),
                     verdict,
                 ]);

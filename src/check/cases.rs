@@ -1,0 +1,168 @@
+//! The problems that between them take every kernel through each of its forms.
+
+use crate::gpu::{Kernel, MatmulTile, Planner, Precision, Profile, Tile, Tuning};
+use crate::{Activation, Builder, Direction, GruReset, Loss, Merge, Model, Optimizer, Rule};
+
+#[derive(Clone)]
+pub(super) struct Case {
+    pub name: String,
+    pub model: Builder,
+    pub rows: usize,
+    pub task: Task,
+    pub tuning: Tuning,
+    pub profile: Profile,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Task {
+    Forward(Precision),
+    /// The taped forward pass and every parameter's gradient.
+    Backward,
+    /// One step of a trainer, with dropout and clipping.
+    Update(Loss, Optimizer),
+}
+
+const FORWARD: Task = Task::Forward(Precision::F32);
+const HALVED: Task = Task::Forward(Precision::F16);
+
+impl Case {
+    pub fn tolerance(&self) -> f64 {
+        match self.task {
+            // The matrix units round each vector to 11 bits.
+            HALVED if self.profile.matrix_size.is_some() => 1e-3,
+            Task::Forward(_) => 1e-5,
+            Task::Backward | Task::Update(..) => 1e-4,
+        }
+    }
+
+    fn doing(&self, task: Task) -> Self {
+        let what = match task {
+            FORWARD => "forward",
+            Task::Forward(_) => "f16 weights",
+            Task::Backward => "backward",
+            Task::Update(..) => "training step",
+        };
+        Self { name: format!("{}, {what}", self.name), task, ..self.clone() }
+    }
+
+    fn both_ways(self) -> [Self; 2] {
+        [FORWARD, Task::Backward].map(|task| self.doing(task))
+    }
+
+    fn fits(&self) -> bool {
+        let planner =
+            |model| Planner::for_training(&model, self.profile.clone(), self.tuning.clone());
+        self.model.build(0).and_then(planner).and_then(|planner| planner.tiles(self.rows)).is_ok()
+    }
+}
+
+/// Every form of cell, with odd widths, a narrow input, and both directions.
+fn every_cell() -> Builder {
+    let (gate, candidate) = (Activation::Sigmoid, Activation::Tanh);
+    let reset_before = Rule::Gru { gate, candidate, reset: GruReset::Before };
+    let model = Model::builder(3).rnn(10).gru(13).direction(Direction::Reverse);
+    let model = model.recurrent(reset_before, 9).bidirectional(Merge::Concat);
+    model.lstm(19).projection(6).lstm(11)
+}
+
+pub(super) fn all(device: &Profile) -> Vec<Case> {
+    let profile = Profile { matrix_size: None, ..device.clone() };
+    let case = |name: &str, model, rows, tuning| Case {
+        name: name.into(),
+        model,
+        rows,
+        task: FORWARD,
+        tuning,
+        profile: profile.clone(),
+    };
+    let plain = |name, model| case(name, model, 3, Tuning::default());
+    let forced = |kernel| Tuning { kernel: Some(kernel), ..Tuning::default() };
+    let mut cases = Vec::new();
+
+    for tile in [MatmulTile::Small, MatmulTile::Medium, MatmulTile::Large] {
+        // The first layer's operands are read in vec4s, and the second's result singly.
+        let model = Model::builder(36).dense(132, Activation::Tanh).dense(131, Activation::Linear);
+        let tuning = Tuning { matmul: Some(tile), ..Tuning::default() };
+        let name = format!("matmul and sum, {tile:?} tile").to_lowercase();
+        cases.push(case(&name, model, 29, tuning).doing(Task::Backward));
+    }
+    for kernel in [Kernel::Sequence, Kernel::Step] {
+        let cells = case(&kernel.to_string(), every_cell(), 3, forced(kernel));
+        cases.extend([FORWARD, Task::Backward, HALVED].map(|task| cells.doing(task)));
+    }
+    let lstm = || Model::builder(5).lstm(70);
+    let onnx_only = lstm().peepholes().clip(0.5).bidirectional(Merge::Mean);
+    cases.push(plain("peepholes and clip", onnx_only).doing(FORWARD));
+    cases.push(case("rolled step", lstm(), 3, forced(Kernel::RolledStep)).doing(FORWARD));
+
+    // Several workgroups, each with two groups of rows, whatever the chip would choose.
+    let kernel = Kernel::Persistent;
+    let tile = Tile { kernel, rows: 2, units: 1, slices: 8, unit_lanes: 8, row_lanes: 2 };
+    let mut persistent =
+        case("persistent", every_cell(), 3, Tuning { tile: Some(tile), ..forced(kernel) });
+    persistent.profile.multiprocessors = profile.multiprocessors.max(4);
+    cases.extend(persistent.clone().both_ways());
+    persistent.name += " with no patience";
+    persistent.model = Model::builder(5).lstm(19);
+    (persistent.profile.coresident, persistent.profile.patience) = (true, 0);
+    cases.extend(persistent.both_ways());
+
+    // The tiles that this chip gets at real sizes.
+    let sizes = [(Rule::LSTM, 128, 8), (Rule::GRU, 512, 1), (Rule::LSTM, 256, 32)];
+    let layer = |rule, units| Model::builder(8).recurrent(rule, units);
+    for (rule, units, rows) in sizes {
+        let name = format!("{} of {units} at batch {rows}", rule.name());
+        cases.extend(case(&name, layer(rule, units), rows, Tuning::default()).both_ways());
+    }
+    let wide = case("persistent lstm of 160 at batch 8", layer(Rule::LSTM, 160), 8, forced(kernel));
+    cases.extend(wide.fits().then(|| wide.both_ways()).into_iter().flatten());
+
+    if device.matrix_size.is_some() {
+        let model = Model::builder(70).lstm(45).projection(21).bidirectional(Merge::Concat);
+        let matrices =
+            case("cooperative matmul and step", model, 37, forced(Kernel::CooperativeStep));
+        cases.push(Case { profile: device.clone(), ..matrices }.doing(HALVED));
+    }
+
+    // Those that tell negative values apart come first, while there still are some.
+    let activations = [
+        Activation::ScaledTanh { alpha: 2.0, beta: 3.0 },
+        Activation::LeakyRelu { alpha: 0.5 },
+        Activation::Elu { alpha: 1.5 },
+        Activation::Softsign,
+        Activation::Tanh,
+        Activation::Softplus,
+        Activation::Affine { alpha: 9.0, beta: -6.0 },
+        Activation::HARD_SIGMOID,
+        Activation::ThresholdedRelu { alpha: 0.3 },
+        Activation::Sigmoid,
+        Activation::Affine { alpha: 1.0, beta: -0.6 },
+        Activation::Relu,
+    ];
+    let dense = |width, activation| Model::builder(4).dense(width, activation);
+    let rnn = || Model::builder(5).rnn(6);
+    let small = [
+        plain(
+            "activate",
+            activations.into_iter().fold(dense(33, Activation::Linear), Builder::activation),
+        ),
+        plain("softmax", dense(65, Activation::Softmax).dense(3, Activation::LogSoftmax)),
+        plain("gather and scatter", Model::token_builder(7, 70)),
+        plain("select and flags", dense(5, Activation::Linear).last()),
+        plain("merge and copy", rnn().bidirectional(Merge::Product).final_state()),
+    ];
+    cases.extend(small.map(|case| case.doing(Task::Backward)));
+
+    // With so large an epsilon, Adam's first step does not hang on the sign of a tiny gradient.
+    let (learning_rate, beta1, beta2) = (1.0, 0.9, 0.999);
+    let adam = Optimizer::Adam { learning_rate, beta1, beta2, epsilon: 0.1, weight_decay: 0.01 };
+    for (name, loss, optimizer) in [
+        ("squared error and sgd", Loss::MeanSquaredError, Optimizer::sgd(1.0, 0.9)),
+        ("cross-entropy and adam", Loss::CrossEntropy, adam),
+        ("binary cross-entropy", Loss::BinaryCrossEntropy, adam),
+    ] {
+        let model = dense(9, Activation::Linear).dense(21, Activation::Linear);
+        cases.push(plain(name, model).doing(Task::Update(loss, optimizer)));
+    }
+    cases
+}

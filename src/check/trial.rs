@@ -1,0 +1,168 @@
+//! One case on the device and on the reference.
+//!
+//! `train` blocks, which a browser cannot, so the device's side is planned here.
+
+use ndarray::{Array2, Array3, ArrayD, Axis};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::cases::{Case, Task};
+use super::{gradient_error, largest};
+use crate::gpu::plan::{Flow, Piece, Slot, Tensor};
+use crate::gpu::{Context, Executor, Network, Plan, Precision};
+use crate::train::{Backprop, Settings, Targets, Trainer};
+use crate::{Backend, Input, Loss, Model, Result, Runner};
+
+const STEPS: usize = 5;
+const CLIP: f32 = 0.1;
+
+pub(super) struct Trial {
+    executor: Executor,
+    pub plan: Plan,
+    model: Model,
+    task: Task,
+    data: Data,
+    /// The output, and then any gradients or new parameters.
+    results: Vec<Tensor>,
+}
+
+/// A batch with masked steps and resets. The targets double as the output's gradient.
+struct Data {
+    features: Array3<f32>,
+    tokens: Array2<u32>,
+    mask: Array2<bool>,
+    resets: Array2<bool>,
+    targets: Array3<f32>,
+    classes: Array2<u32>,
+}
+
+impl Data {
+    fn new(model: &Model, rows: usize) -> Self {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
+        let mask = Array2::from_shape_fn((rows, STEPS), |(row, step)| (row + step) % 4 != 3);
+        let features = Array3::from_shape_fn((rows, STEPS, model.inputs()), |(row, step, _)| {
+            if mask[[row, step]] { random.random_range(-1.0..1.0) } else { f32::NAN }
+        });
+        let output_steps = if model.selector().is_some() { 1 } else { STEPS };
+        let mut below = |end: usize| {
+            Array2::from_shape_simple_fn((rows, STEPS), || random.random_range(0..end as u32))
+        };
+        Self {
+            features,
+            tokens: below(model.vocabulary().unwrap_or(1)),
+            classes: below(model.outputs()),
+            mask,
+            resets: Array2::from_shape_fn((rows, STEPS), |(row, step)| row % 3 + 2 == step),
+            targets: Array3::from_shape_simple_fn((rows, output_steps, model.outputs()), || {
+                random.random()
+            }),
+        }
+    }
+
+    fn input(&self, model: &Model) -> Input<'_> {
+        let values = match model.vocabulary() {
+            Some(_) => Input::tokens(self.tokens.view()),
+            None => Input::features(self.features.view()),
+        };
+        values.mask(self.mask.view()).resets(self.resets.view())
+    }
+}
+
+fn settings(task: Task) -> Option<Settings> {
+    let Task::Update(loss, optimizer) = task else { return None };
+    Some(Settings::new(loss, optimizer).clip_norm(CLIP).dropout(0.25, 1))
+}
+
+impl Trial {
+    pub fn new(context: &Context, case: &Case) -> Result<Self> {
+        let (mut model, task, tuning) = (case.model.build(1)?, case.task, case.tuning.clone());
+        if task == Task::Forward(Precision::F16) {
+            let round = |&weight: &f32| half::f16::from_f32(weight).to_f32();
+            model
+                .set_flat_parameters(&Vec::from_iter(model.flat_parameters().iter().map(round)))?;
+        }
+        let network = match task {
+            Task::Forward(precision) => Network::with_tuning(context, &model, precision, tuning)?,
+            _ => Network::for_training(context, &model, tuning)?,
+        };
+        let (planner, data) = (&network.planner, Data::new(&model, case.rows));
+        let (mut executor, mut plan) = (Executor::new(&network), Plan::default());
+
+        let (frame, mut words) = (executor.frame((case.rows, STEPS), true), Vec::new());
+        let batch = data.input(&model).check(&model, &mut words)?;
+        executor.write_batch(&planner.piece(frame), batch, std::slice::from_ref(&(0..STEPS)))?;
+        let dropout = settings(task).and_then(|settings| settings.dropout_at(0));
+        let piece = Piece { dropout, ..planner.piece(planner.complete_words(&mut plan, frame)) };
+        let flow = Flow::of(&piece, false, true);
+
+        planner.restart(&mut plan, piece.state, case.rows);
+        planner.forward(&mut plan, &piece)?;
+        let mut results = vec![piece.output];
+        match task {
+            Task::Forward(_) => {}
+            Task::Backward => {
+                executor.write_array(flow.output, data.targets.view())?;
+                results.push(planner.flat(Slot::Gradients));
+            }
+            Task::Update(loss, _) => {
+                let (targets, valid) =
+                    (planner.targets(&piece, loss), data.mask.iter().filter(|&&valid| valid));
+                let mut terms = valid.count();
+                if loss == Loss::CrossEntropy {
+                    executor.write_array(targets, data.classes.view().insert_axis(Axis(2)))?;
+                } else {
+                    executor.write_array(targets, data.targets.view())?;
+                    terms *= model.outputs();
+                }
+                planner.score(&mut plan, &piece, loss, 1.0 / terms as f32, &flow);
+                results.push(planner.flat(Slot::Parameters));
+            }
+        }
+        if planner.training {
+            planner.backward_head(&mut plan, &piece, &flow)?;
+            planner.backward_body(&mut plan, &piece, &flow)?;
+        }
+        if let Task::Update(_, optimizer) = task {
+            planner.update(&mut plan, optimizer, Some(CLIP));
+        }
+        Ok(Self { executor, plan, model, task, data, results })
+    }
+
+    /// The largest error; NaN if the result has any.
+    pub async fn error(mut self) -> Result<f64> {
+        self.executor.run(&self.plan)?;
+        let actual = self.executor.read(&self.results, <[f32]>::to_vec).await?;
+        let (model, data) = (&self.model, &self.data);
+        let (output, parameters) = actual.split_at(data.targets.len());
+        let input = data.input(model);
+
+        if let (Some(settings), Task::Update(loss, _)) = (settings(self.task), self.task) {
+            let targets: Targets = match loss {
+                Loss::CrossEntropy => data.classes.view().into(),
+                _ => data.targets.view().into(),
+            };
+            let mut trainer = Trainer::new(model, settings, Backend::Reference)?;
+            trainer.step(input, targets)?;
+            let change = |after: &[f32]| {
+                Vec::from_iter(
+                    after.iter().zip(model.flat_parameters()).map(|(new, old)| new - old),
+                )
+            };
+            let expected = change(&trainer.model()?.flat_parameters());
+            return gradient_error(model, &change(parameters), &expected);
+        }
+        let expected = Runner::new(model, Backend::Reference)?.run(input)?;
+        let scale = expected.fold(1f32, |largest, value| largest.max(value.abs()));
+        let errors = output.iter().zip(&expected).map(|(a, b)| f64::from((a - b).abs() / scale));
+        let mut error = largest(errors);
+        if self.task == Task::Backward {
+            let gradient =
+                ArrayD::from_shape_vec(expected.shape(), data.targets.iter().copied().collect());
+            let gradient = gradient.expect("the targets have the output's size");
+            let expected = Backprop::new(model, Backend::Reference)?
+                .parameter_gradients(input, gradient.view())?;
+            error = largest([error, gradient_error(model, parameters, &expected)?].into_iter());
+        }
+        Ok(error)
+    }
+}

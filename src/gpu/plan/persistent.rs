@@ -1,0 +1,79 @@
+//! The persistent kernel, between the dispatches that make its time-outs harmless.
+//!
+//! The host hears of a time-out only at its next read-back, by when a trainer may have queued
+//! several updates. So the device mends it: what the kernel changes in place is copied first, and
+//! after it come dispatches that do nothing unless the flag is set, and then put the copies back
+//! and redo the chunk with the sequence kernel. Once the host has seen the flag, it plans the step
+//! kernel instead.
+
+use super::dispatch::{Launch, Work};
+use super::recurrence::{Chunk, Walk};
+use super::small::{clear, copy};
+use super::tensor::{Extent, Sites, Slot, Tensor};
+use super::tiles::Layout;
+use super::{Plan, Planner};
+use crate::gpu::context::MOST_POSITIONS;
+use crate::gpu::shader::Element;
+
+/// `[submissions finished, whether the persistent kernel has timed out]`
+pub(crate) fn stamps() -> Tensor {
+    Tensor::matrix(Slot::Stamps, 1, 2).of(Element::Word)
+}
+
+impl Planner {
+    /// The most steps whose exchanges, and whose copy of the tape, fit a chunk's buffers.
+    pub(super) fn persistent_steps(&self, walk: &Walk) -> usize {
+        let (layer, phases) = (walk.layer, walk.phases().sizes.len());
+        let exchanged = phases * layer.directions * walk.phases().depth();
+        let floats = walk.sites.rows * exchanged.max(layer.gates_width());
+        (self.chunk_floats() / floats).min((MOST_POSITIONS - 1) / phases)
+    }
+}
+
+impl Chunk<'_> {
+    pub fn persist(&self, plan: &mut Plan, layout: &Layout, standby: &Layout) {
+        let (Walk { layer, sites, .. }, phases) = (*self.walk, self.walk.phases());
+        let (profile, planes) = (&self.planner.profile, layer.directions);
+        let (flag, one) = (stamps().starting(0, 0, 1), Extent::matrix(1, 1));
+
+        let window = |tensor: Tensor, width| (tensor.windows(self.earliest), self.count, width);
+        let overwritten = [
+            Some((layer.own_state(self.walk.state), 1, layer.state_width)),
+            self.planner.training.then(|| window(self.sums, layer.sums)),
+            self.walk.is_backward().then(|| window(self.tape, layer.tape_width)),
+        ];
+        let mut restores = Vec::new();
+        for (index, (tensor, steps, width)) in overwritten.into_iter().flatten().enumerate() {
+            let sites = Sites { steps, words: None, ..sites };
+            let backup = sites.tensor(Slot::Backup(index), planes * width).with_plane_stride(width);
+            plan.push(copy(sites, width, tensor, backup).planes(planes));
+            restores.push(copy(sites, width, backup, tensor).planes(planes).doing(Work::default()));
+        }
+
+        let (slots, depth) = (self.count * phases.sizes.len(), phases.depth());
+        let exchange = Tensor::time_first(Slot::Exchange, sites.rows, slots, planes * depth);
+        plan.push(clear(Slot::Exchange, exchange.bytes as usize / 4));
+        let turns = if profile.coresident { 1 + slots } else { 1 };
+        let (dispatches, work) =
+            ((1 + slots) / turns, self.work(layout, &phases.sizes, self.count));
+        let dispatch = self
+            .product("persistent", layout, phases.weights)
+            .write_over(
+                "exchange",
+                exchange.with_plane_stride(depth).of(Element::Atomic),
+                Extent { steps: slots, ..Extent::matrix(sites.rows, depth) },
+            )
+            .write_over("timed_out", flag.of(Element::Atomic), one)
+            .number("turns", turns)
+            .number("patience", profile.patience)
+            .number("zero", 0)
+            .doing(work.scaled(1.0 / dispatches as f64));
+        plan.push(Launch { count: dispatches, per_position: 1, cycle: vec![dispatch] });
+
+        let redo = self.sequence(standby);
+        let reserve = Work { standby_seconds: redo.work.seconds, ..Work::default() };
+        for dispatch in restores.into_iter().chain([redo.doing(reserve)]) {
+            plan.push(dispatch.read_over("condition", flag, one));
+        }
+    }
+}
