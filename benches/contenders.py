@@ -29,6 +29,10 @@ MODULES = {"rnn": torch.nn.RNN, "gru": torch.nn.GRU, "lstm": torch.nn.LSTM}
 ONNX_GATES = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
 
 
+class Failure(RuntimeError):
+    """A contender gave a wrong result, or none."""
+
+
 @dataclass
 class Contender:
     table: str
@@ -77,7 +81,7 @@ class Problem:
         for row, expected in zip(self.rows, self.expected, strict=True):
             error = np.abs(output[: len(expected), row] - expected).max()
             if not error <= tolerance:
-                sys.exit(f"{self.shape}: {contender.name} is off by {error:.1e}")
+                raise Failure(f"{contender.name} is off by {error:.1e}")
         return contender
 
     def onnx(self) -> bytes:
@@ -239,29 +243,37 @@ def on_cpu(problem: Problem, most_threads: int) -> list[Contender]:
     return entered
 
 
-def cudnn(
-    problem: Problem, name: str, dtype: torch.dtype, precision: str
+def cudnn(problem: Problem, device: str) -> Iterator[Contender]:
+    """On the device `cpu`, PyTorch's own kernels stand in, so that the scripts can be tried out."""
+    peer = "cuDNN" if device == "cuda" else "stand-in"
+    yield from on_device(problem, device, f"{peer} f32", torch.float32, "ieee")
+    yield from on_device(problem, device, f"{peer} TF32", torch.float32, "tf32")
+    yield from on_device(problem, device, f"{peer} fp16", torch.float16, "tf32")
+
+
+def on_device(
+    problem: Problem, device: str, name: str, dtype: torch.dtype, precision: str
 ) -> Iterator[Contender]:
-    module = copy.deepcopy(problem.module).to("cuda", dtype)
+    module = copy.deepcopy(problem.module).to(device, dtype)
     module.flatten_parameters()
     host = problem.x.to(dtype)
-    resident = packed(problem, host.cuda())
+    resident = packed(problem, host.to(device))
 
     def prepare() -> None:
         torch.backends.cudnn.rnn.fp32_precision = precision  # type: ignore[attr-defined]
 
-    def on_device() -> Any:
+    def resident_call() -> Any:
         y = torch_call(problem, module, resident)
-        torch.cuda.synchronize()
+        torch.get_device_module(device).synchronize()
         return y
 
     def host_to_host() -> Any:
-        y = torch_call(problem, module, packed(problem, host.cuda()))
+        y = torch_call(problem, module, packed(problem, host.to(device)))
         return (pad_packed_sequence(y)[0] if problem.lengths else y).detach().cpu()
 
     prepare()
-    tolerance = 1e-4 if name == "cuDNN f32" else 3e-2
-    for table, call in [(RESIDENT, on_device), (HOST_TO_HOST, host_to_host)]:
+    tolerance = 1e-4 if name.endswith(" f32") else 3e-2
+    for table, call in [(RESIDENT, resident_call), (HOST_TO_HOST, host_to_host)]:
         yield problem.check(
             Contender(table, name, "", call, prepare), call(), tolerance
         )
@@ -281,12 +293,7 @@ def webgpu_devices() -> list[Any]:
     ]
 
 
-def on_gpu(problem: Problem) -> list[Contender]:
-    entered: list[Contender] = []
-    if torch.cuda.is_available():
-        entered += cudnn(problem, "cuDNN f32", torch.float32, "ieee")
-        entered += cudnn(problem, "cuDNN TF32", torch.float32, "tf32")
-        entered += cudnn(problem, "cuDNN fp16", torch.float16, "tf32")
+def on_webgpu(problem: Problem) -> Iterator[Contender]:
     # The provider has no Elman layer, and would run one on the CPU in silence.
     runs = not problem.train and problem.cell != "rnn"
     if (
@@ -298,5 +305,4 @@ def on_gpu(problem: Problem) -> list[Contender]:
 
         options = onnxruntime.SessionOptions()
         options.add_provider_for_devices(webgpu_devices(), {})
-        entered.append(onnx_runtime(problem, options, WEBGPU, ""))
-    return entered
+        yield onnx_runtime(problem, options, WEBGPU, "")

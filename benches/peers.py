@@ -17,67 +17,56 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import contenders
+import torch
 from contenders import Contender, Problem
+from tables import OURS, Table
 
 SHAPES = """lstm:1,40,1,1,2048 lstm:128,128,1,1,256 gru:64,64,2,1,256 gru:512,512,1,1,100
 rnn:32,32,1,1,672 rnn:64,128,2,32,128 rnn:1024,1024,1,16,50 lstm:64,64,2,16,128 gru:256,256,1,4,100
 lstm:128,128,1,8,200:bi lstm:256,256,1,32,150 lstm:512,512,2,64,50 lstm:768,768,1,16,128"""
 CPU_ONLY = "lstm:128,128,1,1,1"
-GPU_ONLY = """gru:32,64,1,4096,64 lstm:768,768,1,16,1024 lstm:1024,1024,1,64,100
+GPU_ONLY = """lstm:160,160,1,8,200 gru:192,192,2,16,200 rnn:384,384,1,8,300
+gru:32,64,1,4096,64 lstm:768,768,1,16,1024 lstm:1024,1024,1,64,100
 rnn:1760,1760,1,16,50 gru:256,256,3,16,500:bi"""
 # Thread pools spin for a while after their last call, which would slow the next contender.
 SETTLE_SECONDS = 0.05
 
+# What ends one shape and not the run. PyTorch raises RuntimeError, and so does `Failure`.
+FAILURES = (RuntimeError, MemoryError, OSError, ValueError, subprocess.TimeoutExpired)
+
 Record = dict[str, Any]
 
 
-@dataclass
-class Table:
-    """Our time under one key of the binary's JSON, and the peers that it is held against."""
+@dataclass(frozen=True)
+class Run:
+    """How one shape is compared."""
 
-    title: str
-    key: str
-    # Peers that are shown, but are left out of the ratio because they round more coarsely.
-    aside: tuple[str, ...] = ()
-    rows: dict[str, dict[str, tuple[float, str]]] = field(default_factory=dict)
+    binary: Path
+    backend: str
+    rounds: int
+    seconds: float
+    train: bool = False
+    unequal: bool = False
+    threads: int = 1
+    # More flags for our binary.
+    flags: tuple[str, ...] = ()
+    # Where PyTorch is the GPU's peer, if anywhere.
+    torch_device: str | None = None
+    # The `time.monotonic` at which to give up.
+    deadline: float | None = None
 
-    def keep(self, shape: str, name: str, seconds: float, variant: str = "") -> None:
-        row = self.rows.setdefault(shape, {})
-        row[name] = min(row.get(name, (seconds, variant)), (seconds, variant))
-
-    def ratio(self, shape: str) -> float | None:
-        row = self.rows[shape]
-        peers = [row[name][0] for name in row if name not in ("wgpu-rnn", *self.aside)]
-        return min(peers) / row["wgpu-rnn"][0] if peers and "wgpu-rnn" in row else None
-
-    def lines(self) -> Iterator[str]:
-        names = list(dict.fromkeys(name for row in self.rows.values() for name in row))
-        yield f"\n## {self.title}\n"
-        yield "| " + " | ".join(["shape", *names, "ratio"]) + " |"
-        yield "|---" + "|--:" * (len(names) + 1) + "|"
-        ratios = {shape: self.ratio(shape) for shape in self.rows}
-        for shape, row in self.rows.items():
-            cells = [show(*row[name]) if name in row else "" for name in names]
-            cells.append(f"{ratios[shape]:.2f}" if ratios[shape] else "")
-            yield "| " + " | ".join([f"`{shape}`", *cells]) + " |"
-        if known := [ratio for ratio in ratios.values() if ratio]:
-            mean = statistics.geometric_mean(known)
-            yield f"\nGeometric mean {mean:.2f}, worst {min(known):.2f}."
-
-
-def show(seconds: float, variant: str) -> str:
-    scale, unit = (
-        (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    )
-    return f"{float(f'{seconds * scale:.3g}'):g} {unit}" + (
-        f" ({variant})" if variant else ""
-    )
+    def seconds_left(self) -> float | None:
+        if self.deadline is None:
+            return None
+        if time.monotonic() >= self.deadline:
+            raise contenders.Failure("out of time")
+        return self.deadline - time.monotonic()
 
 
 def median_seconds(call: Callable[[], object], duration: float) -> float:
@@ -97,25 +86,21 @@ def print_once(text: str) -> None:
         print(text)
 
 
-def run_ours(arguments: argparse.Namespace, shape: str, backend: str) -> Record:
-    command = [str(arguments.binary.resolve()), "bench", "--json", f"--shape={shape}"]
-    command += [
-        f"--backend={backend}",
-        f"--seconds={arguments.seconds}",
-        *arguments.ours,
-    ]
-    command += [
-        f"--{flag}" for flag in ("train", "unequal") if getattr(arguments, flag)
-    ]
-    if backend == "cpu":
-        command.append(f"--threads={arguments.threads}")
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+def run_ours(run: Run, shape: str) -> list[Record]:
+    """The binary's lines of JSON, of which the last is the measurement."""
+    command = [str(run.binary), "bench", "--json", f"--shape={shape}", *run.flags]
+    command += [f"--backend={run.backend}", f"--seconds={run.seconds}"]
+    command += [f"--{flag}" for flag in ("train", "unequal") if getattr(run, flag)]
+    if run.backend == "cpu":
+        command.append(f"--threads={run.threads}")
+    result = subprocess.run(
+        command, capture_output=True, text=True, check=False, timeout=run.seconds_left()
+    )
     if result.returncode != 0:
-        sys.exit(f"{shape} on the {backend}: {result.stderr.strip()}")
-    record: Record = json.loads(result.stdout)
+        raise contenders.Failure(result.stderr.strip() or f"status {result.returncode}")
     # On the GPU it names the adapter, and says if that is a software one.
     print_once(result.stderr.strip())
-    return record
+    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def has_hardware_gpu(binary: Path) -> bool:
@@ -133,26 +118,27 @@ def has_hardware_gpu(binary: Path) -> bool:
     return bool(json.loads(output)["backend"] == "gpu")
 
 
-def compare(
-    arguments: argparse.Namespace, shape: str, backend: str, tables: list[Table]
-) -> None:
-    first = run_ours(arguments, shape, backend)
-    problem = Problem(first["shape"], first.get("lengths"), arguments.train)
-    entered: list[Contender] = (
-        contenders.on_cpu(problem, arguments.threads)
-        if backend == "cpu"
-        else contenders.on_gpu(problem)
-    )
-    for round_ in range(arguments.rounds):
+def compare(run: Run, shape: str, tables: list[Table]) -> None:
+    first = run_ours(run, shape)[-1]
+    problem = Problem(first["shape"], first.get("lengths"), run.train)
+    entered: list[Contender] = []
+    if run.backend == "cpu":
+        entered += contenders.on_cpu(problem, run.threads)
+    elif run.torch_device:
+        entered += contenders.cudnn(problem, run.torch_device)
+    if any(table.title.endswith(contenders.WEBGPU) for table in tables):
+        entered += contenders.on_webgpu(problem)
+    for round_ in range(run.rounds):
         time.sleep(SETTLE_SECONDS)
-        record = run_ours(arguments, shape, backend) if round_ else first
+        record = run_ours(run, shape)[-1] if round_ else first
         for table in tables:
             if table.key in record:
-                table.keep(shape, "wgpu-rnn", record[table.key])
+                table.keep(shape, OURS, record[table.key])
         for contender in entered:
+            run.seconds_left()
             time.sleep(SETTLE_SECONDS)
             contender.prepare()
-            seconds = median_seconds(contender.call, arguments.seconds)
+            seconds = median_seconds(contender.call, run.seconds)
             table = next(
                 table for table in tables if table.title.endswith(contender.table)
             )
@@ -210,24 +196,40 @@ def main() -> None:
     if not arguments.backend and has_hardware_gpu(arguments.binary):
         backends.append("gpu")
     print(contenders.versions())
-    coarse = ("cuDNN TF32", "cuDNN fp16")
+    failed = False
     for backend in backends:
+        run = Run(
+            arguments.binary.resolve(),
+            backend,
+            arguments.rounds,
+            arguments.seconds,
+            arguments.train,
+            arguments.unequal,
+            arguments.threads,
+            tuple(arguments.ours),
+            "cuda" if torch.cuda.is_available() else None,
+        )
         if backend == "cpu":
             tables = [Table(f"CPU, {contenders.THREADS}", "seconds")]
         else:
             tables = [
-                Table(f"GPU, {contenders.RESIDENT}", "device_seconds", coarse),
-                Table(f"GPU, {contenders.HOST_TO_HOST}", "seconds", coarse),
+                Table(f"GPU, {contenders.RESIDENT}", "device_seconds"),
+                Table(f"GPU, {contenders.HOST_TO_HOST}", "seconds"),
                 Table(f"GPU, {contenders.WEBGPU}", "seconds"),
             ]
         usual = f"{CPU_ONLY} {SHAPES}" if backend == "cpu" else f"{SHAPES} {GPU_ONLY}"
         for shape in arguments.shapes or usual.split():
             print(f"{shape} on the {backend}", file=sys.stderr)
-            compare(arguments, shape, backend, tables)
+            try:
+                compare(run, shape, tables)
+            except FAILURES as error:
+                print(f"{shape} failed on the {backend}: {error}", file=sys.stderr)
+                failed = True
         for table in tables:
             has_peer = any(map(table.ratio, table.rows))
             if has_peer or (table.rows and not table.title.endswith(contenders.WEBGPU)):
                 print("\n".join(table.lines()), flush=True)
+    sys.exit(failed)
 
 
 if __name__ == "__main__":
