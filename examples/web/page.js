@@ -20,8 +20,7 @@ async function continuePrompt(writer) {
 }
 
 try {
-  const { default: load, Writer } = await import("./pkg/wgpu_rnn_web.js");
-  await load();
+  const { Writer } = await import("./module.js");
   const writer = await Writer.open();
   const ready = `Running on ${places[writer.backend]}.`;
   status.textContent = ready;

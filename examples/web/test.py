@@ -33,8 +33,27 @@ def submit(page: Page, prompt: str, count: int) -> None:
     page.get_by_label("Prompt").fill(prompt)
     page.get_by_label("Temperature").fill("0")
     page.get_by_label("Characters").fill(str(count))
-    page.get_by_role("button").click()
-    expect(page.get_by_role("button")).to_be_enabled()
+    page.get_by_role("button", name="Continue").click()
+    expect(page.get_by_role("button", name="Continue")).to_be_enabled()
+
+
+def check_device(page: Page, has_gpu: bool) -> None:
+    section = page.locator("#device")
+    verdict = section.get_by_role("status")
+    if not has_gpu:
+        expect(verdict).to_have_text("This browser offers no WebGPU device.")
+        return
+    section.get_by_role("button", name="Check").click()
+    expect(verdict).not_to_have_text("Checking…", timeout=600_000)
+    lines = section.locator("pre").inner_text().splitlines()
+    print("\n".join(lines))
+    assert len(lines) > 25 and all(line.startswith("ok ") for line in lines)
+    assert verdict.text_content() == "Every kernel matches the reference."
+
+    section.get_by_role("button", name="Time").click()
+    expect(verdict).not_to_have_text("Timing…")
+    assert "Failed" not in verdict.inner_text(), verdict.inner_text()
+    expect(section.get_by_role("cell", name=" ms")).to_have_count(8)
 
 
 def check(page: Page, address: str, backend: str, place: str) -> None:
@@ -42,8 +61,8 @@ def check(page: Page, address: str, backend: str, place: str) -> None:
     page.on("pageerror", lambda error: faults.append(error.message))
     page.on("console", lambda message: print(f"console: {message.text}"))
     page.goto(address)
-    expect(page.get_by_role("status")).not_to_have_text("Loading…")
-    assert page.get_by_role("status").text_content() == f"Running on {place}."
+    expect(page.get_by_role("status").first).not_to_have_text("Loading…")
+    assert page.get_by_role("status").first.text_content() == f"Running on {place}."
 
     with safe_open(
         HERE / "../../tests/fixtures/shakespeare.safetensors", "np"
@@ -68,11 +87,12 @@ def check(page: Page, address: str, backend: str, place: str) -> None:
 
     # The markup must come back as text.
     submit(page, "<b>ROMEO:</b>", 30)
-    assert page.locator("pre").text_content() == page.evaluate(
+    assert page.locator("pre").first.text_content() == page.evaluate(
         LIKELIEST, ["<b>ROMEO:</b>", 30]
     )
     submit(page, "café", 1)
-    expect(page.get_by_role("status")).to_contain_text("the prompt holds 'é'")
+    expect(page.get_by_role("status").first).to_contain_text("the prompt holds 'é'")
+    check_device(page, backend == "gpu")
     assert not faults, faults
 
 

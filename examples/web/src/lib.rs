@@ -1,9 +1,11 @@
-//! The Rust half of a page that continues a prompt, on WebGPU or else on the CPU.
+//! The Rust half of a page that continues a prompt, on WebGPU or else on the CPU, and that checks
+//! and times the visitor's GPU.
 //!
 //! A browser cannot wait for its GPU, so every call into the crate is one of the `_async` ones.
 
+mod device;
 #[cfg(feature = "check")]
-mod check;
+mod every_cell;
 #[path = "../../support/sampler.rs"]
 mod sampler;
 #[path = "../../shakespeare/mod.rs"]

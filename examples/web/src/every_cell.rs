@@ -1,5 +1,4 @@
-//! For `test.py` alone. A browser's shader compiler is stricter than naga, so this takes every
-//! kind of cell through each kernel.
+//! For `test.py` alone. It takes every kind of cell through a runner, on wasm SIMD or on WebGPU.
 
 use wasm_bindgen::prelude::*;
 use wgpu_rnn::gpu::{Kernel, Tuning};
