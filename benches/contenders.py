@@ -260,7 +260,8 @@ def on_device(
     resident = packed(problem, host.to(device))
 
     def prepare() -> None:
-        torch.backends.cudnn.rnn.fp32_precision = precision  # type: ignore[attr-defined]
+        # In PyTorch 2.9 a submodule hides `cudnn.rnn.fp32_precision`; this works in every version.
+        torch.backends.cudnn.allow_tf32 = precision == "tf32"
 
     def resident_call() -> Any:
         y = torch_call(problem, module, resident)

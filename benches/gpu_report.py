@@ -38,6 +38,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    has_matrices: bool = False
 
     def left(self, share: float) -> float:
         return self.start + share * self.seconds - time.monotonic()
@@ -102,6 +103,12 @@ class Report:
             log.seek(0)
             lines = log.read().splitlines()
         self.notes += [line for line in lines if line.startswith(("adapter", "plan"))]
+        self.notes += [
+            f"`{line}`"
+            for line in lines
+            if line.endswith("timed out") and "no patience" not in line
+        ]
+        self.has_matrices = any("×" in line for line in lines if "planned as" in line)
         if status != 0:
             wrong = [line for line in lines if line.startswith("WRONG")]
             raise contenders.Failure("; ".join(wrong or lines[-1:]))
@@ -161,8 +168,9 @@ def main() -> None:
     report.each_shape("Forward, tuned", run, worst_first, SWEEPS, report.sweep)
     once = replace(run, rounds=1)
     report.each_shape("Training", replace(once, train=True), shapes, TRAINING)
-    halved = replace(once, flags=("--precision=f16",))
-    report.each_shape("Forward, our weights in f16", halved, shapes, HALVED)
+    flags = ("--precision=f16", "--cooperative")[: 1 + report.has_matrices]
+    title = f"Forward with {' '.join(flags)}"
+    report.each_shape(title, replace(once, flags=flags), shapes, HALVED)
     report.each_shape("Unequal lengths", replace(once, unequal=True), shapes, UNEQUAL)
     report.save()
     print(report.text())

@@ -97,7 +97,9 @@ def run_ours(run: Run, shape: str) -> list[Record]:
         command, capture_output=True, text=True, check=False, timeout=run.seconds_left()
     )
     if result.returncode != 0:
-        raise contenders.Failure(result.stderr.strip() or f"status {result.returncode}")
+        # The adapter's name and the driver's remarks come before the cause.
+        cause = result.stderr.rpartition("\nerror: ")[2].strip()
+        raise contenders.Failure(f"status {result.returncode}: {cause}")
     # On the GPU it names the adapter, and says if that is a software one.
     print_once(result.stderr.strip())
     return [json.loads(line) for line in result.stdout.splitlines()]
@@ -133,7 +135,8 @@ def compare(run: Run, shape: str, tables: list[Table]) -> None:
         record = run_ours(run, shape)[-1] if round_ else first
         for table in tables:
             if table.key in record:
-                table.keep(shape, OURS, record[table.key])
+                note = "timed out" if record.get("timed_out") else ""
+                table.keep(shape, OURS, record[table.key], note)
         for contender in entered:
             run.seconds_left()
             time.sleep(SETTLE_SECONDS)

@@ -18,6 +18,10 @@ fn main(
     let group = open_workgroup(id, count);
     let tiles_across = (call.width + ACROSS - 1u) / ACROSS;
     let first_row = group / tiles_across * DOWN;
+    // The dispatch may have a few workgroups too many, and their loads would leave the buffer.
+    if first_row >= call.height {
+        return;
+    }
     first_column = group % tiles_across * ACROSS;
     multiply_tile(subgroup, at(call.halves, first_row, 0u), call.depth, call.depth);
     for (var place = 4u * thread; place < DOWN * ACROSS; place += 4u * THREADS) {

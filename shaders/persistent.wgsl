@@ -123,7 +123,7 @@ fn main(
 {{ product.share(tile, range(phase.gates), "row * ACROSS + unit_lane") }}
             }
             workgroupBarrier();
-{% call(index, gate) resident.apply(tile, phases, number) %}total({{ gate }}u, place_{{ index }}){% endcall %}
+{% call(index, gate) resident.apply(tile, phases, number, "call.zero") %}total({{ gate }}u, place_{{ index }}){% endcall %}
         }
 {% endfor %}
     }

@@ -79,12 +79,13 @@ fn main(
 {% call(row, quad) product.stream(tile, phase, tile.held, true) %}published({{ row }}u, {{ quad }} + zero){% endcall %}
 {% endif %}
 {{ product.fold(tile, phase) }}
+            let summed = call.zero & (0u{% for site in range([tile.rows * tile.units // tile.fold, 1] | max) %}{% for gate in range(phase.gates) %} | bitcast<u32>(sum_{{ site }}_{{ gate }}){% endfor %}{% endfor %});
 {% if tile.fold < tile.slices %}
 {{ product.share(tile, range(phase.gates), "corner") }}
             workgroupBarrier();
-{% call(index, gate) resident.apply(tile, phases, number) %}total({{ gate }}u, site_{{ index }} * {{ tile.unit_lanes }}u + corner){% endcall %}
+{% call(index, gate) resident.apply(tile, phases, number, "summed") %}total({{ gate }}u, site_{{ index }} * {{ tile.unit_lanes }}u + corner){% endcall %}
 {% else %}
-{% call(index, gate) resident.apply(tile, phases, number) %}sum_{{ index }}_{{ gate }}{% endcall %}
+{% call(index, gate) resident.apply(tile, phases, number, "summed") %}sum_{{ index }}_{{ gate }}{% endcall %}
 {% endif %}
         }
 {% endfor %}

@@ -26,6 +26,10 @@ fn main(
     let group = open_workgroup(id, count);
     let tiles_across = (WIDTH + TILE_UNITS - 1u) / TILE_UNITS;
     let first_row = group / tiles_across * DOWN;
+    // The dispatch may have a few workgroups too many, and their loads would leave the buffer.
+    if first_row >= call.rows {
+        return;
+    }
     first_unit = group % tiles_across * TILE_UNITS;
     multiply_tile(subgroup, at(call.halves, first_row, 0u), call.halves.row, DEPTH);
 

@@ -3,7 +3,7 @@
 {% import "parts/product.wgsl" as product %}
 
 {# A load is waited for where its value is first used, and a wait for one load is also a wait for
-   all before it. So every loaded value goes through `opaque` at a place where a wait costs nothing:
+   all before it. So every loaded value gets a use that changes nothing, where a wait costs least:
    before the loop, or after the product. #}
 {% macro helpers(cell) %}
 fn await_lane(loaded: Lane) -> Lane {
@@ -19,12 +19,13 @@ fn await_lane(loaded: Lane) -> Lane {
     return lane;
 }
 
-fn await_step(loaded: Moment) -> Moment {
+// The wait comes once `zero` is known.
+fn await_step(loaded: Moment, zero: u32) -> Moment {
     var now = loaded;
-    now.gates = opaque4(now.gates);
-    now.hidden_before = opaque(now.hidden_before);
-    now.saved = opaque(now.saved);
-    now.output_gradient = opaque(now.output_gradient);
+    now.flags ^= {% if words is defined %}zero{% else %}0u{% endif %};
+{% for field in ["gates.x", "gates.y", "gates.z", "gates.w", "hidden_before", "saved", "output_gradient"] %}
+    now.{{ field }} = bitcast<f32>(bitcast<u32>(now.{{ field }}) ^ zero);
+{% endfor %}
     return now;
 }
 {% endmacro %}
@@ -56,7 +57,7 @@ fn await_step(loaded: Moment) -> Moment {
    loads need no branch, whose end would wait for them. #}
 {% macro open(index, row, unit, position) %}
     var lane_{{ index }} = await_lane(open_lane(min({{ row }}, call.rows - 1u), min({{ unit }}, WIDTH - 1u)));
-    var now_{{ index }} = decode(lane_{{ index }}, await_step(prefetch(lane_{{ index }}, {{ position }})));
+    var now_{{ index }} = decode(lane_{{ index }}, await_step(prefetch(lane_{{ index }}, {{ position }}), call.zero));
 {% endmacro %}
 
 {% macro prefetch_next(tile) %}
@@ -67,11 +68,11 @@ fn await_step(loaded: Moment) -> Moment {
 {% endmacro %}
 
 {# Applies phase `number` to each lane, and after the last phase enters the next step.
-   `caller(index, gate)` gives a sum. #}
-{% macro apply(tile, phases, number) %}
+   `caller(index, gate)` gives a sum, and the prefetch is waited for once `zero` is known. #}
+{% macro apply(tile, phases, number, zero) %}
 {% set last = number + 1 == phases | length %}
 {% for index in range(tile.owned) if last %}
-            let then_{{ index }} = decode(lane_{{ index }}, await_step(next_{{ index }}));
+            let then_{{ index }} = decode(lane_{{ index }}, await_step(next_{{ index }}, {{ zero }}));
 {% endfor %}
 {% for index in range(tile.owned) %}
             if owns_{{ index }} {

@@ -101,11 +101,17 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
     let mut persistent =
         case("persistent", every_cell(), 3, Tuning { tile: Some(tile), ..forced(kernel) });
     persistent.profile.multiprocessors = profile.multiprocessors.max(4);
+    // With a dispatch for each exchange nothing waits, so no standby can answer for the kernel.
+    persistent.profile.coresident = false;
     cases.extend(persistent.clone().both_ways());
-    persistent.name += " with no patience";
-    persistent.model = Model::builder(5).lstm(19);
-    (persistent.profile.coresident, persistent.profile.patience) = (true, 0);
-    cases.extend(persistent.both_ways());
+    (persistent.model, persistent.profile.coresident) = (Model::builder(5).lstm(19), true);
+    if profile.coresident {
+        cases.extend(
+            Case { name: "persistent with waits".into(), ..persistent.clone() }.both_ways(),
+        );
+    }
+    persistent.profile.patience = 0;
+    cases.extend(Case { name: "persistent with no patience".into(), ..persistent }.both_ways());
 
     // The tiles that this chip gets at real sizes.
     let sizes = [(Rule::LSTM, 128, 8), (Rule::GRU, 512, 1), (Rule::LSTM, 256, 32)];

@@ -62,6 +62,12 @@ pub async fn kernels(context: &Context, mut report: impl FnMut(&Outcome)) -> boo
         let context = context.with_profile(case.profile.clone());
         let error = async { Trial::new(&context, &case)?.error().await }.await;
         let timed_out = context.has_timed_out();
+        let error = match error {
+            Ok(_) if timed_out && !case.profile.coresident => {
+                Err(Error::Gpu("a vector from the dispatch before never arrived".into()))
+            }
+            error => error,
+        };
         let outcome = Outcome { tolerance: case.tolerance(), name: case.name, error, timed_out };
         right &= outcome.is_right();
         report(&outcome);

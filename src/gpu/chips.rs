@@ -73,7 +73,7 @@ const FAMILIES: &[Family] = &[
     // Hopper, and Ampere but for the A100.
     Family { chips: &[
         ("h100", 132), ("h100pcie", 114), ("h200", 132), ("gh200", 132),
-        ("a10", 72), ("a10g", 72), ("a40", 84), ("rtxa4000", 48), ("rtxa5000", 64), ("rtxa6000", 84),
+        ("a10", 72), ("a10g", 72), ("a40", 84), ("rtxa4000", 40), ("rtxa5000", 48), ("rtxa6000", 84),
         ("rtx3050", 16), ("rtx3060", 28), ("rtx3060ti", 38), ("rtx3070", 40), ("rtx3080", 68),
         ("rtx3080laptop", 48), ("rtx3080ti", 80), ("rtx3080tilaptop", 58), ("rtx3090", 82),
     ], ..NVIDIA },
@@ -104,7 +104,7 @@ const FAMILIES: &[Family] = &[
     ], ..AMD },
     // GCN.
     Family { subgroup_sizes: (64, 64), gigahertz: 1.4, chips: &[
-        ("rx580", 32), ("rxvega", 56), ("radeonvii", 60),
+        ("rx580", 32), ("vega56", 56), ("vega64", 64), ("radeonvii", 60),
     ], ..AMD },
     Family { chips: &[
         ("m1", 7), ("m1pro", 14), ("m1max", 24), ("m1ultra", 48),
@@ -226,6 +226,7 @@ mod tests {
             ("Tesla M1", 0x10de, DiscreteGpu, Some(24)),
             ("AMD Radeon RX 7900 XTX (RADV NAVI31)", 0x1002, DiscreteGpu, Some(96)),
             ("AMD Radeon Graphics (RADV RENOIR)", 0x1002, IntegratedGpu, Some(6)),
+            ("AMD Radeon(TM) RX Vega 11 Graphics", 0x1002, IntegratedGpu, Some(6)),
             ("Apple M3 Max", 0, IntegratedGpu, Some(30)),
             ("Apple M1 (G13G B1)", 0x10005, IntegratedGpu, Some(7)),
             ("Intel(R) Iris(R) Xe Graphics", 0x8086, IntegratedGpu, Some(5)),

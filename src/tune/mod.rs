@@ -6,13 +6,13 @@
 //! ```no_run
 //! use wgpu_rnn::gpu::{Context, Precision};
 //! use wgpu_rnn::tune::{Job, sweep};
-//! use wgpu_rnn::{Backend, Model, Options, Runner};
+//! use wgpu_rnn::{AtomicFile, Backend, Model, Options, Runner};
 //!
 //! let context = pollster::block_on(Context::new())?;
 //! let model = Model::builder(64).lstm(256).build(0)?;
 //! let job = Job { batch: 16, steps: 100, precision: Precision::F32, training: false, candidates: 6 };
 //! let tuning = sweep(&context, &model, job, |trial| println!("{trial:?}"))?;
-//! std::fs::write("tuning.json", tuning.to_json()).unwrap();
+//! AtomicFile::create("tuning.json")?.write(|file| file.write_all(tuning.to_json().as_bytes()))?;
 //! let runner = Runner::new(&model, Options::new(Backend::Gpu).context(&context).tuning(tuning))?;
 //! # Ok::<(), wgpu_rnn::Error>(())
 //! ```

@@ -103,6 +103,15 @@ impl DeviceFlags {
     }
 }
 
+/// Whether the persistent kernel timed out, which is then said: the times are the step kernel's.
+pub fn report_time_out(context: &Context) -> bool {
+    let timed_out = context.has_timed_out();
+    if timed_out {
+        eprintln!("warning: the persistent kernel timed out, so the step kernel took its place");
+    }
+    timed_out
+}
+
 pub fn is_software(context: &Context) -> bool {
     context.adapter_info().device_type == wgpu::DeviceType::Cpu
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use wgpu_rnn::{Backend, Runner, Weights};
 
-use crate::device::DeviceFlags;
+use crate::device::{DeviceFlags, report_time_out};
 use crate::npy::{self, Npy};
 use crate::output::OutputFile;
 use crate::pieces::Pieces;
@@ -70,6 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         arguments.device.report_unused_tuning((&name, &model), context.profile(), rows, false)?;
     }
     let result = axes.restore(pieces.run(&runner, &sequences)?);
+    runner.gpu_context().map(report_time_out);
     output.write(|file| npy::write(&result, file))?;
     if arguments.backend == Backend::Auto {
         eprintln!("used the {} backend", runner.backend());

@@ -28,7 +28,7 @@ fn sums_meet_across_whole_subgroups_of_32_and_64_lanes() {
         (Kernel::Step, [8, 2, 1, 1, 2], 70),
         (Kernel::Persistent, [2, 2, 1, 2, 2], 70),
     ];
-    for (chip, lanes) in [("h100", 32), ("rxvega", 64)] {
+    for (chip, lanes) in [("h100", 32), ("vega64", 64)] {
         let context = emulating(chip);
         for (kernel, [rows, units, subgroups, unit_lanes, row_lanes], width) in tiles {
             let case = irregular(Model::builder(2).lstm(width).build(1).unwrap(), 3, 3);
@@ -56,7 +56,7 @@ fn the_tiles_that_other_chips_get_are_right() {
         ("h100", "lstm:4,128,1,2,3"),
         ("h100", "gru:4,300,1,19,3"),
         ("rx7900", "lstm:4,40,1,1,3"),
-        ("rxvega", "gru:4,520,1,1,3"),
+        ("vega64", "gru:4,520,1,1,3"),
         ("m1", "gru:4,64,1,40,3"),
     ] {
         let shape: Shape = shape.parse().unwrap();

@@ -11,6 +11,7 @@ use wgpu_rnn::{Error, Options, Runner};
 use super::problem::Problem;
 use super::{Arguments, check};
 use crate::Result;
+use crate::device::report_time_out;
 
 /// A line of `--json`.
 #[derive(Serialize)]
@@ -28,6 +29,9 @@ pub struct Measurement {
     pub timestamp_seconds: Option<f64>,
     /// Of the output, or in training of the worst parameter's gradient relative to its norm.
     pub max_error: f32,
+    /// Whether the persistent kernel timed out, so that the times are the step kernel's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
     pub calls: usize,
     pub batch: usize,
     pub steps: usize,
@@ -63,19 +67,19 @@ pub fn measure(
         )
     };
     let mut timestamps = Vec::new();
-    let device_seconds = match context.map(|context| resident(problem, &context, tuning, arguments))
-    {
-        None | Some(Err(Error::TooLarge { .. })) => None,
-        Some(call) => {
-            let mut call = call?;
-            let run = || {
-                pollster::block_on(call.run())?;
-                timestamps.extend(call.timestamp_seconds());
-                Ok(())
-            };
-            Some(median_seconds(arguments.seconds, run)?.0)
-        }
-    };
+    let device_seconds =
+        match context.as_ref().map(|context| resident(problem, context, tuning, arguments)) {
+            None | Some(Err(Error::TooLarge { .. })) => None,
+            Some(call) => {
+                let mut call = call?;
+                let run = || {
+                    pollster::block_on(call.run())?;
+                    timestamps.extend(call.timestamp_seconds());
+                    Ok(())
+                };
+                Some(median_seconds(arguments.seconds, run)?.0)
+            }
+        };
     timestamps.sort_by(f64::total_cmp);
     let (batch, steps) = problem.size();
     Ok(Measurement {
@@ -85,6 +89,7 @@ pub fn measure(
         device_seconds,
         timestamp_seconds: timestamps.get(timestamps.len() / 2).copied(),
         max_error,
+        timed_out: context.as_ref().is_some_and(report_time_out),
         calls,
         batch,
         steps,

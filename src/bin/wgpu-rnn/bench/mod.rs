@@ -193,7 +193,10 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
                 // One tile for all products suits one problem, but not a list of them.
                 swept.matmul = tuning.matmul.filter(|_| progress.length() == Some(1));
             }
-            let options = arguments.options(backend, &problem, context.as_ref())?;
+            // One problem's time-out must not put the next on the step kernel.
+            let own =
+                context.as_ref().map(|context| context.with_profile(context.profile().clone()));
+            let options = arguments.options(backend, &problem, own.as_ref())?;
             if let Some(context) = context.as_ref().filter(|_| backend == Backend::Gpu) {
                 let (subject, profile) = ((&*problem.name, &problem.model), context.profile());
                 progress.suspend(|| {

@@ -15,8 +15,9 @@ impl Ranking<'_> {
         for (rows, units) in pairs(self.problem.rows.min(8), 16) {
             let lanes = pairs(256, self.problem.rows.div_ceil(rows).min(32));
             for (slices, row_lanes) in lanes.filter(|&(slices, _)| slices >= 8) {
-                // A multiprocessor has four schedulers, and only this workgroup to give them work.
-                for threads in (128..=512).step_by(128).filter(|threads| threads % slices == 0) {
+                // Each of a multiprocessor's four schedulers needs a second warp, and only this
+                // workgroup is there to give it one.
+                for threads in [256, 384, 512].into_iter().filter(|threads| threads % slices == 0) {
                     let unit_lanes = threads / slices;
                     layouts.extend(self.layout(Tile {
                         kernel,
@@ -64,7 +65,9 @@ impl Ranking<'_> {
                 .max(4.0 * values as f64 / CACHE_BYTES_PER_CYCLE)
                 + 2.0 * BARRIER_LATENCY;
             let issue = iterations * sums.max(2 * tile.rows) + sums + 4 * values / threads;
-            let multiply = warps.max(4.0) * issue as f64 + division.shuffle_latency();
+            // A multiply-add takes four cycles, so fewer than four sums leave a warp waiting.
+            let alone = 4 * (issue + iterations * 4usize.saturating_sub(sums));
+            let multiply = (warps * issue as f64).max(alone as f64) + division.shuffle_latency();
             // A store takes about as long to reach the last cache as a load to come back.
             cycles += CACHE_LATENCY
                 + tile.row_lanes as f64 * (receive + multiply)

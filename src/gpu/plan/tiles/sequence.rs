@@ -55,7 +55,9 @@ impl Ranking<'_> {
         let (sites, budget) = (tile.rows * tile.units, self.register_budget(threads));
         let registers = |held: usize| {
             // An iteration of the streaming loop has an address for each unit, and its operands.
-            let streaming = 8 + 2 * tile.units + 4 * (tile.rows + tile.units * self.gates());
+            // Only the first row's sums pace it, so with more rows two iterations overlap.
+            let operands = tile.rows + tile.rows.min(2) * tile.units * self.gates();
+            let streaming = 8 + 2 * tile.units + 4 * operands;
             self.looping_registers(&division)
                 + self.held_registers(&division, held)
                 + if held < most_iterations { streaming } else { 0 }
