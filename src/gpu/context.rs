@@ -240,7 +240,7 @@ impl Context {
     /// Lets wgpu finish uploads and free what has been dropped. It holds every new buffer until a
     /// submission has filled it, so one that is never used would otherwise never be freed.
     pub(crate) fn settle(&self) -> Result<()> {
-        guard(self.device(), || drop(self.queue().submit([])))
+        guard(self.device(), || self.queue().submit([])).map(drop)
     }
 
     pub(super) fn positions(&self) -> &Buffer {

@@ -35,7 +35,7 @@ enum Command {
     /// Run a model on a NumPy array
     Run(run::Arguments),
     /// Check and time models on the GPU and the CPU
-    Bench(bench::Arguments),
+    Bench(Box<bench::Arguments>),
     /// Run every GPU kernel against the reference on this adapter
     Check,
 }
