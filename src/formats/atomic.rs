@@ -17,6 +17,9 @@ const MOST_LINKS: usize = 40;
 /// A symbolic link keeps pointing at the file, and the file keeps its permissions. Dropping this
 /// value leaves the path as it was.
 ///
+/// A path that names an open descriptor, such as `/dev/stdout` or `/dev/fd/3`, is written in place,
+/// since whoever holds the descriptor would never see a replacement.
+///
 /// ```
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("alphabet.txt");
@@ -31,7 +34,8 @@ pub struct AtomicFile {
     path: PathBuf,
     /// Past any symbolic links.
     target: PathBuf,
-    temporary: NamedTempFile,
+    /// `None` for a descriptor.
+    temporary: Option<NamedTempFile>,
 }
 
 impl AtomicFile {
@@ -40,7 +44,10 @@ impl AtomicFile {
     pub fn create(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_path_buf();
         // `canonicalize` would fail on a link whose file is yet to be made.
-        let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+        let follow = |link: &PathBuf| {
+            let next = link.read_link().ok().filter(|_| !is_descriptor(link))?;
+            Some(link.parent()?.join(next))
+        };
         let links = std::iter::successors(Some(path.clone()), follow);
         let target = links.take(MOST_LINKS + 1).last().unwrap_or_default();
         match stand_in(&target) {
@@ -53,6 +60,10 @@ impl AtomicFile {
     pub fn write(self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let Self { path, target, temporary } = self;
         let replace = || {
+            let Some(temporary) = temporary else {
+                let mut writer = BufWriter::new(File::create(target)?);
+                return fill(&mut writer).and_then(|()| writer.flush());
+            };
             let mut writer = BufWriter::new(temporary.as_file());
             fill(&mut writer)?;
             writer.into_inner()?.sync_all()?;
@@ -63,7 +74,15 @@ impl AtomicFile {
     }
 }
 
-fn stand_in(target: &Path) -> io::Result<NamedTempFile> {
+/// Whether the path lies in `/dev/fd`, which on Linux leads to `/proc/PID/fd`.
+fn is_descriptor(path: &Path) -> bool {
+    let folder = path.parent().and_then(|folder| Path::new(".").join(folder).canonicalize().ok());
+    folder.is_some_and(|folder| {
+        folder == Path::new("/dev/fd") || (folder.starts_with("/proc") && folder.ends_with("fd"))
+    })
+}
+
+fn stand_in(target: &Path) -> io::Result<Option<NamedTempFile>> {
     let permissions = match target.metadata() {
         Ok(old) if !old.is_file() => return Err(io::Error::other("not a regular file")),
         Ok(old) if old.permissions().readonly() => {
@@ -74,9 +93,12 @@ fn stand_in(target: &Path) -> io::Result<NamedTempFile> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
+    if permissions.is_some() && is_descriptor(target) {
+        return Ok(None);
+    }
     // `File::create_new` gives the usual permissions, where `tempfile` would give private ones.
     let folder = target.parent().unwrap_or(Path::new("."));
     let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
     permissions.map_or(Ok(()), |permissions| file.as_file().set_permissions(permissions))?;
-    Ok(file)
+    Ok(Some(file))
 }

@@ -24,8 +24,9 @@ pub(super) fn for_output(
     let entries: Vec<_> = model.names().iter().zip(model.layers()).map(entry).collect();
     let list = (entries.len() <= LONGEST_LIST).then(|| entries.join(","))?;
     weights.model(&list).ok().filter(|listed| *listed == model)?;
-    let order = if layout == InputLayout::TimeFirst { ", whose input is time-first" } else { "" };
-    Some(format!("For the output `{}` alone{order}: --layers {}", shown(output), quoted(&list)))
+    // `run` takes a list as batch-first, so the graph's own arrays need the flag.
+    let flag = if layout == InputLayout::TimeFirst { " --layout time-first" } else { "" };
+    Some(format!("For the output `{}` alone: --layers {}{flag}", shown(output), quoted(&list)))
 }
 
 /// For a state dict that is one recurrent module, with at most an embedding before it and a linear

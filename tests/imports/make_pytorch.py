@@ -296,12 +296,23 @@ def listings(cases: Cases) -> None:
     torch.save(checkpoint, cases.path("with_optimizer.pt"))
 
 
+def checkpoints(cases: Cases) -> None:
+    """A lone number is a note beside a state dict, and part of the network within one."""
+    net, loss = lstm(), torch.tensor(0.5)
+    checkpoint = {"model": net.state_dict(), "loss": loss, "history": [loss, loss]}
+    torch.save(checkpoint, cases.path("with_loss.pt"))
+    net.temperature = nn.Parameter(torch.tensor(2.0))
+    checkpoint = {"model": net.state_dict(), "loss": loss}
+    torch.save(checkpoint, cases.path("with_temperature.pt"))
+
+
 def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     cases = Cases("pytorch")
     for add in [containers, number_types, modules, refusals, pickled, listings]:
         add(cases)
+    checkpoints(cases)
     cases.write()
 
 

@@ -60,27 +60,45 @@ pub(super) fn open_archive(mut archive: Archive, folder: &str) -> Result<Box<dyn
 
 pub(super) fn open_hdf5(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Source>> {
     let tree = Tree::read(bytes)?;
-    // Only the first shard has the group of the model's own variables.
-    let is_later_shard = !tree.has_group("vars")
-        && tree.groups().any(|group| group.ends_with("/vars"))
-        && matches!(Store::of(&tree), Store::Positional(..));
-    if is_later_shard || path.is_some_and(is_first_shard) {
-        return Err(Error::Format(format!("the file is one of {SHARDS}")));
+    if is_later_shard(&tree) {
+        return Err(one_of_shards());
     }
+    path.map_or(Ok(()), check_first_shard)?;
     let model = tree.text("", "model_config").map(|text| config::parse(text.as_bytes()));
     open(&tree, &model.transpose()?.unwrap_or_default(), tree.text("", "keras_version"))
 }
 
-/// Nothing in the first shard shows that it ends early, perhaps between a kernel and its bias. Only
-/// Keras' name for it does, unless the index beside it shows that it is the only one.
-fn is_first_shard(path: &Path) -> bool {
+fn one_of_shards() -> Error {
+    Error::Format(format!("the file is one of {SHARDS}"))
+}
+
+/// Only the first shard has the group of the model's own variables.
+fn is_later_shard(tree: &Tree) -> bool {
+    !tree.has_group("vars")
+        && tree.groups().any(|group| group.ends_with("/vars"))
+        && matches!(Store::of(tree), Store::Positional(..))
+}
+
+/// Nothing in the first shard shows that it ends early, perhaps between a kernel and its bias. So a
+/// file with Keras' name for one loads only if the files beside it show that it is whole.
+fn check_first_shard(path: &Path) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.strip_suffix("_00000.weights.h5").is_some_and(|base| {
-        let index = std::fs::read_to_string(path.with_file_name(format!("{base}.weights.json")));
+    let Some(base) = name.strip_suffix("_00000.weights.h5") else { return Ok(()) };
+    let beside = |ending| std::fs::read(path.with_file_name(format!("{base}{ending}"))).ok();
+    let second = "_00001.weights.h5";
+    let is_whole = match (beside(".weights.json"), beside(second)) {
         // The index of Keras 3.10 leaves out a shard that only continues a layer.
-        path.with_file_name(format!("{base}_00001.weights.h5")).exists()
-            || index.ok().is_none_or(|index| index.contains("_00001.weights.h5"))
-    })
+        (Some(index), next) => next.is_none() && !String::from_utf8_lossy(&index).contains(second),
+        // Numbered checkpoints have the same names, but each is a whole file.
+        (None, Some(next)) => Tree::read(next.into()).is_ok_and(|tree| !is_later_shard(&tree)),
+        (None, None) => {
+            return Err(Error::Format(format!(
+                "the name looks like that of the first of {SHARDS}. If this file is whole, rename \
+                 it so that it does not end in _00000.weights.h5"
+            )));
+        }
+    };
+    is_whole.then_some(()).ok_or_else(one_of_shards)
 }
 
 fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Source>> {

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use ndarray::{ArrayD, Axis, IxDyn, Slice, Zip, arr0, arr1};
 
 use super::graph::{Graph, Id, Node, Origin};
+use super::growth::{Growth, Varying};
 use super::proto::data_type;
 use super::shapes::{Cut, count, position};
 use super::stored::{Constant, Stored, Values};
@@ -26,7 +27,8 @@ type Repeated = [u8; 128];
 pub(super) struct Constants<'a> {
     pub graph: &'a Graph,
     /// The shapes of the values that the model's input becomes, as far as they are known.
-    pub shapes: HashMap<Id, Vec<usize>>,
+    pub shapes: HashMap<Id, Vec<(usize, Growth)>>,
+    pub varying: Varying,
     kept: HashMap<Id, Constant>,
     /// The external tensor that was read last, as one is often cut into several gates.
     recent: Option<(Id, Constant)>,
@@ -55,10 +57,11 @@ impl Constant {
 
 impl<'a> Constants<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        let (shapes, kept) = Default::default();
+        let (shapes, varying, kept) = Default::default();
         Self {
             graph,
             shapes,
+            varying,
             kept,
             recent: None,
             budget: bounds::Budget::for_unpacking(graph.file_size),
@@ -66,7 +69,14 @@ impl<'a> Constants<'a> {
         }
     }
 
+    /// Weights, biases, states and factors, which must be the same at every size of the input.
     pub fn floats(&mut self, user: &Node, id: Id) -> Result<Values<f32>> {
+        let values = self.any_floats(user, id)?;
+        self.check_fixed(user, id).map(|()| values)
+    }
+
+    /// The same for one part of a constant, whose user may yet leave that part out.
+    fn any_floats(&mut self, user: &Node, id: Id) -> Result<Values<f32>> {
         match self.get(user, id)? {
             Constant::Floats(values) => Ok(values),
             Constant::Integers(_) => Err(user.refuse("has integers where floats are needed")),
@@ -103,7 +113,7 @@ impl<'a> Constants<'a> {
             .ok_or_else(|| node.misfit())
     }
 
-    fn get(&mut self, user: &Node, id: Id) -> Result<Constant> {
+    pub fn get(&mut self, user: &Node, id: Id) -> Result<Constant> {
         let graph = self.graph;
         let recent = self.recent.as_ref().filter(|recent| recent.0 == id).map(|recent| &recent.1);
         if let Some(constant) = self.kept.get(&id).or(recent) {
@@ -134,7 +144,10 @@ impl<'a> Constants<'a> {
                     self.depth,
                 )?;
                 self.depth += 1;
-                let result = self.evaluate(&graph.nodes[node], slot);
+                let node = &graph.nodes[node];
+                let result = self
+                    .evaluate(node, slot)
+                    .and_then(|constant| self.note_growth(node, slot).map(|()| constant));
                 self.depth -= 1;
                 result?
             }
@@ -158,7 +171,7 @@ impl<'a> Constants<'a> {
             "Cast" => self.cast(node)?,
             "Concat" => match self.operand(node, 0)? {
                 Constant::Floats(first) => {
-                    Constant::Floats(self.concatenate(node, first, Self::floats)?)
+                    Constant::Floats(self.concatenate(node, first, Self::any_floats)?)
                 }
                 Constant::Integers(first) => {
                     Constant::Integers(self.concatenate(node, first, Self::integers)?)
@@ -168,8 +181,7 @@ impl<'a> Constants<'a> {
                 let shape = self.sizes(node, 0)?;
                 either!(fill_value(node)?, value => self.broadcast(node, &value, &shape)?)
             }
-            "Slice" | "Split" | "Squeeze" | "Unsqueeze" | "Reshape" | "Flatten" | "Transpose"
-            | "Gather" | "Expand" | "Tile" => {
+            _ if node.rearranges() => {
                 either!(self.operand(node, 0)?, values => self.rearrange(node, slot, values)?)
             }
             "Add" | "Sub" | "Mul" | "Div" | "Equal" | "Where" | "Not" | "Neg" | "ReduceProd" => {
@@ -182,25 +194,16 @@ impl<'a> Constants<'a> {
     fn shape(&mut self, node: &Node) -> Result<Constant> {
         let id = node.input(0)?;
         let shape = match self.shapes.get(&id) {
-            Some(shape) => shape.clone(),
+            Some(shape) => shape.iter().map(|axis| axis.0).collect(),
             None => self.get(node, id)?.shape().to_vec(),
         };
-        let cut = Cut {
-            axis: 0,
-            start: node.integer("start", 0),
-            end: node.integer("end", i64::MAX),
-            step: 1,
-        };
-        let (first, length) = cut.within(shape.len());
-        Ok(Constant::Integers(
-            arr1(&shape[first..][..length]).mapv(|size| size as i64).into_dyn().into(),
-        ))
+        Ok(Constant::Integers(node.part_of_shape(&shape).mapv(|size| size as i64).into()))
     }
 
     fn cast(&mut self, node: &Node) -> Result<Constant> {
         let (constant, target) = (self.operand(node, 0)?, node.integer("to", 0));
         self.charge::<i64>(constant.shape())?;
-        let is_flag = target == i64::from(data_type::BOOL);
+        let is_flag = node.casts_to_flag();
         if !(is_flag || data_type::is_float(target) || data_type::holds_tokens(target)) {
             return Err(node.refuse(&format!("casts a constant to {}", data_type::name(target))));
         }
@@ -225,7 +228,7 @@ impl<'a> Constants<'a> {
         sizes.into_iter().map(|size| size.try_into().map_err(|_| node.misfit())).collect()
     }
 
-    fn concatenate<T: Copy + Default>(
+    pub fn concatenate<T: Copy + Default>(
         &mut self,
         node: &Node,
         first: Values<T>,
@@ -246,7 +249,7 @@ impl<'a> Constants<'a> {
         ndarray::concatenate(axis, &views).map(Into::into).map_err(|_| node.misfit())
     }
 
-    fn broadcast<T: Copy>(
+    pub fn broadcast<T: Copy>(
         &mut self,
         node: &Node,
         values: &Values<T>,
@@ -256,7 +259,7 @@ impl<'a> Constants<'a> {
         Ok(values.broadcast(shape).ok_or_else(|| node.misfit())?.to_owned().into())
     }
 
-    fn rearrange<T: Copy>(
+    pub fn rearrange<T: Copy>(
         &mut self,
         node: &Node,
         slot: usize,
@@ -343,13 +346,6 @@ impl<'a> Constants<'a> {
             };
             return (first.ndim() == 1).then(|| product.into()).ok_or_else(|| node.misfit());
         }
-        let shape = operands
-            .iter()
-            .fold(Vec::new(), |shape, operand| common_shape(&shape, operand.shape()));
-        self.charge::<Repeated>(&shape)?;
-        let view = |at: usize| {
-            operands.get(at).unwrap_or(first).broadcast(&*shape).ok_or_else(|| node.misfit())
-        };
         let rule: fn(i64, i64, i64) -> i64 = match &*node.operator {
             "Add" => |a, b, _| a.wrapping_add(b),
             "Sub" => |a, b, _| a.wrapping_sub(b),
@@ -360,11 +356,60 @@ impl<'a> Constants<'a> {
             "Neg" => |a, _, _| a.wrapping_neg(),
             _ => |condition, a, b| if condition != 0 { a } else { b },
         };
+        self.elementwise(node, &operands, rule)
+    }
+
+    /// Applies a rule to up to three broadcast operands. The first stands in for any that is missing.
+    pub fn elementwise<T: Copy, U>(
+        &mut self,
+        node: &Node,
+        operands: &[Values<T>],
+        rule: fn(T, T, T) -> U,
+    ) -> Result<Values<U>> {
+        let shape = operands
+            .iter()
+            .fold(Vec::new(), |shape, operand| common_shape(&shape, operand.shape()));
+        self.charge::<Repeated>(&shape)?;
+        let view = |at: usize| {
+            let operand = operands.get(at).or(operands.first());
+            operand.and_then(|operand| operand.broadcast(&*shape)).ok_or_else(|| node.misfit())
+        };
         Ok(Zip::from(view(0)?)
             .and(view(1)?)
             .and(view(2)?)
             .map_collect(|&a, &b, &c| rule(a, b, c))
             .into())
+    }
+}
+
+impl Node {
+    /// Whether [`Constants::rearrange`] evaluates it.
+    pub fn rearranges(&self) -> bool {
+        matches!(
+            &*self.operator,
+            "Slice"
+                | "Split"
+                | "Squeeze"
+                | "Unsqueeze"
+                | "Reshape"
+                | "Flatten"
+                | "Transpose"
+                | "Gather"
+                | "Expand"
+                | "Tile"
+        )
+    }
+
+    pub fn casts_to_flag(&self) -> bool {
+        self.integer("to", 0) == i64::from(data_type::BOOL)
+    }
+
+    /// The axes that a Shape reports.
+    pub fn part_of_shape<T: Clone>(&self, shape: &[T]) -> ArrayD<T> {
+        let (start, end) = (self.integer("start", 0), self.integer("end", i64::MAX));
+        let cut = Cut { axis: 0, start, end, step: 1, growth: [Growth::FIXED; 2] };
+        let (first, length) = cut.within(shape.len());
+        arr1(&shape[first..][..length]).into_dyn()
     }
 }
 

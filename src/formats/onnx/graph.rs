@@ -35,8 +35,6 @@ pub(super) struct Value {
     pub origin: Origin,
     /// Whether it depends on the content of a graph input, and not only on its shape.
     pub is_dynamic: bool,
-    /// Whether it is computed from a shape, and so may follow the input's size.
-    pub is_from_shape: bool,
     /// The nodes that take it.
     pub users: Vec<usize>,
 }
@@ -161,9 +159,6 @@ impl Graph {
         inputs.iter().flatten().for_each(|&id| self.values[id].users.push(index));
         let outputs: Vec<_> =
             (0..outputs).map(|slot| self.push(Origin::Output(index, slot), is_dynamic)).collect();
-        let is_from_shape =
-            operator == "Shape" || inputs.iter().flatten().any(|&id| self.values[id].is_from_shape);
-        outputs.iter().for_each(|&id| self.values[id].is_from_shape = is_from_shape);
         let name = if node.name.is_empty() { format!("{operator}_{index}") } else { node.name };
         let name = unique(&name, taken);
         self.nodes.push(Node {
@@ -178,7 +173,7 @@ impl Graph {
     }
 
     fn push(&mut self, origin: Origin, is_dynamic: bool) -> Id {
-        self.values.push(Value { origin, is_dynamic, is_from_shape: false, users: Vec::new() });
+        self.values.push(Value { origin, is_dynamic, users: Vec::new() });
         self.values.len() - 1
     }
 

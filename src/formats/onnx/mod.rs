@@ -4,6 +4,7 @@
 mod constants;
 mod flow;
 mod graph;
+mod growth;
 mod layout;
 mod offers;
 mod operators;

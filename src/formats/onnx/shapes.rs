@@ -3,6 +3,7 @@
 
 use super::constants::Constants;
 use super::graph::Node;
+use super::growth::Growth;
 use crate::Result;
 use crate::formats::bounds;
 
@@ -12,6 +13,8 @@ pub(super) struct Cut {
     pub start: i64,
     pub end: i64,
     pub step: i64,
+    /// Of `start` and `end`.
+    pub growth: [Growth; 2],
 }
 
 impl Cut {
@@ -63,7 +66,14 @@ impl Constants<'_> {
     pub fn list(&mut self, node: &Node, attribute: &str, slot: usize) -> Result<Option<Vec<i64>>> {
         let list = match (node.attribute(attribute), node.optional(slot)) {
             (Some(attribute), _) => attribute.integers.clone(),
-            (None, Some(id)) => self.integers(node, id)?.iter().copied().collect(),
+            (None, Some(id)) => {
+                let list = self.integers(node, id)?;
+                // Only sizes and bounds may follow the input's size.
+                if matches!(attribute, "axes" | "steps") {
+                    self.check_fixed(node, id)?;
+                }
+                list.iter().copied().collect()
+            }
             (None, None) => return Ok(None),
         };
         (list.len() <= bounds::AXES).then_some(Some(list)).ok_or_else(|| node.misfit())
@@ -84,6 +94,7 @@ impl Constants<'_> {
                 start: starts[at],
                 end: ends[at],
                 step: steps[at],
+                growth: [1, 2].map(|slot| self.varying.at(node.optional(slot), at)),
             })
         };
         (0..starts.len()).map(cut).collect()
@@ -101,7 +112,19 @@ impl Constants<'_> {
             Some(_) => return Err(node.misfit()),
             None => (even.saturating_mul(slot as i64), even),
         };
-        Ok(Cut { axis, start, end: start.saturating_add(size), step: 1 })
+        let sum = |parts: usize| {
+            // A list of sizes is no longer than this, and even parts are fixed.
+            let parts =
+                (0..parts.min(bounds::AXES)).map(|part| self.varying.at(node.optional(1), part));
+            parts.fold(Growth::FIXED, Growth::plus)
+        };
+        Ok(Cut {
+            axis,
+            start,
+            end: start.saturating_add(size),
+            step: 1,
+            growth: [sum(slot), sum(slot + 1)],
+        })
     }
 
     /// For a Squeeze or Unsqueeze, the input axis behind each output axis; `None` for a new one.

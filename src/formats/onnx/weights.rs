@@ -3,7 +3,7 @@
 use ndarray::{ArcArray2, Array1};
 
 use super::constants::Constants;
-use super::graph::{Graph, Node};
+use super::graph::{Graph, Id, Node};
 use super::recurrent;
 use super::stored::Values;
 use crate::{Activation, Dense, Embedding, Layer, Result};
@@ -20,9 +20,15 @@ impl Node {
 }
 
 impl Constants<'_> {
+    /// Weights whose shape sets a layer's width, so that it too must be fixed.
+    fn sized_weights(&mut self, node: &Node, id: Id) -> Result<Values<f32>> {
+        let values = self.floats(node, id)?;
+        if self.varying.has_shape(id) { Err(node.follows_size()) } else { Ok(values) }
+    }
+
     /// Of a Gather, `[vocabulary, features]`.
     pub fn table(&mut self, node: &Node) -> Result<ArcArray2<f32>> {
-        let table = self.floats(node, node.input(0)?)?.into_dimensionality().ok();
+        let table = self.sized_weights(node, node.input(0)?)?.into_dimensionality().ok();
         table
             .filter(|table: &ArcArray2<f32>| node.integer("axis", 0) == 0 && !table.is_empty())
             .ok_or_else(|| node.refuse("is not an embedding"))
@@ -31,7 +37,7 @@ impl Constants<'_> {
     /// Of a MatMul or Gemm, `[outputs, inputs]`.
     pub fn matrix(&mut self, node: &Node) -> Result<ArcArray2<f32>> {
         let matrix: Option<ArcArray2<f32>> =
-            self.floats(node, node.input(1)?)?.into_dimensionality().ok();
+            self.sized_weights(node, node.input(1)?)?.into_dimensionality().ok();
         let matrix = matrix.filter(|matrix| node.integer("transA", 0) == 0 && !matrix.is_empty());
         let matrix = matrix.ok_or_else(|| node.refuse("is not a dense layer"))?;
         Ok(if node.integer("transB", 0) == 0 { matrix.reversed_axes() } else { matrix })

@@ -4,7 +4,7 @@
 use super::pickle::{Pickle, Value};
 use crate::Activation;
 use crate::formats::shown;
-use crate::formats::state_dict::{QUANTISED, Recorded};
+use crate::formats::state_dict::Recorded;
 
 struct Class {
     names: &'static [&'static str],
@@ -98,7 +98,7 @@ const HARMLESS: [&str; 17] = [
 pub(super) fn inspect(pickle: &Pickle, module: Value, state: Value) -> Option<Recorded> {
     let (package, name) = pickle.class(module).unwrap_or_default();
     if package.windows(9).take(32).any(|part| part == b"quantized") {
-        return Some(Recorded::Refused(QUANTISED.into()));
+        return Some(Recorded::Quantised);
     }
     let is_class = |class: &&Class| class.names.iter().any(|known| known.as_bytes() == name);
     let is_pytorchs = package.starts_with(b"torch.nn.");

@@ -73,6 +73,11 @@ fn size(value: &Value) -> Option<usize> {
     }
 }
 
+/// An unreadable tensor has no axes either, but it has no strides.
+fn is_number(entry: &Entry) -> bool {
+    matches!(entry, Entry::Tensor(tensor) if tensor.strides.as_ref().is_some_and(Vec::is_empty))
+}
+
 /// The tensors and the pickled modules, each by its path.
 pub(super) fn search(
     pickle: &Pickle,
@@ -129,6 +134,7 @@ impl<'a> Search<'a> {
         }
         let pairs = self.spend(pickle.list_of_pairs(value)).then(|| pickle.pairs(value));
         let items = (0..).map(Value::Integer).zip(object.items.iter().copied());
+        let (start, mut own) = (self.found.len(), Vec::new());
         for (key, child) in pairs.into_iter().flatten().chain(items) {
             let key = match (key, child) {
                 (Value::Text(key), Value::Object(_)) if key.len() < LONGEST_NAME => {
@@ -139,8 +145,21 @@ impl<'a> Search<'a> {
             };
             let path = if path.is_empty() { key.into() } else { format!("{path}.{key}") };
             if path.len() <= LONGEST_NAME {
+                let next = self.found.len();
                 self.visit(child, &path)?;
+                let found = self.found.get(next);
+                own.extend(
+                    matches!(found, Some((name, Entry::Tensor(_))) if *name == path)
+                        .then_some(next),
+                );
             }
+        }
+        // A state dict is flat. Lone numbers beside one, or in a list, are notes such as the loss.
+        let is_no_state_dict = self.found.len() - start > own.len() || !object.items.is_empty();
+        if is_no_state_dict && own.iter().all(|&at| is_number(&self.found[at].1)) {
+            let entries = (start..).zip(self.found.split_off(start));
+            let kept = entries.filter(|(at, _)| own.binary_search(at).is_err());
+            self.found.extend(kept.map(|(_, entry)| entry));
         }
         self.visit(object.state, path)
     }

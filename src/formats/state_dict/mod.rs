@@ -9,7 +9,7 @@ use super::offer::Offer;
 use super::tensor::Tensor;
 use super::{Chain, InputLayout, Source, Stated, Weights, shown, suggest};
 use crate::{Activation, Dense, Embedding, Error, Merge, Model, Recurrent, Result, Rule};
-use module::{Form, Module};
+use module::{Form, Module, Obstacle};
 
 /// Tensors by their dotted names, in the file's order.
 pub(super) type Tensors = Vec<(String, Tensor)>;
@@ -17,7 +17,7 @@ pub(super) type Tensors = Vec<(String, Tensor)>;
 pub(super) const CELL_TENSORS: [&str; 5] =
     ["weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"];
 
-pub(super) const QUANTISED: &str = "it is quantised; save the float model that it was made from";
+const QUANTISED: &str = "is quantised; save the float model that it was made from";
 
 /// Children that stand in for a module's weights. The module must not load without them.
 const STAND_INS: [&str; 3] = ["parametrizations.", "_packed_params", "_all_weight_values"];
@@ -37,6 +37,7 @@ pub(super) enum Recorded {
     Recurrent(Option<Activation>),
     /// It does nothing outside training.
     NoEffect,
+    Quantised,
     Refused(String),
 }
 
@@ -77,7 +78,7 @@ impl Source for StateDict {
     fn offers(&self) -> Vec<Offer> {
         let offer = |module: &Module| Offer {
             name: module.name(),
-            outline: module.outline(),
+            outline: module.outline().map_err(Obstacle::reason),
             is_listed: !module.is_optimiser_state(),
         };
         self.0.iter().map(offer).collect()
@@ -86,7 +87,7 @@ impl Source for StateDict {
     fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
         let module = &self.0[index];
         let name = module.name();
-        match module.form().map_err(Error::Unsupported)? {
+        match module.form().map_err(|obstacle| Error::Unsupported(obstacle.reason()))? {
             Form::NoEffect => stated.check_empty(&name),
             Form::Matrix if chain.is_empty() && stated.activation.is_none() => {
                 chain.push(&name, Embedding { table: module.read("weight")? }.into())
@@ -127,10 +128,8 @@ impl Source for StateDict {
     }
 
     fn network(&self) -> Result<(Model, InputLayout)> {
-        let is_quantised = |reason: String| reason.starts_with("it is quantised");
-        if self.0.iter().any(|module| module.form().is_err_and(is_quantised)) {
-            let advice = "save the float model that it was made from";
-            return Err(Error::Unsupported(format!("the checkpoint is quantised; {advice}")));
+        if self.0.iter().any(|module| matches!(module.form(), Err(Obstacle::Quantised(_)))) {
+            return Err(Error::Unsupported(format!("the checkpoint {QUANTISED}")));
         }
         let reason = "the file holds weights, but does not say how they are connected";
         Err(Error::Unsupported(format!("{reason}; give a layer list")))

@@ -27,9 +27,25 @@ pub(super) enum Form {
     Stack(Rule, Vec<Vec<String>>),
 }
 
-/// Parts of tensors' names that tell what a module is, if it is none of ours.
-const MARKS: [(&[&str], &str); 4] = [
-    (&["_packed_params", "_all_weight_values", "zero_point", "weight_scale"], QUANTISED),
+/// Why a module cannot be taken.
+pub(super) enum Obstacle {
+    Quantised(String),
+    Other(String),
+}
+
+impl Obstacle {
+    pub fn reason(self) -> String {
+        let (Self::Quantised(reason) | Self::Other(reason)) = self;
+        reason
+    }
+}
+
+/// Parts of the names of a quantised module's tensors.
+const QUANTISED_MARKS: [&str; 4] =
+    ["_packed_params", "_all_weight_values", "zero_point", "weight_scale"];
+
+/// Parts of tensors' names that tell what else a module is, if it is none of ours.
+const MARKS: [(&[&str], &str); 3] = [
     (&["running_mean"], "it is a batch norm, which is not supported"),
     (&["in_proj_weight", "q_proj_weight"], "it is an attention layer, which is not supported"),
     (
@@ -76,9 +92,12 @@ impl Module {
         }
     }
 
-    pub fn form(&self) -> Result<Form, String> {
+    pub fn form(&self) -> Result<Form, Obstacle> {
         match &self.recorded {
-            Some(Recorded::Refused(reason)) => return Err(reason.clone()),
+            Some(Recorded::Refused(reason)) => return Err(Obstacle::Other(reason.clone())),
+            Some(Recorded::Quantised) => {
+                return Err(Obstacle::Quantised(format!("it {QUANTISED}")));
+            }
             Some(Recorded::NoEffect) => return Ok(Form::NoEffect),
             _ => {}
         }
@@ -104,31 +123,42 @@ impl Module {
             strays.remove(&leaf);
         }
         if let Some(stray) = strays.keys().next() {
-            let marked = MARKS.iter().find_map(|(marks, reason)| {
-                let is_marked = |leaf: &&&String| marks.iter().any(|mark| leaf.contains(mark));
-                Some((strays.keys().find(is_marked)?, *reason))
-            });
+            let find = |marks: &[&str]| {
+                strays.keys().find(|leaf| marks.iter().any(|mark| leaf.contains(mark)))
+            };
+            let sign = |leaf: &str| format!("it has `{}`", shown(leaf));
+            if let Some(leaf) = find(&QUANTISED_MARKS) {
+                return Err(Obstacle::Quantised(format!("it {QUANTISED} ({})", sign(leaf))));
+            }
+            let marked = MARKS.iter().find_map(|(marks, reason)| Some((find(marks)?, *reason)));
             let other = "it is no plain recurrent, linear or embedding module";
             let (leaf, reason) = marked.unwrap_or((stray, other));
-            return Err(format!("{reason} (it has `{}`)", shown(leaf)));
+            return Err(Obstacle::Other(format!("{reason} ({})", sign(leaf))));
         }
         let other_type = self.tensors.iter().find_map(|(leaf, tensor)| match &tensor.element {
             Element::Other(kind) => Some((leaf, kind)),
             _ => None,
         });
         if let Some((leaf, kind)) = other_type {
-            let cause = if QUANTISED_TYPES.contains(&&**kind) { "it is quantised: " } else { "" };
-            return Err(format!("{cause}{}", not_floats(leaf, kind)));
+            return Err(if QUANTISED_TYPES.contains(&&**kind) {
+                Obstacle::Quantised(format!("it is quantised: {}", not_floats(leaf, kind)))
+            } else {
+                Obstacle::Other(not_floats(leaf, kind))
+            });
         }
         match layers.first() {
-            Some(endings) => Ok(Form::Stack(self.rule(&endings[0])?, layers)),
+            Some(endings) => {
+                Ok(Form::Stack(self.rule(&endings[0]).map_err(Obstacle::Other)?, layers))
+            }
             None if self.matrix("weight").is_none() => {
                 let kind = match self.tensors.get("weight").map(|weight| weight.shape.len()) {
                     Some(1) => "is a vector, as a norm's is",
                     Some(3..) => "has more than two axes, as a convolution's has",
                     _ => "is missing or empty",
                 };
-                Err(format!("its weight {kind}; it is no linear layer or embedding"))
+                Err(Obstacle::Other(format!(
+                    "its weight {kind}; it is no linear layer or embedding"
+                )))
             }
             None if has("bias") || self.recorded == Some(Recorded::Linear) => Ok(Form::Linear),
             None => Ok(Form::Matrix),
@@ -145,7 +175,7 @@ impl Module {
         })
     }
 
-    pub fn outline(&self) -> Result<Outline, String> {
+    pub fn outline(&self) -> Result<Outline, Obstacle> {
         let size = |leaf: &str| self.matrix(leaf).unwrap_or_default();
         let (rows, columns) = size("weight");
         Ok(match self.form()? {

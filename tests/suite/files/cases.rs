@@ -44,6 +44,11 @@ fn onnx_files_match_pytorch_and_onnx_runtime() {
 }
 
 #[test]
+fn no_number_is_frozen_at_the_size_that_is_traced() {
+    check_folder("sizes");
+}
+
+#[test]
 fn keras_2_files_match_keras() {
     check_folder("keras2");
 }
@@ -147,4 +152,21 @@ fn a_shard_is_refused_whatever_became_of_its_index() {
     for result in [alone, nameless, Weights::open(first)] {
         assert!(result.unwrap_err().to_string().contains("shards"));
     }
+}
+
+#[test]
+fn a_whole_file_with_a_shards_name_loads_beside_its_like_or_says_what_to_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second] =
+        [0, 1].map(|epoch| folder.path().join(format!("a_0000{epoch}.weights.h5")));
+    let whole = sample("keras3/stack.weights.h5");
+    std::fs::copy(&whole, &first).unwrap();
+    assert!(Weights::open(&first).unwrap_err().to_string().contains("rename it"));
+    std::fs::copy(&whole, &second).unwrap();
+    assert_eq!(
+        Weights::open(&first).unwrap().to_string(),
+        Weights::open(whole).unwrap().to_string()
+    );
+    std::fs::copy(sample("keras3/cut_00001.weights.h5"), second).unwrap();
+    assert!(Weights::open(first).unwrap_err().to_string().contains("is one of several shards"));
 }

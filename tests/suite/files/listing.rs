@@ -52,11 +52,16 @@ fn a_list_is_suggested_where_the_file_supports_it() {
     let trunk = "/front/front.0/MatMul:relu,/front/front.2/MatMul:relu,/rnn/GRU";
     let heads =
         ["/actor/MatMul:tanh", "/critic/MatMul:affine=2=0"].map(|head| format!("{trunk},{head}"));
-    let files: [(&str, &[&str]); 7] = [
+    let files: [(&str, &[&str]); 9] = [
         ("pytorch/bare.safetensors", &["lstm"]),
         ("pytorch/module.pt", &["rnn,fc"]),
         ("pytorch/tagger.safetensors", &["embed,rnn,fc"]),
         ("pytorch/with_optimizer.pt", &["model.rnn,model.fc"]),
+        ("pytorch/with_loss.pt", &["model.rnn,model.fc"]),
+        (
+            "sizes/time_first_heads.onnx",
+            &["/rnn/GRU,/a/MatMul --layout time-first", "/rnn/GRU,/b/MatMul --layout time-first"],
+        ),
         ("onnx/not_policy.onnx", &[&heads[0], &heads[1]]),
         // The other head lies behind a norm.
         ("keras2/not_two_heads.keras", &["front:relu,gru,@final,actor:softmax"]),
@@ -76,6 +81,7 @@ fn no_list_is_suggested_across_what_it_would_skip_or_guess() {
         "pytorch/two_linears.safetensors",
         "pytorch/two_recurrent.safetensors",
         "pytorch/either_side.safetensors",
+        "pytorch/with_temperature.pt",
         "pytorch/tied.pt",
         "pytorch/integers.pt",
         "onnx/not_residual.onnx",

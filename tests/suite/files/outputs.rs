@@ -91,6 +91,37 @@ fn the_output_may_be_a_pipe() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_descriptor_is_written_in_place_unless_it_is_an_input() {
+    use std::fs::File;
+    use std::io::Read;
+
+    let desk = desk();
+    assert_eq!(desk.call("run model x.npy --backend cpu -o y.npy").0, Some(0));
+    let (expected, input) = (read(&desk.path("y.npy")), read(&desk.path("x.npy")));
+    let open = |name| File::options().read(true).write(true).open(desk.path(name)).unwrap();
+    for output in ["/dev/stdout", "/dev/fd/3", "/proc/self/fd/3"] {
+        let run = |file: &File| {
+            let script = format!(r#"exec "$0" run model x.npy --backend cpu -o {output} 3>&1"#);
+            let mut command = Command::new("sh");
+            command.current_dir(&desk.0).args(["-c", &script, PROGRAM]);
+            finish(command.stdout(file.try_clone().unwrap()))
+        };
+        std::fs::write(desk.path("named"), expected.repeat(2)).unwrap();
+        for mut file in [open("named"), tempfile::tempfile_in(&desk.0).unwrap()] {
+            assert_eq!(run(&file).0, Some(0));
+            let mut written = Vec::new();
+            file.read_to_end(&mut written).unwrap();
+            assert!(written == expected, "{output}: {} bytes", written.len());
+        }
+        let (status, _, errors) = run(&open("x.npy"));
+        assert!(status == Some(1) && errors.contains("overwrite the input x.npy"), "{errors}");
+    }
+    assert_eq!(read(&desk.path("x.npy")), input);
+    assert_eq!(desk.0.path().read_dir().unwrap().count(), 5);
+}
+
+#[test]
 fn an_example_does_not_write_over_its_input() {
     let folder = tempfile::tempdir().unwrap();
     let text = folder.path().join("alphabet.txt");

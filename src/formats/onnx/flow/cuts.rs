@@ -3,6 +3,7 @@
 use super::moves::{join, pieces};
 use super::{Flow, Step, Time, Traced, Tracer};
 use crate::formats::onnx::graph::{Graph, Id, Node};
+use crate::formats::onnx::growth::Growth;
 use crate::formats::onnx::layout::Role;
 use crate::formats::onnx::shapes::{Cut, position};
 use crate::{Direction, Result, Selector};
@@ -20,20 +21,28 @@ enum Extent {
 }
 
 impl Extent {
-    /// A bound that equals `size` only follows it if the graph computes it from a shape. A literal
-    /// one is the length of the exporter's example.
-    fn of(cut: &Cut, size: usize, is_from_shape: bool) -> Option<Self> {
-        let follows = |bound: i64, expected: i64| is_from_shape && bound == expected;
+    /// A bound that equals `size` only means the end if it also grows as the axis does. A literal
+    /// one is the length of the exporter's example, and `length / 2 * 2` is right by chance.
+    fn of(cut: &Cut, (size, growth): (usize, Growth)) -> Option<Self> {
         let size = i64::try_from(size).ok()?;
-        let from_first = cut.start == 0 || cut.start < -ENDLESS || follows(cut.start, -size);
-        let from_last = cut.start == -1 || follows(cut.start, size - 1);
-        let to_last = cut.end > ENDLESS || follows(cut.end, size);
-        let to_first = cut.end < -ENDLESS || follows(cut.end, -1 - size);
+        let (start, end) = ((cut.start, cut.growth[0]), (cut.end, cut.growth[1]));
+        let follows = |bound, sign: i64, offset: i64| {
+            growth != Growth::IRREGULAR && bound == (sign * size + offset, growth.times(sign))
+        };
+        let literal = |(value, growth)| (growth == Growth::FIXED).then_some(value);
+        let is_endless = |bound, sign: i64| {
+            literal(bound).is_some_and(|value: i64| value.saturating_mul(sign) > ENDLESS)
+        };
+        let from_first =
+            literal(start) == Some(0) || is_endless(start, -1) || follows(start, -1, 0);
+        let from_last = literal(start) == Some(-1) || follows(start, 1, -1);
+        let to_last = is_endless(end, 1) || follows(end, 1, 0);
+        let to_first = is_endless(end, -1) || follows(end, -1, -1);
         match cut.step {
             1 if from_first && to_last => Some(Self::All),
             1 if from_last && to_last => Some(Self::Last),
-            1 if from_first && cut.end == 1 => Some(Self::First),
-            -1 if (from_last || cut.start > ENDLESS) && to_first => Some(Self::Reversed),
+            1 if from_first && literal(end) == Some(1) => Some(Self::First),
+            -1 if (from_last || is_endless(start, 1)) && to_first => Some(Self::Reversed),
             _ => None,
         }
     }
@@ -69,13 +78,15 @@ impl Tracer<'_> {
                 .then(|| Traced::One(Flow { is_sorted: sorts, ..flow.clone() }))
                 .ok_or_else(|| partial(node));
         }
-        let indices = self.constants.integers(node, indices)?;
+        let (id, indices) = (indices, self.constants.integers(node, indices)?);
         let &start = indices
             .first()
             .filter(|_| indices.len() == 1 && indices.ndim() < 2)
             .ok_or_else(|| partial(node))?;
         position(start, shape[axis]).ok_or_else(|| node.misfit())?;
-        let cut = Cut { axis, start, end: if start == -1 { i64::MAX } else { start + 1 }, step: 1 };
+        let growth = self.constants.varying.at(Some(id), 0);
+        let end = if start == -1 { (i64::MAX, Growth::FIXED) } else { (start + 1, growth) };
+        let cut = Cut { axis, start, end: end.0, step: 1, growth: [growth, end.1] };
         let Traced::One(mut flow) = self.cut(index, traced, &cut)? else {
             return Err(partial(node));
         };
@@ -89,10 +100,15 @@ impl Tracer<'_> {
     fn cut(&mut self, index: usize, mut traced: Traced, cut: &Cut) -> Result<Traced> {
         let graph = self.constants.graph;
         let node = &graph.nodes[index];
-        let size = traced.shape().ok_or_else(|| node.misfit())?[cut.axis];
+        let (size, growth) = self.sizes(&traced).ok_or_else(|| node.misfit())?[cut.axis];
         let (first, length) = cut.within(size);
-        let is_from_shape = node.inputs().skip(1).any(|id| graph.values[id].is_from_shape);
-        let extent = Extent::of(cut, size, is_from_shape);
+        let extent = Extent::of(cut, (size, growth));
+        if extent.is_none() && cut.growth != [Growth::FIXED; 2] {
+            return Err(node.refuse(
+                "has bounds that are computed from the input's size, and that do not mean the \
+                 whole axis or the last step at every size",
+            ));
+        }
         if extent == Some(Extent::All) {
             return Ok(traced);
         }

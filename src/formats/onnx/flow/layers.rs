@@ -3,6 +3,7 @@
 use super::cuts::tied_to_example;
 use super::{Flow, Step, Time, Tracer};
 use crate::formats::onnx::graph::Node;
+use crate::formats::onnx::growth::Growth;
 use crate::formats::onnx::layout::{Layout, Role};
 use crate::formats::onnx::proto::data_type;
 use crate::formats::onnx::states::{LENGTHS, Provenance, STATES};
@@ -177,7 +178,7 @@ impl Tracer<'_> {
         let time = self
             .time_of(&flow, usize::from(is_batch_first))
             .ok_or_else(|| node.refuse("does not run along the input's time axis"))?;
-        self.check_extra_inputs(node, &flow, flow.layout.shape()[usize::from(is_batch_first)])?;
+        self.check_extra_inputs(node, &flow, usize::from(is_batch_first))?;
         let flow = match flow.time {
             None | Some(Time::Expected(_)) => {
                 self.fix_axes(flow, time, usize::from(!is_batch_first))?
@@ -243,7 +244,7 @@ impl Tracer<'_> {
     }
 
     /// First states and lengths must be stored, or be inputs that the caller can supply.
-    fn check_extra_inputs(&mut self, node: &Node, flow: &Flow, steps: usize) -> Result<()> {
+    fn check_extra_inputs(&mut self, node: &Node, flow: &Flow, time_axis: usize) -> Result<()> {
         let graph = self.constants.graph;
         let is_fed =
             |id| matches!(graph.provenance(id), Provenance::Fed(input) if input != self.input);
@@ -257,7 +258,14 @@ impl Tracer<'_> {
         let Some(lengths) = node.optional(LENGTHS) else { return Ok(()) };
         let fits = match graph.past_casts(lengths) {
             _ if !graph.is_dynamic(lengths) => {
-                self.constants.integers(node, lengths)?.iter().all(|&length| length == steps as i64)
+                let steps = flow.layout.shape()[time_axis] as i64;
+                let whole = [Growth::FIXED, self.growth(flow, time_axis)];
+                self.constants.integers(node, lengths)?.iter().all(|&length| length == steps)
+                    && self
+                        .constants
+                        .growth_of(node, lengths)?
+                        .iter()
+                        .all(|growth| whole.contains(growth))
             }
             Some((sort, 0)) if sort.operator == "TopK" => flow.is_sorted && is_fed(sort.input(0)?),
             _ => !flow.is_sorted && is_fed(lengths),

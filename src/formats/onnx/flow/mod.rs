@@ -9,6 +9,7 @@ use std::collections::HashMap;
 
 use super::constants::Constants;
 use super::graph::{Graph, Id, Node, Origin};
+use super::growth::Growth;
 use super::layout::{Layout, Role};
 use crate::formats::bounds;
 use crate::{Error, InputLayout, Merge, Result, Selector};
@@ -79,6 +80,8 @@ pub(super) struct Tracer<'a> {
     takes_tokens: bool,
     /// How many of the input's axes are not its features.
     outer_axes: usize,
+    /// The input does not declare its number of features, so a probe stands in.
+    has_open_features: bool,
     traced: HashMap<Id, Traced>,
     /// Each step with the stage before it, and the stages that come after it.
     stages: Vec<(usize, Step, Vec<usize>)>,
@@ -100,6 +103,7 @@ impl<'a> Tracer<'a> {
             input,
             takes_tokens,
             outer_axes: 0,
+            has_open_features: false,
             traced: HashMap::new(),
             stages: vec![(0, Step::Flip, Vec::new())],
             reasons: Vec::new(),
@@ -126,7 +130,7 @@ impl<'a> Tracer<'a> {
             }
             other => other?,
         };
-        self.constants.shapes.extend(traced.shape().map(|shape| (id, shape)));
+        self.constants.shapes.extend(self.sizes(&traced).map(|shape| (id, shape)));
         self.traced.insert(id, traced);
         Ok(())
     }
@@ -146,6 +150,7 @@ impl<'a> Tracer<'a> {
             )));
         }
         self.outer_axes = outer;
+        self.has_open_features = shape.get(outer) == Some(&None);
         let role = |axis| if axis < outer { Role::Outer(axis) } else { Role::Feature };
         let axes = shape
             .iter()
@@ -160,6 +165,33 @@ impl<'a> Tracer<'a> {
             input_layout: InputLayout::BatchFirst,
             example_cuts: [None; 2],
         })
+    }
+
+    /// The traced size of each axis, and how it grows with the input.
+    fn sizes(&self, traced: &Traced) -> Option<Vec<(usize, Growth)>> {
+        let growth = |axis: usize| match traced {
+            Traced::Joined(along, flows) if *along == axis => {
+                flows.iter().fold(Growth::FIXED, |sum, flow| sum.plus(self.growth(flow, axis)))
+            }
+            Traced::Joined(_, flows) => self.growth(&flows[0], axis),
+            Traced::One(flow) => self.growth(flow, axis),
+            Traced::Refused(_) => Growth::IRREGULAR,
+        };
+        Some(traced.shape()?.into_iter().zip((0..).map(growth)).collect())
+    }
+
+    fn growth(&self, flow: &Flow, axis: usize) -> Growth {
+        let mut steps = self.history(flow.stage).take(bounds::DEPTH);
+        let is_open = self.has_open_features && !steps.any(|step| matches!(step, Step::Layer(_)));
+        let multiply = |product: (i64, Growth), &(role, size): &(Role, usize)| {
+            let growth = match role {
+                Role::Outer(outer) => Growth(Some([0, 1].map(|axis| i64::from(axis == outer)))),
+                Role::Feature if is_open => Growth::IRREGULAR,
+                _ => Growth::FIXED,
+            };
+            (product.0.saturating_mul(size as i64), Growth::product(product, (size as i64, growth)))
+        };
+        flow.layout.0[axis].iter().fold((1, Growth::FIXED), multiply).1
     }
 
     /// The steps that lead to a stage, last first.
@@ -221,6 +253,12 @@ impl<'a> Tracer<'a> {
                 Err(Error::Unsupported(_)) => {
                     Err(node.refuse("has a condition that is not known at load"))
                 }
+                Ok(_)
+                    if self.constants.varying.has_values(node.input(0)?)
+                        && !only_squeezes(graph, node, slot) =>
+                {
+                    Err(node.follows_size())
+                }
                 taken => self.get(node, taken?),
             },
             "Identity" => self.get(node, node.input(0)?),
@@ -255,6 +293,19 @@ impl Traced {
             Self::Refused(_) => None,
         }
     }
+}
+
+/// Whether an If gives the same values in either branch, as PyTorch's `squeeze` of an open axis does.
+fn only_squeezes(graph: &Graph, node: &Node, slot: usize) -> bool {
+    let before = |&id: &Id| {
+        let (node, _) = graph.producer(id)?;
+        node.optional(0).filter(|_| matches!(&*node.operator, "Squeeze" | "Unsqueeze" | "Identity"))
+    };
+    let origin = |outputs: &Vec<Id>| {
+        std::iter::successors(outputs.get(slot).copied(), before).take(bounds::DEPTH).last()
+    };
+    let origins: Vec<_> = node.branches.values().map(origin).collect();
+    origins.windows(2).all(|pair| pair[0] == pair[1])
 }
 
 /// The graph input behind a value, and whether it is looked up in a table on the way.
