@@ -16,6 +16,9 @@ use crate::{Activation, Result};
 
 /// Debian's lavapipe silently ends a shader's loops after 65,535 iterations in all.
 const LOOP_ITERATIONS: usize = 50_000;
+/// The expected time of redoing a chunk after a time-out: still a tenth of a watchdog's. The standby
+/// is so slow on wide layers that a segment's time would cut every chunk short.
+const STANDBY_SECONDS: f64 = 0.2;
 
 /// One walk of a layer over some sites.
 #[derive(Clone, Copy)]
@@ -92,13 +95,15 @@ impl Planner {
 
     fn chunk_steps(&self, walk: &Walk, Choice { layout, standby }: &Choice) -> usize {
         let Walk { layer, sites, .. } = *walk;
-        let looping = |layout: &Layout| {
+        let looping = |layout: &Layout, seconds: f64| {
             (LOOP_ITERATIONS / layout.iterations)
-                .min((SEGMENT_SECONDS / layout.step_seconds(sites.rows)) as usize)
+                .min((seconds / layout.step_seconds(sites.rows)) as usize)
         };
         let mut most = match standby {
-            Some(standby) => looping(layout).min(looping(standby)).min(self.persistent_steps(walk)),
-            None if layout.tile.kernel == Kernel::Sequence => looping(layout),
+            Some(standby) => looping(layout, SEGMENT_SECONDS)
+                .min(looping(standby, STANDBY_SECONDS))
+                .min(self.persistent_steps(walk)),
+            None if layout.tile.kernel == Kernel::Sequence => looping(layout, SEGMENT_SECONDS),
             None => MOST_POSITIONS,
         };
         let step_multiplies =
