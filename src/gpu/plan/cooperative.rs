@@ -4,7 +4,7 @@ use minijinja::{Value, context};
 
 use crate::gpu::{Profile, Tile};
 
-/// The depth of one loop iteration, to which both operands are padded.
+/// The most depth of one loop iteration, to which both operands are padded.
 pub(super) const K_TILE: usize = 64;
 /// The columns of a matmul's tile. Weights end in as many lines of padding, for a last tile to read.
 pub(super) const COLUMNS: usize = 64;
@@ -20,6 +20,8 @@ pub(super) struct MatrixTile {
     /// The subgroups that share each sum.
     pub splits: usize,
     pub threads: usize,
+    /// The depth of one loop iteration.
+    k_tile: usize,
 }
 
 impl MatrixTile {
@@ -44,7 +46,9 @@ impl MatrixTile {
         let fits = 4 * splits * down * across <= profile.workgroup_bytes
             && threads <= profile.workgroup_threads
             && (down * splits).is_multiple_of(SUBGROUPS * size);
-        fits.then_some(Self { size, down, across, splits, threads })
+        // A software driver spells each matrix operation out, and takes minutes over many.
+        let k_tile = if profile.unroll > 1 { K_TILE } else { size * splits };
+        fits.then_some(Self { size, down, across, splits, threads, k_tile })
     }
 
     /// A thread's registers for its sums and for one K step's operands, in subgroups of 32.
@@ -57,7 +61,7 @@ impl MatrixTile {
     }
 
     pub fn value(self) -> Value {
-        let Self { size, down, across, splits, threads } = self;
-        context! { size, down, across, splits, threads, k_tile => K_TILE }
+        let Self { size, down, across, splits, threads, k_tile } = self;
+        context! { size, down, across, splits, threads, k_tile }
     }
 }

@@ -62,6 +62,10 @@ fn the_matrix_units_are_right() {
     let case = rounded(irregular(model.build(1).unwrap(), 71, 4));
     // Four, two and one subgroup to each sum, and fewer units than a matrix has columns.
     for (rows, units) in [(32, 8), (64, 16), (64, 32), (16, 2)] {
+        // Only the smallest compiles quickly with its loop unrolled, as it is on hardware.
+        let mut profile = context.profile().clone();
+        profile.unroll = if rows == 16 { 16 } else { 1 };
+        let context = context.with_profile(profile);
         let kernel = Kernel::CooperativeStep;
         let tile = Tile { kernel, rows, units, slices: 1, unit_lanes: 1, row_lanes: 1 };
         let tuning = Tuning { tile: Some(tile), ..Tuning::default() };
