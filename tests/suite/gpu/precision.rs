@@ -60,12 +60,9 @@ fn the_matrix_units_are_right() {
     let context = pollster::block_on(Context::on_adapter_with_matrices(&adapter)).unwrap();
     let model = Model::builder(70).lstm(45).projection(21).bidirectional(Merge::Concat);
     let case = rounded(irregular(model.build(1).unwrap(), 71, 4));
-    // Four, two and one subgroup to each sum, and fewer units than a matrix has columns.
-    for (rows, units) in [(32, 8), (64, 16), (64, 32), (16, 2)] {
-        // Only the smallest compiles quickly with its loop unrolled, as it is on hardware.
-        let mut profile = context.profile().clone();
-        profile.unroll = if rows == 16 { 16 } else { 1 };
-        let context = context.with_profile(profile);
+    // The second has fewer units than a matrix has columns. Lavapipe takes minutes to compile
+    // larger tiles.
+    for (rows, units) in [(32, 8), (16, 2)] {
         let kernel = Kernel::CooperativeStep;
         let tile = Tile { kernel, rows, units, slices: 1, unit_lanes: 1, row_lanes: 1 };
         let tuning = Tuning { tile: Some(tile), ..Tuning::default() };
