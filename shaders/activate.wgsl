@@ -7,7 +7,7 @@
 fn visit(row: u32, step: u32, column: u32) {
     let x = input[at(call.input, row, step) + column];
 {% if gradient is defined %}
-    let value = gradient[at(call.gradient, row, step) + column] * activate_slope(x);
+    let value = gradient[at(call.gradient, row, step) + column] * activate_derivative(x);
 {% else %}
     let value = activate(x);
 {% endif %}

@@ -1,4 +1,4 @@
-// Completes a caller's step words. From VALID and RESET_FORWARD follow RESET_REVERSE, at the step
+// Completes a caller's step flags. From VALID and RESET_FORWARD follow RESET_REVERSE, at the step
 // before an episode starts, and LAST. `call.lanes` threads share a row.
 
 const THREADS = {{ threads }}u;
@@ -6,15 +6,15 @@ const THREADS = {{ threads }}u;
 // For each row, one more than its last valid step.
 var<workgroup> ends: array<atomic<u32>, THREADS>;
 
-// Writes a step's word, and gives one more than the step if it is valid.
+// Writes a step's flags, and gives one more than the step if it is valid.
 fn complete(row: u32, step: u32) -> u32 {
     if row >= call.rows || step >= call.steps {
         return 0u;
     }
-    let word = word_at(row, step) & (VALID | RESET_FORWARD);
-    let ends_episode = step + 1u < call.steps && (word_at(row, step + 1u) & RESET_FORWARD) != 0u;
-    output[at(call.output, row, step)] = word | select(0u, RESET_REVERSE, ends_episode);
-    return (word & VALID) * (step + 1u);
+    let given = flags_at(row, step) & (VALID | RESET_FORWARD);
+    let ends_episode = step + 1u < call.steps && (flags_at(row, step + 1u) & RESET_FORWARD) != 0u;
+    output[at(call.output, row, step)] = given | select(0u, RESET_REVERSE, ends_episode);
+    return (given & VALID) * (step + 1u);
 }
 
 @compute @workgroup_size({{ threads }})
@@ -23,8 +23,8 @@ fn main(
     @builtin(num_workgroups) count: vec3u,
     @builtin(local_invocation_index) thread: u32,
 ) {
-    let team = thread / call.lanes;
-    let row = open_workgroup(id, count) * (THREADS / call.lanes) + team;
+    let local_row = thread / call.lanes;
+    let row = open_workgroup(id, count) * (THREADS / call.lanes) + local_row;
     atomicStore(&ends[thread], 0u);
     workgroupBarrier();
     var end = 0u;
@@ -34,9 +34,9 @@ fn main(
         end = max(end, complete(row, step + {{ ahead }}u * call.lanes));
 {% endfor %}
     }
-    atomicMax(&ends[team], end);
+    atomicMax(&ends[local_row], end);
     workgroupBarrier();
-    if end > 0u && end == atomicLoad(&ends[team]) {
+    if end > 0u && end == atomicLoad(&ends[local_row]) {
         output[at(call.output, row, end - 1u)] |= LAST;
     }
 }

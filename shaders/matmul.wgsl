@@ -65,7 +65,7 @@ vec4f({% for part in range(4) %}{{ array.name }}[min({{ start }} + {{ first }} +
 {{ open_tile(first) }}
 {% if splits %}
         let place = select(vec2u(), position, k < end);
-        flags = word_at(place.x, place.y);
+        step_flags = flags_at(place.x, place.y);
         position = position + advance;
         position = select(position, vec2u(position.x - call.rows, position.y + 1u), position.x >= call.rows);
 {% endif %}
@@ -96,7 +96,7 @@ vec4f({% for part in range(4) %}{{ array.name }}[min({{ start }} + {{ first }} +
 {% else %}
 {# Padding may hold NaN, which even a zero gradient would pass on. #}
         {{ operand.name }}_tile[n_major(thread / {{ per_k }}u, thread % {{ per_k }}u) + {{ index * per_k }}u] =
-            select(vec4f(), {{ values }}, k < end{% if operand.array.name == "other" %} && (flags & VALID) != 0u{% endif %});
+            select(vec4f(), {{ values }}, k < end{% if operand.array.name == "other" %} && (step_flags & VALID) != 0u{% endif %});
 {% endif %}
 {% endfor %}{% endfor %}
     }
@@ -113,7 +113,7 @@ fn main(
     let origin = vec2u(group / tiles_across, group % tiles_across) * SIDE;
     let lane = vec2u(thread / LANES, thread % LANES);
     let start = {% if splits %}id.z * call.span{% else %}0u{% endif %};
-    let end = min(start + call.span, call.depth);
+    let end = min(start + call.span, call.k);
 
 {% for operand in operands %}{% for index in range(loads) %}
 {% set name = operand.name ~ "_" ~ index %}
@@ -136,7 +136,7 @@ fn main(
 {% for operand in operands %}{% for index in range(loads) %}
     var {{ operand.name }}_{{ index }}_next: {{ "vec2u" if operand.array.element == "vec2u" else "vec4f" }};
 {% endfor %}{% endfor %}
-    var flags = 0u;
+    var step_flags = 0u;
 {{ fetch("start") }}
     for (var current = start; current < end; current += K_TILE) {
         workgroupBarrier();

@@ -23,7 +23,7 @@ fn main(
         return;
     }
     first_column = group % tiles_across * ACROSS;
-    multiply_tile(subgroup, at(call.halves, first_row, 0u), call.depth, call.depth);
+    multiply_tile(subgroup, at(call.halves, first_row, 0u), call.k, call.k);
     for (var place = 4u * thread; place < DOWN * ACROSS; place += 4u * THREADS) {
         let row = place / ACROSS;
         let column = place % ACROSS;

@@ -7,8 +7,8 @@ fn visit(row: u32, step: u32, column: u32) {
     let both = vec2f(input[base], input[base + call.width]);
     let index = at(call.output, row, step) + column;
 {% if gradient is defined %}
-    let slopes = {% if product %}both.yx{% else %}vec2f(call.factor){% endif %};
-    let gradients = slopes * gradient[at(call.gradient, row, step) + column];
+    let derivatives = {% if product %}both.yx{% else %}vec2f(call.factor){% endif %};
+    let gradients = derivatives * gradient[at(call.gradient, row, step) + column];
     output[index] = gradients.x;
     output[index + call.width] = gradients.y;
 {% else %}

@@ -13,7 +13,7 @@
 {{ resident.helpers(cell) }}
 
 const THREADS = {{ tile.threads }}u;
-const SLICES = {{ tile.slices }}u;
+const K_LANES = {{ tile.k_lanes }}u;
 const ROWS = {{ tile.rows }}u;
 const ACROSS = {{ tile.unit_lanes * tile.units }}u;
 const PHASES = {{ phases | length }}u;
@@ -22,7 +22,7 @@ const PHASES = {{ phases | length }}u;
 // of them; the host numbers the dispatches by a dynamic offset.
 @group(0) @binding(1) var<uniform> dispatch: vec4u;
 
-var<workgroup> vectors: array<f32, {{ tile.rows * tile.pitch }}>;
+var<workgroup> vectors: array<f32, {{ tile.rows * tile.vector_stride }}>;
 {{ product.partials(tile) }}
 var<private> turn: u32;
 var<private> patience: u32;
@@ -32,13 +32,13 @@ fn publish(lane: Lane, index: u32, value: f32) {
     atomicStore(&exchange[at(call.exchange, lane.row, turn) + index], max(~bitcast<u32>(value), 1u));
 }
 
-fn published(row: u32, quad: u32) -> vec4f {
-    let index = 4u * (row * {{ tile.pitch // 4 }}u + quad);
+fn published(row: u32, k_vec: u32) -> vec4f {
+    let index = 4u * (row * {{ tile.vector_stride // 4 }}u + k_vec);
     return vec4f(vectors[index], vectors[index + 1u], vectors[index + 2u], vectors[index + 3u]);
 }
 
 {% for phase in phases %}
-{% set width = (phase.quads + tile.slices - 1) // tile.slices * tile.slices * 4 %}
+{% set width = (phase.k_vecs + tile.k_lanes - 1) // tile.k_lanes * tile.k_lanes * 4 %}
 {% set rounds = (tile.rows * width + tile.threads - 1) // tile.threads %}
 {% set batches = (rounds + tile.polls - 1) // tile.polls %}
 {% set polls = (rounds + batches - 1) // batches %}
@@ -50,7 +50,7 @@ fn receive_{{ loop.index0 }}(thread: u32, first_row: u32) {
 {% for poll in range(polls) %}
         let place_{{ poll }} = min(first + {{ poll }}u * THREADS, ROWS * {{ width }}u - 1u);
         let source_{{ poll }} = at(call.exchange, min(first_row + place_{{ poll }} / {{ width }}u, call.rows - 1u), turn - 1u)
-            + min(place_{{ poll }} % {{ width }}u, {{ phase.depth - 1 }}u);
+            + min(place_{{ poll }} % {{ width }}u, {{ phase.k - 1 }}u);
         var bits_{{ poll }} = 0u;
 {% endfor %}
         loop {
@@ -69,7 +69,7 @@ fn receive_{{ loop.index0 }}(thread: u32, first_row: u32) {
 {% for poll in range(polls) %}
         if first + {{ poll }}u * THREADS < ROWS * {{ width }}u {
             let column = place_{{ poll }} % {{ width }}u;
-            vectors[place_{{ poll }} / {{ width }}u * {{ tile.pitch }}u + column] = select(0.0, bitcast<f32>(~bits_{{ poll }}), column < {{ phase.depth }}u);
+            vectors[place_{{ poll }} / {{ width }}u * {{ tile.vector_stride }}u + column] = select(0.0, bitcast<f32>(~bits_{{ poll }}), column < {{ phase.k }}u);
         }
 {% endfor %}
     }
@@ -89,28 +89,28 @@ fn main(
         return;
     }
     let thread = {{ product.thread_number(tile) }};
-    let slice = thread % SLICES;
-    let unit_lane = thread / SLICES;
+    let k_lane = thread % K_LANES;
+    let unit_lane = thread / K_LANES;
     let first_turn = dispatch.x * call.turns;
     let end_turn = min(first_turn + call.turns, 1u + call.count * PHASES);
-    let first_position = (max(first_turn, 1u) - 1u) / PHASES;
+    let first_step_index = (max(first_turn, 1u) - 1u) / PHASES;
     // After one time-out, nothing waits again.
     patience = select(0u, call.patience, atomicLoad(&timed_out[call.timed_out.offset]) == 0u);
-{{ resident.hold_weights(tile, phases, "origin.y + unit_lane") }}
+{{ resident.load_weights(tile, phases, "origin.y + unit_lane") }}
 
 {% for index in range(tile.owned) %}
-    let place_{{ index }} = min(thread + {{ index }}u * THREADS, {{ tile.sites - 1 }}u);
+    let place_{{ index }} = min(thread + {{ index }}u * THREADS, {{ tile.entries - 1 }}u);
     let wanted_{{ index }} = origin + vec2u(place_{{ index }} / ACROSS, place_{{ index }} % ACROSS);
     let owns_{{ index }} = place_{{ index }} == thread + {{ index }}u * THREADS && all(wanted_{{ index }} < vec2u(call.rows, WIDTH));
-{{ resident.open(index, "wanted_" ~ index ~ ".x", "wanted_" ~ index ~ ".y", "first_position") }}
+{{ resident.open(index, "wanted_" ~ index ~ ".x", "wanted_" ~ index ~ ".y", "first_step_index") }}
     if owns_{{ index }} && first_turn == 0u { enter(&lane_{{ index }}, now_{{ index }}); }
 {% endfor %}
 
-    for (var position = first_position; 1u + position * PHASES < end_turn; position++) {
+    for (var step_index = first_step_index; 1u + step_index * PHASES < end_turn; step_index++) {
 {{ resident.prefetch_next(tile) }}
 {% for phase in phases %}
 {% set number = loop.index0 %}
-        let turn_{{ number }} = {{ 1 + number }}u + position * PHASES;
+        let turn_{{ number }} = {{ 1 + number }}u + step_index * PHASES;
         if turn_{{ number }} >= first_turn && turn_{{ number }} < end_turn {
             turn = turn_{{ number }};
             for (var row = 0u; row < {{ tile.row_lanes * tile.rows }}u && origin.x + row < call.rows; row += ROWS) {
@@ -118,8 +118,8 @@ fn main(
                 workgroupBarrier();
                 receive_{{ number }}(thread, origin.x + row);
                 workgroupBarrier();
-{{ resident.multiply_held(tile, phase, number) }}
-{{ product.fold(tile, phase) }}
+{{ resident.multiply_resident(tile, phase, number) }}
+{{ product.subgroup_reduce(tile, phase) }}
 {{ product.share(tile, range(phase.gates), "row * ACROSS + unit_lane") }}
             }
             workgroupBarrier();

@@ -16,11 +16,11 @@ fn main(
     let group = open_workgroup(id, count);
     let owner = group & (call.owners - 1u);
     let column = group / call.owners * THREADS + thread;
-    for (var first = call.first_site; first < call.end_site; first += THREADS) {
-        let site = first + thread;
+    for (var first = call.first_position; first < call.end_position; first += THREADS) {
+        let position = first + thread;
         var token = call.vocabulary;
-        if site < call.end_site && is_valid(site % call.rows, site / call.rows) {
-            token = input[at(call.input, site % call.rows, site / call.rows)];
+        if position < call.end_position && is_valid(position % call.rows, position / call.rows) {
+            token = input[at(call.input, position % call.rows, position / call.rows)];
         }
         workgroupBarrier();
         tokens[thread] = token;

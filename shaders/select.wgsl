@@ -1,9 +1,9 @@
 // Keeps each row's last valid step, and marks the row in `found`. Backward, it spreads the kept
-// vector's gradient over the steps. Without words, the last step is `last_step`.
+// vector's gradient over the steps. Without flags, the last step is `last_step`.
 {% include "parts/elements.wgsl" %}
 
 fn visit(row: u32, step: u32, column: u32) {
-    let last = {% if words is defined %}(word_at(row, step) & LAST) != 0u{% else %}step == call.last_step{% endif %};
+    let last = {% if flags is defined %}(flags_at(row, step) & LAST) != 0u{% else %}step == call.last_step{% endif %};
 {% if gradient is defined %}
     output[at(call.output, row, step) + column] = select(0.0, gradient[at(call.gradient, row, 0u) + column], last);
 {% else %}

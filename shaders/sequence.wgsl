@@ -1,6 +1,6 @@
 // Many timesteps in one dispatch. A workgroup takes `tile.rows` rows of one direction through the
-// chunk, with the vector in workgroup memory and the first `tile.held` quads of each thread's
-// slice of the weights in its registers. Any further weights come from cache at each step.
+// chunk, with the vector in workgroup memory and the first `tile.resident` vec4s of each thread's
+// share of the weights in its registers. Any further weights come from cache at each step.
 //
 // With a `condition`, it does nothing unless that is set; so it stands by for the persistent kernel.
 {% import "parts/product.wgsl" as product %}
@@ -8,27 +8,27 @@
 {% include "parts/recurrence.wgsl" %}
 {{ product.helpers(tile) }}
 {{ resident.helpers(cell) }}
-{% set spread = [tile.rows * tile.units, tile.slices] | min %}
+{% set spread = [tile.rows * tile.units, tile.k_lanes] | min %}
 
-const SLICES = {{ tile.slices }}u;
+const K_LANES = {{ tile.k_lanes }}u;
 const ROWS = {{ tile.rows }}u;
-const PITCH = {{ tile.pitch }}u;
-const SIDE = ROWS * PITCH;
+const VECTOR_STRIDE = {{ tile.vector_stride }}u;
+const SIDE = ROWS * VECTOR_STRIDE;
 
 // Two sides: a phase reads one while it publishes into the other, so it needs only one barrier.
 // They are scalars because threads may not write different parts of one vector.
 var<workgroup> vectors: array<f32, 2u * SIDE>;
 var<private> side: u32;
-{% if tile.fold < tile.slices %}
+{% if tile.shuffle_lanes < tile.k_lanes %}
 {{ product.partials(tile) }}
 {% endif %}
 
 fn publish(lane: Lane, index: u32, value: f32) {
-    vectors[side * SIDE + lane.row % ROWS * PITCH + index] = value;
+    vectors[side * SIDE + lane.row % ROWS * VECTOR_STRIDE + index] = value;
 }
 
-fn published(row: u32, quad: u32) -> vec4f {
-    let index = 4u * ((1u - side) * (SIDE / 4u) + row * (PITCH / 4u) + quad);
+fn published(row: u32, k_vec: u32) -> vec4f {
+    let index = 4u * ((1u - side) * (SIDE / 4u) + row * (VECTOR_STRIDE / 4u) + k_vec);
     return vec4f(vectors[index], vectors[index + 1u], vectors[index + 2u], vectors[index + 3u]);
 }
 
@@ -45,18 +45,18 @@ fn main(
 {% endif %}
     let first_row = open_workgroup(id, count) * ROWS;
     let thread = {{ product.thread_number(tile) }};
-    let slice = thread % SLICES;
-    let corner = thread / SLICES;
+    let k_lane = thread % K_LANES;
+    let corner = thread / K_LANES;
     for (var index = thread; index < 2u * SIDE; index += {{ tile.threads }}u) {
         vectors[index] = 0.0;
     }
-{{ resident.hold_weights(tile, phases, "corner") }}
+{{ resident.load_weights(tile, phases, "corner") }}
 
 {% for index in range(tile.owned) %}
-    let site_{{ index }} = {{ index * spread }}u + slice % {{ spread }}u;
-    let row_{{ index }} = first_row + site_{{ index }} / {{ tile.units }}u;
-    let unit_{{ index }} = corner + site_{{ index }} % {{ tile.units }}u * {{ tile.unit_lanes }}u;
-    let owns_{{ index }} = slice < {{ spread }}u && row_{{ index }} < call.rows && unit_{{ index }} < WIDTH;
+    let entry_{{ index }} = {{ index * spread }}u + k_lane % {{ spread }}u;
+    let row_{{ index }} = first_row + entry_{{ index }} / {{ tile.units }}u;
+    let unit_{{ index }} = corner + entry_{{ index }} % {{ tile.units }}u * {{ tile.unit_lanes }}u;
+    let owns_{{ index }} = k_lane < {{ spread }}u && row_{{ index }} < call.rows && unit_{{ index }} < WIDTH;
 {{ resident.open(index, "row_" ~ index, "unit_" ~ index, "0u") }}
 {% endfor %}
     workgroupBarrier();
@@ -64,26 +64,26 @@ fn main(
     if owns_{{ index }} { enter(&lane_{{ index }}, now_{{ index }}); }
 {% endfor %}
 
-    for (var position = 0u; position < call.count; position++) {
+    for (var step_index = 0u; step_index < call.count; step_index++) {
 {{ resident.prefetch_next(tile) }}
 {% for phase in phases %}
 {% set number = loop.index0 %}
         {
             side = 1u - side;
             workgroupBarrier();
-{{ resident.multiply_held(tile, phase, number) }}
-{% if tile.held * tile.slices < phase.quads %}
+{{ resident.multiply_resident(tile, phase, number) }}
+{% if tile.resident * tile.k_lanes < phase.k_vecs %}
 {% for unit in range(tile.units) %}
-            let line_{{ unit }} = held_{{ number }}_line_{{ unit }};
+            let line_{{ unit }} = resident_{{ number }}_line_{{ unit }};
 {% endfor %}
-{% call(row, quad) product.stream(tile, phase, tile.held, true) %}published({{ row }}u, {{ quad }} + zero){% endcall %}
+{% call(row, k_vec) product.stream(tile, phase, tile.resident, true) %}published({{ row }}u, {{ k_vec }} + zero){% endcall %}
 {% endif %}
-{{ product.fold(tile, phase) }}
-            let summed = call.zero & (0u{% for site in range([tile.rows * tile.units // tile.fold, 1] | max) %}{% for gate in range(phase.gates) %} | bitcast<u32>(sum_{{ site }}_{{ gate }}){% endfor %}{% endfor %});
-{% if tile.fold < tile.slices %}
+{{ product.subgroup_reduce(tile, phase) }}
+            let summed = call.zero & (0u{% for entry in range([tile.rows * tile.units // tile.shuffle_lanes, 1] | max) %}{% for gate in range(phase.gates) %} | bitcast<u32>(sum_{{ entry }}_{{ gate }}){% endfor %}{% endfor %});
+{% if tile.shuffle_lanes < tile.k_lanes %}
 {{ product.share(tile, range(phase.gates), "corner") }}
             workgroupBarrier();
-{% call(index, gate) resident.apply(tile, phases, number, "summed") %}total({{ gate }}u, site_{{ index }} * {{ tile.unit_lanes }}u + corner){% endcall %}
+{% call(index, gate) resident.apply(tile, phases, number, "summed") %}total({{ gate }}u, entry_{{ index }} * {{ tile.unit_lanes }}u + corner){% endcall %}
 {% else %}
 {% call(index, gate) resident.apply(tile, phases, number, "summed") %}sum_{{ index }}_{{ gate }}{% endcall %}
 {% endif %}

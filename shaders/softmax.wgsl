@@ -2,29 +2,29 @@
 {% include "parts/functions.wgsl" %}
 {% include "parts/vectors.wgsl" %}
 
-fn visit(team: Team) {
-    let scale = normaliser(team);
-    let base = at(call.input, team.row, team.step);
+fn visit(worker: Worker) {
+    let scale = normaliser(worker);
+    let base = at(call.input, worker.row, worker.step);
 {% if gradient is defined %}
-    let gradients = at(call.gradient, team.row, team.step);
-    var pull = 0.0;
-    for (var column = team.lane; column < call.width; column += LANES) {
-        pull += gradient[gradients + column]{% if not logarithm %} * probability(input[base + column], scale){% endif %};
+    let gradients = at(call.gradient, worker.row, worker.step);
+    var weighted_sum = 0.0;
+    for (var column = worker.lane; column < call.width; column += LANES) {
+        weighted_sum += gradient[gradients + column]{% if not logarithm %} * probability(input[base + column], scale){% endif %};
     }
-    pull = team_sum(team, pull);
+    weighted_sum = reduce_sum(worker, weighted_sum);
 {% endif %}
-    let valid = is_valid(team.row, team.step);
-    for (var column = team.lane; column < call.width && team.writes; column += LANES) {
+    let valid = is_valid(worker.row, worker.step);
+    for (var column = worker.lane; column < call.width && worker.writes; column += LANES) {
         let x = input[base + column];
 {% if gradient is defined and logarithm %}
-        let value = gradient[gradients + column] - probability(x, scale) * pull;
+        let value = gradient[gradients + column] - probability(x, scale) * weighted_sum;
 {% elif gradient is defined %}
-        let value = probability(x, scale) * (gradient[gradients + column] - pull);
+        let value = probability(x, scale) * (gradient[gradients + column] - weighted_sum);
 {% elif logarithm %}
         let value = log_probability(x, scale);
 {% else %}
         let value = probability(x, scale);
 {% endif %}
-        output[at(call.output, team.row, team.step) + column] = select(0.0, value, valid);
+        output[at(call.output, worker.row, worker.step) + column] = select(0.0, value, valid);
     }
 }

@@ -1,12 +1,12 @@
 // One phase of one timestep, for the whole batch and both directions. A workgroup owns all gates
-// of a tile of rows and units. Neighbouring threads take neighbouring quads of the depth, so
-// weights are read in whole cache lines, and each thread keeps a register tile of sums.
+// of a tile of rows and units. Neighbouring threads take neighbouring vec4s of K, so weights are
+// read in whole cache lines, and each thread keeps a register tile of sums.
 {% import "parts/product.wgsl" as product %}
 {% include "parts/stepping.wgsl" %}
 {{ product.helpers(tile) }}
 {% set shape = phases[phase] %}
 
-const SLICES = {{ tile.slices }}u;
+const K_LANES = {{ tile.k_lanes }}u;
 const ACROSS = {{ tile.unit_lanes * tile.units }}u;
 {{ product.partials(tile) }}
 
@@ -20,19 +20,19 @@ fn main(
     let tiles_across = (WIDTH + ACROSS - 1u) / ACROSS;
     let origin = vec2u(group / tiles_across * {{ tile.row_lanes * tile.rows }}u, group % tiles_across * ACROSS);
     let thread = {{ product.thread_number(tile) }};
-    let slice = thread % SLICES;
-    let unit_lane = thread / SLICES % {{ tile.unit_lanes }}u;
-    let first_row = thread / {{ tile.slices * tile.unit_lanes }}u * {{ tile.rows }}u;
+    let k_lane = thread % K_LANES;
+    let unit_lane = thread / K_LANES % {{ tile.unit_lanes }}u;
+    let first_row = thread / {{ tile.k_lanes * tile.unit_lanes }}u * {{ tile.rows }}u;
 
-    // The sites whose rule this thread applies; not those whose sums it helps to make.
+    // The entries whose rule this thread applies; not those whose sums it helps to make.
 {% for index in range(tile.owned) %}
     let place_{{ index }} = thread + {{ index * tile.threads }}u;
     let wanted_{{ index }} = origin + vec2u(place_{{ index }} / ACROSS, place_{{ index }} % ACROSS);
-    let owns_{{ index }} = place_{{ index }} < {{ tile.sites }}u && all(wanted_{{ index }} < vec2u(call.rows, WIDTH));
-    var site_{{ index }}: Site;
+    let owns_{{ index }} = place_{{ index }} < {{ tile.entries }}u && all(wanted_{{ index }} < vec2u(call.rows, WIDTH));
+    var entry_{{ index }}: Entry;
     var sums_{{ index }} = vec4f();
     if owns_{{ index }} {
-        site_{{ index }} = open_site(wanted_{{ index }}.x, wanted_{{ index }}.y);
+        entry_{{ index }} = open_entry(wanted_{{ index }}.x, wanted_{{ index }}.y);
     }
 {% endfor %}
 
@@ -40,17 +40,17 @@ fn main(
 {% for row in range(tile.rows) %}
     let batch_row_{{ row }} = min(origin.x + first_row + {{ row }}u, call.rows - 1u);
     let row_{{ row }} = bounded(at(call.vector, batch_row_{{ row }}, 0u) / 4u);
-    needed |= is_valid(batch_row_{{ row }}, step_at(position.x));
+    needed |= is_valid(batch_row_{{ row }}, step_at(step_index.x));
 {% endfor %}
 {% for unit in range(tile.units) %}
     let line_{{ unit }} = bounded{{ product.weights_of(shape, "origin.y + unit_lane + " ~ unit * tile.unit_lanes ~ "u") }};
 {% endfor %}
 {{ product.zero(tile, shape) }}
     if needed && origin.x + first_row < call.rows && origin.y < {{ shape.units }}u {
-{% call(row, quad) product.stream(tile, shape, 0, false) %}vector[row_{{ row }} + {{ quad }}]{% endcall %}
+{% call(row, k_vec) product.stream(tile, shape, 0, false) %}vector[row_{{ row }} + {{ k_vec }}]{% endcall %}
     }
 
-{{ product.fold(tile, shape) }}
+{{ product.subgroup_reduce(tile, shape) }}
 {% for gates in range(shape.gates) | batch(tile.gates_at_once) %}
 {% if not loop.first %}
     workgroupBarrier();
@@ -68,7 +68,7 @@ fn main(
 
 {% for index in range(tile.owned) %}
     if owns_{{ index }} {
-        close_site(site_{{ index }}, sums_{{ index }});
+        close_entry(entry_{{ index }}, sums_{{ index }});
     }
 {% endfor %}
 }

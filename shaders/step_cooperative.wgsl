@@ -6,14 +6,14 @@
 
 const TILE_UNITS = {{ tile.units }}u;
 const GATE_COLUMNS = max(TILE_UNITS, SIZE);
-const DEPTH = {{ 4 * shape.stride }}u;
+const K = {{ 4 * shape.stride }}u;
 
 var<private> first_unit: u32;
 
 fn first_line(block: u32) -> u32 {
     let column = block * SIZE;
     let unit = min(first_unit + column % GATE_COLUMNS, {{ shape.units - 1 }}u);
-    return at(call.weights, 0u, 0u) + {{ 4 * shape.first_quad }}u + (column / GATE_COLUMNS * {{ shape.units }}u + unit) * DEPTH;
+    return at(call.weights, 0u, 0u) + {{ 4 * shape.first_vec4 }}u + (column / GATE_COLUMNS * {{ shape.units }}u + unit) * K;
 }
 
 @compute @workgroup_size({{ cooperative.threads }})
@@ -31,7 +31,7 @@ fn main(
         return;
     }
     first_unit = group % tiles_across * TILE_UNITS;
-    multiply_tile(subgroup, at(call.halves, first_row, 0u), call.halves.row, DEPTH);
+    multiply_tile(subgroup, at(call.halves, first_row, 0u), call.halves.row, K);
 
     for (var place = thread; place < DOWN * TILE_UNITS; place += THREADS) {
         let row = place / TILE_UNITS;
@@ -41,7 +41,7 @@ fn main(
 {% for gate in range(shape.gates) %}
             sums[{{ gate }}] = product(row, {{ gate }}u * GATE_COLUMNS + unit);
 {% endfor %}
-            close_site(open_site(first_row + row, first_unit + unit), sums);
+            close_entry(open_entry(first_row + row, first_unit + unit), sums);
         }
     }
 }

@@ -1,4 +1,4 @@
-// Sums each column of `input`, or of its squares, over `span` rows and steps for each plane.
+// Sums each column of `input`, or of its squares, over `span` rows and steps for each split.
 {% include "parts/compensated.wgsl" %}
 
 const COLUMNS = {{ columns }}u;
@@ -14,10 +14,11 @@ fn main(
 ) {
     let column = open_workgroup(id, count) * COLUMNS + thread % COLUMNS;
     let lane = thread / COLUMNS;
-    let end = min((plane + 1u) * call.span, call.rows * call.steps);
+    let split = z;
+    let end = min((split + 1u) * call.span, call.rows * call.steps);
     var share = 0.0;
-    for (var site = plane * call.span + lane; site < end && column < call.width; site += LANES) {
-        let value = input[at(call.input, site % call.rows, site / call.rows) + column];
+    for (var position = split * call.span + lane; position < end && column < call.width; position += LANES) {
+        let value = input[at(call.input, position % call.rows, position / call.rows) + column];
         share += value{% if squares %} * value{% endif %};
     }
     for (var reach = LANES / 2u; reach > 0u; reach /= 2u) {

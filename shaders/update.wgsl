@@ -1,23 +1,23 @@
-// One step of SGD or Adam on every parameter, unless judge.wgsl ruled it out.
+// One step of SGD or Adam on every parameter, unless finite_check.wgsl ruled it out.
 {% include "parts/functions.wgsl" %}
 {% include "parts/elements.wgsl" %}
 
 fn visit(row: u32, step: u32, index: u32) {
-    if verdict[0] == 0u {
+    if finite_check[0] == 0u {
         return;
     }
-    let slope = gradient[index]{% if clipped %} * min(1.0, call.clip / (sqrt(totals[1]) + 1e-6)){% endif %};
+    let derivative = gradient[index]{% if clipped %} * min(1.0, call.clip / (sqrt(totals[1]) + 1e-6)){% endif %};
 {% if second_moment is defined %}
-    let mean = first_moment[index] + (1.0 - call.beta1) * (slope - first_moment[index]);
-    let mean_square = call.beta2 * second_moment[index] + (1.0 - call.beta2) * slope * slope;
+    let mean = first_moment[index] + (1.0 - call.beta1) * (derivative - first_moment[index]);
+    let mean_square = call.beta2 * second_moment[index] + (1.0 - call.beta2) * derivative * derivative;
     first_moment[index] = mean;
     second_moment[index] = mean_square;
-    let updates = f32(verdict[1]);
+    let updates = f32(finite_check[1]);
     let spread = sqrt(mean_square / -expm1(updates * call.log_beta2)) + call.epsilon;
     let change = mean / (-expm1(updates * call.log_beta1) * spread);
     parameters[index] = parameters[index] * call.retained - call.learning_rate * change;
 {% else %}
-    let velocity = call.momentum * first_moment[index] + slope;
+    let velocity = call.momentum * first_moment[index] + derivative;
     first_moment[index] = velocity;
     parameters[index] -= call.learning_rate * velocity;
 {% endif %}

@@ -1,4 +1,4 @@
-{# The pointwise activations and their slopes, as expressions in `x`. Needs functions.wgsl. #}
+{# The pointwise activations and their derivatives, as expressions in `x`. Needs functions.wgsl. #}
 
 {% macro value(f) -%}
 {% if f.kind == "linear" %} x
@@ -16,7 +16,7 @@
 {% endif %}
 {%- endmacro %}
 
-{% macro slope(f) -%}
+{% macro derivative(f) -%}
 {% if f.kind == "linear" %} 1.0
 {% elif f.kind == "tanh" %} tanh_derivative(x)
 {% elif f.kind == "relu" %} f32(x > 0.0)
@@ -32,12 +32,13 @@
 {% endif %}
 {%- endmacro %}
 
-{# Defines `name(sum)` and `name_slope(sum)`. `variants` has one entry, or one for each plane. #}
+{# Defines `name(sum)` and `name_derivative(sum)`. `variants` has one entry, or one for each
+   direction. #}
 {% macro define(name, variants) %}
-{% for suffix, expression in [["", value], ["_slope", slope]] %}
+{% for suffix, expression in [["", value], ["_derivative", derivative]] %}
 fn {{ name }}{{ suffix }}(sum: f32) -> f32 {
 {% for f in variants %}
-    {% if not loop.last %}if plane == 0u {% endif %}{
+    {% if not loop.last %}if z == 0u {% endif %}{
         let x = {% if f.clip %}clamp(sum, -{{ f.clip }}, {{ f.clip }}){% else %}sum{% endif %};
         return keep_nan(sum, {{ expression(f) | trim }});
     }

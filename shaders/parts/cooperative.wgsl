@@ -16,8 +16,8 @@ const THREADS = {{ cooperative.threads }}u;
 
 var<workgroup> products: array<f32, {{ splits }}u * DOWN * ACROSS>;
 
-// `first_row` is where the tile's rows start in `halves`, and `depth` is K with its padding.
-fn multiply_tile(subgroup: u32, first_row: u32, row_stride: u32, depth: u32) {
+// `first_row` is where the tile's rows start in `halves`, and `padded_k` is K with its padding.
+fn multiply_tile(subgroup: u32, first_row: u32, row_stride: u32, padded_k: u32) {
     let split = subgroup % {{ splits }}u;
     let row = subgroup % 4u / {{ splits }}u * {{ own_rows }}u;
     let left = first_row + row * row_stride + split * SIZE;
@@ -26,14 +26,14 @@ fn multiply_tile(subgroup: u32, first_row: u32, row_stride: u32, depth: u32) {
 {% for i in range(own_rows // size) %}
     var sums_{{ i }}_{{ j }}: {{ matrix }}<f32, C>;
 {% endfor %}{% endfor %}
-    for (var k = 0u; k < depth; k += {{ cooperative.k_tile }}u) {
+    for (var k = 0u; k < padded_k; k += {{ cooperative.k_tile }}u) {
 {% for ahead in range(0, cooperative.k_tile, size * splits) %}
         {
 {% for i in range(own_rows // size) %}
             let a_{{ i }} = coopLoadT<{{ matrix }}<f16, A>>(&halves[left + {{ i * size }}u * row_stride + k + {{ ahead }}u], row_stride);
 {% endfor %}
 {% for j in range(across // size) %}
-            let b_{{ j }} = coopLoad<{{ matrix }}<f16, B>>(&weights[right_{{ j }} + k + {{ ahead }}u], depth);
+            let b_{{ j }} = coopLoad<{{ matrix }}<f16, B>>(&weights[right_{{ j }} + k + {{ ahead }}u], padded_k);
 {% for i in range(own_rows // size) %}
             sums_{{ i }}_{{ j }} = coopMultiplyAdd(a_{{ i }}, b_{{ j }}, sums_{{ i }}_{{ j }});
 {% endfor %}

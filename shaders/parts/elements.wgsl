@@ -7,8 +7,8 @@ fn main(
     @builtin(local_invocation_index) thread: u32,
 ) {
     let index = open_workgroup(id, count) * {{ threads }}u + thread;
-    let site = index / call.width;
-    if site < call.rows * call.steps {
-        visit(site % call.rows, site / call.rows, index % call.width);
+    let position = index / call.width;
+    if position < call.rows * call.steps {
+        visit(position % call.rows, position / call.rows, index % call.width);
     }
 }

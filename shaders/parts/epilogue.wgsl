@@ -18,7 +18,7 @@ fn valid_bit(line: u32) -> u32 {
     return VALID;
 {% else %}
     let position = min(line, call.height - 1u);
-    return word_at(position % call.rows, position / call.rows) & VALID;
+    return flags_at(position % call.rows, position / call.rows) & VALID;
 {% endif %}
 }
 

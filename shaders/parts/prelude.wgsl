@@ -7,7 +7,7 @@ enable wgpu_cooperative_matrix;
 {% endif %}
 
 // Where an array lies in its buffer, in scalars. A negative stride wraps around.
-struct View { offset: u32, row: u32, step: u32, plane: u32 }
+struct View { offset: u32, row: u32, step: u32, z: u32 }
 
 struct Call {
 {% for name in views %}
@@ -29,29 +29,29 @@ const RESET_FORWARD = 2u;
 const RESET_REVERSE = 4u;
 const LAST = 8u;
 
-// The third axis of the dispatch: a direction, or a part of a split sum.
-var<private> plane: u32;
+// The third axis of the dispatch: a direction, or a split-K index.
+var<private> z: u32;
 
 // Work can outgrow one axis of a dispatch, so workgroups are numbered across two.
 fn open_workgroup(id: vec3u, count: vec3u) -> u32 {
-    plane = id.z;
+    z = id.z;
     return id.x + id.y * count.x;
 }
 
 fn at(view: View, row: u32, step: u32) -> u32 {
-    return view.offset + row * view.row + step * view.step + plane * view.plane;
+    return view.offset + row * view.row + step * view.step + z * view.z;
 }
 
-fn word_at(row: u32, step: u32) -> u32 {
-{% if words is defined %}
-    return words[at(call.words, row, step)];
+fn flags_at(row: u32, step: u32) -> u32 {
+{% if flags is defined %}
+    return flags[at(call.flags, row, step)];
 {% else %}
     return VALID;
 {% endif %}
 }
 
 fn is_valid(row: u32, step: u32) -> bool {
-    return (word_at(row, step) & VALID) != 0u;
+    return (flags_at(row, step) & VALID) != 0u;
 }
 
 // Drivers assume that NaN never occurs, so comparisons cannot find it; its bits can.

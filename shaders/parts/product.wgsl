@@ -1,11 +1,11 @@
-{# The recurrent product of a thread that holds `tile.rows` rows × `tile.units` units, its sites,
-   over one of `tile.slices` slices of the depth. Its sums are named `sum_SITE_GATE`. #}
+{# The recurrent product of a thread that holds `tile.rows` rows × `tile.units` units, its entries,
+   as one of `tile.k_lanes` split-K lanes. Its sums are named `sum_ENTRY_GATE`. #}
 
 {% macro helpers(tile) %}
-// No binding has more quads, so this changes no index. It shows the compiler that adding a constant
+// No binding has more vec4s, so this changes no index. It shows the compiler that adding a constant
 // cannot overflow, so that the constant becomes part of the load.
-fn bounded(quad: u32) -> u32 {
-    return quad & {{ "0x0fffffffu" if weights.element == "vec2u" else "0x07ffffffu" }};
+fn bounded(index: u32) -> u32 {
+    return index & {{ "0x0fffffffu" if weights.element == "vec2u" else "0x07ffffffu" }};
 }
 
 fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
@@ -22,7 +22,7 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
     workgroupBarrier();
     return shuffled[thread ^ (reach % {{ tile.emulated_lanes }}u)];
 }
-{% elif tile.fold > 1 %}
+{% elif tile.shuffle_lanes > 1 %}
 
 fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
     return subgroupShuffleXor(value, reach);
@@ -33,7 +33,7 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
 {# The entry point's parameters that give a thread its number. naga supplies the subgroup's on
    Direct3D only if they are parameters themselves, and not members of a struct. #}
 {% macro thread_parameters(tile) %}
-{% if tile.fold > 1 and not tile.emulated_lanes %}
+{% if tile.shuffle_lanes > 1 and not tile.emulated_lanes %}
     @builtin(subgroup_id) subgroup: u32,
     @builtin(subgroup_size) subgroup_lanes: u32,
     @builtin(subgroup_invocation_id) subgroup_lane: u32,
@@ -46,31 +46,31 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
    subgroup instead. The workgroup is a whole number of subgroups of any size, and `probe.wgsl`
    has found that this numbers every thread once. #}
 {% macro thread_number(tile) -%}
-{% if tile.fold > 1 and not tile.emulated_lanes %}subgroup * subgroup_lanes + subgroup_lane{% else %}invocation{% endif %}
+{% if tile.shuffle_lanes > 1 and not tile.emulated_lanes %}subgroup * subgroup_lanes + subgroup_lane{% else %}invocation{% endif %}
 {%- endmacro %}
 
 {% macro zero(tile, phase) %}
-{% for site in range(tile.rows * tile.units) %}{% for gate in range(phase.gates) %}
-    var sum_{{ site }}_{{ gate }} = 0.0;
+{% for entry in range(tile.rows * tile.units) %}{% for gate in range(phase.gates) %}
+    var sum_{{ entry }}_{{ gate }} = 0.0;
 {% endfor %}{% endfor %}
 {% endmacro %}
 
-{# The first quad of a unit's weights for gate 0. Units past the end repeat the last one. #}
+{# The first vec4 of a unit's weights for gate 0. Units past the end repeat the last one. #}
 {% macro weights_of(phase, unit) -%}
-(at(call.weights, 0u, 0u) / 4u + {{ phase.first_quad }}u + min({{ unit }}, {{ phase.units - 1 }}u) * {{ phase.stride }}u)
+(at(call.weights, 0u, 0u) / 4u + {{ phase.first_vec4 }}u + min({{ unit }}, {{ phase.units - 1 }}u) * {{ phase.stride }}u)
 {%- endmacro %}
 
-{# Adds one quad of depth. `caller(row)` reads the vector. The weights are `HELD_UNIT_GATE` if
-   `held` names them, and otherwise lie at `quad` from `line_UNIT`. #}
-{% macro multiply(tile, phase, quad, held) %}
+{# Adds one vec4 of K. `caller(row)` reads the vector. The weights are `RESIDENT_UNIT_GATE` if
+   `resident` names them, and otherwise lie at `k_vec` from `line_UNIT`. #}
+{% macro multiply(tile, phase, k_vec, resident) %}
     {
 {% for row in range(tile.rows) %}
         let vector_{{ row }} = {{ caller(row) | trim }};
 {% endfor %}
 {% for unit in range(tile.units) %}{% for gate in range(phase.gates) %}
-{% set weight = (held or "weight") ~ "_" ~ unit ~ "_" ~ gate %}
-{% if not held %}
-        let {{ weight }} = widen(weights[line_{{ unit }} + {{ quad }} + {{ gate * phase.units * phase.stride }}u]);
+{% set weight = (resident or "weight") ~ "_" ~ unit ~ "_" ~ gate %}
+{% if not resident %}
+        let {{ weight }} = widen(weights[line_{{ unit }} + {{ k_vec }} + {{ gate * phase.units * phase.stride }}u]);
 {% endif %}
 {% for row in range(tile.rows) %}
 {% set sum = "sum_" ~ (row * tile.units + unit) ~ "_" ~ gate %}
@@ -81,52 +81,53 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
 {% endmacro %}
 
 {% macro pace(tile, phase) %}
-        let zero = call.zero & (position{% for unit in range(tile.units) %}{% for gate in range(phase.gates) %} | bitcast<u32>(sum_{{ unit }}_{{ gate }}){% endfor %}{% endfor %});
+        let zero = call.zero & (step_index{% for unit in range(tile.units) %}{% for gate in range(phase.gates) %} | bitcast<u32>(sum_{{ unit }}_{{ gate }}){% endfor %}{% endfor %});
 {% for unit in range(tile.units) %}
         let line_{{ unit }} = bounded(line_{{ unit }} + zero);
 {% endfor %}
 {% endmacro %}
 
-{# Adds the thread's slice of the depth from iteration `first` on, with weights from memory.
-   `caller(row, quad)` reads the vector. The loop's count is a constant, the same in every thread.
+{# Adds the thread's share of K from iteration `first` on, with weights from memory.
+   `caller(row, k_vec)` reads the vector. The loop's count is a constant, the same in every thread.
 
    A `paced` kernel has registers full of weights, and would spill them if the compiler started all
    these loads at once, or before the loop over time. There each iteration's addresses depend on a
    `zero` that the compiler cannot know until the loads of the iteration before have landed. #}
 {% macro stream(tile, phase, first, paced) %}
 {% set read = caller %}
-{% set whole = phase.quads // tile.slices - first %}
+{% set whole = phase.k_vecs // tile.k_lanes - first %}
 {% set loops = whole // tile.unroll %}
 {% if loops > 0 %}
     for (var iteration = 0u; iteration < {{ loops }}u; iteration++) {
-        let first_quad = slice + {{ first * tile.slices }}u + iteration * {{ tile.unroll * tile.slices }}u;
+        let first_k_vec = k_lane + {{ first * tile.k_lanes }}u + iteration * {{ tile.unroll * tile.k_lanes }}u;
 {{ pace(tile, phase) if paced else "" }}
 {% for ahead in range(tile.unroll) %}
-{% set quad = "first_quad + " ~ ahead * tile.slices ~ "u" %}
-{% call(row) multiply(tile, phase, quad, none) %}{{ read(row, quad) }}{% endcall %}
+{% set k_vec = "first_k_vec + " ~ ahead * tile.k_lanes ~ "u" %}
+{% call(row) multiply(tile, phase, k_vec, none) %}{{ read(row, k_vec) }}{% endcall %}
 {% endfor %}
     }
 {% endif %}
-{% for iteration in range(first + loops * tile.unroll, (phase.quads + tile.slices - 1) // tile.slices) if whole >= 0 %}
-{% set quad = "slice + " ~ iteration * tile.slices ~ "u" %}
-    {% if (iteration + 1) * tile.slices > phase.quads %}if {{ quad }} < {{ phase.quads }}u {% endif %}{
+{% for iteration in range(first + loops * tile.unroll, (phase.k_vecs + tile.k_lanes - 1) // tile.k_lanes) if whole >= 0 %}
+{% set k_vec = "k_lane + " ~ iteration * tile.k_lanes ~ "u" %}
+    {% if (iteration + 1) * tile.k_lanes > phase.k_vecs %}if {{ k_vec }} < {{ phase.k_vecs }}u {% endif %}{
 {{ pace(tile, phase) if paced else "" }}
-{% call(row) multiply(tile, phase, quad, none) %}{{ read(row, quad) }}{% endcall %}
+{% call(row) multiply(tile, phase, k_vec, none) %}{{ read(row, k_vec) }}{% endcall %}
     }
 {% endfor %}
 {% endmacro %}
 
-{# Adds up the sums of `tile.fold` neighbouring slices by shuffles. While a thread has several
-   sites, each round leaves it half of them, which halves the shuffles too. Afterwards `sum_I` is
-   site `I·spread + slice % spread`, where spread is the lesser of the sites and the fold. #}
-{% macro fold(tile, phase) %}
-{% for reach in [1, 2, 4, 8, 16, 32] if reach < tile.fold %}
+{# Adds up the sums of `tile.shuffle_lanes` neighbouring split-K lanes by shuffles. While a thread
+   has several entries, each round leaves it half of them, which halves the shuffles too. Afterwards
+   `sum_I` is entry `I·spread + k_lane % spread`, where spread is the lesser of the entries and
+   those lanes. #}
+{% macro subgroup_reduce(tile, phase) %}
+{% for reach in [1, 2, 4, 8, 16, 32] if reach < tile.shuffle_lanes %}
 {% set left = tile.rows * tile.units // reach %}
 {% for gate in range(phase.gates) %}
-{% for site in range(left // 2) %}
-{% set even, odd = "sum_" ~ (2 * site) ~ "_" ~ gate, "sum_" ~ (2 * site + 1) ~ "_" ~ gate %}
-    sum_{{ site }}_{{ gate }} = select({{ even }}, {{ odd }}, (slice & {{ reach }}u) != 0u)
-        + shuffle_xor(thread, select({{ odd }}, {{ even }}, (slice & {{ reach }}u) != 0u), {{ reach }}u);
+{% for entry in range(left // 2) %}
+{% set even, odd = "sum_" ~ (2 * entry) ~ "_" ~ gate, "sum_" ~ (2 * entry + 1) ~ "_" ~ gate %}
+    sum_{{ entry }}_{{ gate }} = select({{ even }}, {{ odd }}, (k_lane & {{ reach }}u) != 0u)
+        + shuffle_xor(thread, select({{ odd }}, {{ even }}, (k_lane & {{ reach }}u) != 0u), {{ reach }}u);
 {% else %}
     sum_0_{{ gate }} += shuffle_xor(thread, sum_0_{{ gate }}, {{ reach }}u);
 {% endfor %}
@@ -134,29 +135,29 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
 {% endfor %}
 {% endmacro %}
 
-{# Workgroup memory for the sums of a workgroup's `tile.sites` sites, `tile.gates_at_once` gates
-   at a time. The odd stride keeps the parts of one site in different memory banks. #}
+{# Workgroup memory for the sums of a workgroup's `tile.entries` entries, `tile.gates_at_once` gates
+   at a time. The odd stride keeps the parts of one entry in different memory banks. #}
 {% macro partials(tile) %}
-const PART_STRIDE = {{ tile.sites + 1 }}u;
-const GATE_STRIDE = {{ tile.slices // tile.fold }}u * PART_STRIDE;
+const PART_STRIDE = {{ tile.entries + 1 }}u;
+const GATE_STRIDE = {{ tile.k_lanes // tile.shuffle_lanes }}u * PART_STRIDE;
 var<workgroup> partials: array<f32, {{ tile.gates_at_once }}u * GATE_STRIDE>;
 
-// The whole sum of the site at `place`, which is its row times the workgroup's units, plus its unit.
+// The whole sum of the entry at `place`: its row times the workgroup's units, plus its unit.
 fn total(gate: u32, place: u32) -> f32 {
     let first = gate % {{ tile.gates_at_once }}u * GATE_STRIDE + place;
-    return partials[first]{% for part in range(1, tile.slices // tile.fold) %} + partials[first + {{ part }}u * PART_STRIDE]{% endfor %};
+    return partials[first]{% for part in range(1, tile.k_lanes // tile.shuffle_lanes) %} + partials[first + {{ part }}u * PART_STRIDE]{% endfor %};
 }
 {% endmacro %}
 
-{# After `fold`, writes these gates' sums to `partials`. `corner` is the place of the thread's first
-   site, and its units lie `tile.unit_lanes` apart. #}
+{# After `subgroup_reduce`, writes these gates' sums to `partials`. `corner` is the place of the
+   thread's first entry, and its units lie `tile.unit_lanes` apart. #}
 {% macro share(tile, gates, corner) %}
-{% set spread = [tile.rows * tile.units, tile.fold] | min %}
-    if slice % {{ tile.fold }}u < {{ spread }}u {
+{% set spread = [tile.rows * tile.units, tile.shuffle_lanes] | min %}
+    if k_lane % {{ tile.shuffle_lanes }}u < {{ spread }}u {
 {% for index in range(tile.rows * tile.units // spread) %}
         {
-            let site = {{ index * spread }}u + slice % {{ spread }}u;
-            let place = slice / {{ tile.fold }}u * PART_STRIDE + site * {{ tile.unit_lanes }}u + {{ corner }};
+            let entry = {{ index * spread }}u + k_lane % {{ spread }}u;
+            let place = k_lane / {{ tile.shuffle_lanes }}u * PART_STRIDE + entry * {{ tile.unit_lanes }}u + {{ corner }};
 {% for gate in gates %}
             partials[{{ gate % tile.gates_at_once }}u * GATE_STRIDE + place] = sum_{{ index }}_{{ gate }};
 {% endfor %}

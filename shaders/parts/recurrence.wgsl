@@ -26,11 +26,11 @@ struct Lane {
     unit: u32,
     hidden: f32,
     // An LSTM's cell state. A GRU with two phases passes a value between them here.
-    memory: f32,
+    cell_state: f32,
     // Each gate's bias; for a GRU, the fourth is the candidate's recurrent bias.
     bias: vec4f,
     peepholes: vec3f,
-    // What a reset sets `hidden` and `memory` to.
+    // What a reset sets `hidden` and `cell_state` to.
     initial: vec2f,
 {% for feature in range(cell.narrow_inputs) %}
     input_weights_{{ feature }}: vec4f,
@@ -38,7 +38,7 @@ struct Lane {
 }
 
 // What a lane reads from memory for one timestep.
-struct Moment {
+struct StepInputs {
     step: u32,
     flags: u32,
     valid: bool,
@@ -57,7 +57,7 @@ fn constant(field: u32, unit: u32) -> f32 {
     return constants[at(call.constants, field, 0u) + unit];
 }
 
-fn constant_quad(field: u32, unit: u32) -> vec4f {
+fn constant_vec4(field: u32, unit: u32) -> vec4f {
     return vec4f({% for part in range(4) %}constant(field + {{ part }}u, unit), {% endfor %});
 }
 
@@ -66,16 +66,16 @@ fn open_lane(row: u32, unit: u32) -> Lane {
     lane.row = row;
     lane.unit = unit;
     lane.hidden = state[at(call.state, row, 0u) + min(unit, OUTPUTS - 1u)];
-{% if cell.has_memory %}
-    lane.memory = state[at(call.state, row, 0u) + OUTPUTS + min(unit, UNITS - 1u)];
+{% if cell.uses_cell_state %}
+    lane.cell_state = state[at(call.state, row, 0u) + OUTPUTS + min(unit, UNITS - 1u)];
 {% endif %}
-    lane.bias = constant_quad({{ cell.constants.bias }}u, unit);
-    lane.initial = vec2f(constant({{ cell.constants.first_hidden }}u, unit), constant({{ cell.constants.first_cell }}u, unit));
+    lane.bias = constant_vec4({{ cell.constants.bias }}u, unit);
+    lane.initial = vec2f(constant({{ cell.constants.initial_hidden }}u, unit), constant({{ cell.constants.initial_cell }}u, unit));
 {% if cell.peepholes %}
-    lane.peepholes = constant_quad({{ cell.constants.peepholes }}u, unit).xyz;
+    lane.peepholes = constant_vec4({{ cell.constants.peepholes }}u, unit).xyz;
 {% endif %}
 {% for feature in range(cell.narrow_inputs) %}
-    lane.input_weights_{{ feature }} = constant_quad({{ cell.constants.input_weights + 4 * feature }}u, unit);
+    lane.input_weights_{{ feature }} = constant_vec4({{ cell.constants.input_weights + 4 * feature }}u, unit);
 {% endfor %}
     return lane;
 }
@@ -83,27 +83,31 @@ fn open_lane(row: u32, unit: u32) -> Lane {
 fn close_lane(lane: Lane) {
     let index = at(call.state, lane.row, 0u) + lane.unit;
     if lane.unit < OUTPUTS { state[index] = lane.hidden; }
-{% if cell.has_memory %}
-    if lane.unit < UNITS { state[index + OUTPUTS] = lane.memory; }
+{% if cell.uses_cell_state %}
+    if lane.unit < UNITS { state[index + OUTPUTS] = lane.cell_state; }
 {% endif %}
 }
 
-fn is_reverse() -> bool {
-    return plane == 1u || {{ cell.reverse | lower }};
+fn direction() -> u32 {
+    return z;
 }
 
-// The timestep at a position in this chunk. Past the end it repeats the last one.
-fn step_at(position: u32) -> u32 {
-    let ahead = min(position, call.count - 1u);
-    let earliest = select(call.earliest_0, call.earliest_1, plane == 1u);
+fn is_reverse() -> bool {
+    return direction() == 1u || {{ cell.reverse | lower }};
+}
+
+// The timestep at an index in this chunk. Past the end it repeats the last one.
+fn step_at(step_index: u32) -> u32 {
+    let ahead = min(step_index, call.count - 1u);
+    let earliest = select(call.earliest_0, call.earliest_1, direction() == 1u);
     return earliest + select(ahead, call.count - 1u - ahead, is_reverse() != {{ backward | lower }});
 }
 
 // Only loads. Whatever uses a loaded value waits for it, so that is left to `decode`.
-fn prefetch(lane: Lane, position: u32) -> Moment {
-    var now: Moment;
-    now.step = step_at(position);
-    now.flags = word_at(lane.row, now.step);
+fn prefetch(lane: Lane, step_index: u32) -> StepInputs {
+    var now: StepInputs;
+    now.step = step_at(step_index);
+    now.flags = flags_at(lane.row, now.step);
     let unit = min(lane.unit, UNITS - 1u);
 {% if input is defined %}
 {% for feature in range(cell.narrow_inputs) %}
@@ -126,7 +130,7 @@ fn prefetch(lane: Lane, position: u32) -> Moment {
     return now;
 }
 
-fn decode(lane: Lane, fetched: Moment) -> Moment {
+fn decode(lane: Lane, fetched: StepInputs) -> StepInputs {
     var now = fetched;
     now.valid = (now.flags & VALID) != 0u;
     now.resets = (now.flags & (RESET_FORWARD << u32(is_reverse()))) != 0u;
@@ -137,13 +141,13 @@ fn decode(lane: Lane, fetched: Moment) -> Moment {
 }
 
 // Masked steps leave zeros, so that they add nothing to the weights' gradients.
-fn record(lane: Lane, now: Moment, field: u32, value: f32) {
+fn record(lane: Lane, now: StepInputs, field: u32, value: f32) {
 {% if taped %}
     gates[at(call.tape, lane.row, now.step) + field + lane.unit] = select(0.0, value, now.valid);
 {% endif %}
 }
 
-fn record_gate(lane: Lane, now: Moment, gate: u32, value: f32) {
+fn record_gate(lane: Lane, now: StepInputs, gate: u32, value: f32) {
 {% if taped %}
     gates[at(call.gates, lane.row, now.step) + gate * UNITS + lane.unit] = select(0.0, value, now.valid);
 {% endif %}
@@ -151,19 +155,19 @@ fn record_gate(lane: Lane, now: Moment, gate: u32, value: f32) {
 
 {% if backward %}
 // The gradient of this step's `h`. A masked step passes the carried one on and adds nothing.
-fn hidden_gradient(lane: Lane, now: Moment) -> f32 {
+fn hidden_gradient(lane: Lane, now: StepInputs) -> f32 {
     return lane.hidden + now.output_gradient;
 }
 
 // Ends a timestep with the gradient of the `h` before it. None crosses a reset.
-fn leave(lane: ptr<function, Lane>, now: Moment, gradient: f32) {
+fn leave(lane: ptr<function, Lane>, now: StepInputs, gradient: f32) {
     lane.hidden = select(select(lane.hidden, gradient, now.valid), 0.0, now.resets);
-    lane.memory = select(lane.memory, 0.0, now.resets);
+    lane.cell_state = select(lane.cell_state, 0.0, now.resets);
 }
 {% else %}
-fn enter(lane: ptr<function, Lane>, now: Moment) {
+fn enter(lane: ptr<function, Lane>, now: StepInputs) {
     lane.hidden = select(lane.hidden, lane.initial.x, now.resets);
-    lane.memory = select(lane.memory, lane.initial.y, now.resets);
+    lane.cell_state = select(lane.cell_state, lane.initial.y, now.resets);
     if lane.unit < OUTPUTS {
         record(*lane, now, 0u, lane.hidden);
         publish(*lane, lane.unit, lane.hidden);
@@ -171,7 +175,7 @@ fn enter(lane: ptr<function, Lane>, now: Moment) {
 }
 
 // Ends a timestep with its new `h`.
-fn leave(lane: ptr<function, Lane>, now: Moment, hidden: f32) {
+fn leave(lane: ptr<function, Lane>, now: StepInputs, hidden: f32) {
     lane.hidden = select(lane.hidden, hidden, now.valid);
 {% if output is defined %}
     if lane.unit < OUTPUTS {

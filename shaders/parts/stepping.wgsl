@@ -2,28 +2,28 @@
 // two buffers that swap roles.
 {% include "parts/recurrence.wgsl" %}
 
-// The host picks the position in the chunk by a dynamic offset.
-@group(0) @binding(1) var<uniform> position: vec4u;
+// The host picks the step's index in the chunk by a dynamic offset.
+@group(0) @binding(1) var<uniform> step_index: vec4u;
 
 fn publish(lane: Lane, index: u32, value: f32) {
     next_vector[at(call.next_vector, lane.row, 0u) + index] = {{ next_vector.element }}(value);
 }
 
 {% if phase is defined %}
-// All that a site reads, so that the loads can be under way during the product.
-struct Site { lane: Lane, now: Moment, next: Moment }
+// All that an entry reads, so that the loads can be under way during the product.
+struct Entry { lane: Lane, now: StepInputs, next: StepInputs }
 
-fn open_site(row: u32, unit: u32) -> Site {
+fn open_entry(row: u32, unit: u32) -> Entry {
     let lane = open_lane(min(row, call.rows - 1u), min(unit, WIDTH - 1u));
-    return Site(lane, prefetch(lane, position.x), prefetch(lane, position.x + 1u));
+    return Entry(lane, prefetch(lane, step_index.x), prefetch(lane, step_index.x + 1u));
 }
 
-fn close_site(site: Site, sums: vec4f) {
-    var lane = site.lane;
-    phase_{{ phase }}(&lane, decode(lane, site.now), sums);
+fn close_entry(entry: Entry, sums: vec4f) {
+    var lane = entry.lane;
+    phase_{{ phase }}(&lane, decode(lane, entry.now), sums);
 {% if phase + 1 == phases | length %}
-    if position.x + 1u < call.count {
-        enter(&lane, decode(lane, site.next));
+    if step_index.x + 1u < call.count {
+        enter(&lane, decode(lane, entry.next));
     }
 {% endif %}
     close_lane(lane);

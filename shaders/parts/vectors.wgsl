@@ -1,29 +1,29 @@
-// Gives each row and step a team of lanes, and calls the kernel's `visit(team)` in every lane.
+// Gives each row and step LANES workers, and calls the kernel's `visit(worker)` in each.
 
 const LANES = {{ lanes }}u;
 
-// A team past the end repeats the last vector without writing, so that all reach the barriers.
-struct Team { row: u32, step: u32, lane: u32, thread: u32, writes: bool }
+// Workers past the end repeat the last vector without writing, so that all reach the barriers.
+struct Worker { row: u32, step: u32, lane: u32, thread: u32, writes: bool }
 
 var<workgroup> shares: array<f32, {{ threads }}>;
 
 {% for name, combined in [["sum", "a + b"], ["max", "max(a, b)"]] %}
-fn team_{{ name }}(team: Team, share: f32) -> f32 {
+fn reduce_{{ name }}(worker: Worker, share: f32) -> f32 {
 {% if lanes == 1 %}
     return share;
 {% else %}
     workgroupBarrier();
-    shares[team.thread] = share;
+    shares[worker.thread] = share;
     for (var reach = LANES / 2u; reach > 0u; reach /= 2u) {
         workgroupBarrier();
-        if team.lane < reach {
-            let a = shares[team.thread];
-            let b = shares[team.thread + reach];
-            shares[team.thread] = {{ combined }};
+        if worker.lane < reach {
+            let a = shares[worker.thread];
+            let b = shares[worker.thread + reach];
+            shares[worker.thread] = {{ combined }};
         }
     }
     workgroupBarrier();
-    return shares[team.thread - team.lane];
+    return shares[worker.thread - worker.lane];
 {% endif %}
 }
 {% endfor %}
@@ -31,19 +31,19 @@ fn team_{{ name }}(team: Team, share: f32) -> f32 {
 // The softmax of `input` is `decay(x - largest) / total`.
 struct Normaliser { largest: f32, total: f32 }
 
-fn normaliser(team: Team) -> Normaliser {
-    let base = at(call.input, team.row, team.step);
+fn normaliser(worker: Worker) -> Normaliser {
+    let base = at(call.input, worker.row, worker.step);
     var largest = -3.4e38;
-    for (var column = team.lane; column < call.width; column += LANES) {
+    for (var column = worker.lane; column < call.width; column += LANES) {
         largest = max(largest, input[base + column]);
     }
-    largest = team_max(team, largest);
+    largest = reduce_max(worker, largest);
     var total = 0.0;
-    for (var column = team.lane; column < call.width; column += LANES) {
+    for (var column = worker.lane; column < call.width; column += LANES) {
         let shifted = input[base + column] - largest;
         total += keep_nan(shifted, decay(shifted));
     }
-    return Normaliser(largest, team_sum(team, total));
+    return Normaliser(largest, reduce_sum(worker, total));
 }
 
 fn probability(x: f32, scale: Normaliser) -> f32 {
@@ -61,6 +61,6 @@ fn main(
     @builtin(local_invocation_index) thread: u32,
 ) {
     let wanted = open_workgroup(id, count) * {{ threads // lanes }}u + thread / LANES;
-    let site = min(wanted, call.rows * call.steps - 1u);
-    visit(Team(site % call.rows, site / call.rows, thread % LANES, thread, site == wanted));
+    let position = min(wanted, call.rows * call.steps - 1u);
+    visit(Worker(position % call.rows, position / call.rows, thread % LANES, thread, position == wanted));
 }

@@ -123,8 +123,8 @@ mod tests {
         let context = pollster::block_on(Context::new()).unwrap();
         let mut cases = cases::all(context.profile());
         cases.sort_by_key(|case| case.model.build(0).unwrap().layers().len());
-        // Every read-back checks the stamp, and the probe has run. Few adapters have matrix units.
-        let elsewhere = ["stamp", "probe", "halve", "matmul_cooperative", "step_cooperative"];
+        // Every read-back checks the fence, and the probe has run. Few adapters have matrix units.
+        let elsewhere = ["fence", "probe", "halve", "matmul_cooperative", "step_cooperative"];
         for kernel in crate::gpu::shader::kernels().filter(|kernel| !elsewhere.contains(kernel)) {
             let noticed = cases.iter().any(|case| {
                 let mut trial =

@@ -88,11 +88,11 @@ impl Trial {
         let (planner, data) = (&network.planner, Data::new(&model, case.rows));
         let (mut executor, mut plan) = (Executor::new(&network), Plan::default());
 
-        let (frame, mut words) = (executor.frame((case.rows, STEPS), true), Vec::new());
-        let batch = data.input(&model).check(&model, &mut words)?;
+        let (frame, mut flags) = (executor.frame((case.rows, STEPS), true), Vec::new());
+        let batch = data.input(&model).check(&model, &mut flags)?;
         executor.write_batch(&planner.piece(frame), batch, std::slice::from_ref(&(0..STEPS)))?;
         let dropout = settings(task).and_then(|settings| settings.dropout_at(0));
-        let piece = Piece { dropout, ..planner.piece(planner.complete_words(&mut plan, frame)) };
+        let piece = Piece { dropout, ..planner.piece(planner.complete_flags(&mut plan, frame)) };
         let flow = Flow::of(&piece, false, true);
 
         planner.restart(&mut plan, piece.state, case.rows);

@@ -18,9 +18,9 @@ use crate::{Error, Result};
 /// Far more than one model needs. Past it the pipeline that was used longest ago is dropped.
 const MOST_PIPELINES: usize = 256;
 /// The largest uniform offset alignment that WebGPU allows a device to ask for.
-pub(super) const UNIFORM_PITCH: usize = 256;
+pub(super) const UNIFORM_STRIDE: usize = 256;
 /// The timesteps that one bind group of the step kernel can count.
-pub(super) const MOST_POSITIONS: usize = 1024;
+pub(super) const MOST_INDICES: usize = 1024;
 
 /// What the kernels on a device's matrix units need.
 const MATRIX_FEATURES: Features =
@@ -41,8 +41,8 @@ struct Shared {
     device: Device,
     queue: Queue,
     adapter: AdapterInfo,
-    /// The numbers from 0, one every [`UNIFORM_PITCH`] bytes, for a dynamic offset to choose from.
-    positions: Buffer,
+    /// The numbers from 0, one every [`UNIFORM_STRIDE`] bytes, for a dynamic offset to choose from.
+    indices: Buffer,
     pipelines: Mutex<Pipelines>,
 }
 
@@ -140,18 +140,17 @@ impl Context {
             storage_buffers,
             8,
         )?;
-        let mut counts = vec![0u32; MOST_POSITIONS * UNIFORM_PITCH / 4];
+        let mut counts = vec![0u32; MOST_INDICES * UNIFORM_STRIDE / 4];
         counts
             .iter_mut()
-            .step_by(UNIFORM_PITCH / 4)
+            .step_by(UNIFORM_STRIDE / 4)
             .zip(0..)
             .for_each(|(slot, count)| *slot = count);
-        let positions =
-            filled_buffer(&device, bytemuck::cast_slice(&counts), BufferUsages::UNIFORM)?;
+        let indices = filled_buffer(&device, bytemuck::cast_slice(&counts), BufferUsages::UNIFORM)?;
         let pipelines = Mutex::default();
         // In a browser wgpu's handles are not `Send`, and there is only one thread.
         #[cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
-        let shared = Arc::new(Shared { device, queue, adapter, positions, pipelines });
+        let shared = Arc::new(Shared { device, queue, adapter, indices, pipelines });
         Ok(Self { shared, profile, timed_out: Arc::default() })
     }
 
@@ -243,8 +242,8 @@ impl Context {
         guard(self.device(), || self.queue().submit([])).map(drop)
     }
 
-    pub(super) fn positions(&self) -> &Buffer {
-        &self.shared.positions
+    pub(super) fn indices(&self) -> &Buffer {
+        &self.shared.indices
     }
 
     pub(super) fn pipeline(&self, shader: &Shader, checks: bool) -> Result<Pipeline> {
@@ -343,9 +342,9 @@ mod tests {
     #[test]
     fn the_pipeline_cache_drops_what_was_used_longest_ago() {
         let context = pollster::block_on(Context::new()).unwrap();
-        let stamp = crate::gpu::executor::stamp().launches.remove(0).cycle.remove(0).shader;
+        let fence = crate::gpu::executor::fence().launches.remove(0).cycle.remove(0).shader;
         let variant =
-            |number: usize| Shader { constants: vec![("unused", number.into())], ..stamp.clone() };
+            |number: usize| Shader { constants: vec![("unused", number.into())], ..fence.clone() };
         for number in 0..MOST_PIPELINES + 2 {
             context.pipeline(&variant(0), false).unwrap();
             context.pipeline(&variant(number), false).unwrap();

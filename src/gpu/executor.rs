@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
 use super::context::{buffer, guard};
-use super::plan::{Dispatch, Extent, Frame, Plan, SEGMENT_SECONDS, Tensor, stamps};
+use super::plan::{Dispatch, Extent, Frame, Plan, SEGMENT_SECONDS, Tensor, fence_counter};
 use super::program::FIRST_DISPATCHES;
 use super::timer::{TIMESTAMP_BYTES, Timer};
 use super::workspace::Workspace;
@@ -14,9 +14,9 @@ use crate::{Error, Result};
 
 /// Programs kept for plans that come again; a training step has about ten.
 const KEPT_PROGRAMS: usize = 24;
-/// A read-back starts with the stamps, and then has room for the timestamps.
-const STAMP_BYTES: u64 = 8;
-const HEADER_BYTES: u64 = STAMP_BYTES + TIMESTAMP_BYTES;
+/// A read-back starts with the fence counter, and then has room for the timestamps.
+const FENCE_BYTES: u64 = 8;
+const HEADER_BYTES: u64 = FENCE_BYTES + TIMESTAMP_BYTES;
 
 pub(crate) struct Executor {
     workspace: Workspace,
@@ -25,7 +25,7 @@ pub(crate) struct Executor {
     replacements: u64,
     /// Recorded and not yet submitted.
     pending: Option<Pending>,
-    stamp: Option<Program>,
+    fence: Option<Program>,
     /// The submissions made, which the device counts too.
     submissions: u32,
     readback: Option<Buffer>,
@@ -43,9 +43,9 @@ struct Pending {
     seconds: f64,
 }
 
-pub(super) fn stamp() -> Plan {
-    let mut plan = Plan::default();
-    plan.push(Dispatch::new("stamp").write_over("stamps", stamps(), Extent::matrix(1, 1)));
+pub(super) fn fence() -> Plan {
+    let (mut plan, one) = (Plan::default(), Extent::matrix(1, 1));
+    plan.push(Dispatch::new("fence").write_over("fence_counter", fence_counter(), one));
     plan
 }
 
@@ -57,7 +57,7 @@ impl Executor {
             programs: Vec::new(),
             replacements: 0,
             pending: None,
-            stamp: None,
+            fence: None,
             submissions: 0,
             readback: None,
             unsent_writes: false,
@@ -74,8 +74,8 @@ impl Executor {
     }
 
     /// The frame for a call of this many rows and steps.
-    pub fn frame(&self, (rows, steps): (usize, usize), words: bool) -> Frame {
-        Frame::new(rows, steps, words, !self.network().context.has_timed_out())
+    pub fn frame(&self, (rows, steps): (usize, usize), flags: bool) -> Frame {
+        Frame::new(rows, steps, flags, !self.network().context.has_timed_out())
     }
 
     pub fn network(&self) -> &Network {
@@ -152,7 +152,7 @@ impl Executor {
             Some(readback) => readback,
             None => buffer(&device, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST, false)?,
         };
-        let mut sources = vec![(self.workspace.reserve(stamps())?, 0, STAMP_BYTES)];
+        let mut sources = vec![(self.workspace.reserve(fence_counter())?, 0, FENCE_BYTES)];
         let mut offset = HEADER_BYTES;
         for &tensor in tensors {
             sources.push((self.workspace.reserve(tensor)?, offset, tensor.bytes));
@@ -162,7 +162,7 @@ impl Executor {
             for (source, offset, bytes) in &sources {
                 encoder.copy_buffer_to_buffer(source, 0, &readback, *offset, *bytes);
             }
-            timer.into_iter().for_each(|timer| timer.stop(encoder, &readback, STAMP_BYTES));
+            timer.into_iter().for_each(|timer| timer.stop(encoder, &readback, FENCE_BYTES));
         })?;
         let submission_index = Some(self.submit(commands)?);
 
@@ -182,8 +182,8 @@ impl Executor {
             let view =
                 readback.get_mapped_range(..bytes).map_err(|error| lost(&error.to_string()))?;
             let (header, values) = view.split_at(HEADER_BYTES as usize);
-            let (stamps, timestamps) = header.split_at(STAMP_BYTES as usize);
-            let [finished, timed_out]: [u32; 2] = bytemuck::pod_read_unaligned(stamps);
+            let (fence_counter, timestamps) = header.split_at(FENCE_BYTES as usize);
+            let [finished, timed_out]: [u32; 2] = bytemuck::pod_read_unaligned(fence_counter);
             if finished != self.submissions {
                 return Err(lost("its driver dropped submitted work without reporting an error"));
             }
@@ -210,20 +210,20 @@ impl Executor {
         })
     }
 
-    /// Ends the recording with a stamp, and then whatever `append` adds.
+    /// Ends the recording with a fence, and then whatever `append` adds.
     fn finish(
         &mut self,
         append: impl FnOnce(&mut wgpu::CommandEncoder, Option<&mut Timer>),
     ) -> Result<CommandBuffer> {
-        let stamp = match self.stamp.take() {
-            Some(stamp) => stamp,
-            None => Program::new(&stamp(), &mut self.workspace, &[])?,
+        let fence = match self.fence.take() {
+            Some(fence) => fence,
+            None => Program::new(&fence(), &mut self.workspace, &[])?,
         };
-        stamp.segments().for_each(|segment| segment.record_in(&mut self.pending().pass));
-        self.stamp = Some(stamp);
+        fence.segments().for_each(|segment| segment.record_in(&mut self.pending().pass));
+        self.fence = Some(fence);
         self.submissions = self.submissions.wrapping_add(1);
         let Pending { mut encoder, pass, .. } =
-            self.pending.take().expect("the stamp was just recorded");
+            self.pending.take().expect("the fence was just recorded");
         guard(self.workspace.network.context.device(), || {
             drop(pass);
             append(&mut encoder, self.timer.as_mut());

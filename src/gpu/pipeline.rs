@@ -6,7 +6,7 @@ use super::context::guard;
 use super::shader::Shader;
 use crate::Result;
 
-/// Binding 0 is the call's arguments, 1 the position in time, and the storage buffers follow.
+/// Binding 0 is the call's arguments, 1 the step index, and the storage buffers follow.
 #[derive(Clone)]
 pub(super) struct Pipeline {
     pub pipeline: ComputePipeline,

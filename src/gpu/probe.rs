@@ -13,7 +13,7 @@ use crate::{Model, Result};
 type Sighting = [u32; 3];
 
 fn sightings(threads: usize) -> Tensor {
-    Tensor::matrix(Slot::Output, threads, 3).of(Element::Word)
+    Tensor::matrix(Slot::Output, threads, 3).of(Element::U32)
 }
 
 pub(super) fn plan(threads: usize) -> Plan {
@@ -35,8 +35,8 @@ pub(super) async fn subgroup_sizes(
     let largest = context.profile().workgroup_threads / 128 * 128;
     for threads in [most, 384.min(largest), largest] {
         executor.run(&plan(threads))?;
-        let judge = |words: &[f32]| lanes(bytemuck::cast_slice(words));
-        let Some(lanes) = executor.read(&[sightings(threads)], judge).await? else {
+        let parse = |values: &[f32]| lanes(bytemuck::cast_slice(values));
+        let Some(lanes) = executor.read(&[sightings(threads)], parse).await? else {
             return Ok(None);
         };
         (least, most) = (least.min(lanes), most.max(lanes));

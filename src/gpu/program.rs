@@ -8,7 +8,7 @@ use wgpu::{
 };
 
 use super::Context;
-use super::context::{UNIFORM_PITCH, filled_buffer, guard};
+use super::context::{UNIFORM_STRIDE, filled_buffer, guard};
 use super::plan::{Dispatch, Plan, SEGMENT_SECONDS, Slot};
 use super::workspace::Workspace;
 use crate::{Error, Result};
@@ -23,14 +23,14 @@ pub(super) const FIRST_DISPATCHES: usize = 32;
 /// its stream's state when the device runs it, not when it is recorded.
 #[derive(Debug)]
 pub struct Program {
-    launches: Vec<Launch>,
+    launches: Vec<BoundLaunch>,
     segments: Vec<Span>,
 }
 
 /// A part of a [`Program`] that is short enough to submit on its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Segment<'a> {
-    launches: &'a [Launch],
+    launches: &'a [BoundLaunch],
     span: &'a Span,
 }
 
@@ -44,13 +44,13 @@ struct Span {
 }
 
 #[derive(Debug)]
-struct Launch {
-    cycle: Vec<Bound>,
-    per_position: usize,
+struct BoundLaunch {
+    cycle: Vec<BoundDispatch>,
+    per_index: usize,
 }
 
 #[derive(Debug)]
-struct Bound {
+struct BoundDispatch {
     pipeline: ComputePipeline,
     group: BindGroup,
     workgroups: [u32; 3],
@@ -92,7 +92,7 @@ impl Program {
         for dispatch in dispatches() {
             arguments.extend(dispatch.views.iter().flat_map(|(tensor, _)| tensor.view()));
             arguments.extend(&dispatch.arguments);
-            arguments.resize(arguments.len().next_multiple_of(UNIFORM_PITCH / 4), 0);
+            arguments.resize(arguments.len().next_multiple_of(UNIFORM_STRIDE / 4), 0);
         }
         let arguments = filled_buffer(
             context.device(),
@@ -100,12 +100,12 @@ impl Program {
             BufferUsages::UNIFORM,
         )?;
 
-        let mut offsets = (0..).step_by(UNIFORM_PITCH);
+        let mut offsets = (0..).step_by(UNIFORM_STRIDE);
         let mut bind = |dispatch: &Dispatch| {
-            let uniform = UNIFORM_PITCH as u64;
+            let uniform = UNIFORM_STRIDE as u64;
             let mut ranges = vec![
                 (arguments.clone(), offsets.next().unwrap_or_default(), uniform),
-                (context.positions().clone(), 0, uniform),
+                (context.indices().clone(), 0, uniform),
             ];
             for &tensor in &dispatch.tensors {
                 let (buffer, offset) = match lent.iter().find(|lent| lent.slot == tensor.slot) {
@@ -114,12 +114,12 @@ impl Program {
                 };
                 ranges.push((buffer, offset, tensor.bytes));
             }
-            Bound::new(&context, dispatch, &ranges, checks)
+            BoundDispatch::new(&context, dispatch, &ranges, checks)
         };
         let mut launches = Vec::new();
         for launch in &plan.launches {
             let cycle = launch.cycle.iter().map(&mut bind).collect::<Result<_>>()?;
-            launches.push(Launch { cycle, per_position: launch.per_position });
+            launches.push(BoundLaunch { cycle, per_index: launch.per_index });
         }
         Ok(Self { launches, segments: spans(plan, &context) })
     }
@@ -146,14 +146,15 @@ impl Segment<'_> {
     /// Records this part into a pass of the caller's. It changes the pipeline and bind group 0.
     pub fn record_in(&self, pass: &mut ComputePass) {
         for (launch, turns) in &self.span.parts {
-            let Launch { cycle, per_position } = &self.launches[*launch];
+            let BoundLaunch { cycle, per_index } = &self.launches[*launch];
             let one_pipeline = cycle.iter().all(|bound| bound.pipeline == cycle[0].pipeline);
             for turn in turns.clone() {
-                let Bound { pipeline, group, workgroups: [x, y, z] } = &cycle[turn % cycle.len()];
+                let BoundDispatch { pipeline, group, workgroups: [x, y, z] } =
+                    &cycle[turn % cycle.len()];
                 if turn == turns.start || !one_pipeline {
                     pass.set_pipeline(pipeline);
                 }
-                pass.set_bind_group(0, group, &[(turn / per_position * UNIFORM_PITCH) as u32]);
+                pass.set_bind_group(0, group, &[(turn / per_index * UNIFORM_STRIDE) as u32]);
                 pass.dispatch_workgroups(*x, *y, *z);
             }
         }
@@ -170,7 +171,7 @@ impl Segment<'_> {
     }
 }
 
-impl Bound {
+impl BoundDispatch {
     fn new(
         context: &Context,
         dispatch: &Dispatch,
@@ -182,10 +183,10 @@ impl Bound {
         Error::check_limit(
             "the workgroups along an axis",
             most as u64,
-            down.max(dispatch.planes) as u64,
+            down.max(dispatch.z_count) as u64,
         )?;
         let workgroups =
-            [dispatch.workgroups.div_ceil(down), down, dispatch.planes].map(|count| count as u32);
+            [dispatch.workgroups.div_ceil(down), down, dispatch.z_count].map(|count| count as u32);
 
         let compiled = context.pipeline(&dispatch.shader, checks)?;
         let entry = |(binding, (buffer, offset, size))| wgpu::BindGroupEntry {

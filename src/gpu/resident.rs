@@ -13,14 +13,14 @@ pub struct Resident {
 
 impl Resident {
     /// Uploads the input, which must fit one binding, as must the output. Every run starts from the
-    /// model's first state. For a [`Tape`](super::Tape)'s network, a run is the forward pass and
+    /// model's initial state. For a [`Tape`](super::Tape)'s network, a run is the forward pass and
     /// all weight gradients of the sum of the outputs.
     pub fn new(network: &Network, input: Input) -> Result<Self> {
-        let (planner, mut words) = (&network.planner, Vec::new());
+        let (planner, mut flags) = (&network.planner, Vec::new());
         if input.given_state().is_some() {
             return Err(crate::Error::Unsupported("a resident call takes no given state".into()));
         }
-        let batch = input.check(&planner.model, &mut words)?;
+        let batch = input.check(&planner.model, &mut flags)?;
         let mut executor = Executor::timed(network)?;
         let frame = executor.frame(batch.size(), batch.words.is_some());
         let (plan, piece) = (planner.whole_call(frame)?, planner.piece(frame));

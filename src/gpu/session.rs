@@ -18,7 +18,7 @@ pub(crate) struct Session {
 struct Bank {
     rows: Range<usize>,
     state: Tensor,
-    /// Whether it has yet to be set to the first state. That goes out with the next work.
+    /// Whether it has yet to be set to the initial state. That goes out with the next work.
     fresh: bool,
 }
 
@@ -73,7 +73,7 @@ impl Session {
         let ((rows, steps), has_head) = (batch.size(), planner.outline.has_head());
         // Steps at which no row is valid or resets never reach the device.
         let needed = |&step: &usize| {
-            batch.words.is_none_or(|words| words.column(step).iter().any(|&word| word != 0))
+            batch.words.is_none_or(|flags| flags.column(step).iter().any(|&bits| bits != 0))
         };
         let call_steps = (0..steps).filter(needed).count();
         if call_steps < steps && !has_head {

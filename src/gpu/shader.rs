@@ -18,10 +18,11 @@ const SOURCES: &[(&str, &str)] = &sources![
     "copy",
     "dropout",
     "enter",
+    "fence",
+    "finite_check",
     "flags",
     "gather",
     "halve",
-    "judge",
     "loss",
     "matmul",
     "matmul_cooperative",
@@ -32,7 +33,6 @@ const SOURCES: &[(&str, &str)] = &sources![
     "select",
     "sequence",
     "softmax",
-    "stamp",
     "step",
     "step_cooperative",
     "sum",
@@ -99,11 +99,11 @@ pub(crate) struct Binding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Element {
     Float,
-    Word,
+    U32,
     /// Four floats, for 16-byte loads.
-    Quad,
-    /// Four f16 values in two words.
-    HalfQuad,
+    Vec4,
+    /// Four f16 values in two `u32`.
+    HalfVec4,
     /// One f16 value, which needs the device's `SHADER_F16`.
     Half,
     Atomic,
@@ -111,7 +111,7 @@ pub(crate) enum Element {
 
 impl Element {
     pub fn scalar_bytes(self) -> u64 {
-        if matches!(self, Self::HalfQuad | Self::Half) { 2 } else { 4 }
+        if matches!(self, Self::HalfVec4 | Self::Half) { 2 } else { 4 }
     }
 }
 
@@ -121,9 +121,9 @@ impl Shader {
             let access = if binding.writable { "read_write" } else { "read" };
             let element = match binding.element {
                 Element::Float => "f32",
-                Element::Word => "u32",
-                Element::Quad => "vec4f",
-                Element::HalfQuad => "vec2u",
+                Element::U32 => "u32",
+                Element::Vec4 => "vec4f",
+                Element::HalfVec4 => "vec2u",
                 Element::Half => "f16",
                 Element::Atomic => "atomic<u32>",
             };

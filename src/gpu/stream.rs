@@ -32,7 +32,7 @@ impl<'a> Call<'a> {
         Self { steps, input, output, words: None, time_first: false, restart: false }
     }
 
-    /// The [step words](crate::step), u32 `[batch, steps]`, which give lengths, masks and resets.
+    /// The [step flags](crate::step), u32 `[batch, steps]`, which give lengths, masks and resets.
     /// Set [`VALID`](crate::step::VALID) where a step counts, and
     /// [`RESET_FORWARD`](crate::step::RESET_FORWARD) where it starts an episode. The other bits
     /// follow from these, and are not read.
@@ -45,12 +45,12 @@ impl<'a> Call<'a> {
         Self { time_first: true, ..self }
     }
 
-    /// Starts from the model's first state instead, each time the call runs.
+    /// Starts from the model's initial state instead, each time the call runs.
     pub fn restart(self) -> Self {
         Self { restart: true, ..self }
     }
 
-    /// Plans the forward pass, and gives the frame that a backward pass goes back over.
+    /// Plans the forward pass, and gives the frame for the backward pass.
     pub(super) fn forward(&self, plan: &mut Plan, network: &Network, rows: usize) -> Result<Frame> {
         if network.planner.model.padding().is_some() && self.words.is_none() {
             let reason = "the model masks padded steps, so a recorded call needs step words";
@@ -58,7 +58,7 @@ impl<'a> Call<'a> {
         }
         let frame = Frame::new(rows, self.steps, self.words.is_some(), false);
         let frame = Frame { time_first: self.time_first, ..frame };
-        let frame = network.planner.complete_words(plan, frame);
+        let frame = network.planner.complete_flags(plan, frame);
         network.planner.forward_call(plan, frame, self.restart)?;
         Ok(frame)
     }
@@ -66,7 +66,7 @@ impl<'a> Call<'a> {
     pub(super) fn lent(&self) -> Vec<Lent<'a>> {
         let words = self.words.map(|slice| Lent {
             name: "words",
-            slot: Slot::Words,
+            slot: Slot::Flags,
             slice,
             writable: false,
         });
@@ -89,7 +89,7 @@ pub struct Stream {
 }
 
 impl Network {
-    /// Opens a stream of `batch` rows at the model's first state.
+    /// Opens a stream of `batch` rows at the model's initial state.
     pub fn stream(&self, batch: usize) -> Result<Stream> {
         let (model, layout) = (&self.planner.model, self.state_layout());
         State::check_size(model, batch)?;

@@ -50,7 +50,7 @@ impl Tape {
     /// The forward and the backward program of one call.
     ///
     /// The backward program uses the tape up, so each run of it follows its own run of the forward
-    /// one, with no other call of this tape between, and with the input and words unchanged.
+    /// one, with no other call of this tape between, and with the input and flags unchanged.
     pub fn prepare(
         &mut self,
         call: &Call,
@@ -117,7 +117,7 @@ impl Tape {
     }
 
     /// The state's gradient, in the state's layout: that of the final state before the backward
-    /// program, and that of the first state after it.
+    /// program, and that of the initial state after it.
     pub fn state_gradient_buffer(&self) -> &Buffer {
         &self.state_gradient
     }

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::model::{Batch, Values};
 
 impl Executor {
-    /// Uploads these runs of a batch's steps, closed up, as the piece's input and words.
+    /// Uploads these runs of a batch's steps, closed up, as the piece's input and flags.
     pub fn write_batch(
         &mut self,
         piece: &Piece,
@@ -23,8 +23,8 @@ impl Executor {
                 self.write_steps(piece.input, tokens.insert_axis(Axis(2)), runs)?
             }
         }
-        match piece.sites.words.zip(batch.words) {
-            Some((tensor, words)) => self.write_steps(tensor, words.insert_axis(Axis(2)), runs),
+        match piece.positions.flags.zip(batch.words) {
+            Some((tensor, flags)) => self.write_steps(tensor, flags.insert_axis(Axis(2)), runs),
             None => Ok(()),
         }
     }
@@ -60,7 +60,7 @@ impl Executor {
             let source = array.slice(s![.., run, ..]);
             closed
                 .slice_mut(s![.., place, ..])
-                .zip_mut_with(&source, |word, value| *word = value.bits());
+                .zip_mut_with(&source, |bits, value| *bits = value.bits());
         }
         self.write(tensor, 0, closed.as_slice().expect("a new array is row-major"))
     }

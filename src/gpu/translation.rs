@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
-use super::executor::stamp;
+use super::executor::fence;
 use super::plan::{Flow, Frame, Piece};
 use super::{Kernel, MatmulTile, Plan, Planner, Precision, Profile, Tuning};
 use crate::model::Dropout;
@@ -22,16 +22,16 @@ fn every_cell() -> Model {
     model.lstm(11).projection(6).lstm(300).dense(3, Activation::Tanh).build(0).unwrap()
 }
 
-fn training_step(planner: &Planner, words: bool, loss: Loss, optimizer: Optimizer) -> Plan {
-    let frame = Frame::new(33, 4, words, true);
+fn training_step(planner: &Planner, flags: bool, loss: Loss, optimizer: Optimizer) -> Plan {
+    let frame = Frame::new(33, 4, flags, true);
     let piece = Piece { dropout: Some(Dropout { rate: 0.5, seed: 0 }), ..planner.piece(frame) };
-    let (mut plan, flow) = (stamp(), Flow { compensated: words, ..Flow::of(&piece, true, true) });
-    planner.complete_words(&mut plan, frame);
+    let (mut plan, flow) = (fence(), Flow { compensated: flags, ..Flow::of(&piece, true, true) });
+    planner.complete_flags(&mut plan, frame);
     planner.forward(&mut plan, &piece).unwrap();
     planner.score(&mut plan, &piece, loss, 1.0, &flow);
     planner.backward_head(&mut plan, &piece, &flow).unwrap();
     planner.backward_body(&mut plan, &piece, &flow).unwrap();
-    planner.update(&mut plan, optimizer, words.then_some(1.0));
+    planner.update(&mut plan, optimizer, flags.then_some(1.0));
     plan
 }
 

@@ -7,7 +7,7 @@ use ndarray::{ArrayView3, ArrayViewMut3, Axis};
 
 use super::engine::{Engine, Report, Snapshot, Start};
 use crate::gpu::plan::{
-    Extent, Flow, Frame, Piece, Sites, Slot, Tensor, clear, copy, totals, verdict,
+    Extent, Flow, Frame, Piece, Positions, Slot, Tensor, clear, copy, finite_check, totals,
 };
 use crate::gpu::{Context, Executor, Network, Plan, Planner, Tuning};
 use crate::model::{Batch, Pass, TargetView};
@@ -93,7 +93,7 @@ impl Gpu {
         {
             let [from, to] =
                 [from, self.lines(to)].map(|lines| lines.starting(0, 0, columns.start));
-            plan.push(copy(Sites::rows(self.pass.rows), columns.len(), from, to));
+            plan.push(copy(Positions::rows(self.pass.rows), columns.len(), from, to));
         }
     }
 
@@ -147,7 +147,7 @@ impl Engine for Gpu {
     fn begin(&mut self, pass: Pass, start: Start) -> Result<()> {
         self.pass = pass;
         let source = match start {
-            Start::First => self.planner.outline.first_state,
+            Start::First => self.planner.outline.initial_state,
             Start::Given(state) => {
                 self.write_state(WORKING[0], state, pass.rows).map(|()| self.lines(WORKING[0]))?
             }
@@ -297,19 +297,19 @@ impl Engine for Gpu {
             let [last, carried] =
                 [Slot::Boundary(self.pass.segments()), Slot::Carried].map(|slot| self.lines(slot));
             let keep = copy(
-                Sites::rows(self.pass.rows),
+                Positions::rows(self.pass.rows),
                 self.planner.outline.state.width(),
                 last,
                 carried,
             );
-            plan.push(keep.read_over("condition", verdict(), Extent::matrix(1, 1)));
+            plan.push(keep.read_over("condition", finite_check(), Extent::matrix(1, 1)));
         }
         self.executor.run(&plan)?;
         self.executor.flush()
     }
 
     fn report(&mut self) -> Result<Report> {
-        let values = self.read_all(&[totals(), verdict()])?;
+        let values = self.read_all(&[totals(), finite_check()])?;
         let (loss, skips) = (values[0], values[4].to_bits());
         Ok(Report { loss, skipped: std::mem::replace(&mut self.reported_skips, skips) != skips })
     }
@@ -336,7 +336,7 @@ impl Engine for Gpu {
             parameters: self.read_all(&[parameters])?,
             first_moment: self.read_all(&[first])?,
             second_moment: self.read_all(&[second])?,
-            updates: self.read_all(&[verdict()])?[1].to_bits(),
+            updates: self.read_all(&[finite_check()])?[1].to_bits(),
             carried: self
                 .carried_rows
                 .map(|rows| self.read_state(Slot::Carried, rows))
@@ -349,7 +349,7 @@ impl Engine for Gpu {
         for (slot, values) in [(Slot::Moment(0), first_moment), (Slot::Moment(1), second_moment)] {
             self.executor.write(self.planner.flat(slot), 0, values)?;
         }
-        self.executor.write(verdict(), 0, &[0, *updates, self.reported_skips])?;
+        self.executor.write(finite_check(), 0, &[0, *updates, self.reported_skips])?;
         self.carried_rows =
             carried.as_ref().and_then(|state| state.arrays().next()).map(|hidden| hidden.dim().1);
         if let Some((state, rows)) = carried.as_ref().zip(self.carried_rows) {

@@ -7,13 +7,13 @@ use super::matmul::{Matrix, Outer};
 use super::outline::Operation;
 use super::recurrence::Walk;
 use super::small::{activate, clear, copy, elements, fill};
-use super::tensor::{Extent, Sites, Slot, Tensor};
+use super::tensor::{Extent, Positions, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::Result;
 
 const SCATTER_THREADS: usize = 64;
 /// The tokens that one dispatch of the scatter kernel looks through; lavapipe's loops end at 2¹⁶.
-const SCATTER_SITES: usize = 1 << 15;
+const SCATTER_POSITIONS: usize = 1 << 15;
 
 /// Where a piece's gradients lie.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +59,7 @@ impl Planner {
 
     pub(crate) fn backward_head(&self, plan: &mut Plan, piece: &Piece, flow: &Flow) -> Result<()> {
         let flow = Flow { input: Some(self.kept(Slot::KeptGradient, piece)), ..*flow };
-        self.unwind(plan, &self.head(piece), &flow)
+        self.backward_chain(plan, &self.head(piece), &flow)
     }
 
     pub(crate) fn backward_body(&self, plan: &mut Plan, piece: &Piece, flow: &Flow) -> Result<()> {
@@ -68,27 +68,28 @@ impl Planner {
         } else {
             flow.output
         };
-        self.unwind(plan, &self.body(piece), &Flow { output, ..*flow })
+        self.backward_chain(plan, &self.body(piece), &Flow { output, ..*flow })
     }
 
-    fn unwind(&self, plan: &mut Plan, chain: &Chain, flow: &Flow) -> Result<()> {
-        let (sites, mut gradient) = (chain.sites, flow.output);
-        let between = |index: usize, width| sites.tensor(Slot::BetweenGradient(index % 2), width);
+    fn backward_chain(&self, plan: &mut Plan, chain: &Chain, flow: &Flow) -> Result<()> {
+        let (positions, mut gradient) = (chain.positions, flow.output);
+        let between =
+            |index: usize, width| positions.tensor(Slot::BetweenGradient(index % 2), width);
         for (index, link) in chain.links.iter().enumerate().rev() {
             let Link { stage, input, gates, .. } = *link;
             let below = if index == 0 { flow.input } else { Some(between(index, stage.inputs)) };
             let dispatch = match &stage.operation {
                 Operation::Gather { table, offset } => {
                     if flow.counted {
-                        self.scatter(plan, sites, (input, gradient), table, *offset);
+                        self.scatter(plan, positions, (input, gradient), table, *offset);
                     }
                     None
                 }
                 &Operation::Linear { matrix, offset, bias_offset, .. } => {
                     // Only the caller's own gradient can hold something at a masked step.
-                    if index + 1 == chain.links.len() && sites.words.is_some() {
+                    if index + 1 == chain.links.len() && positions.flags.is_some() {
                         let masked = between(index + 1, stage.outputs);
-                        plan.push(copy(sites, stage.outputs, gradient, masked));
+                        plan.push(copy(positions, stage.outputs, gradient, masked));
                         gradient = masked;
                     }
                     if flow.counted {
@@ -101,12 +102,12 @@ impl Planner {
                             weights: offset,
                             bias: bias_offset,
                         };
-                        self.add_outer(plan, sites, &outer, flow);
+                        self.add_outer(plan, positions, &outer, flow);
                     }
-                    below.map(|below| self.project_back(sites, gradient, matrix, below))
+                    below.map(|below| self.project_backward(positions, gradient, matrix, below))
                 }
                 Operation::Activate(activation) => below.map(|below| {
-                    activate(*activation, sites, stage.outputs)
+                    activate(*activation, positions, stage.outputs)
                         .read("input", input)
                         .read("gradient", gradient)
                         .write("output", below)
@@ -114,22 +115,25 @@ impl Planner {
                 Operation::Recur(layer) => {
                     let output = (stage.outputs > 0).then_some(gradient);
                     let (state, may_wait) = (flow.state, chain.piece.may_wait);
-                    let walk = Walk { layer, sites, state, gates, input: None, output, may_wait };
+                    let walk =
+                        Walk { layer, positions, state, gates, input: None, output, may_wait };
                     self.recur(plan, &walk)?;
-                    let tape = sites.tensor(gates, layer.gates_width());
+                    let tape = positions.tensor(gates, layer.gates_width());
                     if flow.counted {
-                        self.add_cell_gradients(plan, sites, layer, (input, tape), flow);
+                        self.add_cell_gradients(plan, positions, layer, (input, tape), flow);
                     }
                     // The directions' sums lie side by side, and so do their weights' rows.
                     let both = layer
                         .projection
                         .map(|one| Matrix { outputs: layer.directions * layer.sums, ..one });
-                    below.zip(both).map(|(below, both)| self.project_back(sites, tape, both, below))
+                    below
+                        .zip(both)
+                        .map(|(below, both)| self.project_backward(positions, tape, both, below))
                 }
                 Operation::Merge(merge) => below.map(|below| {
-                    merging(*merge, sites, stage.outputs, input)
+                    merging(*merge, positions, stage.outputs, input)
                         .read("gradient", gradient)
-                        .write_over("output", below, sites.extent(stage.inputs))
+                        .write_over("output", below, positions.extent(stage.inputs))
                 }),
                 Operation::Dropout { layer } => below.map(|below| {
                     chain
@@ -138,19 +142,25 @@ impl Planner {
                         .write("output", below)
                 }),
                 Operation::Last => below.map(|below| {
-                    elements("select", sites, stage.outputs)
-                        .read_over("gradient", gradient, Extent::matrix(sites.rows, stage.outputs))
+                    elements("select", positions, stage.outputs)
+                        .read_over(
+                            "gradient",
+                            gradient,
+                            Extent::matrix(positions.rows, stage.outputs),
+                        )
                         .write("output", below)
                         .number("last_step", chain.piece.last_step())
                 }),
                 Operation::Final(layer) => {
-                    let add = fill(sites, layer.outputs, layer.own_state(flow.state), 1, true);
+                    let add = fill(positions, layer.outputs, layer.own_state(flow.state), 1, true);
                     Some(
-                        add.read("input", gradient.with_plane_stride(layer.outputs))
-                            .planes(layer.directions),
+                        add.read("input", gradient.with_z_stride(layer.outputs))
+                            .z_count(layer.directions),
                     )
                 }
-                Operation::Copy => below.map(|below| copy(sites, stage.outputs, gradient, below)),
+                Operation::Copy => {
+                    below.map(|below| copy(positions, stage.outputs, gradient, below))
+                }
             };
             dispatch.into_iter().for_each(|dispatch| plan.push(dispatch));
             gradient = below.unwrap_or(gradient);
@@ -161,7 +171,7 @@ impl Planner {
     fn add_cell_gradients(
         &self,
         plan: &mut Plan,
-        sites: Sites,
+        positions: Positions,
         layer: &Recurrence,
         (input, tape): (Tensor, Tensor),
         flow: &Flow,
@@ -179,7 +189,7 @@ impl Planner {
                 let (left, right) = (place(left), place(right));
                 self.add_outer(
                     plan,
-                    sites,
+                    positions,
                     &Outer { left, height, right, width, weights: block.weights, bias: block.bias },
                     flow,
                 );
@@ -190,26 +200,26 @@ impl Planner {
     fn scatter(
         &self,
         plan: &mut Plan,
-        sites: Sites,
+        positions: Positions,
         (tokens, gradient): (Tensor, Tensor),
         table: &Matrix,
         offset: usize,
     ) {
         let whole = Extent::matrix(1, table.outputs * table.inputs);
         let owners = table.outputs.next_power_of_two().min(256);
-        for first in (0..sites.count()).step_by(SCATTER_SITES) {
+        for first in (0..positions.count()).step_by(SCATTER_POSITIONS) {
             plan.push(
                 Dispatch::new("scatter")
-                    .over(sites, table.inputs)
-                    .read_over("input", tokens, sites.extent(1))
+                    .over(positions, table.inputs)
+                    .read_over("input", tokens, positions.extent(1))
                     .read("gradient", gradient)
                     .write_over("output", self.flat(Slot::Gradients).starting(0, 0, offset), whole)
                     .write_over("lost", Tensor::matrix(Slot::Compensation, 1, whole.width), whole)
                     .number("zero", 0)
                     .number("vocabulary", table.outputs)
                     .number("owners", owners)
-                    .number("first_site", first)
-                    .number("end_site", sites.count().min(first + SCATTER_SITES))
+                    .number("first_position", first)
+                    .number("end_position", positions.count().min(first + SCATTER_POSITIONS))
                     .constant("threads", SCATTER_THREADS)
                     .workgroups(owners * table.inputs.div_ceil(SCATTER_THREADS)),
             );

@@ -5,7 +5,7 @@ use super::dispatch::Dispatch;
 use super::forward::Piece;
 use super::pieces::parts;
 use super::small::THREADS;
-use super::tensor::{Sites, Slot, Tensor};
+use super::tensor::{Positions, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::gpu::shader::Element;
 use crate::model::limits;
@@ -17,8 +17,8 @@ pub(crate) struct Frame {
     pub rows: usize,
     pub steps: usize,
     pub time_first: bool,
-    /// The buffer of its step words.
-    pub words: Option<Slot>,
+    /// The buffer of its step flags.
+    pub flags: Option<Slot>,
     /// Whether the persistent kernel may run. Its time-outs must reach a host that then stops
     /// asking for it.
     pub may_wait: bool,
@@ -26,8 +26,8 @@ pub(crate) struct Frame {
 
 impl Frame {
     /// A batch-first call that an executor submits.
-    pub fn new(rows: usize, steps: usize, words: bool, may_wait: bool) -> Self {
-        Self { rows, steps, time_first: false, words: words.then_some(Slot::Words), may_wait }
+    pub fn new(rows: usize, steps: usize, flags: bool, may_wait: bool) -> Self {
+        Self { rows, steps, time_first: false, flags: flags.then_some(Slot::Flags), may_wait }
     }
 
     fn tensor(self, slot: Slot, width: usize) -> Tensor {
@@ -37,8 +37,8 @@ impl Frame {
 }
 
 impl Planner {
-    /// The dispatches for a batch from its first state: the forward pass, and for training the
-    /// backward pass after it. `masked` says whether the batch has step words.
+    /// The dispatches for a batch from its initial state: the forward pass, and for training the
+    /// backward pass after it. `masked` says whether the batch has step flags.
     pub fn plan(&self, rows: usize, steps: usize, masked: bool) -> Result<Plan> {
         self.whole_call(Frame::new(rows, steps, masked, true))
     }
@@ -52,18 +52,18 @@ impl Planner {
         Ok(plan)
     }
 
-    /// Adds to a caller's words the bits that follow from them, if the model reads those.
-    pub(crate) fn complete_words(&self, plan: &mut Plan, frame: Frame) -> Frame {
+    /// Adds to a caller's flags the bits that follow from them, if the model reads those.
+    pub(crate) fn complete_flags(&self, plan: &mut Plan, frame: Frame) -> Frame {
         let [_, reverse] = self.outline.state.halves();
-        if frame.words.is_none() || (reverse.is_empty() && self.outline.kept().is_none()) {
+        if frame.flags.is_none() || (reverse.is_empty() && self.outline.kept().is_none()) {
             return frame;
         }
-        let completed = Frame { words: Some(Slot::DerivedWords), ..frame };
+        let completed = Frame { flags: Some(Slot::DerivedFlags), ..frame };
         let lanes = frame.steps.div_ceil(4).min(THREADS).next_power_of_two();
         plan.push(
             Dispatch::new("flags")
-                .over(self.piece(frame).sites, 1)
-                .write("output", self.piece(completed).sites.words)
+                .over(self.piece(frame).positions, 1)
+                .write("output", self.piece(completed).positions.flags)
                 .number("lanes", lanes)
                 .constant("threads", THREADS)
                 .workgroups(frame.rows.div_ceil(THREADS / lanes) * frame.steps.min(1)),
@@ -86,10 +86,10 @@ impl Planner {
                 let part = |tensor: Tensor| tensor.starting(rows.start, steps.start, 0);
                 let own_rows = |tensor: Tensor| tensor.starting(rows.start, 0, 0);
                 let piece = Piece {
-                    sites: Sites {
+                    positions: Positions {
                         rows: rows.len(),
                         steps: steps.len(),
-                        words: whole.sites.words.map(part),
+                        flags: whole.positions.flags.map(part),
                     },
                     input: part(whole.input),
                     output: if self.outline.has_head() {
@@ -122,11 +122,11 @@ impl Planner {
     /// A piece that fills the usual buffers, with its output in the order of its input.
     pub(crate) fn piece(&self, frame: Frame) -> Piece {
         let input = frame.tensor(Slot::Input, self.model.inputs());
-        let words = frame.words.map(|slot| frame.tensor(slot, 1).of(Element::Word));
+        let flags = frame.flags.map(|slot| frame.tensor(slot, 1).of(Element::U32));
         let steps = if self.outline.has_head() { 1 } else { frame.steps };
         Piece {
-            sites: Sites { rows: frame.rows, steps: frame.steps, words },
-            input: if self.model.vocabulary().is_some() { input.of(Element::Word) } else { input },
+            positions: Positions { rows: frame.rows, steps: frame.steps, flags },
+            input: if self.model.vocabulary().is_some() { input.of(Element::U32) } else { input },
             output: Frame { steps, ..frame }.tensor(Slot::Output, self.model.outputs()),
             state: self.outline.state.tensor(Slot::State(0), frame.rows),
             first_step: 0,

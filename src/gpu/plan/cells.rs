@@ -2,7 +2,9 @@
 
 use minijinja::{Value, context};
 
-use super::cell_packing::{BIAS, CellPacker, FIRST_CELL, FIRST_HIDDEN, INPUT_WEIGHTS, PEEPHOLES};
+use super::cell_packing::{
+    BIAS, CellPacker, INITIAL_CELL, INITIAL_HIDDEN, INPUT_WEIGHTS, PEEPHOLES,
+};
 use super::matmul::Matrix;
 use super::packing::Packing;
 use super::tensor::Tensor;
@@ -13,7 +15,7 @@ use crate::{Cell, Direction, GruReset, Recurrent, Role, Rule};
 /// send through memory as a sum for each gate.
 const NARROW_INPUTS: usize = 4;
 
-/// A recurrent layer, laid out for the device. Each direction is a plane.
+/// A recurrent layer, laid out for the device. The direction is its dispatches' z index.
 #[derive(Debug)]
 pub(super) struct Recurrence {
     pub directions: usize,
@@ -26,7 +28,7 @@ pub(super) struct Recurrence {
     pub sums: usize,
     /// The values that a direction tapes for each row and step, beside its sums.
     pub tape_width: usize,
-    /// Whether plane 0 runs from the last step to the first.
+    /// Whether direction 0 runs from the last step to the first.
     pub reverse: bool,
     /// Where each direction's state starts in a row of the state.
     pub state: Vec<usize>,
@@ -50,7 +52,7 @@ pub(super) struct Recurrence {
 /// The products of one timestep.
 #[derive(Debug)]
 pub(super) struct Phases {
-    /// The gates, units and depth of each.
+    /// The gates, units and K of each.
     pub sizes: Vec<[usize; 3]>,
     pub weights: Tensor,
     /// The longest sum with its padding.
@@ -62,8 +64,8 @@ pub(super) struct Phases {
 
 impl Phases {
     /// The longest sum.
-    pub fn depth(&self) -> usize {
-        self.sizes.iter().map(|&[.., depth]| depth).max().unwrap_or(1)
+    pub fn k(&self) -> usize {
+        self.sizes.iter().map(|&[.., k]| k).max().unwrap_or(1)
     }
 }
 
@@ -95,12 +97,12 @@ pub(super) struct Block {
     pub vector: usize,
 }
 
-/// The floats of one direction's state in a row: `h`, then `Lane::memory` if the cell uses it.
+/// The floats of one direction's state in a row: `h`, then `Lane::cell_state` if the cell uses it.
 pub(super) fn state_width(cell: &Cell) -> usize {
-    cell.outputs() + if has_memory(cell) { cell.units() } else { 0 }
+    cell.outputs() + if uses_cell_state(cell) { cell.units() } else { 0 }
 }
 
-fn has_memory(cell: &Cell) -> bool {
+fn uses_cell_state(cell: &Cell) -> bool {
     cell.has_cell_state() || matches!(cell.rule, Rule::Gru { reset: GruReset::Before, .. })
 }
 
@@ -108,15 +110,15 @@ pub(super) fn resets_after(cell: &Cell) -> bool {
     matches!(cell.rule, Rule::Gru { reset: GruReset::After, .. })
 }
 
-/// Offsets in a direction's tape, which starts with the old `h`. Each field is whole quads.
-struct Tape {
+/// Offsets in a direction's tape, which starts with the old `h`. Each field is whole vec4s.
+struct TapeLayout {
     saved: usize,
     unprojected: usize,
     hidden_gradient: usize,
     width: usize,
 }
 
-impl Tape {
+impl TapeLayout {
     fn new(cell: &Cell) -> Self {
         let [units, outputs] = [cell.units(), cell.outputs()].map(|size| size.next_multiple_of(4));
         let (saved, unprojected, hidden_gradient) = (outputs, outputs + units, outputs + 2 * units);
@@ -131,7 +133,7 @@ impl Tape {
 
 /// The blocks of recurrent weights whose gradients are one outer product each. They are the
 /// phases too, except that a GRU with the reset after takes both of its blocks in one.
-fn blocks(cell: &Cell, tape: &Tape) -> Vec<Block> {
+fn blocks(cell: &Cell, tape: &TapeLayout) -> Vec<Block> {
     let (units, outputs) = (cell.units(), cell.outputs());
     let block = |first_gate: usize, gates| Block {
         role: Role::RecurrentWeights,
@@ -168,7 +170,7 @@ impl Recurrence {
         packing: &mut Packing,
     ) -> Self {
         let (cells, cell) = (layer.cells(), &layer.cells()[0]);
-        let (gates, tape) = (cell.rule.gates(), Tape::new(cell));
+        let (gates, tape) = (cell.rule.gates(), TapeLayout::new(cell));
         let blocks = blocks(cell, &tape);
         let phases = if resets_after(cell) {
             vec![Block { size: [3, cell.units(), cell.units()], ..blocks[0] }]
@@ -218,9 +220,9 @@ impl Recurrence {
         self.passes.iter().map(|pass| pass.stride).max().unwrap_or(4)
     }
 
-    /// The registers that a thread spends on each site whose rule it applies: the state, the
+    /// The registers that a thread spends on each entry whose rule it applies: the state, the
     /// addresses, and what it has read for this step and for the next.
-    pub fn site_registers(&self, backward: bool) -> usize {
+    pub fn entry_registers(&self, backward: bool) -> usize {
         let each_step = 1 + self.gates + if backward { 3 } else { 0 };
         12 + self.kept_constants + 2 * each_step + if self.tape_width > 0 { 4 } else { 0 }
     }
@@ -228,16 +230,16 @@ impl Recurrence {
     /// The layer's own part of the rows' lines of state.
     pub fn own_state(&self, lines: Tensor) -> Tensor {
         let apart = self.state[self.directions - 1] - self.state[0];
-        lines.starting(0, 0, self.state[0]).with_plane_stride(apart)
+        lines.starting(0, 0, self.state[0]).with_z_stride(apart)
     }
 }
 
-fn describe(layer: &Recurrent, tape: &Tape, narrow_inputs: usize) -> Value {
+fn describe(layer: &Recurrent, tape: &TapeLayout, narrow_inputs: usize) -> Value {
     let (cells, cell) = (layer.cells(), &layer.cells()[0]);
     let names: &[&str] = match cell.rule {
         Rule::Elman { .. } => &["activate"],
         Rule::Gru { .. } => &["gate", "candidate"],
-        Rule::Lstm { .. } => &["gate", "candidate", "squash"],
+        Rule::Lstm { .. } => &["gate", "candidate", "cell_activation"],
     };
     let activations = names.iter().enumerate().map(|(index, &name)| {
         // ONNX clips the sums of the gates and the candidate, but not the cell state.
@@ -248,22 +250,22 @@ fn describe(layer: &Recurrent, tape: &Tape, narrow_inputs: usize) -> Value {
         variants.dedup();
         (name, variants)
     });
-    let Tape { saved, unprojected, hidden_gradient, .. } = *tape;
+    let TapeLayout { saved, unprojected, hidden_gradient, .. } = *tape;
     context! {
         name => cell.rule.name(),
         gates => cell.rule.gates(),
         units => cell.units(),
         outputs => cell.outputs(),
         reverse => layer.direction() == Direction::Reverse,
-        has_memory => has_memory(cell),
+        uses_cell_state => uses_cell_state(cell),
         peepholes => cells.iter().any(|cell| cell.peepholes.is_some()),
         coupled => matches!(cell.rule, Rule::Lstm { coupled: true, .. }),
         narrow_inputs,
         activations => Value::from_pairs(activations),
         tape => if tape.width > saved { context! { saved, unprojected, hidden_gradient } } else { context! {} },
         constants => context! {
-            bias => BIAS, peepholes => PEEPHOLES, first_hidden => FIRST_HIDDEN,
-            first_cell => FIRST_CELL, input_weights => INPUT_WEIGHTS,
+            bias => BIAS, peepholes => PEEPHOLES, initial_hidden => INITIAL_HIDDEN,
+            initial_cell => INITIAL_CELL, input_weights => INPUT_WEIGHTS,
         },
     }
 }

@@ -16,7 +16,7 @@ const ALWAYS_SEQUENCE: usize = 64;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Question {
     problem: Problem,
-    site_registers: usize,
+    entry_registers: usize,
     /// Whether workgroups may wait for one another, as the persistent kernel's do.
     may_wait: bool,
 }
@@ -81,7 +81,7 @@ impl Planner {
             rows: row_class(rows),
             precision: self.precision,
         };
-        Question { problem, site_registers: layer.site_registers(backward), may_wait }
+        Question { problem, entry_registers: layer.entry_registers(backward), may_wait }
     }
 
     pub(super) fn choose(&self, question: &Question) -> Result<Choice> {
@@ -146,7 +146,7 @@ impl Planner {
             problem: &question.problem,
             profile: &self.profile,
             subgroups: self.profile.subgroup_sizes.filter(|_| self.tuning.subgroups),
-            site_registers: question.site_registers,
+            entry_registers: question.entry_registers,
         }
     }
 }

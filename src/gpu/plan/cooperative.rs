@@ -4,7 +4,7 @@ use minijinja::{Value, context};
 
 use crate::gpu::{Profile, Tile};
 
-/// The most depth of one loop iteration, to which both operands are padded.
+/// The longest K-tile of one loop iteration, to which both operands are padded.
 pub(super) const K_TILE: usize = 64;
 /// The columns of a matmul's tile. Weights end in as many lines of padding, for a last tile to read.
 pub(super) const COLUMNS: usize = 64;
@@ -20,7 +20,7 @@ pub(super) struct MatrixTile {
     /// The subgroups that share each sum.
     pub splits: usize,
     pub threads: usize,
-    /// The depth of one loop iteration.
+    /// The K-tile of one loop iteration.
     k_tile: usize,
 }
 

@@ -2,16 +2,17 @@
 
 use minijinja::Value;
 
-use super::tensor::{Extent, Sites, Tensor};
+use super::tensor::{Extent, Positions, Tensor};
 use crate::gpu::shader::{Binding, Shader};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
 pub(crate) struct Dispatch {
-    /// The workgroups in each plane.
+    /// The workgroups at each z index.
     pub workgroups: usize,
-    pub planes: usize,
+    /// The length of the third axis, which counts directions or the parts of a split-K sum.
+    pub z_count: usize,
     /// The uniform `call`: the views, then the scalars.
     pub views: Vec<(Tensor, Extent)>,
     pub arguments: Vec<u32>,
@@ -46,7 +47,7 @@ impl Dispatch {
     pub fn new(name: &'static str) -> Self {
         Self {
             workgroups: 1,
-            planes: 1,
+            z_count: 1,
             shader: Shader { name, ..Shader::default() },
             ..Self::default()
         }
@@ -102,18 +103,18 @@ impl Dispatch {
     }
 
     /// Gives the kernel its sizes, which are then the extent of what is bound without one.
-    pub fn over(self, sites: Sites, width: usize) -> Self {
-        Self { usual_extent: Some(sites.extent(width)), ..self }
-            .number("rows", sites.rows)
-            .number("steps", sites.steps)
+    pub fn over(self, positions: Positions, width: usize) -> Self {
+        Self { usual_extent: Some(positions.extent(width)), ..self }
+            .number("rows", positions.rows)
+            .number("steps", positions.steps)
             .number("width", width)
-            .read_over("words", sites.words, sites.extent(1))
+            .read_over("flags", positions.flags, positions.extent(1))
     }
 
     /// Shaders run without bounds checks, so this is what keeps them within their buffers.
     pub fn check_views(&self) -> Result<()> {
         for (name, (tensor, extent)) in self.shader.views.iter().zip(&self.views) {
-            if !tensor.holds(*extent, self.planes) {
+            if !tensor.holds(*extent, self.z_count) {
                 return Err(Error::Gpu(format!(
                     "a fault in wgpu-rnn's planner: the {} kernel would take {extent:?} of its \
                      {name}, which is {tensor:?}",
@@ -128,8 +129,8 @@ impl Dispatch {
         Self { workgroups, ..self }
     }
 
-    pub fn planes(self, planes: usize) -> Self {
-        Self { planes, ..self }
+    pub fn z_count(self, z_count: usize) -> Self {
+        Self { z_count, ..self }
     }
 
     pub fn doing(self, work: Work) -> Self {
@@ -156,18 +157,18 @@ impl Dispatch {
     }
 }
 
-/// `count` dispatches, taken from `cycle` in turn. The step kernel's position in time goes up by
-/// one every `per_position` of them.
+/// `count` dispatches, taken from `cycle` in turn. The step kernel's step index goes up by
+/// one every `per_index` of them.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Launch {
     pub count: usize,
-    pub per_position: usize,
+    pub per_index: usize,
     pub cycle: Vec<Dispatch>,
 }
 
 impl From<Dispatch> for Launch {
     fn from(dispatch: Dispatch) -> Self {
-        Self { count: 1, per_position: 1, cycle: vec![dispatch] }
+        Self { count: 1, per_index: 1, cycle: vec![dispatch] }
     }
 }
 
@@ -178,15 +179,20 @@ mod tests {
 
     #[test]
     fn a_view_that_leaves_its_buffer_is_refused() {
-        let (sites, whole) =
-            (Sites { rows: 3, steps: 4, words: None }, Tensor::batch_first(Slot::Input, 3, 4, 5));
-        let fits = |input: Tensor, planes| {
-            copy(sites, 5, input, whole.in_slot(Slot::Output)).planes(planes).check_views().is_ok()
+        let (positions, whole) = (
+            Positions { rows: 3, steps: 4, flags: None },
+            Tensor::batch_first(Slot::Input, 3, 4, 5),
+        );
+        let fits = |input: Tensor, z_count| {
+            copy(positions, 5, input, whole.in_slot(Slot::Output))
+                .z_count(z_count)
+                .check_views()
+                .is_ok()
         };
         assert!(fits(whole, 2) && fits(whole.reversed(4), 1));
         assert!(!fits(whole.starting(0, 0, 1), 1), "one value past the end");
         assert!(!fits(whole.reversed(3), 1), "one step before the start");
         assert!(!fits(whole.with_row_stride(21), 1));
-        assert!(!fits(whole.with_plane_stride(1), 2));
+        assert!(!fits(whole.with_z_stride(1), 2));
     }
 }

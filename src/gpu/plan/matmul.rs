@@ -3,7 +3,7 @@
 use super::cooperative::{COLUMNS, K_TILE, MatrixTile};
 use super::dispatch::{Dispatch, Work};
 use super::small::{add_column_sums, elements};
-use super::tensor::{Extent, Sites, Slot, Tensor};
+use super::tensor::{Extent, Positions, Slot, Tensor};
 use super::{Flow, Plan, Planner};
 use crate::Activation;
 use crate::gpu::MatmulTile;
@@ -28,7 +28,7 @@ pub(super) struct Matrix {
     pub stride: usize,
 }
 
-/// A block of parameters whose gradient is the sum over sites of `left ⊗ right`.
+/// A block of parameters whose gradient is the sum over positions of `left ⊗ right`.
 pub(super) struct Outer {
     pub left: Tensor,
     pub height: usize,
@@ -60,36 +60,36 @@ impl MatmulTile {
 }
 
 impl Planner {
-    /// `output = activation(input·weightsᵀ + bias)` in each plane; zero at masked steps.
+    /// `output = activation(input·weightsᵀ + bias)` for each direction; zero at masked steps.
     pub(super) fn project(
         &self,
         plan: &mut Plan,
-        (sites, planes): (Sites, usize),
+        (positions, directions): (Positions, usize),
         (input, output): (Tensor, Tensor),
         matrix: Matrix,
         activation: Activation,
     ) {
-        let size = [sites.count(), matrix.outputs, matrix.inputs];
-        let dispatch = match self.matrix_tile(size[0], planes, &matrix) {
+        let size = [positions.count(), matrix.outputs, matrix.inputs];
+        let dispatch = match self.matrix_tile(size[0], directions, &matrix) {
             Some(tile) => {
                 let (rows, stride) = (size[0].next_multiple_of(tile.down), matrix.stride);
-                let halves = Tensor::matrix(Slot::Halves, planes * rows, stride)
+                let halves = Tensor::matrix(Slot::Halves, directions * rows, stride)
                     .of(Element::Half)
-                    .with_plane_stride(rows * stride);
+                    .with_z_stride(rows * stride);
                 plan.push(
-                    elements("halve", Sites { words: None, ..sites }, stride)
-                        .read_over("input", input, sites.extent(matrix.inputs))
-                        .write("output", halves.with_step_stride(sites.rows * stride))
-                        .number("depth", matrix.inputs)
-                        .planes(planes),
+                    elements("halve", Positions { flags: None, ..positions }, stride)
+                        .read_over("input", input, positions.extent(matrix.inputs))
+                        .write("output", halves.with_step_stride(positions.rows * stride))
+                        .number("k", matrix.inputs)
+                        .z_count(directions),
                 );
                 let lines = Extent::matrix(matrix.outputs.next_multiple_of(COLUMNS), stride);
                 self.product(
                     "matmul_cooperative",
                     "forward",
-                    sites,
+                    positions,
                     [size[0], size[1], stride],
-                    planes,
+                    directions,
                 )
                 .read_over("halves", halves, Extent::matrix(rows, stride))
                 .read_over("weights", matrix.weights.unpacked(), lines)
@@ -97,55 +97,61 @@ impl Planner {
                 .workgroups(rows / tile.down * size[1].div_ceil(tile.across))
             }
             None => {
-                let tile = self.matmul_tile(size[0], size[1], planes);
-                self.matmul("forward", tile, sites, size, (planes, size[2]))
-                    .read_over("input", input.widened(size[2]), sites.extent(size[2]))
+                let tile = self.matmul_tile(size[0], size[1], directions);
+                self.matmul("forward", tile, positions, size, (directions, size[2]))
+                    .read_over("input", input.widened(size[2]), positions.extent(size[2]))
                     .read_over("weights", matrix.weights, matrix.extent())
             }
         };
         plan.push(
             dispatch
                 .read_over("bias", matrix.bias, Extent::matrix(1, size[1]))
-                .write_over("output", output.widened(size[1]), sites.extent(size[1]))
+                .write_over("output", output.widened(size[1]), positions.extent(size[1]))
                 .constant("activation", [activation_value(activation, None)]),
         );
     }
 
     /// `output = gradient·weights`; zero at masked steps.
-    pub(super) fn project_back(
+    pub(super) fn project_backward(
         &self,
-        sites: Sites,
+        positions: Positions,
         gradient: Tensor,
         matrix: Matrix,
         output: Tensor,
     ) -> Dispatch {
-        let size = [sites.count(), matrix.inputs, matrix.outputs];
+        let size = [positions.count(), matrix.inputs, matrix.outputs];
         let tile = self.matmul_tile(size[0], size[1], 1);
-        self.matmul("input_gradient", tile, sites, size, (1, size[2]))
-            .read_over("input", gradient.widened(size[2]), sites.extent(size[2]))
+        self.matmul("input_gradient", tile, positions, size, (1, size[2]))
+            .read_over("input", gradient.widened(size[2]), positions.extent(size[2]))
             .read_over("weights", matrix.weights, matrix.extent())
-            .write_over("output", output.widened(size[1]), sites.extent(size[1]))
+            .write_over("output", output.widened(size[1]), positions.extent(size[1]))
             .constant("activation", [activation_value(Activation::Linear, None)])
     }
 
-    /// Adds to the parameters' gradients with one product over all sites. The sum is split until
-    /// the chip is full, since the result alone is often only a few tiles.
-    pub(super) fn add_outer(&self, plan: &mut Plan, sites: Sites, outer: &Outer, flow: &Flow) {
+    /// Adds to the parameters' gradients with one product over all positions. The sum is split
+    /// until the chip is full, since the result alone is often only a few tiles.
+    pub(super) fn add_outer(
+        &self,
+        plan: &mut Plan,
+        positions: Positions,
+        outer: &Outer,
+        flow: &Flow,
+    ) {
         let Outer { left, height, right, width, weights, bias } = *outer;
-        let depth = sites.count();
-        let tile = self.matmul_tile(height, width, depth.div_ceil(4 * SPANS.start()));
+        let k = positions.count();
+        let tile = self.matmul_tile(height, width, k.div_ceil(4 * SPANS.start()));
         let wanted = (2 * self.profile.multiprocessors / tile.count(height, width)).max(1);
-        let span = depth.div_ceil(wanted).clamp(*SPANS.start(), *SPANS.end());
-        let most_parts = (self.profile.binding_floats() / (height * width)).max(1);
-        let span = depth.div_ceil(depth.div_ceil(span).min(most_parts)).next_multiple_of(32);
-        let parts = depth.div_ceil(span);
+        let span = k.div_ceil(wanted).clamp(*SPANS.start(), *SPANS.end());
+        let most_splits = (self.profile.binding_floats() / (height * width)).max(1);
+        let span = k.div_ceil(k.div_ceil(span).min(most_splits)).next_multiple_of(32);
+        let splits = k.div_ceil(span);
 
-        let partials = Tensor::matrix(Slot::Partials(0), parts, height * width);
-        let output = partials.with_row_stride(width).with_plane_stride(height * width);
+        let partials = Tensor::matrix(Slot::Partials(0), splits, height * width);
+        let output = partials.with_row_stride(width).with_z_stride(height * width);
         plan.push(
-            self.matmul("weight_gradient", tile, sites, [height, width, depth], (parts, span))
-                .read_over("input", left.widened(height), sites.extent(height))
-                .read_over("other", right.widened(width), sites.extent(width))
+            self.matmul("weight_gradient", tile, positions, [height, width, k], (splits, span))
+                .read_over("input", left.widened(height), positions.extent(height))
+                .read_over("other", right.widened(width), positions.extent(width))
                 .write_over("output", output.widened(width), Extent::matrix(height, width))
                 .constant("activation", [activation_value(Activation::Linear, None)]),
         );
@@ -153,17 +159,23 @@ impl Planner {
             let lost = flow.compensated.then(|| self.compensation(offset));
             (self.flat(Slot::Gradients).starting(0, 0, offset), lost)
         };
-        add_column_sums(plan, (Sites::rows(parts), height * width), partials, into(weights), false);
+        add_column_sums(
+            plan,
+            (Positions::rows(splits), height * width),
+            partials,
+            into(weights),
+            false,
+        );
         if let Some(bias) = bias {
-            add_column_sums(plan, (sites, height), left, into(bias), false);
+            add_column_sums(plan, (positions, height), left, into(bias), false);
         }
     }
 
     /// The tile on the matrix units, if the weights are padded for them and they are worth the
     /// dispatch that rounds the input.
-    fn matrix_tile(&self, height: usize, planes: usize, matrix: &Matrix) -> Option<MatrixTile> {
+    fn matrix_tile(&self, height: usize, directions: usize, matrix: &Matrix) -> Option<MatrixTile> {
         let tile = MatrixTile::of_matmul(&self.profile)?;
-        let halves = planes * height.next_multiple_of(tile.down) * matrix.stride;
+        let halves = directions * height.next_multiple_of(tile.down) * matrix.stride;
         let suits = self.outline.padded
             && matrix.stride.is_multiple_of(K_TILE)
             && height >= 32
@@ -173,11 +185,11 @@ impl Planner {
 
     /// The largest tile that fits the registers, is mostly used, and still gives most
     /// multiprocessors work.
-    fn matmul_tile(&self, height: usize, width: usize, planes: usize) -> MatmulTile {
+    fn matmul_tile(&self, height: usize, width: usize, z_count: usize) -> MatmulTile {
         let suits = |tile: &MatmulTile| {
             (*tile != MatmulTile::Large || self.profile.thread_registers >= LARGE_REGISTERS)
                 && 2 * height.min(width) > tile.side()
-                && 4 * tile.count(height, width) * planes >= 3 * self.profile.multiprocessors
+                && 4 * tile.count(height, width) * z_count >= 3 * self.profile.multiprocessors
         };
         let best = || [MatmulTile::Large, MatmulTile::Medium].into_iter().find(suits);
         self.tuning.matmul.or_else(best).unwrap_or(MatmulTile::Small)
@@ -187,9 +199,9 @@ impl Planner {
         &self,
         form: &'static str,
         tile: MatmulTile,
-        sites: Sites,
-        [height, width, depth]: [usize; 3],
-        (planes, span): (usize, usize),
+        positions: Positions,
+        [height, width, k]: [usize; 3],
+        (z_count, span): (usize, usize),
     ) -> Dispatch {
         let long = span > if form == "weight_gradient" { *SPANS.end() } else { LONG_SUM };
         // A long sum needs twice the registers for its sums.
@@ -203,8 +215,8 @@ impl Planner {
             MatmulTile::Large => (if roomy && form == "forward" { 16 } else { 8 }, 2),
         };
         let unroll = if long || self.profile.unroll > 1 { k_tile / 4 } else { 1 };
-        let share = span.min(depth) as f64 / depth as f64;
-        let dispatch = self.product("matmul", form, sites, [height, width, depth], planes);
+        let share = span.min(k) as f64 / k as f64;
+        let dispatch = self.product("matmul", form, positions, [height, width, k], z_count);
         let work = dispatch.work.scaled(share);
         dispatch
             .number("span", span)
@@ -222,18 +234,18 @@ impl Planner {
         &self,
         name: &'static str,
         form: &'static str,
-        sites: Sites,
-        [height, width, depth]: [usize; 3],
-        planes: usize,
+        positions: Positions,
+        [height, width, k]: [usize; 3],
+        z_count: usize,
     ) -> Dispatch {
-        let [m, n, k, copies] = [height, width, depth, planes].map(|size| size as f64);
-        let bytes = copies * (4.0 * m * (k + n) + self.precision.bytes() as f64 * n * k);
-        Dispatch::new(name)
-            .over(sites, width)
+        let dispatch = Dispatch::new(name)
+            .over(positions, width)
             .number("height", height)
-            .number("depth", depth)
+            .number("k", k)
             .constant("form", form)
-            .planes(planes)
-            .doing(Work { multiplies: copies * m * n * k, bytes, ..Work::default() })
+            .z_count(z_count);
+        let [m, n, k, copies] = [height, width, k, z_count].map(|size| size as f64);
+        let bytes = copies * (4.0 * m * (k + n) + self.precision.bytes() as f64 * n * k);
+        dispatch.doing(Work { multiplies: copies * m * n * k, bytes, ..Work::default() })
     }
 }

@@ -30,14 +30,14 @@ pub(crate) use backward::Flow;
 pub(crate) use call::Frame;
 pub(crate) use dispatch::Dispatch;
 pub(crate) use forward::Piece;
-pub(crate) use optimizer::{totals, verdict};
+pub(crate) use optimizer::{finite_check, totals};
 use outline::Outline;
-pub(crate) use persistent::stamps;
+pub(crate) use persistent::fence_counter;
 pub(crate) use pieces::{SEGMENT_SECONDS, parts};
 pub(crate) use small::{clear, copy};
 pub use state::StateLayout;
 pub use summary::{Cost, Plan};
-pub(crate) use tensor::{Extent, Sites, Slot, Tensor};
+pub(crate) use tensor::{Extent, Positions, Slot, Tensor};
 
 /// Chooses kernels and tiles for one model on one kind of device. It needs no GPU.
 ///

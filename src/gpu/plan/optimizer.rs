@@ -3,7 +3,7 @@
 use super::dispatch::Dispatch;
 use super::forward::Piece;
 use super::small::{add_column_sums, elements, vectors};
-use super::tensor::{Extent, Sites, Slot, Tensor};
+use super::tensor::{Extent, Positions, Slot, Tensor};
 use super::{Flow, Plan, Planner};
 use crate::gpu::shader::Element;
 use crate::{Loss, Optimizer};
@@ -14,17 +14,17 @@ pub(crate) fn totals() -> Tensor {
 }
 
 /// `[the update goes ahead, updates made, updates skipped]`
-pub(crate) fn verdict() -> Tensor {
-    Tensor::matrix(Slot::Verdict, 1, 3).of(Element::Word)
+pub(crate) fn finite_check() -> Tensor {
+    Tensor::matrix(Slot::FiniteCheck, 1, 3).of(Element::U32)
 }
 
 impl Planner {
-    /// Where the piece's targets lie: a class for each site, or values in the output's shape.
+    /// Where the piece's targets lie: a class for each position, or values in the output's shape.
     pub(crate) fn targets(&self, piece: &Piece, loss: Loss) -> Tensor {
-        let Sites { rows, steps, .. } = self.output_sites(piece);
+        let Positions { rows, steps, .. } = self.output_positions(piece);
         match loss {
             Loss::CrossEntropy => {
-                Tensor::batch_first(Slot::Targets, rows, steps, 1).of(Element::Word)
+                Tensor::batch_first(Slot::Targets, rows, steps, 1).of(Element::U32)
             }
             _ => piece.output.in_slot(Slot::Targets),
         }
@@ -44,36 +44,42 @@ impl Planner {
             Loss::CrossEntropy => "cross_entropy",
             Loss::BinaryCrossEntropy => "binary_cross_entropy",
         };
-        let sites = self.output_sites(piece);
-        let losses = sites.tensor(Slot::Losses, 1);
+        let positions = self.output_positions(piece);
+        let losses = positions.tensor(Slot::Losses, 1);
         let target_width = if loss == Loss::CrossEntropy { 1 } else { self.model.outputs() };
         plan.push(
-            vectors("loss", sites, self.model.outputs())
+            vectors("loss", positions, self.model.outputs())
                 .read("input", piece.output)
-                .read_over("targets", self.targets(piece, loss), sites.extent(target_width))
+                .read_over("targets", self.targets(piece, loss), positions.extent(target_width))
                 .write("output", piece.output.in_slot(Slot::OutputGradient))
-                .write_over("losses", losses, sites.extent(1))
+                .write_over("losses", losses, positions.extent(1))
                 .real("scale", scale)
                 .constant("loss", name),
         );
         if flow.counted {
             let lost = flow.compensated.then(|| self.compensation(self.outline.parameters));
-            add_column_sums(plan, (sites, 1), losses, (totals(), lost), false);
+            add_column_sums(plan, (positions, 1), losses, (totals(), lost), false);
         }
     }
 
-    /// Judges the gradients, updates the parameters if they are sound, and repacks.
+    /// Checks the gradients, updates the parameters if they are sound, and repacks.
     pub(crate) fn update(&self, plan: &mut Plan, optimizer: Optimizer, clip: Option<f32>) {
         let (count, gradients) = (self.outline.parameters, self.flat(Slot::Gradients));
         let norm = (totals().starting(0, 0, 1), None);
-        add_column_sums(plan, (Sites::rows(count), 1), gradients.with_row_stride(1), norm, true);
+        add_column_sums(
+            plan,
+            (Positions::rows(count), 1),
+            gradients.with_row_stride(1),
+            norm,
+            true,
+        );
         let [two, three] = [2, 3].map(|width| Extent::matrix(1, width));
-        let judge = Dispatch::new("judge").read_over("totals", totals(), two);
-        plan.push(judge.write_over("verdict", verdict(), three));
+        let check = Dispatch::new("finite_check").read_over("totals", totals(), two);
+        plan.push(check.write_over("finite_check", finite_check(), three));
 
-        let update = elements("update", Sites::rows(1), count)
+        let update = elements("update", Positions::rows(1), count)
             .read_over("totals", totals(), two)
-            .read_over("verdict", verdict(), three)
+            .read_over("finite_check", finite_check(), three)
             .read("gradient", gradients)
             .write("parameters", self.flat(Slot::Parameters))
             .write("first_moment", self.flat(Slot::Moment(0)))

@@ -21,7 +21,7 @@ pub(crate) struct Outline {
     pub packed: Vec<Packed>,
     pub state: StateLayout,
     /// One line of state, read by every row.
-    pub first_state: Tensor,
+    pub initial_state: Tensor,
     pub parameters: usize,
     /// Whether the weights are padded for the matrix units.
     pub(super) padded: bool,
@@ -81,7 +81,7 @@ impl Outline {
         let mut packing =
             Packing { parameters: model.parameters(), precision, padded, buffers: Vec::new() };
         let first = state.pack(&State::first(model, 1)?, 0..1);
-        let first_state =
+        let initial_state =
             packing.floats(1, state.width(), Vec::new(), vec![(0, first)]).with_row_stride(0);
 
         let mut lowering =
@@ -117,7 +117,7 @@ impl Outline {
         let Lowering { packing, stages: mut body, head_start, .. } = lowering;
         let head = body.split_off(head_start.unwrap_or(body.len()));
         let (packed, parameters) = (packing.buffers, model.parameter_count());
-        Ok(Self { body, head, packed, state, first_state, parameters, padded })
+        Ok(Self { body, head, packed, state, initial_state, parameters, padded })
     }
 
     pub(super) fn stages(&self) -> impl Iterator<Item = &Stage> {

@@ -8,7 +8,7 @@ use half::f16;
 use super::cooperative::{COLUMNS, K_TILE};
 use super::matmul::Matrix;
 use super::small::fill;
-use super::tensor::{Sites, Slot, Tensor};
+use super::tensor::{Positions, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::gpu::Precision;
 use crate::gpu::shader::Element;
@@ -35,12 +35,18 @@ pub(super) struct Transfer {
     pub rows: usize,
     pub columns: usize,
     pub target: usize,
-    pub target_pitch: usize,
+    pub target_stride: usize,
 }
 
 impl Transfer {
-    /// A row-major block, to rows `pitch` apart from `target` on.
-    pub fn block(source: usize, rows: usize, columns: usize, target: usize, pitch: usize) -> Self {
+    /// A row-major block, to rows `row_stride` apart from `target` on.
+    pub fn block(
+        source: usize,
+        rows: usize,
+        columns: usize,
+        target: usize,
+        row_stride: usize,
+    ) -> Self {
         Self {
             source,
             addend: None,
@@ -48,7 +54,7 @@ impl Transfer {
             rows,
             columns,
             target,
-            target_pitch: pitch,
+            target_stride: row_stride,
         }
     }
 }
@@ -77,21 +83,21 @@ impl Packing<'_> {
     }
 
     /// The floats from one line of weights to the next, for sums of this length.
-    pub fn stride(&self, depth: usize) -> usize {
-        depth.next_multiple_of(if self.padded { K_TILE } else { 4 })
+    pub fn stride(&self, k: usize) -> usize {
+        k.next_multiple_of(if self.padded { K_TILE } else { 4 })
     }
 
     /// A buffer of this many weights in the chosen precision, in lines of `stride`.
     pub fn weights(&mut self, length: usize, stride: usize, transfers: Vec<Transfer>) -> Tensor {
         let element =
-            if self.precision == Precision::F16 { Element::HalfQuad } else { Element::Quad };
+            if self.precision == Precision::F16 { Element::HalfVec4 } else { Element::Vec4 };
         let length = length + if self.padded { COLUMNS * stride } else { 0 };
         let tensor = Tensor::matrix(Slot::Packed(self.buffers.len()), 1, length).of(element);
         self.buffers.push(Packed { tensor, transfers, fixed: Vec::new() });
         tensor.with_row_stride(stride)
     }
 
-    /// The `[outputs, inputs]` matrices at `sources`, a plane for each, with no bias yet.
+    /// The `[outputs, inputs]` matrices at `sources`, one for each direction, with no bias yet.
     pub fn matrix(&mut self, sources: &[usize], outputs: usize, inputs: usize) -> Matrix {
         // The matrix units would multiply mostly padding.
         let shallow = 2 * inputs < K_TILE;
@@ -110,12 +116,12 @@ impl Packing<'_> {
         [outputs, inputs]: [usize; 2],
         stride: usize,
     ) -> Matrix {
-        let transfer = |(plane, &source)| {
-            Transfer::block(source, outputs, inputs, plane * outputs * stride, stride)
+        let transfer = |(direction, &source)| {
+            Transfer::block(source, outputs, inputs, direction * outputs * stride, stride)
         };
         let transfers = sources.iter().enumerate().map(transfer).collect();
         let weights = self.weights(sources.len() * outputs * stride, stride, transfers);
-        let weights = weights.with_plane_stride(outputs * stride);
+        let weights = weights.with_z_stride(outputs * stride);
         Matrix { weights, bias: None, inputs, outputs, stride }
     }
 
@@ -139,7 +145,7 @@ impl Packed {
             &array.values.as_slice().expect("a model's arrays are row-major")
                 [offset - array.range.start..]
         };
-        let halved = self.tensor.element == Element::HalfQuad;
+        let halved = self.tensor.element == Element::HalfVec4;
         let length = (self.tensor.bytes / if halved { 2 } else { 4 }) as usize;
         let (mut values, _) = limits::zeros("packed weights", length)?.into_raw_vec_and_offset();
         for transfer in &self.transfers {
@@ -147,7 +153,7 @@ impl Packed {
                 for row in 0..transfer.rows {
                     let line =
                         source[row * transfer.strides[0]..].iter().step_by(transfer.strides[1]);
-                    let target = &mut values[transfer.target + row * transfer.target_pitch..]
+                    let target = &mut values[transfer.target + row * transfer.target_stride..]
                         [..transfer.columns];
                     target.iter_mut().zip(line).for_each(|(target, value)| *target += value);
                 }
@@ -182,11 +188,13 @@ impl Planner {
                         .with_row_stride(transfer.strides[0])
                 };
                 let target = packed.tensor.of(Element::Float).starting(0, 0, transfer.target);
-                let (sites, target) =
-                    (Sites::rows(transfer.rows), target.with_row_stride(transfer.target_pitch));
-                let extent = sites.extent((transfer.columns - 1) * transfer.strides[1] + 1);
+                let (positions, target) = (
+                    Positions::rows(transfer.rows),
+                    target.with_row_stride(transfer.target_stride),
+                );
+                let extent = positions.extent((transfer.columns - 1) * transfer.strides[1] + 1);
                 plan.push(
-                    fill(sites, transfer.columns, target, transfer.strides[1], false)
+                    fill(positions, transfer.columns, target, transfer.strides[1], false)
                         .read_over("input", from(transfer.source), extent)
                         .read_over("addend", transfer.addend.map(from), extent),
                 );

@@ -9,32 +9,32 @@
 use super::dispatch::{Launch, Work};
 use super::recurrence::{Chunk, Walk};
 use super::small::{clear, copy};
-use super::tensor::{Extent, Sites, Slot, Tensor};
+use super::tensor::{Extent, Positions, Slot, Tensor};
 use super::tiles::Layout;
 use super::{Plan, Planner};
-use crate::gpu::context::MOST_POSITIONS;
+use crate::gpu::context::MOST_INDICES;
 use crate::gpu::shader::Element;
 
 /// `[submissions finished, whether the persistent kernel has timed out]`
-pub(crate) fn stamps() -> Tensor {
-    Tensor::matrix(Slot::Stamps, 1, 2).of(Element::Word)
+pub(crate) fn fence_counter() -> Tensor {
+    Tensor::matrix(Slot::FenceCounter, 1, 2).of(Element::U32)
 }
 
 impl Planner {
     /// The most steps whose exchanges, and whose copy of the tape, fit a chunk's buffers.
     pub(super) fn persistent_steps(&self, walk: &Walk) -> usize {
         let (layer, phases) = (walk.layer, walk.phases().sizes.len());
-        let exchanged = phases * layer.directions * walk.phases().depth();
-        let floats = walk.sites.rows * exchanged.max(layer.gates_width());
-        (self.chunk_floats() / floats).min((MOST_POSITIONS - 1) / phases)
+        let exchanged = phases * layer.directions * walk.phases().k();
+        let floats = walk.positions.rows * exchanged.max(layer.gates_width());
+        (self.chunk_floats() / floats).min((MOST_INDICES - 1) / phases)
     }
 }
 
 impl Chunk<'_> {
     pub fn persist(&self, plan: &mut Plan, layout: &Layout, standby: &Layout) {
-        let (Walk { layer, sites, .. }, phases) = (*self.walk, self.walk.phases());
-        let (profile, planes) = (&self.planner.profile, layer.directions);
-        let (flag, one) = (stamps().starting(0, 0, 1), Extent::matrix(1, 1));
+        let (Walk { layer, positions, .. }, phases) = (*self.walk, self.walk.phases());
+        let (profile, directions) = (&self.planner.profile, layer.directions);
+        let (flag, one) = (fence_counter().starting(0, 0, 1), Extent::matrix(1, 1));
 
         let window = |tensor: Tensor, width| (tensor.windows(self.earliest), self.count, width);
         let overwritten = [
@@ -44,14 +44,17 @@ impl Chunk<'_> {
         ];
         let mut restores = Vec::new();
         for (index, (tensor, steps, width)) in overwritten.into_iter().flatten().enumerate() {
-            let sites = Sites { steps, words: None, ..sites };
-            let backup = sites.tensor(Slot::Backup(index), planes * width).with_plane_stride(width);
-            plan.push(copy(sites, width, tensor, backup).planes(planes));
-            restores.push(copy(sites, width, backup, tensor).planes(planes).doing(Work::default()));
+            let positions = Positions { steps, flags: None, ..positions };
+            let backup =
+                positions.tensor(Slot::Backup(index), directions * width).with_z_stride(width);
+            plan.push(copy(positions, width, tensor, backup).z_count(directions));
+            restores.push(
+                copy(positions, width, backup, tensor).z_count(directions).doing(Work::default()),
+            );
         }
 
-        let (slots, depth) = (self.count * phases.sizes.len(), phases.depth());
-        let exchange = Tensor::time_first(Slot::Exchange, sites.rows, slots, planes * depth);
+        let (slots, k) = (self.count * phases.sizes.len(), phases.k());
+        let exchange = Tensor::time_first(Slot::Exchange, positions.rows, slots, directions * k);
         plan.push(clear(Slot::Exchange, exchange.bytes as usize / 4));
         let turns = if profile.coresident { 1 + slots } else { 1 };
         let (dispatches, work) =
@@ -60,15 +63,15 @@ impl Chunk<'_> {
             .product("persistent", layout, phases.weights)
             .write_over(
                 "exchange",
-                exchange.with_plane_stride(depth).of(Element::Atomic),
-                Extent { steps: slots, ..Extent::matrix(sites.rows, depth) },
+                exchange.with_z_stride(k).of(Element::Atomic),
+                Extent { steps: slots, ..Extent::matrix(positions.rows, k) },
             )
             .write_over("timed_out", flag.of(Element::Atomic), one)
             .number("turns", turns)
             .number("patience", profile.patience)
             .number("zero", 0)
             .doing(work.scaled(1.0 / dispatches as f64));
-        plan.push(Launch { count: dispatches, per_position: 1, cycle: vec![dispatch] });
+        plan.push(Launch { count: dispatches, per_index: 1, cycle: vec![dispatch] });
 
         let redo = self.sequence(standby);
         let reserve = Work { standby_seconds: redo.work.seconds, ..Work::default() };

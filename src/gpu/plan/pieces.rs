@@ -51,24 +51,25 @@ impl Planner {
             .map(|layer| layer.gates_width().max(layer.directions * layer.vector_width()));
         let widest = per_layer.fold(self.widest().max(self.outline.state.width()), usize::max);
         self.check_binding("one row and step", widest as u64)?;
-        Ok((self.profile.binding_floats() / widest).min(self.timely_sites()))
+        Ok((self.profile.binding_floats() / widest).min(self.timely_positions()))
     }
 
     pub(crate) fn cut(&self, rows: usize, steps: usize) -> Result<Cut> {
         let (rows, steps) = (rows.clamp(1, self.bank_rows()?), steps.max(1));
-        let sites = |bytes: usize| {
-            (self.profile.binding_floats().min(bytes / 4) / self.widest()).min(self.timely_sites())
+        let positions = |bytes: usize| {
+            (self.profile.binding_floats().min(bytes / 4) / self.widest())
+                .min(self.timely_positions())
         };
         let evenly = |length: usize, most: usize| length.div_ceil(length.div_ceil(most.max(1)));
         let [_, reverse] = self.outline.state.halves();
         if reverse.is_empty() {
-            return Ok(Cut { rows, steps: evenly(steps, sites(PIECE_BYTES) / rows) });
+            return Ok(Cut { rows, steps: evenly(steps, positions(PIECE_BYTES) / rows) });
         }
         self.check_binding(
             "one row of a model with a reverse layer",
             (steps as u64).saturating_mul(self.widest() as u64),
         )?;
-        Ok(Cut { rows: evenly(rows, sites(WHOLE_ROWS_BYTES) / steps), steps })
+        Ok(Cut { rows: evenly(rows, positions(WHOLE_ROWS_BYTES) / steps), steps })
     }
 
     /// The most steps, up to `steps`, whose tape fits `budget` bytes and the device.
@@ -84,9 +85,9 @@ impl Planner {
         let step_bytes =
             4 * rows as u64 * (gates().sum::<usize>() + between + 5 * self.widest()) as u64;
         Error::check_limit("the tape of one timestep, in bytes,", budget, step_bytes)?;
-        let sites = (self.profile.binding_floats() / gates().fold(self.widest(), usize::max))
-            .min(self.timely_sites());
-        Ok(((budget / step_bytes).min(steps as u64) as usize).min(sites / rows))
+        let positions = (self.profile.binding_floats() / gates().fold(self.widest(), usize::max))
+            .min(self.timely_positions());
+        Ok(((budget / step_bytes).min(steps as u64) as usize).min(positions / rows))
     }
 
     pub(crate) fn check_binding(&self, what: &str, floats: u64) -> Result<()> {
@@ -98,8 +99,8 @@ impl Planner {
         self.outline.stages().map(|stage| stage.inputs.max(stage.outputs)).fold(1, usize::max)
     }
 
-    /// The sites that any one dispatch gets through in a segment's time, at the chip's peak.
-    fn timely_sites(&self) -> usize {
+    /// The positions that any one dispatch gets through in a segment's time, at the chip's peak.
+    fn timely_positions(&self) -> usize {
         let most = self.outline.stages().map(Stage::multiplies).fold(1.0, f64::max);
         (((SEGMENT_SECONDS * self.profile.multiply_rate()).min(SEGMENT_MULTIPLIES) / most) as usize)
             .max(1)

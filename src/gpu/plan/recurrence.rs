@@ -6,11 +6,11 @@ use super::cooperative::MatrixTile;
 use super::dispatch::{Dispatch, Launch, Work};
 use super::pieces::{CHUNK_BYTES, SEGMENT_MULTIPLIES, SEGMENT_SECONDS};
 use super::small::elements;
-use super::tensor::{Extent, Sites, Slot, Tensor};
+use super::tensor::{Extent, Positions, Slot, Tensor};
 use super::tiles::Layout;
 use super::{Plan, Planner};
 use crate::gpu::Kernel;
-use crate::gpu::context::MOST_POSITIONS;
+use crate::gpu::context::MOST_INDICES;
 use crate::gpu::shader::Element;
 use crate::{Activation, Result};
 
@@ -20,11 +20,11 @@ const LOOP_ITERATIONS: usize = 50_000;
 /// is so slow on wide layers that a segment's time would cut every chunk short.
 const STANDBY_SECONDS: f64 = 0.2;
 
-/// One walk of a layer over some sites.
+/// One walk of a layer over some positions.
 #[derive(Clone, Copy)]
 pub(super) struct Walk<'a> {
     pub layer: &'a Recurrence,
-    pub sites: Sites,
+    pub positions: Positions,
     /// The rows' lines of state, or of its gradient.
     pub state: Tensor,
     /// The buffer for its sums and tape.
@@ -60,24 +60,25 @@ impl Walk<'_> {
 
 impl Planner {
     pub(super) fn recur(&self, plan: &mut Plan, walk: &Walk) -> Result<()> {
-        let (Walk { layer, sites, .. }, backward) = (*walk, walk.is_backward());
-        let choice = self.choose(&self.question(layer, backward, sites.rows, walk.may_wait))?;
+        let (Walk { layer, positions, .. }, backward) = (*walk, walk.is_backward());
+        let choice = self.choose(&self.question(layer, backward, positions.rows, walk.may_wait))?;
         let chunk_steps = self.chunk_steps(walk, &choice);
         // A tape keeps the sums of every step; otherwise each chunk reuses the buffer.
-        let kept_steps = if self.training { sites.steps } else { chunk_steps };
-        let all = Tensor::time_first(walk.gates, sites.rows, kept_steps, layer.gates_width());
-        let sums = all.with_plane_stride(layer.sums);
-        let tape = all.starting(0, 0, layer.tape_start()).with_plane_stride(layer.tape_width);
+        let kept_steps = if self.training { positions.steps } else { chunk_steps };
+        let all = Tensor::time_first(walk.gates, positions.rows, kept_steps, layer.gates_width());
+        let sums = all.with_z_stride(layer.sums);
+        let tape = all.starting(0, 0, layer.tape_start()).with_z_stride(layer.tape_width);
 
-        for done in (0..sites.steps).step_by(chunk_steps) {
-            let count = chunk_steps.min(sites.steps - done);
-            let earliest = [layer.reverse, true]
-                .map(|reverse| if reverse == backward { done } else { sites.steps - done - count });
+        for done in (0..positions.steps).step_by(chunk_steps) {
+            let count = chunk_steps.min(positions.steps - done);
+            let earliest = [layer.reverse, true].map(|reverse| {
+                if reverse == backward { done } else { positions.steps - done - count }
+            });
             let earliest = [earliest[0], earliest[layer.directions - 1]];
             let sums = if self.training { sums } else { sums.numbered_from(earliest) };
             if let (Some(input), Some(matrix)) = (walk.input, layer.projection) {
-                let words = sites.words.map(|words| words.windows(earliest));
-                let window = Sites { steps: count, words, ..sites };
+                let flags = positions.flags.map(|flags| flags.windows(earliest));
+                let window = Positions { steps: count, flags, ..positions };
                 let ends = (input.windows(earliest), sums.windows(earliest));
                 self.project(plan, (window, layer.directions), ends, matrix, Activation::Linear);
             }
@@ -94,26 +95,26 @@ impl Planner {
     }
 
     fn chunk_steps(&self, walk: &Walk, Choice { layout, standby }: &Choice) -> usize {
-        let Walk { layer, sites, .. } = *walk;
+        let Walk { layer, positions, .. } = *walk;
         let looping = |layout: &Layout, seconds: f64| {
             (LOOP_ITERATIONS / layout.iterations)
-                .min((seconds / layout.step_seconds(sites.rows)) as usize)
+                .min((seconds / layout.step_seconds(positions.rows)) as usize)
         };
         let mut most = match standby {
             Some(standby) => looping(layout, SEGMENT_SECONDS)
                 .min(looping(standby, STANDBY_SECONDS))
                 .min(self.persistent_steps(walk)),
             None if layout.tile.kernel == Kernel::Sequence => looping(layout, SEGMENT_SECONDS),
-            None => MOST_POSITIONS,
+            None => MOST_INDICES,
         };
         let step_multiplies =
-            (sites.rows * layer.directions * layer.sums) as f64 * layer.width as f64;
+            (positions.rows * layer.directions * layer.sums) as f64 * layer.width as f64;
         most = most.min((SEGMENT_MULTIPLIES / step_multiplies) as usize);
         if layer.projection.is_some() && !self.training {
-            most = most.min(self.chunk_floats() / (sites.rows * layer.gates_width()));
+            most = most.min(self.chunk_floats() / (positions.rows * layer.gates_width()));
         }
         // Equal chunks leave no short last one, which might want another tile.
-        sites.steps.div_ceil(sites.steps.div_ceil(most.max(1)))
+        positions.steps.div_ceil(positions.steps.div_ceil(most.max(1)))
     }
 
     pub(super) fn chunk_floats(&self) -> usize {
@@ -124,11 +125,11 @@ impl Planner {
 impl Chunk<'_> {
     /// A kernel with a product, and all that `parts/recurrence.wgsl` needs.
     pub fn product(&self, name: &'static str, layout: &Layout, weights: Tensor) -> Dispatch {
-        let Walk { layer, sites, .. } = *self.walk;
-        self.bind_cell(Dispatch::new(name).number("rows", sites.rows))
+        let Walk { layer, positions, .. } = *self.walk;
+        self.bind_cell(Dispatch::new(name).number("rows", positions.rows))
             .read_over("weights", weights, Extent::matrix(1, self.walk.phases().reach))
             .constant("tile", layout.value())
-            .workgroups(layout.workgroups(sites.rows, layer.width))
+            .workgroups(layout.workgroups(positions.rows, layer.width))
     }
 
     pub fn sequence(&self, layout: &Layout) -> Dispatch {
@@ -139,49 +140,50 @@ impl Chunk<'_> {
 
     /// The work of these phases over this many steps.
     pub fn work(&self, layout: &Layout, sizes: &[[usize; 3]], steps: usize) -> Work {
-        let Walk { layer, sites, .. } = *self.walk;
+        let Walk { layer, positions, .. } = *self.walk;
         let total = |size: fn(&[usize; 3]) -> usize| {
             layer.directions as f64 * sizes.iter().map(size).sum::<usize>() as f64
         };
         let weights = total(|size| size.iter().product());
         let values = total(|[gates, units, _]| (gates + 1) * units);
-        let positions = (sites.rows * steps) as f64;
+        let count = (positions.rows * steps) as f64;
         let share = sizes.len() as f64 / self.walk.phases().sizes.len() as f64;
         Work {
-            multiplies: weights * positions,
-            bytes: weights * self.planner.precision.bytes() as f64 + 4.0 * values * positions,
-            seconds: share * steps as f64 * layout.step_seconds(sites.rows),
+            multiplies: weights * count,
+            bytes: weights * self.planner.precision.bytes() as f64 + 4.0 * values * count,
+            seconds: share * steps as f64 * layout.step_seconds(positions.rows),
             ..Work::default()
         }
     }
 
     /// A dispatch for each timestep and phase.
     fn step(&self, plan: &mut Plan, layout: &Layout) {
-        let (Walk { layer, sites, .. }, phases) = (*self.walk, self.walk.phases());
+        let (Walk { layer, positions, .. }, phases) = (*self.walk, self.walk.phases());
         let matrices = |phase: usize| {
             MatrixTile::of_step(&self.planner.profile, layout.tile, phases.sizes[phase][0])
                 .filter(|_| layout.tile.kernel == Kernel::CooperativeStep)
         };
         // The matrix units read whole tiles of rows.
         let (rows, element) = match matrices(0) {
-            Some(tile) => (sites.rows.next_multiple_of(tile.down), Element::Half),
-            None => (sites.rows, Element::Float),
+            Some(tile) => (positions.rows.next_multiple_of(tile.down), Element::Half),
+            None => (positions.rows, Element::Float),
         };
         let extent = Extent::matrix(rows, layer.vector_width());
         let vector = |side: usize| {
             let all = Tensor::matrix(Slot::Vector(side), rows, layer.directions * extent.width);
-            all.with_plane_stride(extent.width).of(element)
+            all.with_z_stride(extent.width).of(element)
         };
-        let enter = elements("enter", Sites { steps: 1, words: None, ..sites }, layer.width);
+        let enter =
+            elements("enter", Positions { steps: 1, flags: None, ..positions }, layer.width);
         plan.push(self.bind_cell(enter).write_over("next_vector", vector(0), extent).write_over(
             "other_vector",
             vector(1),
             extent,
         ));
 
-        let per_position = phases.sizes.len();
+        let per_index = phases.sizes.len();
         let step = |side: usize| {
-            let phase = side % per_position;
+            let phase = side % per_index;
             let dispatch = match matrices(phase) {
                 Some(tile) => self
                     .product("step_cooperative", layout, phases.weights.unpacked())
@@ -189,7 +191,7 @@ impl Chunk<'_> {
                     .constant("cooperative", tile.value()),
                 None => self.product("step", layout, phases.weights).read_over(
                     "vector",
-                    vector(side).of(Element::Quad),
+                    vector(side).of(Element::Vec4),
                     extent,
                 ),
             };
@@ -198,14 +200,14 @@ impl Chunk<'_> {
                 .constant("phase", phase)
                 .doing(self.work(layout, &phases.sizes[phase..=phase], 1))
         };
-        let count = self.count * per_position;
-        plan.push(Launch { count, per_position, cycle: vec![step(0), step(1)] });
+        let count = self.count * per_index;
+        plan.push(Launch { count, per_index, cycle: vec![step(0), step(1)] });
     }
 
     fn bind_cell(&self, dispatch: Dispatch) -> Dispatch {
-        let (Walk { layer, sites, input, .. }, training) = (*self.walk, self.planner.training);
+        let (Walk { layer, positions, input, .. }, training) = (*self.walk, self.planner.training);
         let window = |width| Extent {
-            rows: sites.rows,
+            rows: positions.rows,
             steps: self.count,
             first_steps: self.earliest,
             width,
@@ -215,16 +217,16 @@ impl Chunk<'_> {
             Some(_) => dispatch.read_over("gates", self.sums, window(layer.sums)),
             None => dispatch.read_over("input", input, window(layer.inputs)),
         };
-        let output = self.walk.output.map(|output| output.with_plane_stride(layer.outputs));
+        let output = self.walk.output.map(|output| output.with_z_stride(layer.outputs));
         let dispatch = if self.walk.is_backward() {
             dispatch.read_over("gradient", output, window(layer.outputs))
         } else {
             dispatch.write_over("output", output, window(layer.outputs))
         };
-        let state = Extent::matrix(sites.rows, layer.state_width);
+        let state = Extent::matrix(positions.rows, layer.state_width);
         dispatch
             .view("tape", self.tape, window(layer.tape_width))
-            .read_over("words", sites.words, window(1))
+            .read_over("flags", positions.flags, window(1))
             .read_over(
                 "constants",
                 layer.constants,
@@ -238,6 +240,6 @@ impl Chunk<'_> {
             .constant("phases", self.walk.phases().value.clone())
             .constant("backward", self.walk.is_backward())
             .constant("taped", training)
-            .planes(layer.directions)
+            .z_count(layer.directions)
     }
 }

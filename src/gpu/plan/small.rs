@@ -2,65 +2,66 @@
 
 use super::Plan;
 use super::dispatch::{Dispatch, Work};
-use super::tensor::{Extent, Sites, Slot, Tensor};
+use super::tensor::{Extent, Positions, Slot, Tensor};
 use crate::Activation;
 use crate::gpu::shader::activation_value;
 
 /// The most threads that every device allows in a workgroup.
 pub(super) const THREADS: usize = 256;
 /// The values that a thread adds up before a sum is split between workgroups.
-const SUM_TRIPS: usize = 64;
+const SUM_ITERATIONS: usize = 64;
 
 /// A kernel built on `parts/elements.wgsl`.
-pub(super) fn elements(name: &'static str, sites: Sites, width: usize) -> Dispatch {
-    pass(name, sites, width, THREADS).workgroups((sites.count() * width).div_ceil(THREADS))
+pub(super) fn elements(name: &'static str, positions: Positions, width: usize) -> Dispatch {
+    pass(name, positions, width, THREADS).workgroups((positions.count() * width).div_ceil(THREADS))
 }
 
 /// A kernel built on `parts/vectors.wgsl`.
-pub(super) fn vectors(name: &'static str, sites: Sites, width: usize) -> Dispatch {
+pub(super) fn vectors(name: &'static str, positions: Positions, width: usize) -> Dispatch {
     let lanes = match width {
         ..=16 => 1,
         17..=2048 => 32,
         _ => THREADS,
     };
     let threads = lanes.max(64);
-    let workgroups = sites.count().div_ceil(threads / lanes);
-    pass(name, sites, width, threads).constant("lanes", lanes).workgroups(workgroups)
+    let workgroups = positions.count().div_ceil(threads / lanes);
+    pass(name, positions, width, threads).constant("lanes", lanes).workgroups(workgroups)
 }
 
-fn pass(name: &'static str, sites: Sites, width: usize, threads: usize) -> Dispatch {
-    let work = Work { bytes: 8.0 * (sites.count() * width) as f64, ..Work::default() };
-    Dispatch::new(name).over(sites, width).constant("threads", threads).doing(work)
+fn pass(name: &'static str, positions: Positions, width: usize, threads: usize) -> Dispatch {
+    let work = Work { bytes: 8.0 * (positions.count() * width) as f64, ..Work::default() };
+    Dispatch::new(name).over(positions, width).constant("threads", threads).doing(work)
 }
 
-/// Writes zeros, or whatever is then bound as `input` and `addend`, read `pitch` apart.
+/// Writes zeros, or whatever is then bound as `input` and `addend`, read `column_stride` apart.
 pub(super) fn fill(
-    sites: Sites,
+    positions: Positions,
     width: usize,
     output: Tensor,
-    pitch: usize,
+    column_stride: usize,
     accumulate: bool,
 ) -> Dispatch {
-    let dispatch = elements("copy", sites, width).write("output", output);
-    dispatch.number("pitch", pitch).constant("accumulate", accumulate)
+    let dispatch = elements("copy", positions, width).write("output", output);
+    dispatch.number("column_stride", column_stride).constant("accumulate", accumulate)
 }
 
-pub(crate) fn copy(sites: Sites, width: usize, input: Tensor, output: Tensor) -> Dispatch {
-    fill(sites, width, output, 1, false).read("input", input)
+pub(crate) fn copy(positions: Positions, width: usize, input: Tensor, output: Tensor) -> Dispatch {
+    fill(positions, width, output, 1, false).read("input", input)
 }
 
 /// Zeroes the first `length` values of a buffer.
 pub(crate) fn clear(slot: Slot, length: usize) -> Dispatch {
-    fill(Sites::rows(1), length, Tensor::matrix(slot, 1, length), 1, false)
+    fill(Positions::rows(1), length, Tensor::matrix(slot, 1, length), 1, false)
 }
 
 /// Any activation on its own, still without its tensors.
-pub(super) fn activate(activation: Activation, sites: Sites, width: usize) -> Dispatch {
+pub(super) fn activate(activation: Activation, positions: Positions, width: usize) -> Dispatch {
     if activation.is_pointwise() {
-        elements("activate", sites, width)
+        elements("activate", positions, width)
             .constant("activation", [activation_value(activation, None)])
     } else {
-        vectors("softmax", sites, width).constant("logarithm", activation == Activation::LogSoftmax)
+        vectors("softmax", positions, width)
+            .constant("logarithm", activation == Activation::LogSoftmax)
     }
 }
 
@@ -68,27 +69,27 @@ pub(super) fn activate(activation: Activation, sites: Sites, width: usize) -> Di
 /// additions is fixed by the sizes, so the result is repeatable. `lost` compensates the last one.
 pub(super) fn add_column_sums(
     plan: &mut Plan,
-    (mut sites, width): (Sites, usize),
+    (mut positions, width): (Positions, usize),
     mut input: Tensor,
     (output, lost): (Tensor, Option<Tensor>),
     mut squares: bool,
 ) {
-    sites.words = None;
+    positions.flags = None;
     for level in 1.. {
-        let columns = match (width, sites.count()) {
+        let columns = match (width, positions.count()) {
             (1, _) => 1,
-            (_, ..=SUM_TRIPS) => THREADS,
+            (_, ..=SUM_ITERATIONS) => THREADS,
             _ => 32,
         };
-        let span = (SUM_TRIPS * THREADS / columns).max(sites.count().div_ceil(1 << 15));
-        let parts = sites.count().div_ceil(span);
+        let span = (SUM_ITERATIONS * THREADS / columns).max(positions.count().div_ceil(1 << 15));
+        let parts = positions.count().div_ceil(span);
         let partials = Tensor::matrix(Slot::Partials(level), parts, width);
         plan.push(
-            pass("sum", sites, width, THREADS)
+            pass("sum", positions, width, THREADS)
                 .read("input", input)
                 .write_over(
                     "output",
-                    if parts == 1 { output } else { partials.with_plane_stride(width) },
+                    if parts == 1 { output } else { partials.with_z_stride(width) },
                     Extent::matrix(1, width),
                 )
                 .write_over("lost", lost.filter(|_| parts == 1), Extent::matrix(1, width))
@@ -98,11 +99,11 @@ pub(super) fn add_column_sums(
                 .constant("squares", squares)
                 .constant("accumulate", parts == 1)
                 .workgroups(width.div_ceil(columns))
-                .planes(parts),
+                .z_count(parts),
         );
         if parts == 1 {
             break;
         }
-        (sites, input, squares) = (Sites::rows(parts), partials, false);
+        (positions, input, squares) = (Positions::rows(parts), partials, false);
     }
 }

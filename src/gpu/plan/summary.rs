@@ -76,7 +76,7 @@ impl Plan {
             cost.largest_buffer_bytes = sizes.fold(cost.largest_buffer_bytes, u64::max);
         }
         let recurrent = self.counted().filter(|(dispatch, _)| dispatch.work.seconds > 0.0);
-        let workgroups = recurrent.map(|(dispatch, _)| dispatch.workgroups * dispatch.planes);
+        let workgroups = recurrent.map(|(dispatch, _)| dispatch.workgroups * dispatch.z_count);
         Cost { recurrent_workgroups: workgroups.min().unwrap_or(0), ..cost }
     }
 
@@ -105,7 +105,7 @@ impl Dispatch {
     }
 
     fn busy_seconds(&self, profile: &Profile) -> f64 {
-        let used = (self.workgroups * self.planes) as f64 / profile.multiprocessors as f64;
+        let used = (self.workgroups * self.z_count) as f64 / profile.multiprocessors as f64;
         (self.work.multiplies / (used.min(1.0) * profile.multiply_rate()))
             .max(self.work.bytes / profile.cache_rate())
     }

@@ -14,9 +14,9 @@ pub(crate) enum Slot {
     Compensation,
     Moment(usize),
     Input,
-    Words,
-    /// A caller's step words, with the bits that follow from them.
-    DerivedWords,
+    Flags,
+    /// A caller's step flags, with the bits that follow from them.
+    DerivedFlags,
     Output,
     Targets,
     InputGradient,
@@ -43,18 +43,18 @@ pub(crate) enum Slot {
     Halves,
     /// What `@last` kept, which rows it found a step for, and the gradient.
     Kept,
-    KeptWords,
+    KeptFlags,
     KeptGradient,
     /// The parts of a split sum, at each level.
     Partials(usize),
     Losses,
-    /// See `shaders/judge.wgsl`.
+    /// See `shaders/finite_check.wgsl`.
     Totals,
-    Verdict,
-    Stamps,
+    FiniteCheck,
+    FenceCounter,
 }
 
-/// Values at `offset + row·row_stride + step·step_stride + plane·plane_stride + column`. The sum
+/// Values at `offset + row·row_stride + step·step_stride + z·z_stride + column`. The sum
 /// wraps around at 2³², so a stride or an offset can be negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tensor {
@@ -65,7 +65,7 @@ pub(crate) struct Tensor {
     offset: u32,
     row_stride: u32,
     step_stride: u32,
-    plane_stride: u32,
+    z_stride: u32,
 }
 
 impl Tensor {
@@ -80,7 +80,7 @@ impl Tensor {
             offset: 0,
             row_stride: width as u32,
             step_stride: (rows as u32).wrapping_mul(width as u32),
-            plane_stride: 0,
+            z_stride: 0,
         }
     }
 
@@ -109,26 +109,25 @@ impl Tensor {
         self.bytes / self.element.scalar_bytes()
     }
 
-    /// Whether this part of each of `planes` planes lies within the buffer.
-    pub fn holds(self, extent: Extent, planes: usize) -> bool {
+    /// Whether this part lies within the buffer at every z index below `z_count`.
+    pub fn holds(self, extent: Extent, z_count: usize) -> bool {
         let Extent { rows, steps, first_steps, width } = extent;
         let span = |count: usize, stride: u32| (count as i128 - 1) * i128::from(stride as i32);
         let spans = [span(rows, self.row_stride), span(steps, self.step_stride), span(width, 1)];
         let [below, above] = [i128::min, i128::max]
             .map(|extreme| spans.into_iter().map(|span| extreme(span, 0)).sum::<i128>());
-        let within = |(plane, first_step): (usize, usize)| {
-            let skipped = (plane as u32).wrapping_mul(self.plane_stride);
+        let within = |(z, first_step): (usize, usize)| {
+            let skipped = (z as u32).wrapping_mul(self.z_stride);
             let start = i128::from(self.starting(0, first_step, 0).offset.wrapping_add(skipped));
             start + below >= 0 && start + above < self.scalars().into()
         };
-        rows * steps * width == 0
-            || (0..planes).map(|plane| (plane, first_steps[plane.min(1)])).all(within)
+        rows * steps * width == 0 || (0..z_count).map(|z| (z, first_steps[z.min(1)])).all(within)
     }
 
-    /// Read as quads if every line of `width` values is a whole number of aligned ones.
+    /// Read as vec4s if every line of `width` values is a whole number of aligned ones.
     pub fn widened(self, width: usize) -> Self {
         let aligned = self.view().iter().all(|part| part % 4 == 0) && width.is_multiple_of(4);
-        if aligned { self.of(Element::Quad) } else { self }
+        if aligned { self.of(Element::Vec4) } else { self }
     }
 
     /// The part that starts at this row, step and column.
@@ -150,17 +149,17 @@ impl Tensor {
         Self { step_stride: stride as u32, ..self }
     }
 
-    pub fn with_plane_stride(self, stride: usize) -> Self {
-        Self { plane_stride: stride as u32, ..self }
+    pub fn with_z_stride(self, stride: usize) -> Self {
+        Self { z_stride: stride as u32, ..self }
     }
 
-    /// Plane 0 starts at the first of these steps, and plane 1 at the second.
+    /// Direction 0 starts at the first of these steps, and direction 1 at the second.
     pub fn windows(self, [first, second]: [usize; 2]) -> Self {
-        let plane_stride = self.plane_stride.wrapping_add(self.steps(second.wrapping_sub(first)));
-        Self { plane_stride, ..self.starting(0, first, 0) }
+        let z_stride = self.z_stride.wrapping_add(self.steps(second.wrapping_sub(first)));
+        Self { z_stride, ..self.starting(0, first, 0) }
     }
 
-    /// The reverse of [`windows`](Self::windows): each plane's step 0 gets the given number.
+    /// The reverse of [`windows`](Self::windows): each direction's step 0 gets the given number.
     pub fn numbered_from(self, steps: [usize; 2]) -> Self {
         self.windows(steps.map(usize::wrapping_neg))
     }
@@ -173,7 +172,7 @@ impl Tensor {
 
     /// The fields of WGSL's `View`.
     pub fn view(self) -> [u32; 4] {
-        [self.offset, self.row_stride, self.step_stride, self.plane_stride]
+        [self.offset, self.row_stride, self.step_stride, self.z_stride]
     }
 
     fn steps(self, count: usize) -> u32 {
@@ -181,34 +180,34 @@ impl Tensor {
     }
 }
 
-/// The part of a [`Tensor`] that a kernel touches in each plane.
+/// The part of a [`Tensor`] that a kernel touches at each z index.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Extent {
     pub rows: usize,
     pub steps: usize,
-    /// The first step in plane 0, and in the others.
+    /// The first step at z index 0, and at the others.
     pub first_steps: [usize; 2],
     pub width: usize,
 }
 
 impl Extent {
     pub fn matrix(rows: usize, width: usize) -> Self {
-        Sites::rows(rows).extent(width)
+        Positions::rows(rows).extent(width)
     }
 }
 
-/// The rows and steps that a kernel covers, and their step words if they have any.
+/// The rows and steps that a kernel covers, and their step flags if they have any.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sites {
+pub(crate) struct Positions {
     pub rows: usize,
     pub steps: usize,
-    pub words: Option<Tensor>,
+    pub flags: Option<Tensor>,
 }
 
-impl Sites {
+impl Positions {
     /// Rows with one step each, all valid.
     pub fn rows(rows: usize) -> Self {
-        Self { rows, steps: 1, words: None }
+        Self { rows, steps: 1, flags: None }
     }
 
     pub fn count(self) -> usize {

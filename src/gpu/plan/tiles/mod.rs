@@ -41,25 +41,27 @@ pub(crate) struct Layout {
 struct Division {
     rows: usize,
     units: usize,
-    slices: usize,
+    /// The lanes that split K between them: [`Tile::slices`].
+    k_lanes: usize,
     unit_lanes: usize,
     row_lanes: usize,
     threads: usize,
-    /// The slices that meet by shuffles.
-    fold: usize,
+    /// The split-K lanes that one subgroup reduction adds up.
+    shuffle_lanes: usize,
     /// The size of the subgroups to emulate, or 0.
     emulated_lanes: usize,
-    /// A workgroup's rows times its units, and those of them whose rule one thread applies.
-    sites: usize,
+    /// The entries of a workgroup's tile, rows times units, and those of them whose rule one thread
+    /// applies.
+    entries: usize,
     owned: usize,
     /// The gates whose sums are in workgroup memory together.
     gates_at_once: usize,
-    /// The quads of depth in one iteration of a loop that reads weights.
+    /// The vec4s of K in one iteration of a loop that reads weights.
     unroll: usize,
-    /// The quads of depth whose weights a thread keeps in registers.
-    held: usize,
+    /// The iterations whose weights are register-resident.
+    resident: usize,
     /// The floats of one row's vector in workgroup memory.
-    pitch: usize,
+    vector_stride: usize,
     /// The values that a thread of the persistent kernel waits for together.
     polls: usize,
 }
@@ -91,22 +93,22 @@ impl Division {
 
     /// The parts of each sum that are left after the shuffles.
     fn parts(&self) -> usize {
-        self.slices / self.fold
+        self.k_lanes / self.shuffle_lanes
     }
 
     /// The workgroup memory in which the parts meet, emulated shuffles included.
     fn reduction_bytes(&self) -> usize {
-        let partials = self.gates_at_once * self.parts() * (self.sites + 1);
+        let partials = self.gates_at_once * self.parts() * (self.entries + 1);
         4 * (partials.next_multiple_of(4) + if self.emulated_lanes > 0 { self.threads } else { 0 })
     }
 
     /// The iterations of a thread over a sum of this length.
-    fn iterations(&self, depth: usize) -> usize {
-        depth.div_ceil(4 * self.slices)
+    fn iterations(&self, k: usize) -> usize {
+        k.div_ceil(4 * self.k_lanes)
     }
 
     fn shuffle_latency(&self) -> f64 {
-        f64::from(self.fold.ilog2()) * SHUFFLE_LATENCY
+        f64::from(self.shuffle_lanes.ilog2()) * SHUFFLE_LATENCY
     }
 }
 
@@ -114,8 +116,8 @@ pub(super) struct Ranking<'a> {
     pub problem: &'a Problem,
     pub profile: &'a Profile,
     pub subgroups: Option<(usize, usize)>,
-    /// The registers for each site whose rule a thread applies.
-    pub site_registers: usize,
+    /// The registers for each entry whose rule a thread applies.
+    pub entry_registers: usize,
 }
 
 /// The share of the busiest multiprocessor.
@@ -158,23 +160,28 @@ impl Ranking<'_> {
         }
     }
 
-    /// A workgroup of this many threads, whose sites are dealt out to them in turn.
+    /// A workgroup of this many threads, whose entries are dealt out to them in turn.
     fn divide(&self, tile: Tile, threads: usize) -> Division {
         let Tile { rows, units, slices, unit_lanes, row_lanes, .. } = tile;
         let whole_subgroups = self.subgroups.filter(|&(_, most)| threads.is_multiple_of(most));
         let lanes = whole_subgroups.map_or(1, |(least, _)| least);
-        let (fold, sites) = (lanes.min(slices).min(64), rows * row_lanes * units * unit_lanes);
+        let (shuffle_lanes, entries) =
+            (lanes.min(slices).min(64), rows * row_lanes * units * unit_lanes);
         Division {
             rows,
             units,
-            slices,
+            k_lanes: slices,
             unit_lanes,
             row_lanes,
             threads,
-            fold,
-            emulated_lanes: if self.profile.emulates_subgroups && fold > 1 { lanes } else { 0 },
-            sites,
-            owned: sites.div_ceil(threads),
+            shuffle_lanes,
+            emulated_lanes: if self.profile.emulates_subgroups && shuffle_lanes > 1 {
+                lanes
+            } else {
+                0
+            },
+            entries,
+            owned: entries.div_ceil(threads),
             gates_at_once: self.gates(),
             unroll: 1,
             ..Division::default()
@@ -206,10 +213,10 @@ impl Ranking<'_> {
         self.profile.thread_registers.min(self.profile.workgroup_registers / threads / 8 * 8)
     }
 
-    /// The registers that hold the weights of a thread's first `held` iterations.
-    fn held_registers(&self, division: &Division, held: usize) -> usize {
-        let of_phase = |&[gates, _, depth]: &[usize; 3]| {
-            4 * gates * division.units * division.iterations(depth).min(held)
+    /// The registers that hold the weights of a thread's first `resident` iterations.
+    fn resident_registers(&self, division: &Division, resident: usize) -> usize {
+        let of_phase = |&[gates, _, k]: &[usize; 3]| {
+            4 * gates * division.units * division.iterations(k).min(resident)
         };
         self.problem.phases.iter().map(of_phase).sum()
     }
@@ -222,8 +229,8 @@ impl Ranking<'_> {
         self.most(|[gates, ..]| gates)
     }
 
-    fn depth(&self) -> usize {
-        self.most(|[.., depth]| depth)
+    fn k(&self) -> usize {
+        self.most(|[.., k]| k)
     }
 
     fn most(&self, size: impl Fn([usize; 3]) -> usize) -> usize {

@@ -14,16 +14,17 @@ impl Ranking<'_> {
         let (kernel, mut layouts) = (Kernel::Persistent, Vec::new());
         for (rows, units) in pairs(self.problem.rows.min(8), 16) {
             let lanes = pairs(256, self.problem.rows.div_ceil(rows).min(32));
-            for (slices, row_lanes) in lanes.filter(|&(slices, _)| slices >= 8) {
+            for (k_lanes, row_lanes) in lanes.filter(|&(k_lanes, _)| k_lanes >= 8) {
                 // Each of a multiprocessor's four schedulers needs a second warp, and only this
                 // workgroup is there to give it one.
-                for threads in [256, 384, 512].into_iter().filter(|threads| threads % slices == 0) {
-                    let unit_lanes = threads / slices;
+                for threads in [256, 384, 512].into_iter().filter(|threads| threads % k_lanes == 0)
+                {
+                    let unit_lanes = threads / k_lanes;
                     layouts.extend(self.layout(Tile {
                         kernel,
                         rows,
                         units,
-                        slices,
+                        slices: k_lanes,
                         unit_lanes,
                         row_lanes,
                     }));
@@ -37,15 +38,16 @@ impl Ranking<'_> {
 
     pub(super) fn persistent(&self, tile: Tile) -> Option<Layout> {
         let mut division = self.divide(tile, tile.slices * tile.unit_lanes);
-        division.held = division.iterations(self.depth());
-        division.pitch = 4 * division.held * tile.slices;
-        let Division { threads, owned, held, pitch, .. } = division;
-        division.polls = (tile.rows * pitch).div_ceil(threads).min(MOST_POLLS);
-        let weights = self.held_registers(&division, held);
+        division.resident = division.iterations(self.k());
+        division.vector_stride = 4 * division.resident * tile.slices;
+        let Division { threads, owned, resident, vector_stride, .. } = division;
+        division.polls = (tile.rows * vector_stride).div_ceil(threads).min(MOST_POLLS);
+        let weights = self.resident_registers(&division, resident);
         // Every workgroup must be running for any to get on, so each has its own multiprocessor.
         let workgroups = division.workgroups(self.problem.rows, self.width());
         if threads > self.profile.workgroup_threads
-            || 4 * tile.rows * pitch + division.reduction_bytes() > self.profile.workgroup_bytes
+            || 4 * tile.rows * vector_stride + division.reduction_bytes()
+                > self.profile.workgroup_bytes
             || workgroups * self.problem.directions > self.profile.multiprocessors
             || weights > self.profile.thread_registers
             || owned > 4
@@ -57,8 +59,8 @@ impl Ranking<'_> {
 
         // Nothing else runs on the multiprocessor, so the parts of a step hide none of each other.
         let (mut cycles, mut loop_iterations) = (0.0, 1);
-        for &[gates, _, depth] in &self.problem.phases {
-            let (iterations, sums) = (division.iterations(depth), tile.rows * tile.units * gates);
+        for &[gates, _, k] in &self.problem.phases {
+            let (iterations, sums) = (division.iterations(k), tile.rows * tile.units * gates);
             let values = tile.rows * 4 * iterations * tile.slices;
             let batches = values.div_ceil(threads * division.polls);
             let receive = (batches as f64 * CACHE_LATENCY)

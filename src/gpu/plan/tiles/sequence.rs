@@ -10,7 +10,7 @@ use crate::gpu::{Kernel, Tile};
 /// What stays in a multiprocessor's own cache from step to step.
 const NEAR_CACHE_BYTES: usize = 128 << 10;
 /// The most iterations to keep in registers. Past it ptxas reads the whole vector ahead, and spills.
-const MOST_HELD: usize = 32;
+const MOST_RESIDENT: usize = 32;
 
 impl Ranking<'_> {
     pub(super) fn sequence_layouts(&self) -> Vec<Layout> {
@@ -39,34 +39,36 @@ impl Ranking<'_> {
         let threads = (self.width().div_ceil(tile.units) * tile.slices)
             .next_multiple_of(granule.max(tile.slices));
         let mut division = self.divide(Tile { unit_lanes: threads / tile.slices, ..tile }, threads);
-        let (most_iterations, parts) = (division.iterations(self.depth()), division.parts());
-        division.pitch = 4 * most_iterations * tile.slices;
+        let (most_iterations, parts) = (division.iterations(self.k()), division.parts());
+        division.vector_stride = 4 * most_iterations * tile.slices;
         if parts == 1 {
             division.gates_at_once = 0;
         }
-        let Division { owned, pitch, .. } = division;
+        let Division { owned, vector_stride, .. } = division;
         if threads > self.profile.workgroup_threads
-            || 8 * tile.rows * pitch + division.reduction_bytes() > self.profile.workgroup_bytes
+            || 8 * tile.rows * vector_stride + division.reduction_bytes()
+                > self.profile.workgroup_bytes
             || owned > 16
         {
             return None;
         }
 
-        let (sites, budget) = (tile.rows * tile.units, self.register_budget(threads));
-        let registers = |held: usize| {
+        let (entries, budget) = (tile.rows * tile.units, self.register_budget(threads));
+        let registers = |resident: usize| {
             // An iteration of the streaming loop has an address for each unit, and its operands.
             // Only the first row's sums pace it, so with more rows two iterations overlap.
             let operands = tile.rows + tile.rows.min(2) * tile.units * self.gates();
             let streaming = 8 + 2 * tile.units + 4 * operands;
             self.looping_registers(&division)
-                + self.held_registers(&division, held)
-                + if held < most_iterations { streaming } else { 0 }
+                + self.resident_registers(&division, resident)
+                + if resident < most_iterations { streaming } else { 0 }
         };
-        let fitting = (0..=most_iterations.min(MOST_HELD)).rfind(|&held| registers(held) <= budget);
-        let held = fitting.unwrap_or(0);
-        let load = self.load(&division, registers(held));
-        let leftover = (self.held_registers(&division, most_iterations)
-            - self.held_registers(&division, held))
+        let fitting = (0..=most_iterations.min(MOST_RESIDENT))
+            .rfind(|&resident| registers(resident) <= budget);
+        let resident = fitting.unwrap_or(0);
+        let load = self.load(&division, registers(resident));
+        let leftover = (self.resident_registers(&division, most_iterations)
+            - self.resident_registers(&division, resident))
             * threads
             * self.problem.precision.bytes();
         let (bytes_per_cycle, wait) = if leftover <= NEAR_CACHE_BYTES {
@@ -74,24 +76,24 @@ impl Ranking<'_> {
         } else {
             (2.0 * CACHE_BYTES_PER_CYCLE, CACHE_LATENCY / 2.0)
         };
-        // A quarter of a warp reads one cache line only if it has eight slices.
+        // A quarter of a warp reads one cache line only if it has eight split-K lanes.
         let bytes_per_cycle = bytes_per_cycle * tile.slices.min(8) as f64 / 8.0;
 
         let (mut issue, mut latency, mut loop_iterations) = (0.0, 0.0, 1);
-        for &[gates, _, depth] in &self.problem.phases {
-            let (iterations, sums) = (division.iterations(depth), sites * gates);
+        for &[gates, _, k] in &self.problem.phases {
+            let (iterations, sums) = (division.iterations(k), entries * gates);
             let reduction = match tile.slices {
                 1 => 0,
-                _ => sums + gates * (parts + division.fold.ilog2() as usize) / 2,
+                _ => sums + gates * (parts + division.shuffle_lanes.ilog2() as usize) / 2,
             };
             issue += (iterations * sums.max(2 * tile.rows) + reduction) as f64
                 + owned as f64 * RULE_ISSUE;
             latency += (4 * iterations * sums.max(4)) as f64
-                + iterations.saturating_sub(held) as f64 * wait
+                + iterations.saturating_sub(resident) as f64 * wait
                 + division.shuffle_latency()
                 + if parts > 1 { 2.0 * BARRIER_LATENCY } else { BARRIER_LATENCY }
                 + owned as f64 * RULE_LATENCY;
-            loop_iterations += 2 + iterations.saturating_sub(held);
+            loop_iterations += 2 + iterations.saturating_sub(resident);
         }
         let traffic = load.workgroups * leftover as f64 / bytes_per_cycle;
         let cycles = overlapped([load.warps * issue, traffic, load.rounds * latency]);
@@ -100,13 +102,16 @@ impl Ranking<'_> {
             seconds: cycles / self.profile.hertz,
             spills: fitting.is_none(),
             iterations: loop_iterations,
-            division: Division { held, ..division },
+            division: Division { resident, ..division },
         })
     }
 
     /// The registers of a kernel that loops over time, beside its weights.
     pub(super) fn looping_registers(&self, division: &Division) -> usize {
         let Division { rows, units, owned, .. } = *division;
-        BASE_REGISTERS + rows * units * self.gates() + 4 * rows.min(4) + owned * self.site_registers
+        BASE_REGISTERS
+            + rows * units * self.gates()
+            + 4 * rows.min(4)
+            + owned * self.entry_registers
     }
 }

@@ -17,7 +17,7 @@ impl Ranking<'_> {
     pub(super) fn step_layouts(&self, kernel: Kernel) -> Vec<Layout> {
         let mut layouts = Vec::new();
         for (rows, units) in pairs(self.problem.rows.min(8), 64) {
-            // With fewer than four slices a load would use a part of each cache line.
+            // With fewer than four split-K lanes a load would use a part of each cache line.
             let lanes = pairs(128, self.problem.rows.div_ceil(rows).min(64));
             for (slices, row_lanes) in lanes.filter(|&(slices, _)| slices >= 4) {
                 for unit_lanes in UNIT_LANES {
@@ -63,20 +63,20 @@ impl Ranking<'_> {
             + tile.rows * columns
             + operands
             + addresses
-            + owned * self.site_registers;
+            + owned * self.entry_registers;
         let load = self.load(&division, registers);
 
         let weight_bytes = self.problem.precision.bytes();
         let (down, across) = (tile.rows * tile.row_lanes, tile.units * tile.unit_lanes);
         let mut seconds = 0.0;
-        for &[gates, _, depth] in &self.problem.phases {
-            let (iterations, sums) = (division.iterations(depth), tile.rows * tile.units * gates);
+        for &[gates, _, k] in &self.problem.phases {
+            let (iterations, sums) = (division.iterations(k), tile.rows * tile.units * gates);
             let loads = 2 * tile.rows + weight_bytes * tile.units * gates;
             let issue = iterations * (sums + loads / 8).max(loads)
                 + 2 * sums
                 + owned * division.parts() * gates / 2;
             let issue = load.warps * (issue as f64 + owned as f64 * RULE_ISSUE);
-            let bytes = depth * (across * gates * weight_bytes + 4 * down);
+            let bytes = k * (across * gates * weight_bytes + 4 * down);
             let traffic = load.workgroups * bytes as f64 / CACHE_BYTES_PER_CYCLE;
             let together = division.unroll.min(iterations) * (tile.rows + tile.units * gates);
             let waits = iterations.div_ceil(division.unroll) * together.div_ceil(LOADS_IN_FLIGHT);
@@ -113,15 +113,15 @@ impl Ranking<'_> {
         let registers = BASE_REGISTERS + widest.registers();
         let load = self.load(&division, registers);
         let mut seconds = 0.0;
-        for &[gates, _, depth] in &self.problem.phases {
+        for &[gates, _, k] in &self.problem.phases {
             let MatrixTile { down, across, splits, .. } =
                 MatrixTile::of_step(self.profile, tile, gates)?;
             // The near cache gives 64 bytes a cycle, and the matrix units do 512 multiply-adds.
-            let loaded = 2 * depth * (down + across * 4 / splits);
-            let issue = load.workgroups * (loaded / 64 + depth * down * across / 512) as f64;
+            let loaded = 2 * k * (down + across * 4 / splits);
+            let issue = load.workgroups * (loaded / 64 + k * down * across / 512) as f64;
             let traffic =
-                load.workgroups * (2 * depth * (down + across)) as f64 / CACHE_BYTES_PER_CYCLE;
-            let latency = depth.div_ceil(K_TILE) as f64 * CACHE_LATENCY
+                load.workgroups * (2 * k * (down + across)) as f64 / CACHE_BYTES_PER_CYCLE;
+            let latency = k.div_ceil(K_TILE) as f64 * CACHE_LATENCY
                 + BARRIER_LATENCY
                 + division.owned as f64 * (CACHE_LATENCY + RULE_LATENCY);
             seconds += self.profile.dispatch_seconds

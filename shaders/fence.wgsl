@@ -2,5 +2,5 @@
 
 @compute @workgroup_size(1)
 fn main() {
-    stamps[0] += 1u;
+    fence_counter[0] += 1u;
 }
