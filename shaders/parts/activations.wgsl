@@ -13,6 +13,15 @@
 {% elif f.kind == "elu" %} select({{ f.alpha }} * expm1(x), x, x > 0.0)
 {% elif f.kind == "softsign" %} x / (1.0 + abs(x))
 {% elif f.kind == "softplus" %} softplus(x)
+{% elif f.kind in ["gelu", "gelu_tanh", "silu", "mish"] %} {{ f.kind }}(x).value
+{% elif f.kind == "selu" %} select(1.7580993 * expm1(x), 1.050701 * x, x > 0.0)
+{% elif f.kind == "clip" %} min(max(x, {{ f.alpha }}), {{ f.beta }})
+{% elif f.kind == "exp" %} exp_full_range(x)
+{% elif f.kind == "log" %} log_full_range(x)
+{% elif f.kind == "sqrt" %} sqrt_full_range(x)
+{% elif f.kind == "abs" %} abs(x)
+{% elif f.kind == "square" %} square(x)
+{% elif f.kind == "reciprocal" %} reciprocal(x)
 {% endif %}
 {%- endmacro %}
 
@@ -29,6 +38,15 @@
 {% elif f.kind == "elu" %} select({{ f.alpha }} * decay(x), 1.0, x > 0.0)
 {% elif f.kind == "softsign" %} 1.0 / square(1.0 + abs(x))
 {% elif f.kind == "softplus" %} logistic(x)
+{% elif f.kind in ["gelu", "gelu_tanh", "silu", "mish"] %} {{ f.kind }}(x).derivative
+{% elif f.kind == "selu" %} select(1.7580993 * decay(x), 1.050701, x > 0.0)
+{% elif f.kind == "clip" %} f32(x > {{ f.alpha }} && x < {{ f.beta }})
+{% elif f.kind == "exp" %} exp_full_range(x)
+{% elif f.kind == "log" %} reciprocal(x)
+{% elif f.kind == "sqrt" %} 0.5 * reciprocal(sqrt_full_range(x))
+{% elif f.kind == "abs" %} sign(x)
+{% elif f.kind == "square" %} 2.0 * x
+{% elif f.kind == "reciprocal" %} -square(reciprocal(x))
 {% endif %}
 {%- endmacro %}
 

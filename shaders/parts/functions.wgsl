@@ -31,7 +31,7 @@ fn expm1(x: f32) -> f32 {
     return select(decay(x) - 1.0, series, x > -0.2);
 }
 
-// log(1 + x) for x from 0 to 1, as 2·atanh(x / (2 + x)). The sum would round a small x away.
+// log(1 + x) for x from -0.5 to 1, as 2·atanh(x / (2 + x)). The sum would round a small x away.
 fn log1p(x: f32) -> f32 {
     let ratio = x / (2.0 + x);
     let s = ratio * ratio;
@@ -45,3 +45,7 @@ fn softplus(x: f32) -> f32 {
 fn square(x: f32) -> f32 {
     return x * x;
 }
+
+{% include "parts/gated.wgsl" %}
+
+{% include "parts/maths.wgsl" %}

@@ -130,8 +130,22 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
         cases.push(Case { profile: device.clone(), ..matrices }.doing(HALVED));
     }
 
-    // Those that tell negative values apart come first, while there still are some.
+    // Each gets values on both sides of its corners, or only positive ones if it needs those.
     let activations = [
+        Activation::Gelu,
+        Activation::GeluTanh,
+        Activation::Silu,
+        Activation::Mish,
+        Activation::Affine { alpha: 9.0, beta: 0.0 },
+        Activation::Selu,
+        Activation::Clip { min: -0.2, max: 1.5 },
+        Activation::Exp,
+        Activation::Sqrt,
+        Activation::Reciprocal,
+        Activation::Square,
+        Activation::Log,
+        Activation::Abs,
+        Activation::Affine { alpha: 1.0, beta: -0.3 },
         Activation::ScaledTanh { alpha: 2.0, beta: 3.0 },
         Activation::LeakyRelu { alpha: 0.5 },
         Activation::Elu { alpha: 1.5 },

@@ -46,6 +46,8 @@ const SOURCES: &[(&str, &str)] = &sources![
     "parts/elements",
     "parts/epilogue",
     "parts/functions",
+    "parts/gated",
+    "parts/maths",
     "parts/prelude",
     "parts/product",
     "parts/recurrence",

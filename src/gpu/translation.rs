@@ -73,7 +73,9 @@ fn translate(name: &str, source: &str) {
 
 #[test]
 fn every_shader_translates_for_every_platform() {
-    let activations = "relu affine=2=1 leaky_relu=0.1 thresholded_relu=-1 scaled_tanh=2=3 hard_sigmoid elu softsign softplus softmax log_softmax";
+    let activations = "relu affine=2=1 leaky_relu=0.1 thresholded_relu=-1 scaled_tanh=2=3 \
+        hard_sigmoid elu softsign softplus gelu gelu_tanh silu selu mish clip=-1=6 exp log sqrt \
+        abs square reciprocal softmax log_softmax";
     let tokens = Model::token_builder(9, 3).lstm(4).last();
     let tokens =
         activations.split(' ').fold(tokens, |model, name| model.activation(name.parse().unwrap()));

@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayView3, ArrayViewMut3, Axis, s};
 
-use super::activation::pull_back;
+use super::activation::activate_backward;
 use super::cell::Carry;
 use super::{Chain, Sequence, Vector, affine, cell_backward, order, read, walk, words, write};
 use crate::model::{Batch, step};
@@ -108,11 +108,11 @@ fn each_step(layer: &Layer, x: &Vector, gradient: &Vector, sums: &mut Sums) -> V
         }
         Layer::Dense(layer) => {
             let before = affine(&layer.weights, x, &layer.bias);
-            let gradient = pull_back(layer.activation, &before, gradient);
+            let gradient = activate_backward(layer.activation, &before, gradient);
             sums.add_bias(Role::Bias, &gradient);
             sums.pull_back(Role::Weights, &layer.weights, x, &gradient)
         }
-        Layer::Activation(activation) => pull_back(*activation, x, gradient),
+        Layer::Activation(activation) => activate_backward(*activation, x, gradient),
         Layer::Recurrent(_) | Layer::Select(_) => unreachable!("these look at several steps"),
     }
 }

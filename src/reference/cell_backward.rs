@@ -3,7 +3,7 @@
 
 use ndarray::{Axis, concatenate};
 
-use super::activation::{activate, pull_back};
+use super::activation::{activate, activate_backward};
 use super::backward::Sums;
 use super::cell::{Carry, block};
 use super::{Vector, affine};
@@ -31,7 +31,7 @@ pub(super) fn step(
     let zero = Vector::zeros(cell.units());
     let (dfrom_input, dbefore) = match cell.rule {
         Rule::Elman { activation } => {
-            let dsums = pull_back(activation, &sums, dh);
+            let dsums = activate_backward(activation, &sums, dh);
             let hidden = unrecur(totals, h, &dsums);
             (dsums, Carry { hidden, cell: zero })
         }
@@ -42,7 +42,7 @@ pub(super) fn step(
                     GruReset::Before => block(&recur(&(&r * h)), 2),
                     GruReset::After => &r * block(&from_state, 2),
                 };
-            let dn_sums = pull_back(candidate, &n_sums, &(dh * (1.0 - &z)));
+            let dn_sums = activate_backward(candidate, &n_sums, &(dh * (1.0 - &z)));
             let (dr, dh_through_n) = match reset {
                 GruReset::Before => {
                     let only_n = concatenate![Axis(0), zero, zero, dn_sums];
@@ -54,9 +54,9 @@ pub(super) fn step(
                     (&dn_sums * block(&from_state, 2), unrecur(totals, h, &only_n))
                 }
             };
-            let dr_sums = pull_back(gate, &block(&sums, 0), &dr);
+            let dr_sums = activate_backward(gate, &block(&sums, 0), &dr);
             let dz = dh * (h - activate(candidate, &n_sums));
-            let dz_sums = pull_back(gate, &block(&sums, 1), &dz);
+            let dz_sums = activate_backward(gate, &block(&sums, 1), &dz);
             let only_gates = concatenate![Axis(0), dr_sums, dz_sums, zero];
             let hidden = dh * z + dh_through_n + unrecur(totals, h, &only_gates);
             (concatenate![Axis(0), dr_sums, dz_sums, dn_sums], Carry { hidden, cell: zero })
@@ -70,10 +70,10 @@ pub(super) fn step(
                 Some(weights) => totals.pull_back(Role::Projection, weights, &(&o * &squashed), dh),
                 None => dh.clone(),
             };
-            let dc = &after.cell + pull_back(output, &c, &(&dm * o));
+            let dc = &after.cell + activate_backward(output, &c, &(&dm * o));
             let dgates = [&dc * g, &dc * &before.cell, &dc * i, dm * squashed];
             let dsums: Vector = (0..4)
-                .flat_map(|k| pull_back(activations[k], &block(&sums, k), &dgates[k]))
+                .flat_map(|k| activate_backward(activations[k], &block(&sums, k), &dgates[k]))
                 .collect();
             let hidden = unrecur(totals, h, &dsums);
             (dsums, Carry { hidden, cell: dc * f })

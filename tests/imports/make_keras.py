@@ -206,7 +206,7 @@ def functional(cases: Cases) -> None:
     others = {
         "residual": (layers.Add()([x, recurrent(x)]), "Add"),
         "norm": (layers.LayerNormalization()(recurrent(x)), "LayerNormalization"),
-        "gelu": (layers.Dense(2, "gelu")(recurrent(x)), "gelu"),
+        "exponential": (layers.Dense(2, "exponential")(recurrent(x)), "exponential"),
         "cell_state": (layers.Dense(2)(c), "state"),
         "carried_state": (layers.GRU(4)(x, initial_state=h), "state"),
         "always_dropout": (
@@ -401,7 +401,7 @@ def causes(cases: Cases) -> None:
     cases.refusal("short_names.keras", None, "cannot be taken: it has no weights")
 
     parts = [layers.Conv1D(2, 1), layers.Conv1D(2, 1), layers.GRU(2, **STEPS)]
-    model = chain(*parts, layers.LayerNormalization(), layers.Dense(2, "gelu"))
+    model = chain(*parts, layers.LayerNormalization(), layers.Dense(2, "exponential"))
     refused(cases, "several", model, "several things")
 
     x = keras.Input((None, 3))

@@ -20,7 +20,7 @@ use crate::support::random;
 const GRU_BEFORE: Rule =
     Rule::Gru { gate: Activation::Sigmoid, candidate: Activation::Tanh, reset: GruReset::Before };
 
-fn levels() -> Vec<(String, Options)> {
+pub fn levels() -> Vec<(String, Options)> {
     let options = |set| Options::new(Backend::Cpu).instructions(set);
     InstructionSet::available().into_iter().map(|set| (set.to_string(), options(set))).collect()
 }

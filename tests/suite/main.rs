@@ -6,6 +6,7 @@ mod gradient_check;
 mod strategy;
 mod support;
 
+mod activations;
 mod checkpoints;
 mod edge_cases;
 mod examples;

@@ -12,7 +12,7 @@ use wgpu_rnn::{
 use crate::case::Case;
 use crate::support::random;
 
-/// Every activation that a cell can hold.
+/// The activations of random models. `activations.rs` tests the other pointwise ones.
 pub const POINTWISE: [Activation; 13] = [
     Activation::Tanh,
     Activation::Sigmoid,

@@ -4,11 +4,16 @@ use std::cell::Cell;
 
 use fearless_simd::prelude::*;
 
+use super::gated;
 use super::math::{self, Vector, load, splat, store};
 use crate::Activation;
+use crate::cpu::view::cells;
 
 /// Columns that a softmax sums in f32. The total is in f64, so a wide row loses no digits.
 const SPAN: usize = 1024;
+
+const SELU_SCALES: [f32; 2] =
+    [Activation::SELU_SCALES[0] as f32, Activation::SELU_SCALES[1] as f32];
 
 /// A pointwise activation. The usual ones are inlined into their rule, and the rest are a call.
 #[inline(always)]
@@ -17,7 +22,7 @@ pub(super) fn apply<S: Simd>(simd: S, function: Activation, x: Vector<S>) -> Vec
         Activation::Linear => x,
         Activation::Tanh => math::tanh(simd, x),
         Activation::Sigmoid => math::sigmoid(simd, x),
-        Activation::Relu => x.simd_le(0.0).select(splat(simd, 0.0), x),
+        Activation::Relu => relu(simd, x),
         Activation::HardSigmoid { alpha, beta } => {
             math::clamp(simd, x.mul_add(alpha, beta), 0.0, 1.0)
         }
@@ -25,28 +30,22 @@ pub(super) fn apply<S: Simd>(simd: S, function: Activation, x: Vector<S>) -> Vec
     }
 }
 
+/// Takes the vector as a row, so that each function is written once.
 #[inline(never)]
 fn apply_rare<S: Simd>(simd: S, function: Activation, x: Vector<S>) -> Vector<S> {
     simd.vectorize(
         #[inline(always)]
-        || match function {
-            Activation::Affine { alpha, beta } => x.mul_add(alpha, beta),
-            Activation::LeakyRelu { alpha } => x.simd_le(0.0).select(x * alpha, x),
-            Activation::ThresholdedRelu { alpha } => x.simd_le(alpha).select(splat(simd, 0.0), x),
-            Activation::ScaledTanh { alpha, beta } => math::tanh(simd, x * beta) * alpha,
-            Activation::Elu { alpha } => {
-                // `exp(x) - 1` in a form that does not cancel near zero.
-                let half = math::tanh(simd, x * 0.5);
-                x.simd_le(0.0).select(half * (-2.0 * alpha) / (half - 1.0), x)
-            }
-            Activation::Softsign => x / (x.abs() + 1.0),
-            Activation::Softplus => {
-                let positive = x.simd_le(0.0).select(splat(simd, 0.0), x);
-                positive + math::ln_1p(simd, math::exp(simd, -x.abs()))
-            }
-            _ => unreachable!("{function} is inlined or is not pointwise"),
+        || {
+            let mut y = x;
+            pointwise_row(simd, function, Vector::<S>::LEN, x.as_slice(), cells(y.as_mut_slice()));
+            y
         },
     )
+}
+
+#[inline(always)]
+fn relu<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    x.simd_le(0.0).select(splat(simd, 0.0), x)
 }
 
 /// A sigmoid whose small values keep their digits, as a probability's must.
@@ -65,16 +64,67 @@ pub(super) fn activate_row<S: Simd>(
     from: &[f32],
     to: &[Cell<f32>],
 ) {
-    if !function.is_pointwise() {
-        return softmax(simd, function == Activation::LogSoftmax, width, from, to);
+    if function.is_pointwise() {
+        pointwise_row(simd, function, width, from, to);
+    } else {
+        softmax(simd, function == Activation::LogSoftmax, width, from, to);
     }
-    for column in (0..width).step_by(Vector::<S>::LEN) {
-        let x = load(simd, from, column);
-        let y = match function {
-            Activation::Sigmoid => probability(simd, x),
-            _ => apply(simd, function, x),
+}
+
+/// Each function has a loop of its own, with no branch or call inside.
+#[inline(always)]
+fn pointwise_row<S: Simd>(
+    simd: S,
+    function: Activation,
+    width: usize,
+    from: &[f32],
+    to: &[Cell<f32>],
+) {
+    macro_rules! map {
+        (|$x:ident| $y:expr) => {
+            for column in (0..width).step_by(Vector::<S>::LEN) {
+                let $x = load(simd, from, column);
+                store::<S>($y, to, column);
+            }
         };
-        store::<S>(y, to, column);
+    }
+    match function {
+        Activation::Linear => map!(|x| x),
+        Activation::Tanh => map!(|x| math::tanh(simd, x)),
+        Activation::Relu => map!(|x| relu(simd, x)),
+        Activation::Sigmoid => map!(|x| probability(simd, x)),
+        Activation::Affine { alpha, beta } => map!(|x| x.mul_add(alpha, beta)),
+        Activation::LeakyRelu { alpha } => map!(|x| x.simd_le(0.0).select(x * alpha, x)),
+        Activation::ThresholdedRelu { alpha } => {
+            map!(|x| x.simd_le(alpha).select(splat(simd, 0.0), x))
+        }
+        Activation::ScaledTanh { alpha, beta } => map!(|x| math::tanh(simd, x * beta) * alpha),
+        Activation::HardSigmoid { alpha, beta } => {
+            map!(|x| math::clamp(simd, x.mul_add(alpha, beta), 0.0, 1.0))
+        }
+        Activation::Elu { alpha } => {
+            map!(|x| x.simd_le(0.0).select(math::exp_m1(simd, x) * alpha, x))
+        }
+        Activation::Softsign => map!(|x| x / (x.abs() + 1.0)),
+        Activation::Softplus => {
+            map!(|x| relu(simd, x) + math::ln_1p(simd, math::exp(simd, -x.abs())))
+        }
+        Activation::Gelu => map!(|x| gated::gelu(simd, x).value),
+        Activation::GeluTanh => map!(|x| gated::gelu_tanh(simd, x).value),
+        Activation::Silu => map!(|x| gated::silu(simd, x).value),
+        Activation::Selu => {
+            let [positive, negative] = SELU_SCALES;
+            map!(|x| x.simd_le(0.0).select(math::exp_m1(simd, x) * negative, x * positive))
+        }
+        Activation::Mish => map!(|x| gated::mish(simd, x).value),
+        Activation::Clip { min, max } => map!(|x| math::clamp(simd, x, min, max)),
+        Activation::Exp => map!(|x| math::exp_full_range(simd, x)),
+        Activation::Log => map!(|x| math::ln(simd, x)),
+        Activation::Sqrt => map!(|x| x.sqrt()),
+        Activation::Abs => map!(|x| x.abs()),
+        Activation::Square => map!(|x| x * x),
+        Activation::Reciprocal => map!(|x| splat(simd, 1.0) / x),
+        Activation::Softmax | Activation::LogSoftmax => unreachable!("{function} is not pointwise"),
     }
 }
 
@@ -151,23 +201,10 @@ fn derivative_rare<S: Simd>(
     simd.vectorize(
         #[inline(always)]
         || {
-            let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
-            match function {
-                Activation::HardSigmoid { alpha, .. } => {
-                    (y.simd_le(0.0) | y.simd_ge(1.0)).select(zero, splat(simd, alpha))
-                }
-                Activation::Affine { alpha, .. } => splat(simd, alpha),
-                Activation::LeakyRelu { alpha } => x.simd_le(0.0).select(splat(simd, alpha), one),
-                Activation::ThresholdedRelu { alpha } => x.simd_le(alpha).select(zero, one),
-                Activation::ScaledTanh { alpha, beta } => {
-                    let tanh = math::tanh(simd, x * beta);
-                    (-tanh).mul_add(tanh, one) * (alpha * beta)
-                }
-                Activation::Elu { alpha } => x.simd_le(0.0).select(math::exp(simd, x) * alpha, one),
-                Activation::Softsign => one / ((x.abs() + 1.0) * (x.abs() + 1.0)),
-                Activation::Softplus => probability(simd, x),
-                _ => unreachable!("{function} is inlined or is not pointwise"),
-            }
+            let (dy, mut dx) = (splat(simd, 1.0), x);
+            let (from, to) = ([x.as_slice(), y.as_slice(), dy.as_slice()], dx.as_mut_slice());
+            pointwise_row_backward(simd, function, Vector::<S>::LEN, from, cells(to));
+            dx
         },
     )
 }
@@ -181,28 +218,99 @@ pub(super) fn activate_row_backward<S: Simd>(
     [x, y, dy]: [&[f32]; 3],
     dx: &[Cell<f32>],
 ) {
-    let mut total = 0.0;
-    if !function.is_pointwise() {
-        for start in (0..width).step_by(SPAN) {
-            let mut sum = splat(simd, 0.0);
-            for column in (start..width.min(start + SPAN)).step_by(Vector::<S>::LEN) {
-                let weight = match function {
-                    Activation::Softmax => load_within(simd, y, column, width, 0.0),
-                    _ => splat(simd, 1.0),
-                };
-                sum = load_within(simd, dy, column, width, 0.0).mul_add(weight, sum);
+    if function.is_pointwise() {
+        pointwise_row_backward(simd, function, width, [x, y, dy], dx);
+    } else {
+        softmax_backward(simd, function == Activation::LogSoftmax, width, [y, dy], dx);
+    }
+}
+
+#[inline(always)]
+fn pointwise_row_backward<S: Simd>(
+    simd: S,
+    function: Activation,
+    width: usize,
+    [xs, ys, dy]: [&[f32]; 3],
+    dx: &[Cell<f32>],
+) {
+    /// The loop for a derivative in terms of the rows that it names, so that only those are read.
+    macro_rules! map {
+        ($($value:ident in $row:ident),* => $derivative:expr) => {
+            for column in (0..width).step_by(Vector::<S>::LEN) {
+                $(let $value = load(simd, $row, column);)*
+                let gradient = load(simd, dy, column) * $derivative;
+                store::<S>(math::flush(simd, gradient, math::TINY_GRADIENT), dx, column);
             }
-            total += f64::from(sum.reduce_sum());
+        };
+    }
+    let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+    match function {
+        Activation::Linear => map!(=> one),
+        Activation::Tanh => map!(y in ys => (-y).mul_add(y, one)),
+        Activation::Relu => map!(x in xs => x.simd_le(0.0).select(zero, one)),
+        Activation::Sigmoid => map!(y in ys => y * (one - y)),
+        Activation::Affine { alpha, .. } => map!(=> alpha),
+        Activation::LeakyRelu { alpha } => {
+            map!(x in xs => x.simd_le(0.0).select(splat(simd, alpha), one))
         }
+        Activation::ThresholdedRelu { alpha } => {
+            map!(x in xs => x.simd_le(alpha).select(zero, one))
+        }
+        Activation::ScaledTanh { alpha, beta } => map!(x in xs => {
+            let tanh = math::tanh(simd, x * beta);
+            (-tanh).mul_add(tanh, one) * (alpha * beta)
+        }),
+        Activation::HardSigmoid { alpha, .. } => {
+            map!(y in ys => (y.simd_le(0.0) | y.simd_ge(1.0)).select(zero, splat(simd, alpha)))
+        }
+        Activation::Elu { alpha } => {
+            map!(x in xs => x.simd_le(0.0).select(math::exp(simd, x) * alpha, one))
+        }
+        Activation::Softsign => map!(x in xs => one / ((x.abs() + 1.0) * (x.abs() + 1.0))),
+        Activation::Softplus => map!(x in xs => probability(simd, x)),
+        Activation::Gelu => map!(x in xs => gated::gelu(simd, x).derivative),
+        Activation::GeluTanh => map!(x in xs => gated::gelu_tanh(simd, x).derivative),
+        Activation::Silu => map!(x in xs => gated::silu(simd, x).derivative),
+        Activation::Selu => map!(x in xs => {
+            let [positive, negative] = SELU_SCALES;
+            x.simd_gt(0.0).select(splat(simd, positive), math::exp(simd, -x.abs()) * negative)
+        }),
+        Activation::Mish => map!(x in xs => gated::mish(simd, x).derivative),
+        Activation::Clip { min, max } => map!(x in xs => {
+            x.is_nan().select(x, (x.simd_gt(min) & x.simd_lt(max)).select(one, zero))
+        }),
+        Activation::Exp => map!(y in ys => y),
+        Activation::Log => map!(x in xs => one / x),
+        Activation::Sqrt => map!(y in ys => splat(simd, 0.5) / y),
+        Activation::Abs => map!(x in xs => x.abs().simd_gt(0.0).select(one.copysign(x), x)),
+        Activation::Square => map!(x in xs => x + x),
+        Activation::Reciprocal => map!(y in ys => -y * y),
+        Activation::Softmax | Activation::LogSoftmax => unreachable!("{function} is not pointwise"),
+    }
+}
+
+#[inline(always)]
+fn softmax_backward<S: Simd>(
+    simd: S,
+    log: bool,
+    width: usize,
+    [y, dy]: [&[f32]; 2],
+    dx: &[Cell<f32>],
+) {
+    let mut total = 0.0;
+    for start in (0..width).step_by(SPAN) {
+        let mut sum = splat(simd, 0.0);
+        for column in (start..width.min(start + SPAN)).step_by(Vector::<S>::LEN) {
+            let weight =
+                if log { splat(simd, 1.0) } else { load_within(simd, y, column, width, 0.0) };
+            sum = load_within(simd, dy, column, width, 0.0).mul_add(weight, sum);
+        }
+        total += f64::from(sum.reduce_sum());
     }
     let total = total as f32;
     for column in (0..width).step_by(Vector::<S>::LEN) {
         let (y, dy) = (load(simd, y, column), load(simd, dy, column));
-        let gradient = match function {
-            Activation::Softmax => y * (dy - total),
-            Activation::LogSoftmax => dy - math::exp(simd, y) * total,
-            _ => dy * derivative(simd, function, load(simd, x, column), y),
-        };
+        let gradient = if log { dy - math::exp(simd, y) * total } else { y * (dy - total) };
         store::<S>(math::flush(simd, gradient, math::TINY_GRADIENT), dx, column);
     }
 }

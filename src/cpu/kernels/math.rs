@@ -1,7 +1,7 @@
 //! Vector loads, stores and elementary functions. Every function passes NaN on.
 
 use std::cell::Cell;
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use fearless_simd::prelude::*;
 
@@ -14,6 +14,11 @@ pub(super) type Vector<S> = <S as Simd>::f32s;
 pub(super) const TINY: u32 = 0x6000_0000;
 /// The same from 3e-29 up, for gradients, which may all be very small.
 pub(super) const TINY_GRADIENT: u32 = 0x7000_0000;
+
+/// `ln 2` in two parts, of which the first times any exponent is exact.
+const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+/// Adding this rounds to an integer, and leaves that plus the exponent bias in the low bits.
+const ROUND: f32 = 12_582_912.0 + 127.0;
 
 #[inline(always)]
 pub(super) fn load<'a, S: Simd>(_: S, row: impl Into<Row<'a>>, column: usize) -> Vector<S> {
@@ -42,7 +47,7 @@ pub(super) fn flush<S: Simd>(simd: S, x: Vector<S>, exponents: u32) -> Vector<S>
 
 /// `x²` for a polynomial. The offset is lost in its first sum, and keeps the square normal.
 #[inline(always)]
-fn square<S: Simd>(x: Vector<S>) -> Vector<S> {
+pub(super) fn square<S: Simd>(x: Vector<S>) -> Vector<S> {
     x.mul_add(x, 1e-20)
 }
 
@@ -84,24 +89,71 @@ pub(super) fn sigmoid<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     clamp(simd, x.mul_add(tanh_ratio(simd, x, 0.5), 0.5), 0.0, 1.0)
 }
 
-/// `exp(x)` for `x ≤ 0`, within 3e-7 relative to it. Zero below -80, ahead of subnormal results.
+/// Splits `x` into `n·ln 2 + r` with the nearest whole `n`: `[n + ROUND, r, (exp(r) - 1) / r]`.
 #[inline(always)]
-pub(super) fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    /// Adding this rounds to an integer, and leaves that plus the exponent bias in the low bits.
-    const ROUND: f32 = 12_582_912.0 + 127.0;
-    /// `ln 2` in two parts, of which the first times any exponent is exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    const SERIES: [f32; 8] =
-        [1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
-    let bounded = clamp(simd, x, -80.0, 0.0);
-    let rounded = bounded.mul_add(LOG2_E, ROUND);
+fn exp_parts<S: Simd>(simd: S, x: Vector<S>) -> [Vector<S>; 3] {
+    const SERIES: [f32; 7] =
+        [1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
+    let rounded = x.mul_add(LOG2_E, ROUND);
     let exponent = rounded - ROUND;
-    let rest = exponent.mul_add(-LN_2[1], exponent.mul_add(-LN_2[0], bounded));
-    let power = Vector::<S>::from_bits(rounded.to_bits() << 23);
-    x.simd_lt(-80.0).select(splat(simd, 0.0), polynomial(simd, rest, SERIES) * power)
+    let rest = exponent.mul_add(-LN_2[1], exponent.mul_add(-LN_2[0], x));
+    [rounded, rest, polynomial(simd, rest, SERIES)]
 }
 
-/// `ln(1 + x)` for `x` from 0 to 1, as `2·atanh(x / (2 + x))`.
+/// `2ⁿ` from `n + ROUND`, for `n` from -126 to 127.
+#[inline(always)]
+fn power_of_two<S: Simd>(rounded: Vector<S>) -> Vector<S> {
+    Vector::<S>::from_bits(rounded.to_bits() << 23)
+}
+
+/// `exp(x)` for `x ≤ 88`, within 3e-7 relative to it. Zero below -80, ahead of subnormal results.
+#[inline(always)]
+pub(super) fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    let [rounded, rest, series] = exp_parts(simd, clamp(simd, x, -80.0, 88.0));
+    let power = series.mul_add(rest, 1.0) * power_of_two::<S>(rounded);
+    x.simd_lt(-80.0).select(splat(simd, 0.0), power)
+}
+
+/// `exp(x)` for every `x`, within 5e-7 relative to it, with subnormal and infinite results too.
+#[inline(always)]
+pub(super) fn exp_full_range<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    // Arguments whose result is zero, such as a mask's, stay out of the slow subnormal arithmetic.
+    let (zero, vanishes) = (splat(simd, 0.0), x.simd_lt(-104.0));
+    let bounded = vanishes.select(zero, clamp(simd, x, -104.0, 89.0));
+    let [rounded, rest, series] = exp_parts(simd, bounded);
+    // At either end `2ⁿ` is out of range, but its two halves are not.
+    let first = bounded.mul_add(0.5 * LOG2_E, ROUND);
+    let second = rounded - (first - ROUND);
+    let power = series.mul_add(rest, 1.0) * power_of_two::<S>(first) * power_of_two::<S>(second);
+    vanishes.select(zero, power)
+}
+
+/// `exp(x) - 1` for `x ≤ 0`, within 5e-7, and without the cancellation near zero.
+#[inline(always)]
+pub(super) fn exp_m1<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    let [rounded, rest, series] = exp_parts(simd, clamp(simd, x, -20.0, 0.0));
+    let power = power_of_two::<S>(rounded);
+    (series * rest).mul_add(power, power - 1.0)
+}
+
+/// `ln(x)` for every `x`, within 5e-7 relative to it.
+#[inline(always)]
+pub(super) fn ln<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    const LEAST_MANTISSA: u32 = FRAC_1_SQRT_2.to_bits();
+    /// Floats from this one to its double are the integers, and have them in their low bits.
+    const WHOLE: f32 = 8_388_608.0;
+    let subnormal = x.simd_lt(f32::MIN_POSITIVE);
+    let bias = subnormal.select(splat(simd, WHOLE + 150.0), splat(simd, WHOLE + 127.0));
+    // With a mantissa from √½ to √2, the exponent is zero on both sides of 1 and nothing cancels.
+    let bits = subnormal.select(x * WHOLE, x).to_bits() + (1f32.to_bits() - LEAST_MANTISSA);
+    let exponent = Vector::<S>::from_bits((bits >> 23) | WHOLE.to_bits()) - bias;
+    let mantissa = Vector::<S>::from_bits((bits & 0x007f_ffff) + LEAST_MANTISSA);
+    let y = exponent.mul_add(LN_2[0], exponent.mul_add(LN_2[1], ln_1p(simd, mantissa - 1.0)));
+    let undefined = x.simd_eq(0.0).select(splat(simd, f32::NEG_INFINITY), splat(simd, f32::NAN));
+    x.simd_gt(0.0).select(x.simd_lt(f32::INFINITY).select(y, x), undefined)
+}
+
+/// `ln(1 + x)` for `x` from -0.5 to 1, as `2·atanh(x / (2 + x))`.
 #[inline(always)]
 pub(super) fn ln_1p<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     const SERIES: [f32; 7] =
@@ -112,7 +164,11 @@ pub(super) fn ln_1p<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
 
 /// The coefficients start with the constant one.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: Vector<S>, coefficients: [f32; N]) -> Vector<S> {
+pub(super) fn polynomial<S: Simd, const N: usize>(
+    simd: S,
+    x: Vector<S>,
+    coefficients: [f32; N],
+) -> Vector<S> {
     let mut sum = splat(simd, coefficients[N - 1]);
     for power in (0..N - 1).rev() {
         sum = sum.mul_add(x, splat(simd, coefficients[power]));

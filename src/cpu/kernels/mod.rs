@@ -1,6 +1,7 @@
 //! The code that is compiled once for each instruction set, behind one trait object.
 
 mod activation;
+mod gated;
 mod math;
 mod multiply;
 mod rule;

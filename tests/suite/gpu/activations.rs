@@ -9,7 +9,7 @@ use super::devices::{DEFAULT, options};
 use crate::strategy::POINTWISE;
 
 /// The activation of each value, and its derivative there.
-fn sweep(activation: Activation, x: &Array3<f32>, options: Options) -> [Vec<f32>; 2] {
+pub fn sweep(activation: Activation, x: &Array3<f32>, options: Options) -> [Vec<f32>; 2] {
     let model = Model::builder(1).dense(1, Activation::Linear).build(0).unwrap();
     let mut model = Model::new([model.layers()[0].clone(), Layer::Activation(activation)]).unwrap();
     model.set_flat_parameters(&[1.0, 0.0]).unwrap();
@@ -19,7 +19,7 @@ fn sweep(activation: Activation, x: &Array3<f32>, options: Options) -> [Vec<f32>
     [y.into_iter().collect(), derivatives.into_iter().collect()]
 }
 
-fn column(values: impl Iterator<Item = f32>) -> Array3<f32> {
+pub fn column(values: impl Iterator<Item = f32>) -> Array3<f32> {
     let values = Array1::from_iter(values);
     values.to_shape((values.len(), 1, 1)).unwrap().to_owned()
 }

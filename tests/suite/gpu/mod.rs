@@ -2,7 +2,7 @@
 
 pub mod devices;
 
-mod activations;
+pub mod activations;
 mod chips;
 #[cfg(feature = "cli")]
 mod command;
