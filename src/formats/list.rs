@@ -1,7 +1,7 @@
 //! The layer list: `name[:activation[:gate activation]]`, `@last` or `@final`, with commas between.
 
 use super::offer::{Offer, listing};
-use super::shown;
+use super::{names, shown};
 use crate::{Activation, Error, Layer, Result, Rule, Selector, limits};
 
 pub(super) enum Item {
@@ -33,8 +33,10 @@ pub(super) fn parse(list: &str, offers: &[Offer]) -> Result<Vec<Item>> {
 fn parse_layer(text: &str, offers: &[Offer]) -> Result<Item> {
     // ONNX names may hold colons, so the longest start that names a layer is the name.
     let ends = [text.len()].into_iter().chain(text.rmatch_indices(':').map(|(end, _)| end));
+    let is_usable = |offer: &Offer| offer.outline.is_ok();
     for end in ends {
-        let Some(index) = find(text[..end].trim(), offers)? else { continue };
+        let found = names::find(text[..end].trim(), offers, |offer| &offer.name, is_usable)?;
+        let Some(index) = found else { continue };
         let name = shown(&offers[index].name);
         if let Err(obstacle) = &offers[index].outline {
             let listing = listing(offers);
@@ -52,27 +54,6 @@ fn parse_layer(text: &str, offers: &[Offer]) -> Result<Item> {
     let name = shown(text.split(':').next().unwrap_or(text));
     let selectors = if name.starts_with('@') { "; the selectors are @last and @final" } else { "" };
     Err(Error::Invalid(format!("the file has no layer `{name}`{selectors}\n{}", listing(offers))))
-}
-
-/// The offer with this name, or else the only one whose name ends with these parts.
-fn find(name: &str, offers: &[Offer]) -> Result<Option<usize>> {
-    if let Some(index) = offers.iter().position(|offer| offer.name == name) {
-        return Ok(Some(index));
-    }
-    let is_match = |&index: &usize| {
-        let start = offers[index].name.strip_suffix(name);
-        start.is_some_and(|start| start.ends_with(['.', '/']) || name.starts_with('/'))
-    };
-    let mut matches: Vec<_> = (0..offers.len()).filter(is_match).collect();
-    if matches.iter().any(|&index| offers[index].outline.is_ok()) {
-        matches.retain(|&index| offers[index].outline.is_ok());
-    }
-    if matches.len() < 2 {
-        return Ok(matches.pop());
-    }
-    let names: Vec<_> = matches.iter().take(20).map(|&index| shown(&offers[index].name)).collect();
-    let (name, names) = (shown(name), names.join(", "));
-    Err(Error::Invalid(format!("`{name}` could be any of these; give more of the name: {names}")))
 }
 
 impl Stated {

@@ -1,4 +1,4 @@
-//! Model files: each importer yields a [`Model`] and nothing else.
+//! Model files: each importer yields a [`Model`], or single tensors as the file stores them.
 
 // Some of the shared parts serve only the optional formats.
 #![cfg_attr(not(all(feature = "pytorch", feature = "onnx", feature = "keras")), allow(dead_code))]
@@ -8,12 +8,14 @@ mod archive;
 mod atomic;
 #[cfg(any(feature = "pytorch", feature = "onnx", feature = "keras"))]
 mod bounds;
+mod catalog;
 mod chain;
 #[cfg(feature = "keras")]
 mod keras;
 mod kind;
 mod layout;
 mod list;
+mod names;
 mod native;
 mod obstacles;
 mod offer;
@@ -32,16 +34,18 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
+use ndarray::{Array, ArrayD, Dimension};
 
 use crate::{Error, Model, Result};
 pub use atomic::AtomicFile;
+use catalog::{Catalog, TensorInfo};
 use chain::Chain;
 pub use layout::InputLayout;
 use list::{Item, Stated};
 pub(crate) use native::{Extras, save};
 use offer::Offer;
 
-/// An opened model file, from which the whole network or a list of its layers can be taken.
+/// An opened model file, from which the whole network, a list of layers or a tensor can be taken.
 ///
 /// The file's kind comes from its content. Safetensors is always read; PyTorch pickles, ONNX and
 /// Keras need the cargo features `pytorch`, `onnx` and `keras`. `Display` lists the layers.
@@ -58,6 +62,7 @@ pub struct Weights {
     source: Box<dyn Source>,
     /// Made when first needed, as loading a whole network does without them.
     offers: OnceLock<Vec<Offer>>,
+    catalog: OnceLock<Catalog>,
 }
 
 /// A parsed file of one format.
@@ -70,6 +75,16 @@ trait Source: Send + Sync {
 
     /// The whole network, or [`Error::Unsupported`] with the reason that it is not a chain.
     fn network(&self) -> Result<(Model, InputLayout)>;
+
+    /// The tensors that it stores, in the file's order.
+    fn tensors(&self) -> Vec<TensorInfo> {
+        Vec::new()
+    }
+
+    /// The row-major values of the tensor at this index of [`tensors`](Self::tensors).
+    fn tensor(&self, index: usize) -> Result<ArrayD<f32>> {
+        Err(Error::Invalid(format!("the file has no tensor {index}")))
+    }
 
     /// Lines that suggest layer lists, from [`suggest`]. `weights` holds this source.
     fn suggestions(&self, _weights: &Weights) -> Vec<String> {
@@ -99,11 +114,19 @@ impl Weights {
     }
 
     fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Self> {
-        Ok(Self { source: kind::open(bytes, path)?, offers: OnceLock::new() })
+        Ok(Self {
+            source: kind::open(bytes, path)?,
+            offers: OnceLock::new(),
+            catalog: OnceLock::new(),
+        })
     }
 
     fn offers(&self) -> &[Offer] {
         self.offers.get_or_init(|| self.source.offers())
+    }
+
+    fn catalog(&self) -> &Catalog {
+        self.catalog.get_or_init(|| Catalog::new(self.source.tensors()))
     }
 
     /// Chains the layers that a list names: `name[:activation[:gate activation]]`, `@last` or
@@ -136,6 +159,36 @@ impl Weights {
             Error::Unsupported(reason) => Error::Unsupported(format!("{reason}\n{self}")),
             other => other,
         })
+    }
+
+    /// One float tensor in the file's own layout, as row-major f32.
+    ///
+    /// The name is one from [`tensors`](Self::tensors); leading parts may be left off where the
+    /// rest is unique. An unknown or ambiguous name is [`Error::Invalid`], and so is a number of
+    /// axes other than `D`'s; `IxDyn` takes any. Other values than floats are
+    /// [`Error::Unsupported`].
+    ///
+    /// ```
+    /// use wgpu_rnn::ndarray::Array2;
+    /// use wgpu_rnn::{Model, Weights};
+    ///
+    /// let weights = Weights::from_bytes(Model::builder(3).gru(8).build(0)?.to_bytes()?)?;
+    /// let input_weights: Array2<f32> = weights.tensor("weight_ih_l0")?;
+    /// assert_eq!(input_weights.dim(), (24, 3));
+    /// # Ok::<(), wgpu_rnn::Error>(())
+    /// ```
+    pub fn tensor<D: Dimension>(&self, name: &str) -> Result<Array<f32, D>> {
+        let index = self.catalog().find(name, D::NDIM)?;
+        tensor::with_rank(self.source.tensor(index)?, name)
+    }
+
+    /// The name and shape of each float tensor, in the file's order.
+    ///
+    /// A name is a key of a safetensors file, the dotted path in a PyTorch file, the name of an
+    /// ONNX initialiser or of a Constant node's output, or for Keras `layer/weight`, with an index
+    /// for the weight where the file has no names. One that comes again gets `#` and a number.
+    pub fn tensors(&self) -> Vec<(String, Vec<usize>)> {
+        self.catalog().floats().map(|(name, shape)| (name.into(), shape.into())).collect()
     }
 
     /// The files other than the opened one that hold weights: an ONNX model's external data.

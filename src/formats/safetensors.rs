@@ -1,19 +1,23 @@
 //! The safetensors container, which holds either our own format or a PyTorch state dict.
 
 use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use ndarray::ArrayD;
 use safetensors::{Dtype, SafeTensors};
 
+use super::catalog::TensorInfo;
+use super::offer::Offer;
 use super::state_dict::{Entry, StateDict, Tensors};
 use super::tensor::{Element, Tensor};
-use super::{Source, damaged, native};
-use crate::Result;
+use super::{Chain, InputLayout, Source, Stated, damaged, native};
+use crate::{Model, Result};
 
 pub(super) fn open(bytes: Bytes) -> Result<Box<dyn Source>> {
-    let (mut tensors, metadata) = parse(bytes)?;
-    if let Some(header) = metadata.get(native::KEY) {
-        return Ok(Box::new(native::Saved(native::read(header, &tensors)?.0)));
+    let (mut tensors, mut metadata) = parse(bytes)?;
+    if let Some(header) = metadata.remove(native::KEY) {
+        return Ok(Box::new(NativeFile::new(header, tensors)?));
     }
     // `save_model` writes tied weights once, and maps each dropped name to the kept one.
     let by_name: HashMap<_, _> = tensors.iter().map(|(name, tensor)| (name, tensor)).collect();
@@ -26,6 +30,56 @@ pub(super) fn open(bytes: Bytes) -> Result<Box<dyn Source>> {
     tensors.extend(tied);
     let entries = tensors.into_iter().map(|(name, tensor)| (name, Entry::Tensor(tensor)));
     Ok(Box::new(StateDict::new(entries)))
+}
+
+/// A file of our own format, with its tensors as they are stored.
+struct NativeFile {
+    header: String,
+    tensors: Tensors,
+    offers: Vec<Offer>,
+    /// The tensors keep the file in memory, so a clone of the model would be a third copy of the
+    /// weights. It is given away instead, and read again if it is needed again.
+    saved: Mutex<Option<native::Saved>>,
+}
+
+impl NativeFile {
+    fn new(header: String, tensors: Tensors) -> Result<Self> {
+        let saved = native::Saved(native::read(&header, &tensors)?.0);
+        Ok(Self { header, tensors, offers: saved.offers(), saved: Mutex::new(Some(saved)) })
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Option<native::Saved>> {
+        self.saved.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take(&self) -> Result<native::Saved> {
+        let kept = self.slot().take();
+        kept.map_or_else(|| Ok(native::Saved(native::read(&self.header, &self.tensors)?.0)), Ok)
+    }
+}
+
+impl Source for NativeFile {
+    fn offers(&self) -> Vec<Offer> {
+        self.offers.clone()
+    }
+
+    fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
+        let saved = self.take()?;
+        self.slot().insert(saved).append(index, stated, chain)
+    }
+
+    fn network(&self) -> Result<(Model, InputLayout)> {
+        Ok((self.take()?.0, InputLayout::BatchFirst))
+    }
+
+    fn tensors(&self) -> Vec<TensorInfo> {
+        self.tensors.iter().map(TensorInfo::of).collect()
+    }
+
+    fn tensor(&self, index: usize) -> Result<ArrayD<f32>> {
+        let (name, tensor) = &self.tensors[index];
+        tensor.read(name)
+    }
 }
 
 /// The tensors in the file's order, and the metadata.

@@ -135,13 +135,14 @@ fn read_floats(
         _ => return Ok(None),
     };
     let shape = dataset.shape().map_err(broken)?;
-    if shape.is_empty() || shape.contains(&0) {
+    if shape.contains(&0) {
         return Ok(None);
     }
     budget.spend(shape.iter().fold(size.max(4), |bytes, &axis| bytes.saturating_mul(axis)))?;
     let shape: Vec<_> = shape.into_iter().map(|axis| axis as usize).collect();
     let mut values = limits::zeros("a dataset", shape)?;
-    let width = values.len() / values.shape()[0];
+    // The reader takes a scalar as one row.
+    let width = values.len() / values.shape().first().unwrap_or(&1);
     let rows = PIECE.div_ceil(width);
     let flat = values.as_slice_mut().expect("new arrays are row-major");
     for (index, target) in flat.chunks_mut(rows * width).enumerate() {

@@ -11,14 +11,17 @@ mod known;
 mod outline;
 mod plan;
 mod store;
+mod tensors;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use bytes::Bytes;
+use ndarray::ArrayD;
 use serde_json::Value;
 
 use super::archive::Archive;
+use super::catalog::TensorInfo;
 use super::kind::{NO_WEIGHTS, SHARDS};
 use super::offer::Offer;
 use super::{Chain, InputLayout, Source, Stated, Weights, bounds, obstacles, suggest, unique};
@@ -27,6 +30,7 @@ use graph::{Call, Graph};
 use hdf5::{Tree, join};
 use plan::{Dialect, Plan, Planned};
 use store::Store;
+use tensors::Tensors;
 
 struct Keras {
     dialect: Dialect,
@@ -39,6 +43,7 @@ struct Keras {
     obstacles: Vec<String>,
     /// The parts after which the Keras that wrote the file forgets the mask.
     mask_ends: HashSet<usize>,
+    tensors: Tensors,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every part is a layer")]
@@ -125,6 +130,7 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Sou
         outputs: Vec::new(),
         obstacles: Vec::new(),
         mask_ends: HashSet::new(),
+        tensors: Tensors::new(),
     };
     if config::layers(model).is_some() {
         let (graph, indices) = keras.add_layers(model, &store, "")?;
@@ -137,13 +143,15 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Sou
             keras.outputs.extend(calls.map(|calls| (output.0.into(), renumber(calls, &indices))));
         }
     } else {
-        let infer =
-            |(name, variables): (String, Vec<_>)| (name, infer::infer(&variables).map(Part::Layer));
-        keras.parts = store.layers()?.into_iter().map(infer).collect();
+        for (name, variables) in store.layers()? {
+            keras.tensors.add_layer(&name, &variables)?;
+            keras.parts.push((name, infer::infer(&variables).map(Part::Layer)));
+        }
     }
     if keras.parts.is_empty() && !is_keras {
         return Err(Error::Format("an HDF5 file with no Keras layers in it".into()));
     }
+    keras.tensors.add_rest(tree)?;
     let mut taken = HashSet::new();
     keras.parts.iter_mut().for_each(|(name, _)| *name = unique(name, &mut taken));
     Ok(Box::new(keras))
@@ -174,6 +182,7 @@ impl Keras {
                 let calls = known::check_keys(layer).and_then(|()| graph.nested());
                 calls.map(|calls| Part::Model(renumber(calls, &indices)))
             } else {
+                self.tensors.add_layer(&name, &store.variables())?;
                 self.dialect.plan(layer, &store).map(Part::Layer)
             };
             if matches!(&part, Ok(Part::Layer(Plan::Recurrent(plan))) if plan.is_stateful) {
@@ -209,6 +218,14 @@ impl Source for Keras {
             Err(reason) => reason.clone(),
         };
         Err(obstacles::refusal([reason].into_iter().chain(self.obstacles.iter().cloned())))
+    }
+
+    fn tensors(&self) -> Vec<TensorInfo> {
+        self.tensors.infos()
+    }
+
+    fn tensor(&self, index: usize) -> Result<ArrayD<f32>> {
+        self.tensors.read(index)
     }
 
     fn suggestions(&self, weights: &Weights) -> Vec<String> {

@@ -185,7 +185,7 @@ fn owner(dataset: &str) -> Option<&str> {
 }
 
 /// Keras saves the state of metrics and of random generators as it saves layers.
-fn is_layer(path: &&str) -> bool {
+pub(super) fn is_layer(path: &&str) -> bool {
     !path.split('/').any(|part| part.ends_with("metrics") || part.ends_with("seed_generator"))
 }
 

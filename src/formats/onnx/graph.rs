@@ -23,6 +23,8 @@ pub(super) struct Graph {
     pub nodes: Vec<Node>,
     pub values: Vec<Value>,
     pub outputs: Vec<(String, Id)>,
+    /// The initialisers and the outputs of Constant nodes.
+    pub stored: Vec<(String, Id)>,
     pub producer: String,
     pub opset: i64,
     pub has_functions: bool,
@@ -98,10 +100,9 @@ impl Graph {
     ) -> Result<Vec<Id>> {
         let mut scope = HashMap::new();
         for tensor in graph.initializer {
-            scope.insert(
-                tensor.name.clone(),
-                self.push(Origin::Stored(Stored::new(tensor)?), false),
-            );
+            let name = tensor.name.clone();
+            let id = self.push_stored(Some(&name), Stored::new(tensor)?);
+            scope.insert(name, id);
         }
         for proto::ValueInfo { name, kind } in graph.input {
             let size = |axis: &proto::Dimension| {
@@ -120,7 +121,7 @@ impl Graph {
             let names = std::mem::take(&mut node.output);
             let value = node.attribute.first_mut().filter(|_| node.op_type == "Constant");
             let outputs = match value.and_then(literal) {
-                Some(stored) => vec![self.push(Origin::Stored(stored?), false)],
+                Some(stored) => vec![self.push_stored(names.first(), stored?)],
                 None => self.add_node(node, names.len(), scopes, taken)?,
             };
             scopes.last_mut().expect("just pushed").extend(names.into_iter().zip(outputs));
@@ -175,6 +176,21 @@ impl Graph {
     fn push(&mut self, origin: Origin, is_dynamic: bool) -> Id {
         self.values.push(Value { origin, is_dynamic, users: Vec::new() });
         self.values.len() - 1
+    }
+
+    fn push_stored(&mut self, name: Option<&String>, stored: Stored) -> Id {
+        let id = self.push(Origin::Stored(stored), false);
+        self.stored.extend(name.map(|name| (name.clone(), id)));
+        id
+    }
+
+    /// The name and content of the tensor at this index of [`stored`](Self::stored).
+    pub fn stored_at(&self, index: usize) -> (&str, &Stored) {
+        let (name, id) = &self.stored[index];
+        let Origin::Stored(stored) = &self.values[*id].origin else {
+            unreachable!("only `push_stored` adds to the list")
+        };
+        (name, stored)
     }
 
     /// The node that computes a value, and which of its outputs that is.

@@ -19,13 +19,17 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use ndarray::ArrayD;
 
+use super::catalog::TensorInfo;
 use super::offer::Offer;
-use super::{Chain, InputLayout, Source, Stated, Weights, obstacles, suggest};
+use super::tensor::not_floats;
+use super::{Chain, InputLayout, Source, Stated, Weights, bounds, obstacles, suggest};
 use crate::{Activation, Direction, Error, Layer, Model, Recurrent, Result};
 use constants::Constants;
 use flow::{Step, Tracer};
 use graph::{Graph, Id, Node, Origin};
+use stored::Constant;
 
 /// Sizes to try for the input's open axes. A graph must do the same at both, or it has a size
 /// built in.
@@ -202,6 +206,23 @@ impl Source for Graph {
         let outputs = results.iter().map(|&(_, id)| id);
         let others = Tracer::new(self, PROBES[0], false)?.obstacles(outputs);
         Err(obstacles::refusal([reason].into_iter().chain(others)))
+    }
+
+    fn tensors(&self) -> Vec<TensorInfo> {
+        let info = |index| {
+            let (name, stored) = self.stored_at(index);
+            TensorInfo { name: name.into(), shape: stored.float_shape() }
+        };
+        (0..self.stored.len()).map(info).collect()
+    }
+
+    fn tensor(&self, index: usize) -> Result<ArrayD<f32>> {
+        let (name, stored) = self.stored_at(index);
+        let mut budget = bounds::Budget::for_unpacking(self.file_size);
+        match stored.read(self.path.as_deref(), &mut budget)? {
+            Constant::Floats(values) => Ok(values.into_owned()),
+            Constant::Integers(_) => Err(Error::Unsupported(not_floats(name, "integer"))),
+        }
     }
 
     fn suggestions(&self, weights: &Weights) -> Vec<String> {

@@ -39,6 +39,17 @@ impl Stored {
         })
     }
 
+    /// `None` unless it holds floats. No external data is read.
+    pub fn float_shape(&self) -> Option<Vec<usize>> {
+        match self {
+            Self::Ready(Constant::Floats(values)) => Some(values.shape().to_vec()),
+            Self::External(tensor) if data_type::is_float(tensor.data_type.into()) => {
+                Some(extent(tensor).ok()?.0)
+            }
+            _ => None,
+        }
+    }
+
     /// The file that holds it, for a model at this path.
     pub fn external_file(&self, model: &Path) -> Option<PathBuf> {
         let Self::External(tensor) = self else { return None };

@@ -5,6 +5,9 @@ mod module;
 
 use std::collections::{BTreeMap, HashMap};
 
+use ndarray::ArrayD;
+
+use super::catalog::TensorInfo;
 use super::offer::Offer;
 use super::tensor::Tensor;
 use super::{Chain, InputLayout, Source, Stated, Weights, shown, suggest};
@@ -41,11 +44,15 @@ pub(super) enum Recorded {
     Refused(String),
 }
 
-pub(super) struct StateDict(Vec<Module>);
+pub(super) struct StateDict {
+    modules: Vec<Module>,
+    /// They share their storage with the modules' tensors.
+    tensors: Tensors,
+}
 
 impl StateDict {
     pub fn new(entries: impl IntoIterator<Item = (String, Entry)>) -> Self {
-        let (mut modules, mut indices) = (Vec::new(), HashMap::new());
+        let (mut modules, mut tensors, mut indices) = (Vec::new(), Vec::new(), HashMap::new());
         for (name, entry) in entries {
             let stand_in = STAND_INS.iter().filter_map(|child| name.find(child)).min();
             let start = match entry {
@@ -66,11 +73,14 @@ impl StateDict {
                 modules.len() - 1
             });
             match entry {
-                Entry::Tensor(tensor) => drop(modules[index].tensors.insert(leaf.into(), tensor)),
+                Entry::Tensor(tensor) => {
+                    modules[index].tensors.insert(leaf.into(), tensor.clone());
+                    tensors.push((name, tensor));
+                }
                 Entry::Module(recorded) => modules[index].recorded = Some(recorded),
             }
         }
-        Self(modules)
+        Self { modules, tensors }
     }
 }
 
@@ -81,11 +91,11 @@ impl Source for StateDict {
             outline: module.outline().map_err(Obstacle::reason),
             is_listed: !module.is_optimiser_state(),
         };
-        self.0.iter().map(offer).collect()
+        self.modules.iter().map(offer).collect()
     }
 
     fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
-        let module = &self.0[index];
+        let module = &self.modules[index];
         let name = module.name();
         match module.form().map_err(|obstacle| Error::Unsupported(obstacle.reason()))? {
             Form::NoEffect => stated.check_empty(&name),
@@ -128,11 +138,20 @@ impl Source for StateDict {
     }
 
     fn network(&self) -> Result<(Model, InputLayout)> {
-        if self.0.iter().any(|module| matches!(module.form(), Err(Obstacle::Quantised(_)))) {
+        if self.modules.iter().any(|module| matches!(module.form(), Err(Obstacle::Quantised(_)))) {
             return Err(Error::Unsupported(format!("the checkpoint {QUANTISED}")));
         }
         let reason = "the file holds weights, but does not say how they are connected";
         Err(Error::Unsupported(format!("{reason}; give a layer list")))
+    }
+
+    fn tensors(&self) -> Vec<TensorInfo> {
+        self.tensors.iter().map(TensorInfo::of).collect()
+    }
+
+    fn tensor(&self, index: usize) -> Result<ArrayD<f32>> {
+        let (name, tensor) = &self.tensors[index];
+        tensor.read(name)
     }
 
     fn suggestions(&self, weights: &Weights) -> Vec<String> {

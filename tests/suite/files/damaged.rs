@@ -4,6 +4,7 @@
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use wgpu_rnn::ndarray::IxDyn;
 use wgpu_rnn::{Error, Model, Weights};
 
 use super::{field, read, sample};
@@ -51,8 +52,10 @@ fn mutate(original: &[u8], seed: u64) -> Vec<u8> {
 
 /// Tries every way in, and tells whether any gave a model.
 fn loads(bytes: Vec<u8>, list: &str) -> bool {
-    Weights::from_bytes(bytes)
-        .is_ok_and(|weights| weights.network().is_ok() | weights.model(list).is_ok())
+    Weights::from_bytes(bytes).is_ok_and(|weights| {
+        weights.tensors().iter().for_each(|(name, _)| drop(weights.tensor::<IxDyn>(name)));
+        weights.network().is_ok() | weights.model(list).is_ok()
+    })
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod gates;
 mod listing;
 mod outputs;
 mod saved;
+mod tensors;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
