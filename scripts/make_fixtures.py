@@ -7,7 +7,7 @@ KERAS_BACKEND=torch python scripts/make_fixtures.py
 from pathlib import Path
 
 import torch
-from fixtures import activations, from_keras, from_onnx, from_pytorch, training
+from fixtures import activations, from_keras, from_onnx, from_pytorch, layers, training
 from fixtures.common import save
 
 torch.set_num_threads(1)
@@ -17,3 +17,4 @@ save(folder / "keras.safetensors", from_keras.fixtures())
 save(folder / "onnx.safetensors", from_onnx.fixtures())
 save(folder / "activations.safetensors", activations.fixtures())
 save(folder / "training.safetensors", training.fixtures())
+layers.save(folder / "layers.safetensors")
