@@ -1,4 +1,5 @@
-// The loss of each row and step into `losses`, and its gradient into `output`, both times `scale`.
+// The loss of each row and step into `losses`, and its gradient into `output`, both times a
+// scale that is the fourth of `scalars`.
 {% include "parts/functions.wgsl" %}
 {% include "parts/vectors.wgsl" %}
 
@@ -6,6 +7,7 @@ fn visit(worker: Worker) {
     let base = at(call.input, worker.row, worker.step);
     let wanted = at(call.targets, worker.row, worker.step);
     let valid = is_valid(worker.row, worker.step);
+    let loss_scale = bitcast<f32>(scalars[3]);
 {% if loss == "cross_entropy" %}
     let scale = normaliser(worker);
 {% endif %}
@@ -25,10 +27,10 @@ fn visit(worker: Worker) {
         total += error * error;
         let derivative = 2.0 * error;
 {% endif %}
-        output[at(call.output, worker.row, worker.step) + column] = select(0.0, call.scale * derivative, valid);
+        output[at(call.output, worker.row, worker.step) + column] = select(0.0, loss_scale * derivative, valid);
     }
     total = reduce_sum(worker, total);
     if worker.lane == 0u && worker.writes {
-        losses[at(call.losses, worker.row, worker.step)] = select(0.0, call.scale * total, valid);
+        losses[at(call.losses, worker.row, worker.step)] = select(0.0, loss_scale * total, valid);
     }
 }

@@ -31,7 +31,7 @@ fn main(
     }
     if lane == 0u && column < call.width {
 {% if accumulate %}
-        accumulate(column, share);
+        accumulate(column * call.column_stride, share);
 {% else %}
         output[at(call.output, 0u, 0u) + column] = share;
 {% endif %}

@@ -1,4 +1,5 @@
-// One step of SGD or Adam on every parameter, unless finite_check.wgsl ruled it out.
+// One step of SGD or Adam on every parameter, unless finite_check.wgsl ruled it out. The fifth and
+// sixth of `scalars` are the learning rate, and what weight decay leaves of a parameter.
 {% include "parts/functions.wgsl" %}
 {% include "parts/elements.wgsl" %}
 
@@ -15,10 +16,10 @@ fn visit(row: u32, step: u32, index: u32) {
     let updates = f32(finite_check[1]);
     let spread = sqrt(mean_square / -expm1(updates * call.log_beta2)) + call.epsilon;
     let change = mean / (-expm1(updates * call.log_beta1) * spread);
-    parameters[index] = parameters[index] * call.retained - call.learning_rate * change;
+    parameters[index] = parameters[index] * bitcast<f32>(scalars[5]) - bitcast<f32>(scalars[4]) * change;
 {% else %}
     let velocity = call.momentum * first_moment[index] + derivative;
     first_moment[index] = velocity;
-    parameters[index] -= call.learning_rate * velocity;
+    parameters[index] -= bitcast<f32>(scalars[4]) * velocity;
 {% endif %}
 }

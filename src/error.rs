@@ -58,8 +58,8 @@ pub enum Error {
     /// The request makes sense, but the crate does not implement it.
     #[error("{0}")]
     Unsupported(String),
-    /// A layer that reads later steps was asked to run on part of a sequence.
-    #[error("layer `{layer}` reads the sequence backwards, so it cannot stream; run it whole")]
+    /// A layer that is not causal was asked to run on part of a sequence.
+    #[error("layer `{layer}` needs the whole sequence, so it cannot stream; run it whole")]
     NotStreamable {
         /// The layer's name.
         layer: String,

@@ -1,8 +1,8 @@
 //! Runs and trains recurrent networks (Elman RNN, LSTM, GRU) on the GPU through wgpu, and on the
 //! CPU with SIMD.
 //!
-//! A [`Model`] is plain data: [built](Model::builder) with seeded weights, made from
-//! [arrays](Cell), or [loaded](Model::load) from a file. A [`Runner`] prepares it on a [`Backend`]
+//! A [`Model`] is plain data: built with seeded weights as a [chain](Model::builder) or a [`Graph`],
+//! made from [arrays](Cell), or [loaded](Model::load) from a file. A [`Runner`] prepares it on a [`Backend`]
 //! and runs an [`Input`], whole or as a [`Stream`]. [`train`] has gradients and a trainer, and
 //! [`gpu`] records into an application's own wgpu encoder.
 //!
@@ -31,6 +31,8 @@ mod formats;
 
 pub mod gpu;
 
+mod lower;
+
 mod model;
 
 mod reference;
@@ -56,9 +58,10 @@ pub use formats::{AtomicFile, InputLayout, Weights};
 struct ImportingPage;
 
 pub use model::{
-    Activation, Biases, Builder, Cell, Dense, Direction, Embedding, GruReset, Input, Layer,
-    LayerState, Loss, Merge, Model, Optimizer, Padding, Parameter, Recurrent, Role, Rule, Selector,
-    Shape, State, limits, step,
+    Activation, Arithmetic, Biases, Builder, Cell, Constant, Convolution, Dense, Direction,
+    Embedding, Graph, GruReset, Input, Layer, LayerState, Loss, Merge, Model, NamedArrays, Norm,
+    NormKind, Operation, Optimizer, Padding, Parameter, Pooling, Port, Prelu, Recurrent, Rescale,
+    Role, Rule, Selector, Shape, State, Value, Window, limits, step,
 };
 
 pub use runner::{Backend, Options, Runner, Stream};

@@ -1,7 +1,10 @@
 //! The problems that between them take every kernel through each of its forms.
 
 use crate::gpu::{Kernel, MatmulTile, Planner, Precision, Profile, Tile, Tuning};
-use crate::{Activation, Builder, Direction, GruReset, Loss, Merge, Model, Optimizer, Rule};
+use crate::{
+    Activation, Builder, Direction, GruReset, Loss, Merge, Model, Operation, Optimizer, Rule,
+    Selector, Window,
+};
 
 #[derive(Clone)]
 pub(super) struct Case {
@@ -161,14 +164,22 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
     ];
     let dense = |width, activation| Model::builder(4).dense(width, activation);
     let rnn = || Model::builder(5).rnn(6);
+    let linear = |width| dense(width, Activation::Linear);
+    let strided = Window::new(3).stride(2).same();
     let small = [
         plain(
-            "activate",
+            "pointwise",
             activations.into_iter().fold(dense(33, Activation::Linear), Builder::activation),
         ),
         plain("softmax", dense(65, Activation::Softmax).dense(3, Activation::LogSoftmax)),
-        plain("gather and scatter", Model::token_builder(7, 70)),
-        plain("select and flags", dense(5, Activation::Linear).last()),
+        plain("normalize", linear(70).layer_norm().dense(9, Activation::Linear).rms_norm()),
+        plain("sum of features", linear(70).layer(Operation::SumFeatures)),
+        plain("embed", Model::token_builder(7, 70)),
+        plain("last step and flags", linear(5).last()),
+        plain("reduce to a maximum", linear(37).layer(Selector::Max)),
+        plain("reduce to a mean", linear(3).layer(Selector::Mean)),
+        plain("gather and scatter", linear(5).conv(6, Window::new(3).causal(), Activation::Tanh)),
+        plain("ranks and lengths", linear(5).max_pool(strided).layer(Operation::Reverse)),
         plain("merge and copy", rnn().bidirectional(Merge::Product).final_state()),
     ];
     cases.extend(small.map(|case| case.doing(Task::Backward)));

@@ -8,8 +8,9 @@ use rand::{RngExt, SeedableRng};
 
 use super::cases::{Case, Task};
 use super::{gradient_error, largest};
-use crate::gpu::plan::{Flow, Piece, Slot, Tensor};
+use crate::gpu::plan::{Flow, Slot, Tensor, scalar_bits, scalars};
 use crate::gpu::{Context, Executor, Network, Plan, Precision};
+use crate::model::StepFlags;
 use crate::train::{Backprop, Settings, Targets, Trainer};
 use crate::{Backend, Input, Loss, Model, Result, Runner};
 
@@ -43,7 +44,7 @@ impl Data {
         let features = Array3::from_shape_fn((rows, STEPS, model.inputs()), |(row, step, _)| {
             if mask[[row, step]] { random.random_range(-1.0..1.0) } else { f32::NAN }
         });
-        let output_steps = if model.selector().is_some() { 1 } else { STEPS };
+        let output_steps = model.steps_for(STEPS)[model.timeline_of(&model.output_ports()[0])];
         let mut below = |end: usize| {
             Array2::from_shape_simple_fn((rows, STEPS), || random.random_range(0..end as u32))
         };
@@ -64,7 +65,11 @@ impl Data {
             Some(_) => Input::tokens(self.tokens.view()),
             None => Input::features(self.features.view()),
         };
-        values.mask(self.mask.view()).resets(self.resets.view())
+        let masked = values.mask(self.mask.view());
+        match model.check_resets(model.main_timeline()) {
+            Ok(()) => masked.resets(self.resets.view()),
+            Err(_) => masked,
+        }
     }
 }
 
@@ -83,44 +88,46 @@ impl Trial {
         }
         let network = match task {
             Task::Forward(precision) => Network::with_tuning(context, &model, precision, tuning)?,
-            _ => Network::for_training(context, &model, tuning)?,
+            _ => Network::for_training(context, &model, tuning, settings(task).is_some())?,
         };
         let (planner, data) = (&network.planner, Data::new(&model, case.rows));
         let (mut executor, mut plan) = (Executor::new(&network), Plan::default());
 
-        let (frame, mut flags) = (executor.frame((case.rows, STEPS), true), Vec::new());
-        let batch = data.input(&model).check(&model, &mut flags)?;
-        executor.write_batch(&planner.piece(frame), batch, std::slice::from_ref(&(0..STEPS)))?;
-        let dropout = settings(task).and_then(|settings| settings.dropout_at(0));
-        let piece = Piece { dropout, ..planner.piece(planner.complete_flags(&mut plan, frame)) };
-        let flow = Flow::of(&piece, false, true);
+        let (input, mut flags) = (data.input(&model), StepFlags::default());
+        let batch = input.check(&model, &mut flags)?;
+        let mut frame = executor.frame(&batch);
+        executor.write_batch(&planner.piece(&frame), &batch)?;
+        planner.complete_flags(&mut plan, &mut frame);
+        let piece = planner.piece(&frame);
 
         planner.restart(&mut plan, piece.state, case.rows);
         planner.forward(&mut plan, &piece)?;
-        let mut results = vec![piece.output];
+        let mut results = vec![piece.outputs[0]];
         match task {
             Task::Forward(_) => {}
             Task::Backward => {
-                executor.write_array(flow.output, data.targets.view())?;
+                let gradient = planner.tensor(&piece, planner.outline.program.output_gradients[0]);
+                executor.write_array(gradient, data.targets.view())?;
                 results.push(planner.flat(Slot::Gradients));
             }
-            Task::Update(loss, _) => {
-                let (targets, valid) =
-                    (planner.targets(&piece, loss), data.mask.iter().filter(|&&valid| valid));
-                let mut terms = valid.count();
+            Task::Update(loss, optimizer) => {
+                let targets = planner.targets(&piece, loss);
+                let mut terms = data.mask.iter().filter(|&&valid| valid).count();
                 if loss == Loss::CrossEntropy {
                     executor.write_array(targets, data.classes.view().insert_axis(Axis(2)))?;
                 } else {
                     executor.write_array(targets, data.targets.view())?;
                     terms *= model.outputs();
                 }
-                planner.score(&mut plan, &piece, loss, 1.0 / terms as f32, &flow);
+                let dropout = settings(task).and_then(|settings| settings.dropout_at(0));
+                let bits = scalar_bits(dropout, 1.0 / terms as f32, Some(optimizer));
+                executor.write(scalars(), 0, &bits)?;
+                planner.score(&mut plan, &piece, loss, true, Flow::default());
                 results.push(planner.flat(Slot::Parameters));
             }
         }
-        if planner.training {
-            planner.backward_head(&mut plan, &piece, &flow)?;
-            planner.backward_body(&mut plan, &piece, &flow)?;
+        if planner.is_training() {
+            planner.backward(&mut plan, &piece, Flow::default())?;
         }
         if let Task::Update(_, optimizer) = task {
             planner.update(&mut plan, optimizer, Some(CLIP));

@@ -1,168 +1,224 @@
-//! Training: forward with a tape, and backward.
+//! Training: a program's regions forward with a tape, and backward.
 
-use std::collections::HashMap;
-use std::ops::Range;
-
-use ndarray::{ArrayView3, ArrayViewMut3, Axis};
+use ndarray::ArrayViewMut3;
 
 use super::Settings;
 use super::carry::Carry;
-use super::embedding_gradient::EmbeddingGradient;
-use super::gradient::WeightGradient;
+use super::forward::Run;
+use super::gradient::{Destination, WeightGradient};
 use super::groups::{Group, Groups};
 use super::plan::{self, Plan};
-use super::pool::ThreadPool;
-use super::tape::{GroupDropout, GroupTape, Wanted};
+use super::pool::{ThreadPool, Threads};
+use super::tape::GroupTape;
+use super::values::absent_rows;
 use super::weights::Weights;
-use crate::model::{Batch, Dropout, Values};
-use crate::{Error, Model, Result, Role, State};
+use crate::lower::{InputGradients, Kind, Program, Seed, Sink, VectorSource, Visit, Wanted};
+use crate::model::{Batch, Dropout};
+use crate::{Result, State};
 
-/// The forward and backward pass of a range of layers that holds no selector.
-///
-/// Callers check every shape first. A `State` is the whole model's, and only the layers in the
-/// range are read or written. The same call with the same number of threads gives the same bits.
+/// Callers check every shape first. The same call with the same number of threads gives the same
+/// bits.
 pub(crate) struct Backprop {
     weights: Weights,
     threads: Option<usize>,
-    /// Where the array of each layer, cell and role lies in the model's flat list.
-    places: HashMap<(usize, usize, Role), Range<usize>>,
     /// For work on the weights alone.
     pool: ThreadPool,
     /// The state going forward, and its gradient going back.
     carry: Carry,
     groups: Groups<GroupTape>,
-    embedding: EmbeddingGradient,
-    /// The rows and steps on the tape, if there is one.
-    taped: Option<(usize, usize)>,
+    dropout: Dropout,
 }
 
 impl Backprop {
-    pub fn new(model: &Model, layers: Range<usize>, settings: Settings) -> Result<Self> {
-        model.check_trainable()?;
-        let weights = Weights::new(model, layers, settings.kernels()?, true)?;
-        let places = (model.parameters().into_iter())
-            .map(|array| ((array.layer, array.cell, array.role), array.range))
-            .collect();
-        let carry = Carry::new(&weights);
-        Ok(Self {
-            weights,
-            threads: settings.threads,
-            places,
-            pool: ThreadPool::default(),
-            carry,
-            groups: Groups::new(),
-            embedding: EmbeddingGradient::default(),
-            taped: None,
-        })
+    pub fn new(program: Program, settings: Settings) -> Result<Self> {
+        let weights = Weights::new(program, settings.kernels()?)?;
+        let (carry, (pool, dropout)) = (Carry::new(&weights.layout), Default::default());
+        Ok(Self { weights, threads: settings.threads, pool, carry, groups: Groups::new(), dropout })
     }
 
-    /// Takes the range's parameters from the whole model's flat list.
+    pub fn program(&self) -> &Program {
+        &self.weights.program
+    }
+
     pub fn repack(&mut self, flat: &[f32]) {
         let threads = self.pool.start(plan::weight_threads(&self.weights, self.threads));
-        let places = &self.places;
-        self.weights.load(&threads, &|layer, cell, role| {
-            Some(&flat[places.get(&(layer, cell, role))?.clone()])
-        });
+        self.weights.load(&threads, &|offset| &flat[offset..]);
     }
 
-    /// The memory for the values of such a batch and their gradients, initial states included.
-    pub fn tape_bytes(&self, rows: usize, steps: usize) -> u64 {
-        let positions = (rows as u64).saturating_mul(steps as u64 + 1);
-        GroupTape::position_bytes(&self.weights).saturating_mul(positions)
+    pub fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64 {
+        GroupTape::bytes(&self.weights, rows, steps)
     }
 
-    /// Takes `state` from the initial state to the final one, and writes every value of `output`.
-    /// Any call ends the tape before it. `first_step` is the batch's place in the dropout's pass.
+    /// Divides the rows for a pass, whose longest segment is given.
+    pub fn begin(
+        &mut self,
+        batch: &Batch,
+        segment: &Batch,
+        dropout: Option<Dropout>,
+    ) -> Result<()> {
+        let weights = &self.weights;
+        self.dropout = dropout.unwrap_or_default();
+        self.carry.reserve(batch.rows())?;
+        let plan = Plan::new(weights, segment.size(), self.threads, 3);
+        self.groups.assign(plan, batch, || GroupTape::new(weights))
+    }
+
+    /// Takes `state` through the region, and gives the loss if the sink is one. For the prologue
+    /// and the epilogue, the batch is any segment.
     pub fn forward(
         &mut self,
-        batch: Batch,
+        visit: Visit,
+        batch: &Batch,
         state: &mut State,
-        dropout: Option<Dropout>,
-        first_step: usize,
-        taped: bool,
-        output: ArrayViewMut3<f32>,
-    ) -> Result<()> {
-        let (weights, (rows, steps)) = (&self.weights, batch.size());
-        self.taped = None;
-        self.carry.reserve(rows)?;
-        self.carry.import(weights, 0..rows, state);
-        // An untaped call has the same plan, so that it rounds as the taped one will.
-        self.groups.assign(Plan::new(weights, batch.size(), self.threads, 3), batch, || {
-            GroupTape::new(weights)
-        })?;
-        self.groups.run(&mut self.carry, Some(output), |tape, threads, group| {
-            let Group { rows, mut carry, output } = group;
-            let (batch, first_row) = (batch.slice(rows.clone(), 0..steps), rows.start);
-            let dropout = dropout.map(|dropout| GroupDropout { dropout, first_row, first_step });
-            tape.layers.taped = taped;
-            tape.forward(weights, threads, batch, carry.cells(first_row), dropout)?;
-            let output = output.expect("it was passed in");
-            tape.layers.schedule.export(threads, tape.layers.output(), output);
+        sink: Sink,
+    ) -> Result<f64> {
+        let (weights, dropout) = (&self.weights, self.dropout);
+        let Visit { region, counted, fresh, taped } = visit;
+        let (outputs, objective) = match sink {
+            Sink::Arrays(outputs) => (outputs, None),
+            Sink::Loss(objective) => (&mut [][..], Some(objective)),
+            Sink::Nowhere => (&mut [][..], None),
+        };
+        let objective = objective.filter(|_| !weights.layout.outputs[region as usize].is_empty());
+        self.carry.import(&weights.layout, 0..batch.rows(), state);
+        self.groups.run(&mut self.carry, outputs, |tape, threads, group| {
+            let Group { rows, mut carry, arrays } = group;
+            let (batch, workspace) = (&batch.with_rows(rows.clone()), &mut tape.workspace);
+            let run = Run { weights, threads, batch, dropout, counted, fresh, taped };
+            workspace.prepare(weights, batch, threads.count())?;
+            workspace.values.read_inputs(weights, threads, batch, region);
+            workspace.forward(&run, weights.ops(region), &mut carry);
+            if !arrays.is_empty() {
+                run.deliver(&workspace.values, region, (arrays, rows.start));
+            }
+            tape.loss = 0.0;
+            objective.iter().for_each(|objective| tape.apply_loss(&run, objective));
             Ok(())
         })?;
-        self.carry.export(weights, state);
-        self.taped = taped.then_some((rows, steps));
-        Ok(())
+        self.carry.export(&weights.layout, state);
+        Ok(self.groups.iter().map(|tape| tape.loss).sum())
     }
 
-    /// Uses up the tape of `batch`. Takes `state_gradient` from that of the final state to that of
-    /// the initial one, adds once to each of `gradients`, which is the whole model's flat list, and
-    /// writes every value of `input_gradient`. `output_gradient` is not read at masked steps.
+    /// Uses up the region's tape, and gives the loss if the seed is one. Takes `state_gradient`
+    /// back through the region. A counted visit adds once to each of `gradients`.
     pub fn backward(
         &mut self,
-        batch: Batch,
-        output_gradient: ArrayView3<f32>,
-        state_gradient: &mut State,
-        gradients: Option<&mut [f32]>,
-        input_gradient: Option<ArrayViewMut3<f32>>,
-    ) -> Result<()> {
-        let (weights, (rows, steps)) = (&self.weights, batch.size());
-        if self.taped.take() != Some((rows, steps)) {
-            return Err(Error::Invalid("a backward pass needs the tape of its batch".into()));
-        }
+        (visit, batch): (Visit, &Batch),
+        (seed, state_gradient): (Seed, &mut State),
+        gradients: &mut [f32],
+        inputs: InputGradients,
+    ) -> Result<f64> {
+        let (weights, dropout, program) = (&self.weights, self.dropout, &self.weights.program);
+        let Visit { region, counted, fresh, taped } = visit;
+        let wanted = Wanted { counted, inputs: counted && !inputs.is_empty() };
+        let given = inputs.iter_mut().enumerate().filter(|(index, _)| {
+            wanted.inputs && weights.layout.inputs[region as usize].contains(index)
+        });
+        let (values, mut targets): (Vec<_>, Vec<ArrayViewMut3<f32>>) = given
+            .filter_map(|(index, target)| {
+                Some((program.input_gradients[index]?, target.as_mut()?.view_mut()))
+            })
+            .unzip();
 
-        self.carry.import(weights, 0..rows, state_gradient);
-        let embeds = gradients.is_some() && weights.table.is_some();
-        let wanted =
-            Wanted { weights: gradients.is_some(), input: embeds || input_gradient.is_some() };
-        self.groups.run(&mut self.carry, input_gradient, |tape, threads, group| {
-            let Group { rows, mut carry, output: input_gradient } = group;
-            let output_gradient = output_gradient.slice_axis(Axis(0), rows.clone().into());
-            tape.backward(weights, threads, output_gradient, carry.cells(rows.start), wanted)?;
-            if let Some(target) = input_gradient {
-                tape.layers.schedule.export(threads, tape.input_gradient.rows(), target);
+        self.carry.import(&weights.layout, 0..batch.rows(), state_gradient);
+        self.groups.run(&mut self.carry, &mut targets, |tape, threads, group| {
+            let Group { rows, mut carry, arrays } = group;
+            tape.loss = 0.0;
+            let batch = &batch.with_rows(rows);
+            let run = Run { weights, threads, batch, dropout, counted, fresh, taped };
+            tape.vectors.iter_mut().for_each(|totals| totals.fill(0.0));
+            for &index in &weights.layout.outputs[region as usize] {
+                match seed {
+                    Seed::Loss(objective) => tape.apply_loss(&run, objective),
+                    Seed::Arrays(given) => {
+                        let (dy, values) =
+                            (program.output_gradients[index], &mut tape.workspace.values);
+                        let timeline = program.values[dy].timeline;
+                        values.import(
+                            weights,
+                            threads,
+                            dy,
+                            batch.cut(timeline, given[index].view()),
+                        );
+                        values.write(weights, dy, |_, mut dy| {
+                            absent_rows(batch, timeline).for_each(|row| dy.row(row).fill(0.0));
+                        });
+                    }
+                }
+            }
+            for op in program.backward_ops(region, wanted) {
+                tape.backward(&run, op, &mut carry, wanted)?;
+            }
+            for (&value, target) in values.iter().zip(arrays) {
+                tape.workspace.values.export((weights, threads, batch), value, target.view_mut());
             }
             Ok(())
         })?;
-        self.carry.export(weights, state_gradient);
+        self.carry.export(&weights.layout, state_gradient);
 
-        gradients.map_or(Ok(()), |flat| self.reduce(batch, flat))
-    }
-
-    /// Adds the groups' gradients to the model's, always in the same order.
-    fn reduce(&mut self, batch: Batch, flat: &mut [f32]) -> Result<()> {
-        let (weights, places) = (&self.weights, &self.places);
-        let lists =
-            Vec::from_iter(self.groups.iter().map(|(tape, _)| tape.weight_gradients(weights)));
-        let threads = self.pool.start(plan::weight_threads(weights, self.threads));
-        for (index, &(_, (layer, cell), destination)) in lists[0].iter().enumerate() {
-            let groups = Vec::from_iter(lists.iter().map(|list| list[index].0));
-            let find = |role| places.get(&(layer, cell, role)).cloned();
-            WeightGradient::reduce(&groups, &threads, destination, find, flat);
+        if counted {
+            let threads = self.pool.start(plan::weight_threads(weights, self.threads));
+            let tapes = Vec::from_iter(self.groups.iter());
+            for op in program.backward_ops(region, wanted) {
+                reduce(weights, &threads, &op.kind, &tapes, gradients);
+            }
+            add_vectors(program, &tapes, gradients);
         }
-        drop(threads);
+        Ok(self.groups.iter().map(|tape| tape.loss).sum())
+    }
+}
 
-        let (Values::Tokens(tokens), Some(table)) =
-            (batch.values, places.get(&(0, 0, Role::Weights)))
-        else {
-            return Ok(());
-        };
-        let positions = self.groups.iter().flat_map(|(tape, rows)| {
-            tape.layers.schedule.positions.iter().enumerate().map(move |(index, position)| {
-                let token = tokens[[rows.start + position.row as usize, position.step as usize]];
-                (token, tape.input_gradient.row(index))
-            })
-        });
-        self.embedding.scatter(positions, weights.inputs, &mut flat[table.clone()])
+/// Adds the groups' gradients from one op to the model's, always in the same order.
+fn reduce(
+    weights: &Weights,
+    threads: &Threads,
+    kind: &Kind,
+    tapes: &[&GroupTape],
+    flat: &mut [f32],
+) {
+    let program = &weights.program;
+    match *kind {
+        Kind::LinearBackward(index) => {
+            let (linear, groups) =
+                (program.linears[index], Vec::from_iter(tapes.iter().map(|it| &it.linears[index])));
+            let to = Destination {
+                weights: linear.weights,
+                biases: [linear.bias, None],
+                order: None,
+                taps: linear.taps,
+            };
+            WeightGradient::reduce(&groups, threads, to, flat);
+        }
+        Kind::ScanBackward(index) => {
+            for (direction, cell) in weights.scans[index].iter().enumerate() {
+                let find = |role| {
+                    Some(program.model.range(program.scans[index].layer, direction, role)?.start)
+                };
+                let lists =
+                    tapes.iter().map(|it| it.scans[index][direction].of_weights(cell, &find));
+                let lists = Vec::from_iter(lists);
+                for (matrix, &(_, to)) in lists[0].iter().enumerate() {
+                    let groups = Vec::from_iter(lists.iter().map(|list| list[matrix].0));
+                    WeightGradient::reduce(&groups, threads, to, flat);
+                }
+            }
+        }
+        Kind::EmbedBackward(index) => {
+            let table = program.tables[index];
+            tapes
+                .iter()
+                .for_each(|it| it.tables[index].add_to(table.width, &mut flat[table.offset..]));
+        }
+        _ => {}
+    }
+}
+
+fn add_vectors(program: &Program, tapes: &[&GroupTape], flat: &mut [f32]) {
+    for (index, vector) in program.vectors.iter().enumerate() {
+        let VectorSource::Parameters { offset, stride } = vector.source else { continue };
+        for column in 0..vector.width {
+            let total: f64 = tapes.iter().map(|tape| tape.vectors[index][column]).sum();
+            flat[offset + column * stride] += total as f32;
+        }
     }
 }

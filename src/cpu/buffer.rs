@@ -7,6 +7,7 @@ use crate::{Error, Result};
 
 /// Owns rows of one width. Each starts on a cache line and is padded to whole lines; the padding
 /// holds anything, and never reaches a result.
+#[derive(Default)]
 pub(super) struct Buffer {
     values: Memory,
     count: usize,
@@ -15,7 +16,7 @@ pub(super) struct Buffer {
 
 /// Some consecutive rows of a [`Buffer`].
 ///
-/// In all three types `values` has exactly `count·stride` values. [`view`](super::view) relies on
+/// In this and the next, `values` has exactly `count·stride` values. [`view`](super::view) relies on
 /// it.
 #[derive(Clone, Copy)]
 pub(super) struct Rows<'a> {
@@ -53,17 +54,31 @@ impl Buffer {
     /// Makes room for this many rows. Growing loses the contents.
     #[inline]
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
-        if rows <= self.count { Ok(()) } else { self.grow(rows) }
+        if rows > self.count {
+            self.grow(rows.saturating_mul(self.stride))?;
+            self.count = rows;
+        }
+        Ok(())
+    }
+
+    /// Makes room for any shape of this many values. Growing loses the contents.
+    #[inline]
+    pub fn reserve_values(&mut self, values: usize) -> Result<()> {
+        if values <= self.values.len() { Ok(()) } else { self.grow(values) }
+    }
+
+    /// Gives it a shape that it has room for.
+    #[inline]
+    pub fn reshape(&mut self, rows: usize, stride: usize) {
+        (self.count, self.stride) = (rows, stride);
     }
 
     #[cold]
-    fn grow(&mut self, rows: usize) -> Result<()> {
+    fn grow(&mut self, values: usize) -> Result<()> {
         (self.values, self.count) = (Memory::empty(), 0);
-        let values = rows.saturating_mul(self.stride);
         self.values = Memory::zeros(values).ok_or_else(|| {
             Error::OutOfMemory(format!("the CPU backend needs a buffer of {values} values"))
         })?;
-        self.count = rows;
         Ok(())
     }
 
@@ -80,12 +95,14 @@ impl Buffer {
 
     #[inline]
     pub fn rows(&self) -> Rows<'_> {
-        Rows { values: &self.values, count: self.count, stride: self.stride }
+        let Self { count, stride, .. } = *self;
+        Rows { values: &self.values[..count * stride], count, stride }
     }
 
     #[inline]
     pub fn rows_mut(&mut self) -> RowsMut<'_> {
-        RowsMut { values: &mut self.values, count: self.count, stride: self.stride }
+        let Self { count, stride, .. } = *self;
+        RowsMut { values: &mut self.values[..count * stride], count, stride }
     }
 
     /// One row with its padding.

@@ -1,13 +1,15 @@
-//! The state of every cell between chunks of time.
+//! The state between chunks of time.
 
 use std::ops::Range;
 
+use ndarray::s;
+
 use super::buffer::{self, Buffer, RowsMut};
-use super::weights::Weights;
+use super::layout::Layout;
 use crate::{Result, State};
 
-/// `h` and `c` with a row for each batch row, for each of [`Weights::cells`]. A `c` that a cell
-/// does not have is zero values wide.
+/// `h` and `c` with a row for each batch row, for each of [`Layout::carried`]. A `c` that there is
+/// not is zero values wide.
 pub(super) struct Carry {
     cells: Vec<[Buffer; 2]>,
 }
@@ -15,19 +17,18 @@ pub(super) struct Carry {
 /// `h` and `c` of one cell, from some batch row on.
 pub(super) type CellState<'a> = [RowsMut<'a>; 2];
 
-/// One group's rows of a [`Carry`]. One of the two lists is empty: a group that has every row
-/// borrows the buffers themselves, which needs no allocation.
+/// Some rows and cells of a [`Carry`]. One of the two lists is empty: what has all of it borrows
+/// the buffers themselves, which needs no allocation.
 pub(super) struct CarryRows<'a> {
     whole: &'a mut [[Buffer; 2]],
     part: Vec<CellState<'a>>,
     first_row: usize,
+    first_cell: usize,
 }
 
 impl Carry {
-    pub fn new(weights: &Weights) -> Self {
-        let cells =
-            weights.cells().map(|(.., cell)| [cell.outputs, cell.cell_width].map(Buffer::new));
-        Self { cells: cells.collect() }
+    pub fn new(layout: &Layout) -> Self {
+        Self { cells: layout.carried.iter().map(|it| it.widths.map(Buffer::new)).collect() }
     }
 
     /// Makes room for this many rows. Growing loses the state.
@@ -37,7 +38,7 @@ impl Carry {
 
     #[inline]
     pub fn all_rows(&mut self) -> CarryRows<'_> {
-        CarryRows { whole: &mut self.cells, part: Vec::new(), first_row: 0 }
+        CarryRows { whole: &mut self.cells, part: Vec::new(), first_row: 0, first_cell: 0 }
     }
 
     /// The rows of each group. The groups follow each other from row 0 on.
@@ -50,14 +51,14 @@ impl Carry {
         groups.iter().map(move |rows| {
             let part =
                 rest.iter_mut().map(|[h, c]| [h.split_off(rows.len()), c.split_off(rows.len())]);
-            CarryRows { whole: &mut [], part: part.collect(), first_row: rows.start }
+            CarryRows { whole: &mut [], part: part.collect(), first_row: rows.start, first_cell: 0 }
         })
     }
 
     /// Gives these rows the model's initial state.
-    pub fn reset(&mut self, weights: &Weights, rows: impl Iterator<Item = usize> + Clone) {
-        for ((.., cell), buffers) in weights.cells().zip(&mut self.cells) {
-            for (initial, buffer) in cell.initial_state.iter().zip(buffers) {
+    pub fn reset(&mut self, layout: &Layout, rows: impl Iterator<Item = usize> + Clone) {
+        for (carried, buffers) in layout.carried.iter().zip(&mut self.cells) {
+            for (initial, buffer) in carried.initial.iter().zip(buffers) {
                 rows.clone().for_each(|row| buffer::copy(initial.values(), buffer.row_mut(row)));
             }
         }
@@ -66,30 +67,35 @@ impl Carry {
     /// Gives these rows the rows of `state`, in order.
     pub fn import(
         &mut self,
-        weights: &Weights,
+        layout: &Layout,
         rows: impl Iterator<Item = usize> + Clone,
         state: &State,
     ) {
-        for ((layer, index, _), buffers) in weights.cells().zip(&mut self.cells) {
-            let layer = &state.layers[layer];
+        for (carried, buffers) in layout.carried.iter().zip(&mut self.cells) {
+            let layer = &state.layers[carried.entry];
             for (array, buffer) in std::iter::once(&layer.hidden).chain(&layer.cell).zip(buffers) {
-                let values = array.index_axis(ndarray::Axis(0), index);
-                for (values, row) in values.outer_iter().zip(rows.clone()) {
-                    buffer::import(values, buffer.row_mut(row));
+                let own = array.slice(s![carried.indices.clone(), .., ..]);
+                for (column, values) in (0..).step_by(array.dim().2).zip(own.outer_iter()) {
+                    for (values, row) in values.outer_iter().zip(rows.clone()) {
+                        buffer::import(values, &mut buffer.row_mut(row)[column..]);
+                    }
                 }
             }
         }
     }
 
-    /// Fills every row of the layers of `state` that these weights hold.
-    pub fn export(&self, weights: &Weights, state: &mut State) {
-        for ((layer, index, _), buffers) in weights.cells().zip(&self.cells) {
-            let layer = &mut state.layers[layer];
+    /// Fills every row of `state`.
+    pub fn export(&self, layout: &Layout, state: &mut State) {
+        for (carried, buffers) in layout.carried.iter().zip(&self.cells) {
+            let layer = &mut state.layers[carried.entry];
             let arrays = std::iter::once(&mut layer.hidden).chain(&mut layer.cell);
             for (array, buffer) in arrays.zip(buffers) {
-                let mut values = array.index_axis_mut(ndarray::Axis(0), index);
-                for (row, values) in values.outer_iter_mut().enumerate() {
-                    buffer::export(buffer.row(row), values);
+                let columns = (0..).step_by(array.dim().2);
+                let mut own = array.slice_mut(s![carried.indices.clone(), .., ..]);
+                for (column, mut values) in columns.zip(own.outer_iter_mut()) {
+                    for (row, values) in values.outer_iter_mut().enumerate() {
+                        buffer::export(&buffer.row(row)[column..], values);
+                    }
                 }
             }
         }
@@ -97,17 +103,29 @@ impl Carry {
 }
 
 impl CarryRows<'_> {
-    /// The state of each cell in turn, from this row of the whole batch on.
+    /// The state of some cells, from this row of the whole batch on.
     #[inline]
-    pub fn cells(&mut self, row: usize) -> impl DoubleEndedIterator<Item = CellState<'_>> {
-        let skipped = row - self.first_row;
-        let whole = self.whole.iter_mut().map(|[h, c]| [h.rows_mut(), c.rows_mut()]);
-        let all = whole.chain(self.part.iter_mut().map(reborrow));
+    pub fn cells(
+        &mut self,
+        cells: Range<usize>,
+        row: usize,
+    ) -> impl Iterator<Item = CellState<'_>> {
+        let (skipped, own) =
+            (row - self.first_row, cells.start - self.first_cell..cells.end - self.first_cell);
+        let whole = self.whole.get_mut(own.clone()).into_iter().flatten();
+        let part = self.part.get_mut(own).into_iter().flatten();
+        let all = (whole.map(|[h, c]| [h.rows_mut(), c.rows_mut()]))
+            .chain(part.map(|[h, c]| [h.reborrow(), c.reborrow()]));
         all.map(move |[h, c]| [h.skip(skipped), c.skip(skipped)])
     }
-}
 
-#[inline]
-pub(super) fn reborrow<'a>([h, c]: &'a mut CellState) -> CellState<'a> {
-    [h.reborrow(), c.reborrow()]
+    /// The cells between each two of these indices, which start at 0.
+    pub fn divide(&mut self, edges: &[usize]) -> Vec<CarryRows<'_>> {
+        let first_row = self.first_row;
+        let mut all = self.cells(0..edges[edges.len() - 1], first_row);
+        Vec::from_iter(edges.windows(2).map(|edge| {
+            let part = all.by_ref().take(edge[1] - edge[0]).collect();
+            CarryRows { whole: &mut [], part, first_row, first_cell: edge[0] }
+        }))
+    }
 }

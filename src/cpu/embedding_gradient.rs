@@ -13,21 +13,20 @@ pub(super) struct EmbeddingGradient {
 }
 
 impl EmbeddingGradient {
-    /// Sums the gradients that the positions give for their tokens, and adds each sum to that
-    /// token's row of `table`, which is `width` wide.
-    pub fn scatter<'a>(
+    /// Sums the gradients that the positions give for their tokens.
+    pub fn sum<'a>(
         &mut self,
         positions: impl Iterator<Item = (u32, &'a [f32])>,
+        vocabulary: usize,
         width: usize,
-        table: &mut [f32],
     ) -> Result<()> {
         let refused =
             |error: std::collections::TryReserveError| Error::OutOfMemory(error.to_string());
         let Self { rows, totals } = self;
         totals.clear();
         rows.clear();
-        rows.try_reserve_exact(table.len() / width).map_err(refused)?;
-        rows.resize(table.len() / width, UNSEEN);
+        rows.try_reserve_exact(vocabulary).map_err(refused)?;
+        rows.resize(vocabulary, UNSEEN);
         for (token, gradient) in positions {
             let row = &mut rows[token as usize];
             if *row == UNSEEN {
@@ -38,11 +37,16 @@ impl EmbeddingGradient {
             let total = &mut totals[*row as usize * width..][..width];
             total.iter_mut().zip(gradient).for_each(|(total, &value)| *total += f64::from(value));
         }
+        Ok(())
+    }
+
+    /// Adds each sum to its token's row of `table`.
+    pub fn add_to(&self, width: usize, table: &mut [f32]) {
+        let Self { rows, totals } = self;
         for (token, &row) in rows.iter().enumerate().filter(|(_, row)| **row != UNSEEN) {
             let pairs =
                 table[token * width..][..width].iter_mut().zip(&totals[row as usize * width..]);
             pairs.for_each(|(target, &total)| *target += total as f32);
         }
-        Ok(())
     }
 }

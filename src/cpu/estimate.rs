@@ -4,12 +4,13 @@ use super::Settings;
 use super::memory::LINE;
 use super::plan::Plan;
 use super::weights::Weights;
+use crate::lower::{Program, Purpose};
 use crate::{Model, Result};
 
 /// The cost model's unit on the widest vectors; see [`plan`](super::plan).
 const MULTIPLICATION_SECONDS: f64 = 1e-11;
 
-/// It lays the weights out, but does not fill them in. What follows a selector runs once, and is
+/// It lays the weights out, but does not fill them in. What has no time axis runs once, and is
 /// left out.
 pub(crate) fn expected_seconds(
     model: &Model,
@@ -17,8 +18,7 @@ pub(crate) fn expected_seconds(
     (rows, steps): (usize, usize),
     training: bool,
 ) -> Result<f64> {
-    let body = 0..model.selector().map_or(model.layers().len(), |(at, _)| at);
-    let weights = Weights::zeros(model, body, settings.kernels()?, false)?;
+    let weights = Weights::zeros(Program::new(model, Purpose::Inference)?, settings.kernels()?)?;
     let passes = if training { 3 } else { 1 };
     let plan = Plan::new(&weights, (rows, steps), settings.threads, passes);
     let narrowness = (LINE / weights.kernels.tile().lanes) as f64;

@@ -10,7 +10,7 @@ use super::plan;
 use super::pool::{Threads, shares};
 use super::sharing::Sharing;
 use super::view::Operand;
-use crate::{Result, Role};
+use crate::Result;
 
 /// The positions whose outer products are summed in registers at once.
 const BLOCK_POSITIONS: usize = 96;
@@ -27,12 +27,13 @@ pub(super) struct WeightGradient {
     operand: Matrix,
 }
 
-/// Where a [`WeightGradient`] belongs among the arrays of its layer or cell.
+/// Where a [`WeightGradient`] belongs in the flat parameters.
 #[derive(Clone, Copy)]
 pub(super) struct Destination<'a> {
-    pub weights: Role,
-    /// The layer may lack any of these.
-    pub biases: &'a [Role],
+    pub weights: usize,
+    pub biases: [Option<usize>; 2],
+    /// As in a [`Linear`](crate::lower::Linear).
+    pub taps: usize,
     /// The model's row for each column, where that is not the column itself.
     pub order: Option<&'a [usize]>,
 }
@@ -75,30 +76,24 @@ impl WeightGradient {
     }
 
     /// Sums the gradients that the groups have for one matrix, in order, and adds the result to the
-    /// model's flat list. `find` says where an array of the layer or cell lies in that.
-    pub fn reduce(
-        groups: &[&Self],
-        threads: &Threads,
-        to: Destination,
-        find: impl Fn(Role) -> Option<Range<usize>>,
-        flat: &mut [f32],
-    ) {
+    /// model's flat list.
+    pub fn reduce(groups: &[&Self], threads: &Threads, to: Destination, flat: &mut [f32]) {
         let (columns, k) = (groups[0].columns, groups[0].operand.columns);
         let row_of = |column: usize| to.order.map_or(column, |order| order[column]);
-        for bias in to.biases.iter().filter_map(|&role| find(role)) {
+        for bias in to.biases.into_iter().flatten() {
             for column in 0..columns {
                 let sums = groups.iter().map(|group| group.bias.values()[column]);
-                flat[bias.start + row_of(column)] += sums.sum::<f32>();
+                flat[bias + row_of(column)] += sums.sum::<f32>();
             }
         }
 
-        let weights = &mut flat[find(to.weights).expect("the layer has these weights")];
+        let weights = &mut flat[to.weights..][..columns * k];
         let parts = plan::parts(Sharing::Reduction, columns, k * plan::COPY_WORK, threads.count());
         if parts == 1 {
             let mut scratch = Vec::new();
             for column in 0..columns {
                 let target = &mut weights[row_of(column) * k..][..k];
-                Self::add_column(groups, column, &mut scratch, target);
+                Self::add_column(groups, (column, to.taps), &mut scratch, target);
             }
             return;
         }
@@ -113,15 +108,28 @@ impl WeightGradient {
         threads.for_each(pieces, |(targets, columns)| {
             let mut scratch = Vec::new();
             for (column, target) in columns.zip(targets) {
-                Self::add_column(groups, column, &mut scratch, target);
+                Self::add_column(groups, (column, to.taps), &mut scratch, target);
             }
         });
     }
 
     /// Adds the groups' total for one column to `target`, with one addition.
     #[inline]
-    fn add_column(groups: &[&Self], column: usize, scratch: &mut Vec<f32>, target: &mut [f32]) {
+    fn add_column(
+        groups: &[&Self],
+        (column, taps): (usize, usize),
+        scratch: &mut Vec<f32>,
+        target: &mut [f32],
+    ) {
         let mut first = groups[0].weights.row(column);
+        if taps > 1 {
+            first.clone_into(scratch);
+            groups[1..].iter().for_each(|group| buffer::add(group.weights.row(column), scratch));
+            for (tap, sums) in scratch.chunks(target.len() / taps).take(taps).enumerate() {
+                target[tap..].iter_mut().step_by(taps).zip(sums).for_each(|(to, sum)| *to += sum);
+            }
+            return;
+        }
         let [_, middle @ .., last] = groups else { return buffer::add(first, target) };
         if !middle.is_empty() {
             first.clone_into(scratch);

@@ -20,10 +20,10 @@ pub(super) struct Groups<S> {
 }
 
 /// What one group has of a call.
-pub(super) struct Group<'a, 'b> {
+pub(super) struct Group<'a, 'b, 'c> {
     pub rows: Range<usize>,
     pub carry: CarryRows<'a>,
-    pub output: Option<ArrayViewMut3<'b, f32>>,
+    pub arrays: &'b mut [ArrayViewMut3<'c, f32>],
 }
 
 impl<S: Send> Groups<S> {
@@ -35,7 +35,7 @@ impl<S: Send> Groups<S> {
     pub fn assign(
         &mut self,
         plan: Plan,
-        batch: Batch,
+        batch: &Batch,
         new_scratch: impl Fn() -> Result<S>,
     ) -> Result<()> {
         plan.divide(batch, &mut self.rows);
@@ -46,16 +46,16 @@ impl<S: Send> Groups<S> {
         Ok(())
     }
 
-    /// The scratch and the rows of each group, in order.
-    pub fn iter(&self) -> impl Iterator<Item = (&S, &Range<usize>)> {
-        self.members.iter().map(|(scratch, _)| scratch).zip(&self.rows)
+    /// The scratch of each group, in order.
+    pub fn iter(&self) -> impl Iterator<Item = &S> {
+        self.members.iter().map(|(scratch, _)| scratch).take(self.rows.len())
     }
 
     /// Calls `task` for each group, with its scratch, its threads and its rows of the rest.
     pub fn run(
         &mut self,
         carry: &mut Carry,
-        mut output: Option<ArrayViewMut3<f32>>,
+        arrays: &mut [ArrayViewMut3<f32>],
         task: impl Fn(&mut S, &Threads, Group) -> Result<()> + Sync,
     ) -> Result<()> {
         let threads_each = self.threads_each;
@@ -63,15 +63,20 @@ impl<S: Send> Groups<S> {
             task(scratch, &pool.start(threads_each), group)
         };
         if let [rows] = self.rows.as_slice() {
-            let group = Group { rows: rows.clone(), carry: carry.all_rows(), output };
+            let group = Group { rows: rows.clone(), carry: carry.all_rows(), arrays };
             return run(&mut self.members[0], group);
         }
         let threads = self.pool.start(self.rows.len());
-        let groups = self.rows.iter().zip(carry.divide(&self.rows)).map(|(rows, carry)| {
-            let (own, rest) = output.take().map(|all| all.split_at(Axis(0), rows.len())).unzip();
-            output = rest;
-            Group { rows: rows.clone(), carry, output: own }
-        });
+        let mut parts = Vec::from_iter(self.rows.iter().map(|_| Vec::new()));
+        for mut rest in arrays.iter_mut().map(|array| array.view_mut()) {
+            for (rows, part) in self.rows.iter().zip(&mut parts) {
+                let own;
+                (own, rest) = rest.split_at(Axis(0), rows.len());
+                part.push(own);
+            }
+        }
+        let groups = (self.rows.iter().zip(carry.divide(&self.rows)).zip(&mut parts))
+            .map(|((rows, carry), arrays)| Group { rows: rows.clone(), carry, arrays });
         let mut results = Vec::from_iter(self.rows.iter().map(|_| Ok(())));
         threads.for_each(
             groups.zip(&mut self.members).zip(&mut results),

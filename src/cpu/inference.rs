@@ -1,171 +1,117 @@
-//! Takes some rows through all of time, a chunk at a time, and then through the model's head.
+//! Takes some rows through a program, and through time a chunk at a time.
 
-use std::ops::Range;
+use ndarray::ArrayViewMut3;
 
-use ndarray::{ArrayView2, ArrayViewMut3, Axis};
-
-use super::buffer::{self, Buffer};
 use super::carry::CarryRows;
-use super::layers::LayerValues;
+use super::forward::{Run, Workspace};
+use super::pipeline;
 use super::plan::{self, Pipeline};
 use super::pool::Threads;
-use super::session::Network;
-use super::weights::OpKind;
-use super::{merge, pipeline};
-use crate::model::{Batch, step};
-use crate::{Result, Selector};
+use super::values::ValueTable;
+use super::weights::Weights;
+use crate::Result;
+use crate::lower::{Cut, Region};
+use crate::model::{Batch, Dropout};
 
 /// The scratch of one group of rows.
 pub(super) struct Inference {
-    /// One for each chunk that is under way at the same time.
-    bodies: Vec<LayerValues>,
-    head: Option<LayerValues>,
-    selected: Selected,
+    main: Workspace,
+    /// For a pipeline: one for each chunk that is under way at the same time.
+    chunks: Vec<Workspace>,
 }
 
-/// The vector that the selector keeps of each row, and step flags that say whether there is one.
-struct Selected {
-    vectors: Buffer,
-    flags: Vec<u8>,
+/// The chunk at this place in the order of running.
+#[inline]
+pub(super) fn chunk<'a>(
+    weights: &Weights,
+    batch: &Batch<'a>,
+    length: usize,
+    order: usize,
+) -> Batch<'a> {
+    let total = batch.size().1;
+    let reverse = weights.program.cut == Cut::Reverse;
+    let start = length * if reverse { total.div_ceil(length).max(1) - 1 - order } else { order };
+    batch.during(start..total.min(start + length))
 }
 
-/// Some rows of a call.
-pub(super) struct Call<'a, 'b> {
-    pub network: &'a Network,
-    /// All rows.
-    pub batch: Batch<'b>,
-    pub rows: Range<usize>,
-}
-
-/// Some steps of those rows.
-pub(super) struct Chunk<'a> {
-    pub steps: Range<usize>,
-    pub batch: Batch<'a>,
-}
-
-impl<'b> Call<'_, 'b> {
-    fn selector(&self) -> Option<Selector> {
-        self.network.head.as_ref().map(|(selector, _)| *selector)
+impl<'a> Run<'a> {
+    #[inline]
+    pub fn inference(
+        weights: &'a Weights,
+        threads: &'a Threads,
+        batch: &'a Batch,
+        fresh: bool,
+    ) -> Self {
+        let dropout = Dropout::default();
+        Self { weights, threads, batch, dropout, counted: true, fresh, taped: false }
     }
 
-    /// The chunk at this place in the order of running.
+    /// Copies out the outputs that a region gives. The arrays have the rows of `first_row` on.
     #[inline]
-    pub fn chunk(&self, length: usize, order: usize) -> Chunk<'b> {
-        let (rows, total) = self.batch.size();
-        let reverse = self.network.body.reverse == Some(true);
-        let start = length * if reverse { total.div_ceil(length) - 1 - order } else { order };
-        let steps = start..total.min(start + length);
-        let batch = match (self.rows.len(), steps.len()) == (rows, total) {
-            true => self.batch,
-            false => self.batch.slice(self.rows.clone(), steps.clone()),
-        };
-        Chunk { steps, batch }
+    pub fn deliver(
+        &self,
+        values: &ValueTable,
+        region: Region,
+        (outputs, first_row): (&mut [ArrayViewMut3<f32>], usize),
+    ) {
+        let Self { weights, threads, batch, .. } = *self;
+        for &index in &weights.layout.outputs[region as usize] {
+            let mut target = outputs[index].view_mut();
+            if target.dim().0 > batch.rows() {
+                let start = batch.origin().0 - first_row;
+                target.slice_axis_inplace(ndarray::Axis(0), (start..start + batch.rows()).into());
+            }
+            values.export((weights, threads, batch), weights.program.outputs[index], target);
+        }
     }
 }
 
 impl Inference {
-    pub fn new(network: &Network) -> Self {
-        Self {
-            bodies: vec![LayerValues::new(&network.body)],
-            head: network.head.as_ref().map(|(_, weights)| LayerValues::new(weights)),
-            selected: Selected { vectors: Buffer::new(network.body.outputs), flags: Vec::new() },
-        }
+    pub fn new(weights: &Weights) -> Self {
+        Self { main: Workspace::new(weights), chunks: Vec::new() }
     }
 
-    /// `output` has the rows of `call` alone.
+    /// The outputs have the rows of `first_row` on.
     pub fn run(
         &mut self,
-        call: &Call,
-        threads: &Threads,
+        (weights, threads): (&Weights, &Threads),
+        batch: &Batch,
         carry: &mut CarryRows,
-        mut output: ArrayViewMut3<f32>,
+        (outputs, first_row): (&mut [ArrayViewMut3<f32>], usize),
     ) -> Result<()> {
-        let (body, rows, steps) = (&call.network.body, call.rows.len(), call.batch.size().1);
-        let selected = &mut self.selected;
-        if call.selector().is_some() {
-            selected.vectors.reserve(rows)?;
-            selected.flags.clear();
-            selected.flags.resize(rows, 0);
-        }
-        let mut deliver = |threads: &Threads, values: &LayerValues, chunk: &Chunk| {
-            match call.selector() {
-                None => {
-                    let output = output.slice_axis_mut(Axis(1), chunk.steps.clone().into());
-                    values.schedule.export(threads, values.output(), output);
-                }
-                Some(Selector::Last) => {
-                    selected.keep_last(values, chunk.batch, chunk.steps.end == steps);
-                }
-                Some(Selector::Final) => {}
-            };
+        let ((rows, steps), main) = (batch.size(), &mut self.main);
+        let pipeline = Pipeline::choose(weights, rows, steps, threads.count());
+        let length = match (&pipeline, weights.program.cut) {
+            (Some(pipeline), _) => pipeline.chunk_steps,
+            (None, Cut::Forward | Cut::Reverse) => plan::chunk_steps(weights, rows, steps),
+            (None, Cut::Sweeps | Cut::Never) => steps.max(1),
         };
-        if let Some(plan) = Pipeline::choose(body, rows, steps, threads.count()) {
-            pipeline::run(&plan, threads, call, carry, &mut self.bodies, deliver)?;
+        // No later chunk is longer, so a refusal comes before the state has changed.
+        let longest = batch.during(0..steps.min(length));
+        main.prepare(weights, &longest, threads.count())?;
+        let whole = Run::inference(weights, threads, batch, true);
+        main.values.read_inputs(weights, threads, batch, Region::Prologue);
+        main.forward(&whole, weights.ops(Region::Prologue), carry);
+
+        if let Some(pipeline) = pipeline {
+            let deliver = |run: &Run, values: &ValueTable| {
+                run.deliver(values, Region::Steps, (outputs, first_row))
+            };
+            pipeline::run(&pipeline, &whole, carry, (main, &mut self.chunks), deliver)?;
         } else {
-            let length =
-                body.reverse.map_or(steps.max(1), |_| plan::chunk_steps(body, rows, steps));
-            let values = &mut self.bodies[0];
-            for order in 0..steps.div_ceil(length) {
-                let chunk = call.chunk(length, order);
-                values.read(body, threads, chunk.batch)?;
-                values.run(body, threads, 0..body.ops.len(), carry.cells(call.rows.start));
-                deliver(threads, values, &chunk);
-            }
-        }
-
-        let (Some((selector, weights)), Some(head)) = (&call.network.head, &mut self.head) else {
-            return Ok(());
-        };
-        if *selector == Selector::Final {
-            selected.keep_final(call, carry);
-        }
-        let flags = ArrayView2::from_shape((rows, 1), &selected.flags);
-        head.schedule.build(rows, 1, Some(flags.expect("each row has flags")))?;
-        head.reserve(weights)?;
-        for (index, position) in head.schedule.positions.iter().enumerate() {
-            buffer::copy(selected.vectors.row(position.row as usize), head.input.row_mut(index));
-        }
-        head.run(weights, threads, 0..weights.ops.len(), std::iter::empty());
-        head.schedule.export(threads, head.output(), output);
-        Ok(())
-    }
-}
-
-impl Selected {
-    /// Keeps the output of each row whose last valid step is in the chunk that has just run.
-    fn keep_last(&mut self, values: &LayerValues, chunk: Batch, ends_call: bool) {
-        for (index, position) in values.schedule.positions.iter().enumerate() {
-            let (row, at) = (position.row as usize, position.step as usize);
-            let is_last = match chunk.words {
-                Some(flags) => flags[[row, at]] & step::LAST != 0,
-                None => ends_call && at + 1 == values.schedule.steps,
-            };
-            if is_last {
-                buffer::copy(values.output().row(index), self.vectors.row_mut(row));
-                self.flags[row] = step::VALID;
-            }
-        }
-    }
-
-    /// Keeps the final `h` of the body's last layer.
-    fn keep_final(&mut self, call: &Call, carry: &mut CarryRows) {
-        let last = call.network.body.ops.last().map(|op| &op.kind);
-        let Some(OpKind::Recurrent { cells, merge, .. }) = last else {
-            unreachable!("`@final` comes straight after a recurrent layer")
-        };
-        let mut states = carry.cells(call.rows.start).map(|[hidden, _]| hidden);
-        let mut top = || states.next_back().expect("each cell has a state");
-        let (mut hidden, mut merged) = (top(), merge.map(|merge| (merge, top())));
-        for row in 0..call.rows.len() {
-            let target = self.vectors.row_mut(row);
-            match &mut merged {
-                Some((merge, forward)) => {
-                    let directions = [&*forward.row(row), hidden.row(row)];
-                    merge::forward(*merge, cells[0].outputs, directions, target);
+            for order in 0..steps.div_ceil(length).max(1) {
+                let chunk = chunk(weights, batch, length, order);
+                if length < steps {
+                    main.prepare(weights, &chunk, threads.count())?;
                 }
-                None => buffer::copy(hidden.row(row), target),
+                let run = Run::inference(weights, threads, &chunk, order == 0);
+                main.values.read_inputs(weights, threads, &chunk, Region::Steps);
+                main.forward(&run, weights.step_ops(), carry);
+                run.deliver(&main.values, Region::Steps, (outputs, first_row));
             }
         }
-        self.flags.fill(step::VALID);
+        main.forward(&whole, weights.ops(Region::Epilogue), carry);
+        whole.deliver(&main.values, Region::Epilogue, (outputs, first_row));
+        Ok(())
     }
 }

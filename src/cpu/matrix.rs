@@ -251,6 +251,19 @@ impl Packed {
         });
     }
 
+    /// Takes a [`Linear`](crate::lower::Linear)'s weights.
+    pub fn load_taps(&mut self, threads: &Threads, weights: &[f32], taps: usize) {
+        let (k, columns) = (self.forward.k, self.forward.columns);
+        if taps == 1 {
+            return self.load(threads, weights, &|column| column);
+        }
+        let mut ordered = Vec::with_capacity(k * columns);
+        for row in weights.chunks(k).take(columns) {
+            (0..taps).for_each(|tap| ordered.extend(row[tap..].iter().step_by(taps)));
+        }
+        self.load(threads, &ordered, &|column| column);
+    }
+
     pub fn transposed(&self) -> &Matrix {
         self.transposed.as_ref().expect("weights that are trained are packed both ways")
     }

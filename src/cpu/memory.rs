@@ -48,6 +48,12 @@ impl Memory {
     }
 }
 
+impl Default for Memory {
+    fn default() -> Self {
+        Self::empty()
+    }
+}
+
 impl Deref for Memory {
     type Target = [f32];
 

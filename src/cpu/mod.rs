@@ -1,47 +1,49 @@
-//! The SIMD backend.
+//! The SIMD backend, which executes a lowered [program](crate::lower).
 //!
 //! Work is laid out by *positions*: the valid steps of some rows, in time order ([`schedule`]).
-//! Each layer's values are a matrix with a row for each position ([`buffer`]), so masked steps cost
+//! Each value is a matrix with a row for each position ([`buffer`]), so masked steps cost
 //! nothing, and everything but the recurrent product is one large product with packed weights
 //! ([`matrix`]). Only [`kernels`] is compiled once for each instruction set.
 //!
 //! Threads ([`pool`]) share only what is immutable. What they write is divided by rows with
 //! ordinary borrows, or by columns with [`view::split`].
 
-mod activator;
 mod backprop;
 mod buffer;
 mod carry;
 mod cell;
 mod embedding_gradient;
 mod estimate;
+mod forward;
+mod gather;
 mod gradient;
 mod groups;
 mod inference;
 mod instructions;
 mod kernels;
-mod layers;
+mod layout;
 mod long_sum;
 mod matrix;
 mod memory;
-mod merge;
 mod pipeline;
 mod plan;
+mod pointwise;
 mod pool;
 mod recurrent;
 mod recurrent_backward;
+mod reduce;
 mod schedule;
 mod session;
 mod sharing;
 mod sync;
 mod tape;
+mod values;
 mod view;
 mod weights;
 
 use std::sync::Arc;
 
 use crate::{Error, Result};
-pub(crate) use activator::activator;
 pub(crate) use backprop::Backprop;
 pub(crate) use estimate::expected_seconds;
 pub use instructions::InstructionSet;

@@ -11,11 +11,11 @@
 use std::ops::Range;
 
 use super::cell::PackedCell;
-
 use super::memory::LINE;
 use super::pool::{Threads, share};
 use super::sharing::Sharing;
-use super::weights::{Op, OpKind, Weights};
+use super::weights::Weights;
+use crate::lower::{Cut, Kind, Op};
 use crate::model::{Batch, step};
 
 /// An activation costs about as much as this many multiplications.
@@ -25,7 +25,9 @@ pub(super) const COPY_WORK: usize = 32;
 /// The multiplications of a part that one thread may take over from a slower one.
 const SPARE_PART_WORK: usize = 400_000;
 /// The most rows that go through time together when nothing is taped.
-pub(super) const ROWS_TOGETHER: usize = 96;
+const ROWS_TOGETHER: usize = 96;
+/// The positions that go through a program together, if rows need not share a step's weights.
+const POSITIONS_TOGETHER: usize = 512;
 /// The most weights that are packed a second time for single rows.
 pub(super) const WIDE_WEIGHTS: usize = 11_000;
 /// The multiplications that repay waking a thread.
@@ -55,9 +57,8 @@ impl Plan {
         passes: u64,
     ) -> Self {
         // At a few rows the time goes on reading the weights.
-        let work = weights.work.saturating_mul(
-            (rows.max(3) as u64).saturating_mul(steps as u64).saturating_mul(passes),
-        );
+        let work = weights.work.saturating_mul(steps as u64).saturating_add(weights.row_work);
+        let work = work.saturating_mul(rows.max(3) as u64 * passes);
         // The constants are for the widest vectors; narrower ones take longer for the same work.
         let threads =
             threads(work.saturating_mul((LINE / weights.kernels.tile().lanes) as u64), limit);
@@ -78,10 +79,12 @@ impl Plan {
     }
 
     /// Lists consecutive rows for each group, with about as many valid steps in each.
-    pub fn divide(&self, batch: Batch, groups: &mut Vec<Range<usize>>) {
+    pub fn divide(&self, batch: &Batch, groups: &mut Vec<Range<usize>>) {
         groups.clear();
         let rows = batch.size().0;
-        let Some(flags) = batch.words.filter(|_| self.groups > 1) else {
+        let Some(flags) =
+            (self.groups > 1).then(|| batch.flags(batch.model.main_timeline())).flatten()
+        else {
             return groups.extend((0..self.groups).map(|group| share(rows, group, self.groups)));
         };
         let mut before = vec![0];
@@ -111,7 +114,7 @@ fn threads(work: u64, limit: Option<usize>) -> usize {
 
 /// The threads for a pass over every weight.
 pub(super) fn weight_threads(weights: &Weights, limit: Option<usize>) -> usize {
-    threads(weights.work * COPY_WORK as u64, limit)
+    threads((weights.work + weights.row_work) * COPY_WORK as u64, limit)
 }
 
 /// Stages, each some ops on one thread, that hand chunks of time on to the next.
@@ -143,16 +146,25 @@ impl Pipeline {
 
     /// Cuts the ops into stages of about equal time, if that gives several.
     fn balance(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
-        if threads == 1 || weights.reverse.is_none() {
+        if threads == 1 || steps == 0 || !matches!(weights.program.cut, Cut::Forward | Cut::Reverse)
+        {
             return None;
         }
         let mut before = vec![0.0];
-        for (index, op) in weights.ops.iter().enumerate() {
-            before.push(before[index] + op_time(op, rows, 1));
+        let all = weights.step_ops();
+        for (index, op) in all.iter().enumerate() {
+            before.push(before[index] + op_time(weights, op, rows, 1));
         }
-        let (ops, total) = (weights.ops.len(), before[weights.ops.len()]);
-        let nearest =
-            |goal: f32| before.windows(2).take_while(|at| at[0] + at[1] < 2.0 * goal).count();
+        let (ops, total) = (all.len(), before[all.len()]);
+        // A layer's state belongs to one stage, and the reductions at the end to the last.
+        let edges = (1..ops).filter(|&at| {
+            all[at - 1].layer < all[at].layer && !matches!(all[at].kind, Kind::Reduce(_))
+        });
+        let nearest = |goal: f32| {
+            let miss = |&at: &usize| (before[at] - goal).abs();
+            let edges = [0].into_iter().chain(edges.clone()).chain([ops]);
+            edges.min_by(|a, b| miss(a).total_cmp(&miss(b))).unwrap_or(0)
+        };
         let mut cuts: Vec<usize> = (0..threads)
             .map(|stage| nearest(total * stage as f32 / threads as f32))
             .chain([ops])
@@ -173,26 +185,26 @@ impl Pipeline {
 
 /// An estimate of the time of one step of these rows, in multiplications, as are the next three.
 fn shared_time(weights: &Weights, rows: usize, threads: usize) -> f32 {
-    let ops = weights.ops.iter().map(|op| op_time(op, rows, threads));
+    let ops = weights.step_ops().iter().map(|op| op_time(weights, op, rows, threads));
     ops.sum::<f32>() + copy_time(weights, rows) / threads as f32
 }
 
 fn copy_time(weights: &Weights, rows: usize) -> f32 {
-    (weights.inputs + weights.outputs) as f32 * (rows * COPY_WORK) as f32
+    let model = &weights.program.model;
+    let ports = model.input_ports().iter().chain(model.output_ports());
+    let features: usize = ports.filter(|port| port.has_time).map(|port| port.features).sum();
+    features as f32 * (rows * COPY_WORK) as f32
 }
 
-fn op_time(op: &Op, rows: usize, threads: usize) -> f32 {
-    let each_output = |work: usize| work as f32 * op.outputs as f32 * rows as f32 / threads as f32;
-    match &op.kind {
-        OpKind::Linear(_) => each_output(op.inputs),
-        OpKind::Activation(_) => each_output(FUNCTION_WORK),
-        OpKind::Recurrent { cells, .. } if side_by_side(cells.len(), threads) => {
-            step_time(&cells[0], rows, 1) + each_output(COPY_WORK * threads)
-        }
-        OpKind::Recurrent { cells, .. } => {
-            cells.len() as f32 * step_time(&cells[0], rows, unit_threads(&cells[0], rows, threads))
-        }
+fn op_time(weights: &Weights, op: &Op, rows: usize, threads: usize) -> f32 {
+    let Kind::Scan(scan) = op.kind else {
+        return weights.multiplications(op) as f32 * rows as f32 / threads as f32;
+    };
+    let (cells, cell) = (weights.scans[scan].len(), &weights.scans[scan][0]);
+    if side_by_side(cells, threads) {
+        return step_time(cell, rows, 1) + (cells * cell.outputs * COPY_WORK) as f32 * rows as f32;
     }
+    cells as f32 * step_time(cell, rows, unit_threads(cell, rows, threads))
 }
 
 fn step_time(cell: &PackedCell, rows: usize, parts: usize) -> f32 {
@@ -260,9 +272,22 @@ pub(super) fn block_positions(cell: &PackedCell) -> usize {
     (32_768 / cell.phases[0].order.len()).clamp(96, 384)
 }
 
-/// The steps that go through all layers before the next do, when time runs one way.
+/// The steps that go through all ops before the next do, when time runs one way.
+#[inline]
 pub(super) fn chunk_steps(weights: &Weights, rows: usize, steps: usize) -> usize {
-    let widths: usize = weights.ops.iter().map(|op| op.outputs).sum();
-    let most = (65_536 / (weights.inputs + widths)).clamp(96, 384) / rows;
-    most.min(steps).max(1)
+    if steps <= 1 {
+        return 1;
+    }
+    let most = (65_536 / weights.layout.step_width).clamp(96, 384) / rows;
+    // Each chunk copies the windows' histories, so it is longer than they are.
+    most.max(2 * weights.layout.longest_history).min(steps).max(1)
+}
+
+/// The rows that go through the program together when nothing is taped.
+#[inline]
+pub(super) fn rows_together(weights: &Weights, steps: usize) -> usize {
+    match weights.scans.is_empty() {
+        true => (POSITIONS_TOGETHER / steps.max(1)).max(1),
+        false => ROWS_TOGETHER,
+    }
 }

@@ -50,10 +50,18 @@ impl CellValues {
         }
     }
 
-    pub fn reserve(&mut self, cell: &PackedCell, schedule: &Schedule, taped: bool) -> Result<()> {
+    /// Unless it has its `own_hidden`, it is lent the buffer for `h`.
+    pub fn reserve(
+        &mut self,
+        cell: &PackedCell,
+        schedule: &Schedule,
+        taped: bool,
+        own_hidden: bool,
+    ) -> Result<()> {
         let positions = schedule.capacity();
         let slots = schedule.first_position_slot() + positions;
-        self.states.iter_mut().try_for_each(|buffer| buffer.reserve(slots))?;
+        let mut states = self.states.iter_mut().skip(usize::from(!own_hidden));
+        states.try_for_each(|buffer| buffer.reserve(slots))?;
         let kept = match taped {
             true => positions,
             false => positions.min(plan::block_positions(cell).max(schedule.rows)),

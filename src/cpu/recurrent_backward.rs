@@ -18,7 +18,7 @@ use crate::{Result, Role};
 /// The gradients of one cell's values and weights.
 pub(super) struct CellGradients {
     /// Of `h`, for each slot. Those of positions start as what the layer above gives.
-    hidden: Buffer,
+    pub hidden: Buffer,
     /// Of what the first of two phases gives, for each position.
     inner: Buffer,
     /// For each phase, of its input weights and of its recurrent ones.
@@ -39,9 +39,12 @@ impl CellGradients {
         })
     }
 
-    /// Makes room for the schedule, and starts the weights' gradients afresh.
-    pub fn begin(&mut self, schedule: &Schedule) -> Result<()> {
-        self.hidden.reserve(schedule.first_position_slot() + schedule.capacity())?;
+    /// Makes room for the schedule, and starts the weights' gradients afresh. Unless it has its
+    /// `own_hidden`, it is lent that buffer.
+    pub fn begin(&mut self, schedule: &Schedule, own_hidden: bool) -> Result<()> {
+        if own_hidden {
+            self.hidden.reserve(schedule.first_position_slot() + schedule.capacity())?;
+        }
         self.inner.reserve(schedule.capacity())?;
         (self.phases.iter_mut())
             .flat_map(|(input, recurrent)| input.iter_mut().chain([recurrent]))
@@ -53,19 +56,27 @@ impl CellGradients {
         self.hidden.rows_mut().skip(schedule.first_position_slot())
     }
 
-    /// The gradient of each matrix, and where it belongs in the cell.
+    /// The gradient of each matrix, and where it belongs. `find` gives an array's offset.
     pub fn of_weights<'a>(
         &'a self,
         cell: &'a PackedCell,
-    ) -> impl Iterator<Item = (&'a WeightGradient, Destination<'a>)> {
-        cell.phases.iter().zip(&self.phases).flat_map(|(phase, (input, recurrent))| {
-            let biases = &[Role::InputBias, Role::RecurrentBias];
-            let (with_input, with_state) =
-                biases.split_at(if phase.keeps_sums_apart() { 1 } else { 2 });
-            let to = |weights, biases| Destination { weights, biases, order: Some(&phase.order) };
-            let input = input.as_ref().map(|input| (input, to(Role::InputWeights, with_input)));
-            input.into_iter().chain([(recurrent, to(phase.recurrent_role(), with_state))])
-        })
+        find: &dyn Fn(Role) -> Option<usize>,
+    ) -> Vec<(&'a WeightGradient, Destination<'a>)> {
+        let [input_bias, recurrent_bias] = [Role::InputBias, Role::RecurrentBias].map(find);
+        let mut all = Vec::new();
+        for (phase, (input, recurrent)) in cell.phases.iter().zip(&self.phases) {
+            let (with_input, with_state) = match phase.keeps_sums_apart() {
+                true => ([input_bias, None], [recurrent_bias, None]),
+                false => ([input_bias, recurrent_bias], [None; 2]),
+            };
+            let to = |role, biases| {
+                let weights = find(role).expect("the cell has these weights");
+                Destination { weights, biases, order: Some(&phase.order), taps: 1 }
+            };
+            all.extend(input.iter().map(|input| (input, to(Role::InputWeights, with_input))));
+            all.push((recurrent, to(phase.recurrent_role(), with_state)));
+        }
+        all
     }
 }
 

@@ -155,6 +155,13 @@ impl Schedule {
         indices.iter().map(|&index| (index != MASKED).then_some(index as usize))
     }
 
+    /// Lists the positions of one row, in order.
+    pub fn list_positions(&self, row: usize, list: &mut Vec<u32>) {
+        list.clear();
+        let indices = &self.indices[row * self.steps..][..self.steps];
+        list.extend(indices.iter().filter(|&&index| index != MASKED));
+    }
+
     fn copy_parts(&self, way: Sharing, width: usize, threads: &Threads) -> usize {
         plan::parts(way, self.capacity(), width * plan::COPY_WORK, threads.count())
     }

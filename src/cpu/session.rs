@@ -2,26 +2,23 @@
 
 use std::sync::Arc;
 
-use ndarray::{ArrayViewMut3, Axis};
+use ndarray::ArrayViewMut3;
 
 use super::Settings;
 use super::carry::Carry;
 use super::groups::{Group, Groups};
-use super::inference::{Call, Inference};
-
+use super::inference::Inference;
 use super::plan::{self, Plan};
 use super::pool::shares;
 use super::weights::Weights;
+use crate::lower::{Program, Purpose};
 use crate::model::Batch;
-use crate::{Model, Result, Selector, State};
+use crate::{Model, Result, State};
 
-/// A model's packed weights.
+/// A model's program and packed weights.
 pub(crate) struct Network {
-    model: Model,
+    weights: Weights,
     threads: Option<usize>,
-    /// The layers before the selector, or all of them.
-    pub(super) body: Weights,
-    pub(super) head: Option<(Selector, Weights)>,
 }
 
 pub(crate) struct Session {
@@ -33,62 +30,54 @@ pub(crate) struct Session {
 
 impl Network {
     pub fn new(model: &Model, settings: Settings) -> Result<Arc<Self>> {
-        let kernels = settings.kernels()?;
-        let (count, selector) = (model.layers().len(), model.selector());
-        let body =
-            Weights::new(model, 0..selector.map_or(count, |(at, _)| at), kernels.clone(), false)?;
-        let head = match selector {
-            Some((at, selector)) => {
-                Some((selector, Weights::new(model, at + 1..count, kernels, false)?))
-            }
-            None => None,
-        };
-        Ok(Arc::new(Self { model: model.clone(), threads: settings.threads, body, head }))
+        let weights = Weights::new(Program::new(model, Purpose::Inference)?, settings.kernels()?)?;
+        Ok(Arc::new(Self { weights, threads: settings.threads }))
     }
 }
 
 impl Session {
     /// A session with no rows.
     pub fn new(network: &Arc<Network>) -> Self {
-        let carry = Carry::new(&network.body);
+        let carry = Carry::new(&network.weights.layout);
         Self { network: network.clone(), rows: 0, carry, groups: Groups::new() }
     }
 
     pub fn restart(&mut self, rows: usize) -> Result<()> {
         self.carry.reserve(rows)?;
-        self.carry.reset(&self.network.body, 0..rows);
+        self.carry.reset(&self.network.weights.layout, 0..rows);
         self.rows = rows;
         Ok(())
     }
 
     pub fn state(&self) -> Result<State> {
-        let mut state = State::zeros(&self.network.model, self.rows)?;
-        self.carry.export(&self.network.body, &mut state);
+        let weights = &self.network.weights;
+        let mut state = State::zeros(&weights.program.model, self.rows)?;
+        self.carry.export(&weights.layout, &mut state);
         Ok(state)
     }
 
     pub fn set_state(&mut self, given: &State) {
-        self.carry.import(&self.network.body, 0..self.rows, given);
+        self.carry.import(&self.network.weights.layout, 0..self.rows, given);
     }
 
     pub fn set_rows(&mut self, rows: &[usize], given: Option<&State>) {
+        let (layout, rows) = (&self.network.weights.layout, rows.iter().copied());
         match given {
-            Some(given) => self.carry.import(&self.network.body, rows.iter().copied(), given),
-            None => self.carry.reset(&self.network.body, rows.iter().copied()),
+            Some(given) => self.carry.import(layout, rows, given),
+            None => self.carry.reset(layout, rows),
         }
     }
 
-    pub fn run(&mut self, batch: Batch, output: ArrayViewMut3<f32>) -> Result<()> {
-        let network = &*self.network;
-        let plan = Plan::new(&network.body, batch.size(), network.threads, 1);
-        self.groups.assign(plan, batch, || Ok(Inference::new(network)))?;
-        self.groups.run(&mut self.carry, Some(output), |inference, threads, group| {
-            let Group { rows, mut carry, output } = group;
-            let mut output = output.expect("it was passed in");
-            shares(rows.len(), rows.len().div_ceil(plan::ROWS_TOGETHER)).try_for_each(|part| {
-                let output = output.slice_axis_mut(Axis(0), part.clone().into());
-                let rows = rows.start + part.start..rows.start + part.end;
-                inference.run(&Call { network, batch, rows }, threads, &mut carry, output)
+    pub fn run(&mut self, batch: &Batch, outputs: &mut [ArrayViewMut3<f32>]) -> Result<()> {
+        let Network { weights, threads } = &*self.network;
+        let plan = Plan::new(weights, batch.size(), *threads, 1);
+        self.groups.assign(plan, batch, || Ok(Inference::new(weights)))?;
+        let together = plan::rows_together(weights, batch.size().1);
+        self.groups.run(&mut self.carry, outputs, |inference, threads, group| {
+            let Group { rows, mut carry, arrays } = group;
+            shares(rows.len(), rows.len().div_ceil(together)).try_for_each(|part| {
+                let batch = batch.with_rows(rows.start + part.start..rows.start + part.end);
+                inference.run((weights, threads), &batch, &mut carry, (arrays, rows.start))
             })
         })
     }

@@ -1,253 +1,215 @@
-//! The forward and backward pass of one group of rows through a range of layers.
+//! One group's values in training, and the backward ops that give gradients of parameters.
 
-use ndarray::ArrayView3;
-
-use super::buffer::{self, Buffer, RowsMut};
-use super::carry::CellState;
-use super::gradient::{self, Destination, SumsGradient, WeightGradient};
-use super::layers::LayerValues;
-use super::pool::Threads;
+use super::buffer::{self, Buffer};
+use super::carry::CarryRows;
+use super::embedding_gradient::EmbeddingGradient;
+use super::forward::{Run, Workspace, tokens};
+use super::gradient::{self, SumsGradient, WeightGradient};
+use super::plan;
 use super::recurrent::Scan;
 use super::recurrent_backward::CellGradients;
-use super::schedule::Schedule;
-use super::weights::{Op, OpKind, Weights};
-use super::{merge, plan};
-use crate::model::{Batch, Dropout};
-use crate::{Result, Role};
+use super::values::absent_rows;
+use super::weights::Weights;
+use crate::Result;
+use crate::lower::{Kind, Op, Wanted};
+use crate::model::Objective;
+
+/// The positions that a vector's gradient sums in f32, before they go to its f64 total.
+const VECTOR_BLOCK: usize = 512;
 
 pub(super) struct GroupTape {
-    pub layers: LayerValues,
-    pub input_gradient: Buffer,
-    ops: Vec<OpTape>,
-    /// That of the forward pass.
-    dropout: Option<GroupDropout>,
-}
-
-struct OpTape {
-    /// The input after dropout.
-    dropped: Buffer,
-    /// The gradient of the output. Has no width where the op's one cell holds it.
-    output: Buffer,
-    linear: Option<WeightGradient>,
-    cells: Vec<CellGradients>,
-}
-
-/// A pass's dropout, and where in that pass a group's batch starts.
-#[derive(Clone, Copy)]
-pub(super) struct GroupDropout {
-    pub dropout: Dropout,
-    pub first_row: usize,
-    pub first_step: usize,
-}
-
-/// What a backward pass is to give, beside the gradient of the initial state.
-#[derive(Clone, Copy)]
-pub(super) struct Wanted {
-    pub weights: bool,
-    pub input: bool,
+    pub workspace: Workspace,
+    /// The gradients from the latest counted run, for each entry of the program's table of that name.
+    pub tables: Vec<EmbeddingGradient>,
+    pub linears: Vec<WeightGradient>,
+    pub scans: Vec<Vec<CellGradients>>,
+    pub vectors: Vec<Vec<f64>>,
+    /// The loss of the latest run.
+    pub loss: f64,
+    /// Two rows of any width.
+    spare: [Buffer; 2],
 }
 
 impl GroupTape {
     pub fn new(weights: &Weights) -> Result<Self> {
-        let tile = weights.kernels.tile();
-        let ops = weights.ops.iter().map(|op| {
-            let linear = match &op.kind {
-                OpKind::Linear(weights) => Some(WeightGradient::new(&weights.forward, tile)?),
-                _ => None,
-            };
-            let cells = op.cells().iter().map(|cell| CellGradients::new(cell, tile));
-            Ok(OpTape {
-                dropped: Buffer::new(if op.takes_dropout { op.inputs } else { 0 }),
-                output: Buffer::new(op.own_outputs()),
-                linear,
-                cells: cells.collect::<Result<_>>()?,
-            })
-        });
-        let (layers, input_gradient) = (LayerValues::new(weights), Buffer::new(weights.inputs));
-        Ok(Self { layers, input_gradient, ops: ops.collect::<Result<_>>()?, dropout: None })
+        let (tile, program) = (weights.kernels.tile(), &weights.program);
+        let linears = weights.linears.iter().map(|it| WeightGradient::new(&it.forward, tile));
+        let cells =
+            |cells: &Vec<_>| cells.iter().map(|cell| CellGradients::new(cell, tile)).collect();
+        let widest = program.values.iter().map(|value| value.width).max().unwrap_or(0);
+        Ok(Self {
+            workspace: Workspace::new(weights),
+            tables: program.tables.iter().map(|_| EmbeddingGradient::default()).collect(),
+            linears: linears.collect::<Result<_>>()?,
+            scans: weights.scans.iter().map(cells).collect::<Result<_>>()?,
+            vectors: program.vectors.iter().map(|vector| vec![0.0; vector.width]).collect(),
+            loss: 0.0,
+            spare: [Buffer::zeros(1, widest)?, Buffer::zeros(1, widest)?],
+        })
     }
 
-    /// The bytes that each position takes, dropout included.
-    pub fn position_bytes(weights: &Weights) -> u64 {
+    /// The memory of a tape, for timelines of these steps.
+    pub fn bytes(weights: &Weights, rows: usize, steps: &[usize]) -> u64 {
         /// A position, its index, its two links and its share of the list of steps.
         const SCHEDULE_BYTES: u64 = 24;
-        let mut widths = vec![weights.inputs; 2];
-        for op in &weights.ops {
-            widths.extend([op.own_outputs(); 2]);
-            widths.extend(op.takes_dropout.then_some(op.inputs));
-            for cell in op.cells() {
-                widths.extend([cell.outputs, cell.inner_width()].repeat(2));
-                widths.extend(cell.sums_widths().into_iter().chain([cell.cell_width]));
-            }
-        }
-        let values: usize = widths.into_iter().map(Buffer::stride).sum();
-        (values * size_of::<f32>()) as u64 + SCHEDULE_BYTES
+        let scan_floats = |scan: usize| {
+            let cells = &weights.scans[scan];
+            let own_states =
+                usize::from(cells.len() > 1) + usize::from(!weights.layout.gradient_in_place[scan]);
+            let widths = cells.iter().flat_map(|cell| {
+                let ([first, second], inner) = (cell.sums_widths(), cell.inner_width());
+                [first, second, inner, inner, cell.cell_width]
+                    .into_iter()
+                    .chain([cell.outputs].repeat(own_states))
+            });
+            widths.map(Buffer::stride).sum()
+        };
+        // One more step stands for the slots of the initial states.
+        let steps = Vec::from_iter(steps.iter().map(|steps| steps + 1));
+        let floats = weights.program.row_floats(&steps, Buffer::stride, scan_floats);
+        let schedules = SCHEDULE_BYTES * steps.iter().sum::<usize>() as u64;
+        floats.saturating_mul(4).saturating_add(schedules).saturating_mul(rows as u64)
     }
 
-    /// `batch` has this group's rows alone, and `states` has the state of each cell in turn.
-    pub fn forward<'a>(
-        &mut self,
-        weights: &Weights,
-        threads: &Threads,
-        batch: Batch,
-        mut states: impl Iterator<Item = CellState<'a>>,
-        dropout: Option<GroupDropout>,
-    ) -> Result<()> {
-        self.layers.read(weights, threads, batch)?;
-        self.dropout = dropout;
-        for (index, (op, OpTape { dropped, .. })) in
-            weights.ops.iter().zip(&mut self.ops).enumerate()
-        {
-            let mut input = None;
-            if let Some(dropout) = dropout.filter(|_| op.takes_dropout) {
-                let (schedule, below) = (&self.layers.schedule, self.layers.values_before(index));
-                dropped.reserve(schedule.capacity())?;
-                dropout.apply(op, schedule, dropped.rows_mut(), |position, row| {
-                    buffer::copy(below.row(position), row);
-                });
-                input = Some(dropped.rows());
+    /// Sets the gradient of the model's one output from a loss, and notes the loss.
+    pub fn apply_loss(&mut self, run: &Run, objective: &Objective) {
+        let (Run { weights, batch, .. }, [from, to]) = (*run, &mut self.spare);
+        let (y, dy) = (weights.program.outputs[0], weights.program.output_gradients[0]);
+        let (width, timeline) =
+            (weights.program.values[y].width, weights.program.values[y].timeline);
+        let mut activate = |function, sums: &[f32], results: &mut [f32]| {
+            buffer::copy(sums, from.values_mut());
+            weights.kernels.activate(function, width, from.rows(), to.rows_mut());
+            buffer::copy(to.values(), results);
+        };
+        let (first_row, first_step) = batch.origin();
+        let first_step = if weights.program.has_steps(y) { first_step } else { 0 };
+        let mut absent = absent_rows(batch, timeline).peekable();
+        self.workspace.values.write(weights, dy, |values, mut dy| {
+            for (index, position) in values.schedule_of(weights, y).positions.iter().enumerate() {
+                let (y, dy) =
+                    (&values.rows(weights, y).row(index)[..width], &mut dy.row(index)[..width]);
+                let at = (first_row + position.row as usize, first_step + position.step as usize);
+                match absent.next_if_eq(&index) {
+                    Some(_) => dy.fill(0.0),
+                    None => self.loss += objective.apply(&mut activate, at, y, dy),
+                }
             }
-            self.layers.run_op(weights, threads, index, input, &mut states);
-        }
-        Ok(())
+        });
     }
 
-    /// `states` has the gradient of each cell's final state, and is left with that of the initial.
-    pub fn backward<'a>(
+    /// Executes a backward op. `carry` is the state's gradient.
+    pub fn backward(
         &mut self,
-        weights: &Weights,
-        threads: &Threads,
-        output_gradient: ArrayView3<f32>,
-        states: impl Iterator<Item = CellState<'a>>,
+        run: &Run,
+        op: &Op,
+        carry: &mut CarryRows,
         wanted: Wanted,
     ) -> Result<()> {
-        self.begin_backward()?;
-        let (kernels, schedule) = (&*weights.kernels, &self.layers.schedule);
-        let dy = gradient_after(&mut self.ops, &mut self.input_gradient, schedule);
-        schedule.import(threads, output_gradient, dy);
-        let (positions, mut states) = (schedule.positions.len(), Vec::from_iter(states));
-
-        for (index, op) in weights.ops.iter().enumerate().rev() {
-            let (input, schedule, values) = self.layers.open(index);
-            let (below, [tape, ..]) = self.ops.split_at_mut(index) else { unreachable!() };
-            let mut dx = gradient_after(below, &mut self.input_gradient, schedule);
-            let dropout = self.dropout.filter(|_| op.takes_dropout);
-            let input = if dropout.is_some() { tape.dropped.rows() } else { input };
-            let (dy, wants_dx) = (tape.output.rows(), index > 0 || wanted.input);
-            match &op.kind {
-                OpKind::Linear(linear) => {
-                    for positions in gradient::blocks(positions) {
-                        let sums = SumsGradient { kernels, threads, values: dy, positions };
-                        if let Some(gradient) = tape.linear.as_mut().filter(|_| wanted.weights) {
-                            sums.add_to_bias(gradient);
-                            sums.add_to_weights(gradient, input, None);
-                        }
-                        if wants_dx {
-                            sums.to_operand(linear.transposed(), dx.reborrow(), false);
-                        }
+        let (Run { weights, threads, .. }, values) = (*run, &mut self.workspace.values);
+        let (kernels, program) = (&*weights.kernels, &weights.program);
+        match op.kind {
+            Kind::ScanBackward(scan) => self.scan(run, op, scan, carry, wanted)?,
+            Kind::LinearBackward(index) => {
+                let mut target = values.take(weights, op.outputs[0]);
+                let (x, dy) =
+                    (values.rows(weights, op.inputs[0]), values.rows(weights, op.inputs[1]));
+                let (mut dx, gradient) = (target.rows(), &mut self.linears[index]);
+                let begun = gradient.begin(dx.count());
+                for positions in gradient::blocks(dx.count()).filter(|_| begun.is_ok()) {
+                    let sums = SumsGradient { kernels, threads, values: dy, positions };
+                    if wanted.counted {
+                        sums.add_to_bias(gradient);
+                        sums.add_to_weights(gradient, x, None);
+                    }
+                    if program.is_wanted(op.outputs[0], wanted) {
+                        sums.to_operand(weights.linears[index].transposed(), dx.reborrow(), false);
                     }
                 }
-                OpKind::Activation(function) => {
-                    let (y, dx) = (values.output(schedule), dx.reborrow().split_off(positions));
-                    kernels.activate_backward(*function, op.outputs, [input, y, dy], dx);
-                }
-                OpKind::Recurrent { cells, merge, .. } => {
-                    for (direction, gradients) in tape.cells.iter_mut().enumerate() {
-                        let Some(merge) = *merge else { break };
-                        let other = values.cells[1 - direction].output(schedule);
-                        let mut dh = gradients.output(schedule);
-                        for at in 0..positions {
-                            let dh = &mut dh.row(at)[..cells[0].outputs];
-                            merge::backward(merge, direction, dy.row(at), other.row(at), dh);
-                        }
-                    }
-                    let scans =
-                        cells.iter().map(|cell| Scan { kernels, cell, schedule, taped: true });
-                    let directions = (scans.clone().zip(&mut values.cells))
-                        .zip(tape.cells.iter_mut().zip(states.drain(states.len() - cells.len()..)));
-                    plan::each_direction(
-                        threads,
-                        directions,
-                        |threads, ((scan, values), (gradients, state))| {
-                            scan.backward(threads, values, gradients, state);
-                        },
-                    );
-                    for (cell, (scan, gradients)) in scans.zip(&mut tape.cells).enumerate() {
-                        let weights = wanted.weights.then_some(gradients);
-                        let dx = wants_dx.then(|| (dx.reborrow(), cell > 0));
-                        scan.backward_projections(threads, &values.cells[cell], weights, input, dx);
-                    }
+                values.put(target);
+                begun?;
+            }
+            Kind::EmbedBackward(index) => {
+                let (dy, table) = (values.rows(weights, op.inputs[1]), &program.tables[index]);
+                let tokens = tokens(values, weights, op.inputs[0]).iter().enumerate();
+                let positions = tokens.map(|(position, &token)| (token, dy.row(position)));
+                self.tables[index].sum(positions, table.vocabulary, table.width)?;
+            }
+            Kind::VectorGradient(vector, column) => {
+                let (dy, width) =
+                    (values.rows(weights, op.inputs[0]), program.values[op.inputs[0]].width);
+                let (count, sums) = (
+                    values.schedule_of(weights, op.inputs[0]).positions.len(),
+                    self.spare[0].values_mut(),
+                );
+                for start in (0..count).step_by(VECTOR_BLOCK) {
+                    sums[..width].fill(0.0);
+                    kernels.add_rows(dy, start..count.min(start + VECTOR_BLOCK), width, sums);
+                    let totals = self.vectors[vector][column..].iter_mut().zip(&sums[..width]);
+                    totals.for_each(|(total, &sum)| *total += f64::from(sum));
                 }
             }
-            if let Some(dropout) = dropout.filter(|_| wants_dx) {
-                dropout.apply(op, schedule, dx, |_, _| {});
-            }
+            _ => self.workspace.execute(run, op, carry),
         }
         Ok(())
     }
 
-    /// Makes room for the values' gradients, and starts the weights' afresh.
-    fn begin_backward(&mut self) -> Result<()> {
-        let schedule = &self.layers.schedule;
-        for op in &mut self.ops {
-            op.output.reserve(schedule.capacity())?;
-            op.linear.iter_mut().try_for_each(|linear| linear.begin(schedule.positions.len()))?;
-            op.cells.iter_mut().try_for_each(|cell| cell.begin(schedule))?;
-        }
-        self.input_gradient.reserve(schedule.capacity())
-    }
-
-    /// The gradient of each matrix, with its layer and cell and where it belongs in those.
-    pub fn weight_gradients<'a>(
-        &'a self,
-        weights: &'a Weights,
-    ) -> Vec<(&'a WeightGradient, (usize, usize), Destination<'a>)> {
-        let mut all = Vec::new();
-        for (op, tape) in weights.ops.iter().zip(&self.ops) {
-            let dense = Destination { weights: Role::Weights, biases: &[Role::Bias], order: None };
-            all.extend(tape.linear.iter().map(|gradient| (gradient, (op.layer, 0), dense)));
-            for (index, (cell, gradients)) in op.cells().iter().zip(&tape.cells).enumerate() {
-                let of_cell = gradients.of_weights(cell);
-                all.extend(of_cell.map(|(gradient, to)| (gradient, (op.layer, index), to)));
-            }
-        }
-        all
-    }
-}
-
-/// The gradient of what leaves the last of these ops, which with none is the input's.
-fn gradient_after<'a>(
-    ops: &'a mut [OpTape],
-    input: &'a mut Buffer,
-    schedule: &Schedule,
-) -> RowsMut<'a> {
-    let Some(OpTape { cells, output, .. }) = ops.last_mut() else { return input.rows_mut() };
-    match cells.as_mut_slice() {
-        [cell] => cell.output(schedule),
-        _ => output.rows_mut(),
-    }
-}
-
-impl GroupDropout {
-    /// Multiplies an op's input, or its gradient, by the dropout's factors. Each row is first given
-    /// to `fill`, so that it is fetched only once.
-    fn apply(
-        self,
+    fn scan(
+        &mut self,
+        run: &Run,
         op: &Op,
-        schedule: &Schedule,
-        mut rows: RowsMut,
-        fill: impl Fn(usize, &mut [f32]),
-    ) {
-        let Self { dropout, first_row, first_step } = self;
-        for (index, position) in schedule.positions.iter().enumerate() {
-            let (row, step) =
-                (first_row + position.row as usize, first_step + position.step as usize);
-            let (key, values) =
-                (dropout.key(op.layer, row, step), &mut rows.row(index)[..op.inputs]);
-            fill(index, values);
-            for (feature, value) in values.iter_mut().enumerate() {
-                *value *= dropout.factor(key, feature);
+        index: usize,
+        carry: &mut CarryRows,
+        wanted: Wanted,
+    ) -> Result<()> {
+        let (Run { weights, threads, batch, .. }, workspace) = (*run, &mut self.workspace);
+        let (cells, tapes, gradients) =
+            (&weights.scans[index], &mut workspace.cells[index], &mut self.scans[index]);
+        let (values, in_place) = (&mut workspace.values, weights.layout.gradient_in_place[index]);
+        let schedule = values.schedule_of(weights, op.inputs[0]);
+        gradients.iter_mut().try_for_each(|cell| cell.begin(schedule, !in_place))?;
+
+        // One cell has its `h` in the output's buffer, and may work in that of the gradient.
+        let mut y = (cells.len() == 1).then(|| values.take(weights, op.inputs[1]));
+        let mut dy = in_place.then(|| values.take(weights, op.inputs[2]));
+        let mut dx = values.take(weights, op.outputs[0]);
+        let mut exchange = |tape: &mut Buffer, gradient: &mut Buffer| {
+            y.iter_mut().for_each(|y| std::mem::swap(&mut y.buffer, tape));
+            dy.iter_mut().for_each(|dy| std::mem::swap(&mut dy.buffer, gradient));
+        };
+        exchange(&mut tapes[0].states[0], &mut gradients[0].hidden);
+        let (x, schedule) =
+            (values.rows(weights, op.inputs[0]), values.schedule_of(weights, op.inputs[0]));
+        for (direction, gradients) in gradients.iter_mut().enumerate().filter(|_| !in_place) {
+            let (mut dh, width) = (gradients.output(schedule), cells[0].outputs);
+            let dy = op.inputs.get(2).map(|&dy| values.rows(weights, dy));
+            for position in 0..schedule.positions.len() {
+                match dy {
+                    Some(dy) => buffer::copy(
+                        &dy.row(position)[direction * width..][..width],
+                        dh.row(position),
+                    ),
+                    None => dh.row(position).fill(0.0),
+                }
             }
         }
+
+        let kernels = &*weights.kernels;
+        let scans = cells.iter().map(|cell| Scan { kernels, cell, schedule, taped: true });
+        let entry = weights.layout.carried_of(weights.program.scans[index].entry);
+        let states = Vec::from_iter(carry.cells(entry, batch.origin().0));
+        let directions = scans.clone().zip(&mut *tapes).zip(gradients.iter_mut().zip(states));
+        plan::each_direction(threads, directions, |threads, ((scan, tape), (gradients, state))| {
+            scan.backward(threads, tape, gradients, state);
+        });
+        let wants_dx = weights.program.is_wanted(op.outputs[0], wanted);
+        for (cell, (scan, gradients)) in scans.zip(&mut *gradients).enumerate() {
+            let (gradients, dx) =
+                (wanted.counted.then_some(gradients), wants_dx.then(|| (dx.rows(), cell > 0)));
+            scan.backward_projections(threads, &tapes[cell], gradients, x, dx);
+        }
+        exchange(&mut tapes[0].states[0], &mut gradients[0].hidden);
+        [y, dy, Some(dx)].into_iter().flatten().for_each(|target| values.put(target));
+        Ok(())
     }
 }

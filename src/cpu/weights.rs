@@ -1,178 +1,140 @@
-//! A range of a model's layers, packed for one instruction set.
+//! A program, with its weights packed for one instruction set.
 
-use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::buffer::{self, Buffer};
 use super::cell::PackedCell;
 use super::kernels::Kernels;
+use super::layout::Layout;
 use super::matrix::Packed;
 use super::pool::Threads;
-use crate::model::Dropout;
-use crate::{Activation, Direction, Layer, Merge, Model, Result, Role};
+use crate::lower::{Kind, Linear, Op, Program, Region, VectorSource};
+use crate::{Result, Role};
 
-/// Finds an array of one layer or cell, in row-major order.
+/// Finds an array of one cell, in row-major order.
 pub(super) type Source<'a> = dyn Fn(Role) -> Option<&'a [f32]> + 'a;
 
 pub(super) struct Weights {
+    pub program: Program,
+    pub layout: Layout,
     pub kernels: Arc<dyn Kernels>,
-    /// The embedding, if the range starts with it.
-    pub table: Option<Buffer>,
-    pub ops: Vec<Op>,
-    /// The features that enter the first op, after any embedding.
-    pub inputs: usize,
-    pub outputs: usize,
-    /// The multiplications for each position.
+    /// One for each entry of the program's table of that name.
+    pub tables: Vec<Buffer>,
+    pub linears: Vec<Packed>,
+    pub scans: Vec<Vec<PackedCell>>,
+    pub vectors: Vec<Buffer>,
+    /// The multiplications for each position, and those for each row.
     pub work: u64,
-    /// Whether chunks of time go last to first; `None` if cells run both ways, and so need the
-    /// whole sequence at once.
-    pub reverse: Option<bool>,
-}
-
-/// A layer, or half of a dense one.
-pub(super) struct Op {
-    /// Its index in the model.
-    pub layer: usize,
-    pub inputs: usize,
-    pub outputs: usize,
-    pub kind: OpKind,
-    /// Whether dropout works on its input.
-    pub takes_dropout: bool,
-}
-
-impl Op {
-    pub fn cells(&self) -> &[PackedCell] {
-        match &self.kind {
-            OpKind::Recurrent { cells, .. } => cells,
-            _ => &[],
-        }
-    }
-
-    /// The width of its output, or zero where its one cell's `h` is the output.
-    pub fn own_outputs(&self) -> usize {
-        if self.cells().len() == 1 { 0 } else { self.outputs }
-    }
-}
-
-pub(super) enum OpKind {
-    Linear(Packed),
-    Activation(Activation),
-    Recurrent {
-        cells: Vec<PackedCell>,
-        merge: Option<Merge>,
-        /// Its index in a `State`.
-        state: usize,
-    },
+    pub row_work: u64,
 }
 
 impl Weights {
-    /// Packs layers that hold no selector.
-    pub fn new(
-        model: &Model,
-        layers: Range<usize>,
-        kernels: Arc<dyn Kernels>,
-        trained: bool,
-    ) -> Result<Self> {
-        let mut weights = Self::zeros(model, layers, kernels, trained)?;
-        let arrays: HashMap<_, _> = (model.parameters().into_iter())
-            .map(|array| ((array.layer, array.cell, array.role), array.values.to_slice()))
-            .collect();
-        weights.load(&Threads::ONE, &|layer, cell, role| *arrays.get(&(layer, cell, role))?);
+    pub fn new(program: Program, kernels: Arc<dyn Kernels>) -> Result<Self> {
+        let model = program.model.clone();
+        let mut weights = Self::zeros(program, kernels)?;
+        weights.load(&Threads::ONE, &|offset| model.flat_from(offset));
         Ok(weights)
     }
 
     /// The same with every trainable value zero.
-    pub fn zeros(
-        model: &Model,
-        layers: Range<usize>,
-        kernels: Arc<dyn Kernels>,
-        trained: bool,
-    ) -> Result<Self> {
-        let (tile, widths) = (kernels.tile(), model.widths());
-        let (mut table, mut ops, mut work) = (None, Vec::new(), 0);
-        for layer in layers.clone() {
-            let (inputs, outputs) = (widths[layer], widths[layer + 1]);
-            let mut push = |inputs, kind| {
-                let has_weights = !matches!(kind, OpKind::Activation(_));
-                let takes_dropout = has_weights && Dropout::applies_before(model, layer);
-                ops.push(Op { layer, inputs, outputs, kind, takes_dropout });
-            };
-            match &model.layers()[layer] {
-                Layer::Embedding(embedding) => {
-                    table = Some(Buffer::zeros(embedding.table.nrows(), outputs)?);
-                }
-                Layer::Dense(dense) => {
-                    work += dense.weights.len() as u64;
-                    push(inputs, OpKind::Linear(Packed::new(inputs, outputs, tile, trained)?));
-                    if dense.activation != Activation::Linear {
-                        push(outputs, OpKind::Activation(dense.activation));
-                    }
-                }
-                Layer::Activation(function) => push(inputs, OpKind::Activation(*function)),
-                Layer::Recurrent(recurrent) => {
-                    let mut cells = Vec::new();
-                    for (index, cell) in recurrent.cells().iter().enumerate() {
-                        let packed =
-                            PackedCell::new(cell, recurrent.is_reverse(index), tile, trained)?;
-                        work += (packed.input_weights() + packed.recurrent_weights()) as u64;
-                        cells.push(packed);
-                    }
-                    let merge = match recurrent.direction() {
-                        Direction::Both(merge) => Some(merge),
-                        Direction::Forward | Direction::Reverse => None,
-                    };
-                    let state =
-                        model.layers()[..layer].iter().filter_map(Layer::as_recurrent).count();
-                    push(inputs, OpKind::Recurrent { cells, merge, state });
-                }
-                Layer::Select(_) => unreachable!("callers cut the model at its selector"),
+    pub fn zeros(program: Program, kernels: Arc<dyn Kernels>) -> Result<Self> {
+        let (tile, trained) = (kernels.tile(), program.is_training());
+        let tables =
+            program.tables.iter().map(|table| Buffer::zeros(table.vocabulary, table.width));
+        let linears =
+            program.linears.iter().map(|it| Packed::new(it.inputs, it.outputs, tile, trained));
+        let scans = program.scans.iter().map(|scan| {
+            let layer = program.model.layers()[scan.layer].as_recurrent().expect("it is a scan");
+            let cells = layer.cells().iter().enumerate();
+            cells
+                .map(|(at, cell)| PackedCell::new(cell, layer.is_reverse(at), tile, trained))
+                .collect()
+        });
+        let vectors = program.vectors.iter().map(|vector| {
+            let mut row = Buffer::zeros(1, vector.width)?;
+            if let VectorSource::Fixed(values) = &vector.source {
+                buffer::copy(values, row.values_mut());
             }
+            Ok(row)
+        });
+        let mut weights = Self {
+            tables: tables.collect::<Result<_>>()?,
+            linears: linears.collect::<Result<_>>()?,
+            scans: scans.collect::<Result<_>>()?,
+            vectors: vectors.collect::<Result<_>>()?,
+            layout: Layout::new(&program)?,
+            program,
+            kernels,
+            work: 0,
+            row_work: 0,
+        };
+        for op in &weights.program.forward {
+            let work = weights.multiplications(op) as u64;
+            let has_steps = weights.program.model.timelines()[op.timeline].has_steps();
+            *(if has_steps { &mut weights.work } else { &mut weights.row_work }) += work;
         }
-        let inputs = widths[layers.start + usize::from(table.is_some())];
-        let cells = ops.iter().flat_map(Op::cells);
-        let reverse =
-            [false, true].into_iter().find(|&way| cells.clone().all(|cell| cell.reverse == way));
-        Ok(Self { kernels, table, ops, inputs, outputs: widths[layers.end], work, reverse })
+        Ok(weights)
     }
 
-    /// Replaces the trainable values with those that `source(layer, cell, role)` finds.
-    pub fn load<'a>(
-        &mut self,
-        threads: &Threads,
-        source: &'a dyn Fn(usize, usize, Role) -> Option<&'a [f32]>,
-    ) {
-        let weights = |layer| source(layer, 0, Role::Weights).expect("the layer has weights");
-        if let Some(table) = &mut self.table {
-            for (token, values) in weights(0).chunks(self.inputs).enumerate() {
-                buffer::copy(values, table.row_mut(token));
+    /// Replaces the trainable values. `flat` gives the flat list from an offset on, at least to the
+    /// end of the array that it lies in.
+    pub fn load<'a>(&mut self, threads: &Threads, flat: &'a dyn Fn(usize) -> &'a [f32]) {
+        let program = &self.program;
+        for (table, packed) in program.tables.iter().zip(&mut self.tables) {
+            for (token, values) in
+                flat(table.offset).chunks(table.width).take(table.vocabulary).enumerate()
+            {
+                buffer::copy(values, packed.row_mut(token));
             }
         }
-        for &mut Op { layer, ref mut kind, .. } in &mut self.ops {
-            match kind {
-                OpKind::Linear(matrix) => {
-                    let (weights, bias) = (weights(layer), source(layer, 0, Role::Bias));
-                    matrix.load(threads, weights, &|column| column);
-                    matrix.forward.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
-                }
-                OpKind::Recurrent { cells, .. } => {
-                    for (index, cell) in cells.iter_mut().enumerate() {
-                        cell.load(threads, &move |role| source(layer, index, role));
-                    }
-                }
-                OpKind::Activation(_) => {}
+        for (linear, packed) in program.linears.iter().zip(&mut self.linears) {
+            let Linear { weights, bias, taps, .. } = *linear;
+            packed.load_taps(threads, flat(weights), taps);
+            let bias = bias.map(flat);
+            packed.forward.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
+        }
+        for (scan, cells) in program.scans.iter().zip(&mut self.scans) {
+            for (index, cell) in cells.iter_mut().enumerate() {
+                let ranges =
+                    Role::OF_CELL.map(|role| (role, program.model.range(scan.layer, index, role)));
+                cell.load(threads, &move |role| {
+                    let range = ranges.iter().find(|it| it.0 == role)?.1.clone()?;
+                    Some(&flat(range.start)[..range.len()])
+                });
+            }
+        }
+        for (vector, row) in program.vectors.iter().zip(&mut self.vectors) {
+            if let VectorSource::Parameters { offset, stride } = vector.source {
+                let values = flat(offset).iter().step_by(stride).take(vector.width);
+                row.values_mut().iter_mut().zip(values).for_each(|(to, from)| *to = *from);
             }
         }
     }
 
-    /// Every cell, with the index of its layer in a `State` and its own index in that layer.
-    pub fn cells(&self) -> impl Iterator<Item = (usize, usize, &PackedCell)> {
-        self.ops.iter().flat_map(|op| {
-            let (cells, state) = match &op.kind {
-                OpKind::Recurrent { cells, state, .. } => (cells.as_slice(), *state),
-                _ => (&[][..], 0),
-            };
-            cells.iter().enumerate().map(move |(index, cell)| (state, index, cell))
-        })
+    /// The ops that run for each chunk of time.
+    #[inline]
+    pub fn step_ops(&self) -> &[Op] {
+        self.ops(Region::Steps)
+    }
+
+    #[inline]
+    pub fn ops(&self, region: Region) -> &[Op] {
+        &self.program.forward[self.layout.regions[region as usize].clone()]
+    }
+
+    /// What an op costs at each position, in multiplications.
+    pub fn multiplications(&self, op: &Op) -> usize {
+        let widths = op.inputs.iter().chain(&op.outputs).map(|&it| self.program.values[it].width);
+        let widest = widths.max().unwrap_or(0);
+        match &op.kind {
+            &Kind::Linear(linear, _) => {
+                self.linears[linear].forward.k * self.linears[linear].forward.columns
+            }
+            &Kind::Scan(scan) => {
+                self.scans[scan].iter().map(|it| it.input_weights() + it.recurrent_weights()).sum()
+            }
+            Kind::Pointwise(expression) => super::pointwise::work(expression),
+            _ => widest * super::plan::FUNCTION_WORK,
+        }
     }
 }

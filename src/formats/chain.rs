@@ -77,7 +77,7 @@ impl Chain {
         {
             return Ok(());
         }
-        self.push(name(selector), selector.into())
+        self.push(&name(selector), selector.into())
     }
 
     pub fn finish(self) -> Result<Model> {
@@ -97,11 +97,8 @@ impl Chain {
 }
 
 /// As a layer list writes it.
-pub(super) fn name(selector: Selector) -> &'static str {
-    match selector {
-        Selector::Last => "@last",
-        Selector::Final => "@final",
-    }
+pub(super) fn name(selector: Selector) -> String {
+    format!("@{}", selector.name())
 }
 
 /// The layer that does to a sequence what `layer` does to its reversal.

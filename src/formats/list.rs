@@ -104,7 +104,7 @@ impl Stated {
                 self.check_no_gate(name)?;
                 self.activation.filter(|stated| stated != recorded).map(|_| vec![*recorded])
             }
-            Layer::Embedding(_) | Layer::Select(_) => {
+            _ => {
                 self.check_empty(name)?;
                 None
             }

@@ -42,7 +42,7 @@ use catalog::{Catalog, TensorInfo};
 use chain::Chain;
 pub use layout::InputLayout;
 use list::{Item, Stated};
-pub(crate) use native::{Extras, save};
+pub(crate) use native::{Extras, Writer};
 use offer::Offer;
 
 /// An opened model file, from which the whole network, a list of layers or a tensor can be taken.
@@ -77,14 +77,10 @@ trait Source: Send + Sync {
     fn network(&self) -> Result<(Model, InputLayout)>;
 
     /// The tensors that it stores, in the file's order.
-    fn tensors(&self) -> Vec<TensorInfo> {
-        Vec::new()
-    }
+    fn tensors(&self) -> Vec<TensorInfo>;
 
     /// The row-major values of the tensor at this index of [`tensors`](Self::tensors).
-    fn tensor(&self, index: usize) -> Result<ArrayD<f32>> {
-        Err(Error::Invalid(format!("the file has no tensor {index}")))
-    }
+    fn tensor(&self, index: usize) -> Result<ArrayD<f32>>;
 
     /// Lines that suggest layer lists, from [`suggest`]. `weights` holds this source.
     fn suggestions(&self, _weights: &Weights) -> Vec<String> {
@@ -226,7 +222,8 @@ impl Model {
     /// for its tensors. The file at `path` is replaced at once or not at all. A read-only file is
     /// refused, and so is the ending of another format, such as `.onnx` or `.pt`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        save(path.as_ref(), &self.to_bytes()?)
+        let writer = Writer::new(self, &[], serde_json::Value::Null)?;
+        writer.save(path.as_ref(), |write| self.parameter_slices().try_for_each(write))
     }
 
     /// What [`save`](Self::save) writes. Equal models give equal bytes.
@@ -239,15 +236,11 @@ impl Model {
     /// # Ok::<(), wgpu_rnn::Error>(())
     /// ```
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.to_bytes_with(&Extras::default())
+        let writer = Writer::new(self, &[], serde_json::Value::Null)?;
+        writer.to_bytes(|write| self.parameter_slices().try_for_each(write))
     }
 
-    /// A file that opens as this model, and also holds `extras`.
-    pub(crate) fn to_bytes_with(&self, extras: &Extras) -> Result<Vec<u8>> {
-        native::write(self, extras)
-    }
-
-    /// Reads what [`to_bytes_with`](Self::to_bytes_with) wrote.
+    /// Reads one of our own files, with what it holds beside the model.
     pub(crate) fn from_bytes_with_extras(bytes: Vec<u8>) -> Result<(Self, Extras)> {
         let (tensors, metadata) = safetensors::parse(bytes.into())?;
         let header = metadata.get(native::KEY).ok_or_else(|| {

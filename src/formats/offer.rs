@@ -101,7 +101,7 @@ impl Outline {
                 notes: vec![activation.to_string()],
                 ..Self::weightless(Kind::Other(layer.kind()))
             },
-            Layer::Select(_) => Self::weightless(Kind::Other(layer.kind())),
+            _ => Self::weightless(Kind::Other(layer.kind())),
         }
     }
 

@@ -325,12 +325,23 @@ pub(super) fn buffer(
 
 /// A buffer that starts with these bytes. It takes no queue, so it can be made while recording.
 pub(super) fn filled_buffer(device: &Device, bytes: &[u8], usage: BufferUsages) -> Result<Buffer> {
-    let buffer = buffer(device, bytes.len().max(1).next_multiple_of(16) as u64, usage, true)?;
-    buffer
-        .get_mapped_range_mut(..)
-        .map_err(|_| lost())?
-        .slice(..bytes.len())
-        .copy_from_slice(bytes);
+    joined_buffer(device, &[bytes], usage)
+}
+
+/// The same with several parts, one after the other.
+pub(super) fn joined_buffer(
+    device: &Device,
+    parts: &[&[u8]],
+    usage: BufferUsages,
+) -> Result<Buffer> {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    let buffer = buffer(device, length.max(1).next_multiple_of(16) as u64, usage, true)?;
+    let (mut view, mut start) = (buffer.get_mapped_range_mut(..).map_err(|_| lost())?, 0);
+    for part in parts {
+        view.slice(start..start + part.len()).copy_from_slice(part);
+        start += part.len();
+    }
+    drop(view);
     guard(device, || buffer.unmap())?;
     Ok(buffer)
 }

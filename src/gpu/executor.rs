@@ -1,5 +1,6 @@
 //! Submits plans, and moves data between the host and a workspace.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use wgpu::{Buffer, BufferUsages, CommandBuffer};
@@ -10,14 +11,16 @@ use super::program::FIRST_DISPATCHES;
 use super::timer::{TIMESTAMP_BYTES, Timer};
 use super::workspace::Workspace;
 use super::{Network, Program};
+use crate::model::Batch;
 use crate::{Error, Result};
 
-/// Programs kept for plans that come again; a training step has about ten.
+/// Programs kept for plans that come again; a training step has under ten.
 const KEPT_PROGRAMS: usize = 24;
 /// A read-back starts with the fence counter, and then has room for the timestamps.
 const FENCE_BYTES: u64 = 8;
 const HEADER_BYTES: u64 = FENCE_BYTES + TIMESTAMP_BYTES;
 
+#[derive(Debug)]
 pub(crate) struct Executor {
     workspace: Workspace,
     /// Most recently used last, and all bound since the last buffer was replaced.
@@ -36,6 +39,7 @@ pub(crate) struct Executor {
     pub timestamp_seconds: Option<f64>,
 }
 
+#[derive(Debug)]
 struct Pending {
     encoder: wgpu::CommandEncoder,
     pass: wgpu::ComputePass<'static>,
@@ -73,9 +77,9 @@ impl Executor {
         Ok(executor)
     }
 
-    /// The frame for a call of this many rows and steps.
-    pub fn frame(&self, (rows, steps): (usize, usize), flags: bool) -> Frame {
-        Frame::new(rows, steps, flags, !self.network().context.has_timed_out())
+    /// The frame for a batch that it is to run.
+    pub fn frame(&self, batch: &Batch) -> Frame {
+        Frame::of(batch, !self.network().context.has_timed_out())
     }
 
     pub fn network(&self) -> &Network {
@@ -145,22 +149,31 @@ impl Executor {
         tensors: &[Tensor],
         visit: impl FnOnce(&[f32]) -> T,
     ) -> Result<T> {
-        let bytes = HEADER_BYTES + tensors.iter().map(|tensor| tensor.bytes).sum::<u64>();
+        self.read_parts(&Vec::from_iter(tensors.iter().map(|&it| (it, 0..it.bytes))), visit).await
+    }
+
+    /// The same for some bytes of each.
+    pub async fn read_parts<T>(
+        &mut self,
+        parts: &[(Tensor, Range<u64>)],
+        visit: impl FnOnce(&[f32]) -> T,
+    ) -> Result<T> {
+        let bytes = HEADER_BYTES + parts.iter().map(|(_, part)| part.end - part.start).sum::<u64>();
         let device = self.network().context.device().clone();
         // The buffer is out of `self` while it is mapped, so a dropped future leaves no trace.
         let readback = match self.readback.take().filter(|readback| readback.size() >= bytes) {
             Some(readback) => readback,
             None => buffer(&device, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST, false)?,
         };
-        let mut sources = vec![(self.workspace.reserve(fence_counter())?, 0, FENCE_BYTES)];
+        let mut sources = vec![(self.workspace.reserve(fence_counter())?, 0..FENCE_BYTES, 0)];
         let mut offset = HEADER_BYTES;
-        for &tensor in tensors {
-            sources.push((self.workspace.reserve(tensor)?, offset, tensor.bytes));
-            offset += tensor.bytes;
+        for (tensor, part) in parts {
+            sources.push((self.workspace.reserve(*tensor)?, part.clone(), offset));
+            offset += part.end - part.start;
         }
         let commands = self.finish(|encoder, timer| {
-            for (source, offset, bytes) in &sources {
-                encoder.copy_buffer_to_buffer(source, 0, &readback, *offset, *bytes);
+            for (source, Range { start, end }, offset) in &sources {
+                encoder.copy_buffer_to_buffer(source, *start, &readback, *offset, end - start);
             }
             timer.into_iter().for_each(|timer| timer.stop(encoder, &readback, FENCE_BYTES));
         })?;

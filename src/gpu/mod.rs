@@ -33,6 +33,7 @@
 //! # Ok::<(), wgpu_rnn::Error>(())
 //! ```
 
+mod call;
 mod chips;
 mod context;
 mod executor;
@@ -54,6 +55,7 @@ mod translation;
 mod tuning;
 mod workspace;
 
+pub use call::{Call, NamedBuffer};
 pub use context::Context;
 pub(crate) use executor::Executor;
 pub use network::Network;
@@ -62,6 +64,6 @@ pub use profile::Profile;
 pub use program::{Program, Segment};
 pub use resident::Resident;
 pub(crate) use session::Session;
-pub use stream::{Call, Stream};
+pub use stream::Stream;
 pub use tape::{CallGradients, Tape};
 pub use tuning::{Kernel, MatmulTile, Precision, Problem, Tile, Tuning};

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use wgpu::Buffer;
 
-use super::context::filled_buffer;
+use super::context::{filled_buffer, joined_buffer};
 use super::plan::{Planner, Slot};
 use super::workspace::STORAGE;
 use super::{Context, Precision, StateLayout, Tuning};
+use crate::lower::Purpose;
 use crate::{Model, Result};
 
 /// A model's weights, packed and uploaded once. Clones and streams share them.
@@ -36,24 +37,26 @@ impl Network {
     }
 
     /// Uploads the flat parameters too, and the transposed weights of the backward pass.
-    pub(crate) fn for_training(context: &Context, model: &Model, tuning: Tuning) -> Result<Self> {
-        let planner = Planner::for_training(model, context.profile().clone(), tuning)?;
+    pub(crate) fn for_training(
+        context: &Context,
+        model: &Model,
+        tuning: Tuning,
+        dropout: bool,
+    ) -> Result<Self> {
+        let (profile, purpose) = (context.profile().clone(), Purpose::Training { dropout });
+        let planner = Planner::for_purpose(model, profile, Precision::F32, tuning, purpose)?;
         let mut network = Self::upload(context, planner)?;
-        let flat = filled_buffer(
-            context.device(),
-            bytemuck::cast_slice(&model.flat_parameters()),
-            STORAGE,
-        )?;
+        let arrays = Vec::from_iter(model.parameter_slices().map(bytemuck::cast_slice));
+        let flat = joined_buffer(context.device(), &arrays, STORAGE)?;
         network.buffers.insert(Slot::Parameters, flat);
         Ok(network)
     }
 
     fn upload(context: &Context, planner: Planner) -> Result<Self> {
-        let parameters = planner.model.parameters();
         let mut buffers = HashMap::new();
         for packed in &planner.outline.packed {
             let buffer = packed
-                .pack(&parameters, |bytes| filled_buffer(context.device(), bytes, STORAGE))?;
+                .pack(planner.model(), |bytes| filled_buffer(context.device(), bytes, STORAGE))?;
             buffers.insert(packed.tensor.slot, buffer);
         }
         Ok(Self { context: context.clone(), planner: Arc::new(planner), buffers })

@@ -6,6 +6,7 @@
 use super::plan::{Dispatch, Extent, Plan, Slot, Tensor};
 use super::shader::Element;
 use super::{Context, Executor, Network};
+use crate::lower::Home;
 use crate::{Model, Result};
 
 /// What one thread of `shaders/probe.wgsl` saw: its subgroup's size, its own number, and whether
@@ -13,7 +14,7 @@ use crate::{Model, Result};
 type Sighting = [u32; 3];
 
 fn sightings(threads: usize) -> Tensor {
-    Tensor::matrix(Slot::Output, threads, 3).of(Element::U32)
+    Tensor::matrix(Slot::Value(Home::Output(0)), threads, 3).of(Element::U32)
 }
 
 pub(super) fn plan(threads: usize) -> Plan {

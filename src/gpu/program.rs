@@ -57,9 +57,9 @@ struct BoundDispatch {
 }
 
 /// A buffer of the caller's, and the slot that it stands in.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Lent<'a> {
-    pub name: &'static str,
+    pub name: String,
     pub slot: Slot,
     pub slice: BufferSlice<'a>,
     pub writable: bool,

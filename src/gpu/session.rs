@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayViewMut3, Axis, s};
+use ndarray::{ArrayViewMut3, Axis};
 
 use super::plan::{Piece, Plan, Slot, Tensor, parts};
 use super::{Executor, Network};
+use crate::lower::{Cut, Region};
 use crate::model::Batch;
 use crate::{Result, State};
 
@@ -40,23 +41,18 @@ impl Session {
 
     pub async fn run(
         &mut self,
-        batch: Batch<'_>,
-        mut output: ArrayViewMut3<'_, f32>,
+        batch: &Batch<'_>,
+        outputs: &mut [ArrayViewMut3<'_, f32>],
     ) -> Result<()> {
-        let (planner, steps) = (self.executor.network().planner.clone(), batch.size().1);
+        let planner = self.executor.network().planner.clone();
         for index in 0..self.banks.len() {
             let Bank { rows: ref bank_rows, state, .. } = self.banks[index];
-            let (first_row, cut) = (bank_rows.start, planner.cut(bank_rows.len(), steps)?);
-            for part in parts(bank_rows.len(), cut.rows) {
-                let rows = first_row + part.start..first_row + part.end;
-                let output = output.slice_mut(s![rows.clone(), .., ..]);
-                self.run_rows(
-                    batch.slice(rows, 0..steps),
-                    output,
-                    state.starting(part.start, 0, 0),
-                    cut.steps,
-                )
-                .await?;
+            let (first_row, size) =
+                (bank_rows.start, planner.piece_size(bank_rows.len(), batch.all_steps())?);
+            for part in parts(bank_rows.len(), size.rows) {
+                let batch = batch.with_rows(first_row + part.start..first_row + part.end);
+                self.run_rows(&batch, outputs, state.starting(part.start, 0, 0), size.steps)
+                    .await?;
             }
         }
         Ok(())
@@ -64,42 +60,56 @@ impl Session {
 
     async fn run_rows(
         &mut self,
-        batch: Batch<'_>,
-        mut output: ArrayViewMut3<'_, f32>,
+        batch: &Batch<'_>,
+        outputs: &mut [ArrayViewMut3<'_, f32>],
         state: Tensor,
         piece_steps: usize,
     ) -> Result<()> {
         let planner = self.executor.network().planner.clone();
-        let ((rows, steps), has_head) = (batch.size(), planner.outline.has_head());
-        // Steps at which no row is valid or resets never reach the device.
-        let needed = |&step: &usize| {
-            batch.words.is_none_or(|flags| flags.column(step).iter().any(|&bits| bits != 0))
-        };
-        let call_steps = (0..steps).filter(needed).count();
-        if call_steps < steps && !has_head {
-            (0..steps)
-                .filter(|step| !needed(step))
-                .for_each(|step| output.index_axis_mut(Axis(1), step).fill(0.0));
+        let (program, main) = (&planner.outline.program, batch.model.main_timeline());
+        let ports = batch.model.output_ports();
+        let cut = ports
+            .iter()
+            .zip(outputs)
+            .map(|(port, it)| batch.cut(batch.model.timeline_of(port), it.view_mut()));
+        let (mut outputs, steps) = (Vec::from_iter(cut), batch.steps(main));
+
+        // Steps at which no row is valid or resets never reach the device, if time can be cut.
+        let can_cut = program.cut != Cut::Never;
+        let flags = batch.flags(main).filter(|_| can_cut);
+        let needed =
+            |&step: &usize| flags.is_none_or(|it| it.column(step).iter().any(|&it| it != 0));
+        let mut call_steps = batch.all_steps().to_vec();
+        call_steps[main] = (0..steps).filter(needed).count();
+        for index in program.outputs_of(Region::Steps).filter(|_| call_steps[main] < steps) {
+            let skipped = (0..steps).filter(|step| !needed(step));
+            skipped.for_each(|step| outputs[index].index_axis_mut(Axis(1), step).fill(0.0));
         }
 
         let mut remaining = (0..steps).filter(needed);
-        for part in parts(call_steps, piece_steps) {
+        for part in parts(call_steps[main], piece_steps) {
             let runs = runs(remaining.by_ref().take(part.len()));
-            let frame = self.executor.frame((rows, part.len()), batch.words.is_some());
-            let piece = Piece { state, first_step: part.start, call_steps, ..planner.piece(frame) };
+            let (runs, mut frame) = (can_cut.then_some(&runs[..]), self.executor.frame(batch));
+            frame.steps[main] = part.len();
+            let (first_step, call_steps) = (part.start, call_steps.clone());
+            let piece = Piece { state, first_step, call_steps, ..planner.piece(&frame) };
             let mut plan = Plan::default();
             planner.forward(&mut plan, &piece)?;
-            self.executor.write_batch(&piece, batch, &runs)?;
+            if part.start == 0 {
+                self.executor.write_inputs(&piece, batch, Region::Prologue, None)?;
+            }
+            self.executor.write_inputs(&piece, batch, Region::Steps, runs)?;
             self.start_fresh_banks()?;
             self.executor.run(&plan)?;
-            if !has_head {
-                self.executor.read_steps(piece.output, output.view_mut(), &runs).await?;
-            } else if part.end == call_steps {
-                self.executor.read_array(piece.output, output.view_mut()).await?;
-            } else {
-                // Without a wait, the uploads of a long call would pile up in staging memory.
-                self.executor.read(&[], |_| ()).await?;
-            }
+            // Even with nothing to read it waits, or a long call's uploads would pile up.
+            let is_last = part.end == piece.call_steps[main];
+            let ready = (ports.iter().zip(&piece.outputs).zip(&mut outputs))
+                .filter(|((port, _), _)| port.has_time || is_last)
+                .map(|((port, &tensor), array)| {
+                    (tensor, array.view_mut(), runs.filter(|_| port.has_time))
+                });
+            let ready = ready.collect();
+            self.executor.read_arrays(ready).await?;
         }
         Ok(())
     }
@@ -108,7 +118,7 @@ impl Session {
         self.start_fresh_banks()?;
         let planner = self.executor.network().planner.clone();
         let mut state =
-            State::zeros(&planner.model, self.banks.last().map_or(0, |bank| bank.rows.end))?;
+            State::zeros(planner.model(), self.banks.last().map_or(0, |bank| bank.rows.end))?;
         for bank in &self.banks {
             let unpack = |values: &[f32]| {
                 planner.outline.state.unpack(values, &mut state, bank.rows.clone())
@@ -131,7 +141,7 @@ impl Session {
         self.start_fresh_banks()?;
         let planner = self.executor.network().planner.clone();
         let layout = &planner.outline.state;
-        let first = layout.pack(&State::first(&planner.model, 1)?, 0..1);
+        let first = layout.pack(&State::first(planner.model(), 1)?, 0..1);
         for (index, &row) in rows.iter().enumerate() {
             let line = given.map(|state| layout.pack(state, index..index + 1));
             let bank = &self.banks[self.banks.partition_point(|bank| bank.rows.end <= row)];

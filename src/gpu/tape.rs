@@ -3,9 +3,9 @@
 use wgpu::{Buffer, BufferSlice};
 
 use super::plan::{Plan, Slot, clear};
-use super::program::Lent;
 use super::{Call, Context, Network, Program, Stream, Tuning};
-use crate::{Error, Model, Result};
+use crate::lower::Home;
+use crate::{Model, Result};
 
 /// A model's parameters on the device, and a tape for a fixed number of rows.
 ///
@@ -22,9 +22,9 @@ pub struct Tape {
 /// The gradient buffers of one call, under the same rules as a [`Call`]'s own.
 #[derive(Clone, Copy, Debug)]
 pub struct CallGradients<'a> {
-    /// The gradient of the output, in its shape. Masked steps may hold anything.
+    /// The gradient of the first output, in its shape. Masked steps may hold anything.
     pub output: BufferSlice<'a>,
-    /// Where to write the gradient of the input, in its shape. Tokens have none.
+    /// Where to write the gradient of the first input, in its shape. Tokens have none.
     pub input: Option<BufferSlice<'a>>,
     /// Whether the caller puts the final state's gradient in [`Tape::state_gradient_buffer`].
     /// Otherwise it is zero.
@@ -36,7 +36,7 @@ pub struct CallGradients<'a> {
 impl Tape {
     /// Uploads the model, with a state of `batch` rows.
     pub fn new(context: &Context, model: &Model, batch: usize, tuning: Tuning) -> Result<Self> {
-        let network = Network::for_training(context, model, tuning)?;
+        let network = Network::for_training(context, model, tuning, false)?;
         let mut stream = network.stream(batch)?;
         let mut reserve = |tensor| stream.workspace.reserve(tensor);
         Ok(Self {
@@ -58,33 +58,19 @@ impl Tape {
     ) -> Result<(Program, Program)> {
         let Stream { workspace, rows, .. } = &mut self.stream;
         let planner = workspace.network.planner.clone();
-        if gradients.input.is_some() && planner.model.vocabulary().is_some() {
-            return Err(Error::Invalid("tokens have no gradient".into()));
-        }
+        let given = call.gradients(planner.model(), gradients.input, gradients.output)?;
         let (mut forward, mut backward) = (Plan::default(), Plan::default());
-        let frame = call.forward(&mut forward, &workspace.network, *rows)?;
+        let (frame, mut lent) = call.forward(&mut forward, &planner, *rows)?;
         if !gradients.from_state {
             backward.push(clear(Slot::StateGradient, *rows * planner.outline.state.width()));
         }
         planner.begin_gradients(&mut backward, gradients.accumulate, false);
-        planner.backward_call(&mut backward, frame, gradients.input.is_some())?;
+        planner.backward_call(&mut backward, &frame, given.iter().any(|lent| lent.writable))?;
 
-        // The output may double as its own gradient, which the backward program only reads.
-        let mut lent = call.lent();
+        // An output may double as its own gradient, which the backward program only reads.
         let forward = Program::new(&forward, workspace, &lent)?;
-        lent.retain(|lent| lent.slot != Slot::Output);
-        lent.push(Lent {
-            name: "output gradient",
-            slot: Slot::OutputGradient,
-            slice: gradients.output,
-            writable: false,
-        });
-        lent.extend(gradients.input.map(|slice| Lent {
-            name: "input gradient",
-            slot: Slot::InputGradient,
-            slice,
-            writable: true,
-        }));
+        lent.retain(|lent| !matches!(lent.slot, Slot::Value(Home::Output(_))));
+        lent.extend(given);
         Ok((forward, Program::new(&backward, workspace, &lent)?))
     }
 

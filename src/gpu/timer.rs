@@ -8,6 +8,7 @@ use crate::Result;
 
 pub(super) const TIMESTAMP_BYTES: u64 = 2 * wgpu::QUERY_SIZE as u64;
 
+#[derive(Debug)]
 pub(super) struct Timer {
     queries: QuerySet,
     resolved: Buffer,

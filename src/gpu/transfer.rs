@@ -7,48 +7,60 @@ use ndarray::{Array3, ArrayView3, ArrayViewMut3, Axis, s};
 use super::Executor;
 use super::plan::{Piece, Tensor};
 use crate::Result;
-use crate::model::{Batch, Values};
+use crate::lower::Region;
+use crate::model::{Batch, Timeline, Values};
+
+/// The steps of a sequence that are on the device, as runs that are closed up there. `None` for all.
+pub(crate) type Runs<'a> = Option<&'a [Range<usize>]>;
 
 impl Executor {
-    /// Uploads these runs of a batch's steps, closed up, as the piece's input and flags.
-    pub fn write_batch(
+    /// Uploads the inputs that a region reads, and for the steps their flags.
+    pub fn write_inputs(
         &mut self,
         piece: &Piece,
-        batch: Batch,
-        runs: &[Range<usize>],
+        batch: &Batch,
+        region: Region,
+        runs: Runs,
     ) -> Result<()> {
-        match batch.values {
-            Values::Features(features) => self.write_steps(piece.input, features, runs)?,
-            Values::Tokens(tokens) => {
-                self.write_steps(piece.input, tokens.insert_axis(Axis(2)), runs)?
+        let planner = self.network().planner.clone();
+        for index in planner.outline.program.inputs_of(region) {
+            let tensor = piece.inputs[index];
+            match batch.values(index) {
+                Values::Features(features) => self.write_steps(tensor, features, runs)?,
+                Values::Tokens(tokens) => {
+                    self.write_steps(tensor, tokens.insert_axis(Axis(2)), runs)?
+                }
             }
         }
-        match piece.positions.flags.zip(batch.words) {
-            Some((tensor, flags)) => self.write_steps(tensor, flags.insert_axis(Axis(2)), runs),
-            None => Ok(()),
+        for (timeline, kind) in batch.model.timelines().iter().enumerate() {
+            if let (Region::Steps, Timeline::Input(_), Some(tensor), Some(flags)) =
+                (region, kind, piece.positions[timeline].flags, batch.flags(timeline))
+            {
+                self.write_steps(tensor, flags.insert_axis(Axis(2)), runs)?;
+            }
         }
+        Ok(())
+    }
+
+    /// Uploads all inputs of a piece that is all of its call.
+    pub fn write_batch(&mut self, piece: &Piece, batch: &Batch) -> Result<()> {
+        [Region::Prologue, Region::Steps]
+            .into_iter()
+            .try_for_each(|it| self.write_inputs(piece, batch, it, None))
     }
 
     pub fn write_array<T: Scalar>(&mut self, tensor: Tensor, array: ArrayView3<T>) -> Result<()> {
-        self.write_steps(tensor, array, std::slice::from_ref(&(0..array.dim().1)))
+        self.write_steps(tensor, array, None)
     }
 
-    pub async fn read_array(
-        &mut self,
-        tensor: Tensor,
-        array: ArrayViewMut3<'_, f32>,
-    ) -> Result<()> {
-        let all = 0..array.dim().1;
-        self.read_steps(tensor, array, std::slice::from_ref(&all)).await
-    }
-
-    /// Uploads these runs of an array's steps, closed up.
     fn write_steps<T: Scalar>(
         &mut self,
         tensor: Tensor,
         array: ArrayView3<T>,
-        runs: &[Range<usize>],
+        runs: Runs,
     ) -> Result<()> {
+        let all = 0..array.dim().1;
+        let runs = runs.unwrap_or(std::slice::from_ref(&all));
         if let ([run], 4) = (runs, size_of::<T>())
             && let Some(values) = array.slice(s![.., run.clone(), ..]).as_slice()
         {
@@ -65,22 +77,27 @@ impl Executor {
         self.write(tensor, 0, closed.as_slice().expect("a new array is row-major"))
     }
 
-    /// The reverse of [`write_steps`](Self::write_steps). It waits for the device.
-    pub async fn read_steps(
+    /// Waits for the device, and fills each array from its tensor with one read-back.
+    pub async fn read_arrays(
         &mut self,
-        tensor: Tensor,
-        mut array: ArrayViewMut3<'_, f32>,
-        runs: &[Range<usize>],
+        arrays: Vec<(Tensor, ArrayViewMut3<'_, f32>, Runs<'_>)>,
     ) -> Result<()> {
-        let (rows, _, width) = array.dim();
-        let shape = (rows, runs.iter().map(Range::len).sum(), width);
-        self.read(&[tensor], |values| {
-            let closed = ArrayView3::from_shape(shape, values).expect("the tensor has this shape");
-            for (run, place) in places(runs) {
-                array.slice_mut(s![.., run, ..]).assign(&closed.slice(s![.., place, ..]));
+        let tensors = Vec::from_iter(arrays.iter().map(|(tensor, ..)| *tensor));
+        let fill = |mut values: &[f32]| {
+            for (tensor, mut array, runs) in arrays {
+                let ((rows, steps, width), own) =
+                    (array.dim(), values.split_off(..tensor.scalars() as usize));
+                let all = 0..steps;
+                let runs = runs.unwrap_or(std::slice::from_ref(&all));
+                let shape = (rows, runs.iter().map(Range::len).sum(), width);
+                let closed = ArrayView3::from_shape(shape, own.unwrap_or_default())
+                    .expect("it has this shape");
+                for (run, place) in places(runs) {
+                    array.slice_mut(s![.., run, ..]).assign(&closed.slice(s![.., place, ..]));
+                }
             }
-        })
-        .await
+        };
+        self.read(&tensors, fill).await
     }
 }
 

@@ -6,10 +6,13 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::executor::fence;
-use super::plan::{Flow, Frame, Piece};
+use super::plan::Flow;
 use super::{Kernel, MatmulTile, Plan, Planner, Precision, Profile, Tuning};
-use crate::model::Dropout;
-use crate::{Activation, Direction, GruReset, Loss, Merge, Model, Optimizer, Rule};
+use crate::lower::Purpose;
+use crate::{
+    Activation, Direction, GruReset, Loss, Merge, Model, Operation, Optimizer, Rule, Selector,
+    Window,
+};
 
 fn every_cell() -> Model {
     let before = Rule::Gru {
@@ -23,14 +26,12 @@ fn every_cell() -> Model {
 }
 
 fn training_step(planner: &Planner, flags: bool, loss: Loss, optimizer: Optimizer) -> Plan {
-    let frame = Frame::new(33, 4, flags, true);
-    let piece = Piece { dropout: Some(Dropout { rate: 0.5, seed: 0 }), ..planner.piece(frame) };
-    let (mut plan, flow) = (fence(), Flow { compensated: flags, ..Flow::of(&piece, true, true) });
-    planner.complete_flags(&mut plan, frame);
+    let (mut plan, mut frame) = (fence(), planner.frame(33, 4, flags));
+    planner.complete_flags(&mut plan, &mut frame);
+    let (piece, flow) = (planner.piece(&frame), Flow { inputs: true, compensated: flags });
     planner.forward(&mut plan, &piece).unwrap();
-    planner.score(&mut plan, &piece, loss, 1.0, &flow);
-    planner.backward_head(&mut plan, &piece, &flow).unwrap();
-    planner.backward_body(&mut plan, &piece, &flow).unwrap();
+    planner.score(&mut plan, &piece, loss, true, flow);
+    planner.backward(&mut plan, &piece, flow).unwrap();
     planner.update(&mut plan, optimizer, flags.then_some(1.0));
     plan
 }
@@ -81,7 +82,13 @@ fn every_shader_translates_for_every_platform() {
         activations.split(' ').fold(tokens, |model, name| model.activation(name.parse().unwrap()));
     let onnx_only =
         Model::builder(2).lstm(5).peepholes().clip(2.0).bidirectional(Merge::Mean).final_state();
+    let windows = Model::builder(3).conv(4, Window::new(3).causal(), Activation::Relu).layer_norm();
+    let windows = windows.conv(4, Window::new(9).same(), Activation::Linear).groups(4).prelu();
+    let windows = windows.max_pool(Window::new(2).stride(2)).mean_pool(Window::new(3).same());
+    let windows =
+        windows.rms_norm().layer(Operation::SumFeatures).layer(Operation::SoftmaxOverTime);
     let models = [
+        windows.layer(Selector::Mean).build(0).unwrap(),
         every_cell(),
         tokens.dense(40, Activation::Softmax).build(0).unwrap(),
         onnx_only.build(0).unwrap(),
@@ -111,8 +118,10 @@ fn every_shader_translates_for_every_platform() {
             let planner = Planner::new(model, profile.clone(), precision, tuning.clone()).unwrap();
             sources.extend(planner.plan(33, 4, masked).unwrap().sources().unwrap());
             if model.check_trainable().is_ok() && kernel != Kernel::CooperativeStep {
+                let (profile, purpose) = (profile.clone(), Purpose::Training { dropout: true });
                 let planner =
-                    Planner::for_training(model, profile.clone(), tuning.clone()).unwrap();
+                    Planner::for_purpose(model, profile, Precision::F32, tuning.clone(), purpose)
+                        .unwrap();
                 let optimizers =
                     [Optimizer::Sgd { learning_rate: 0.1, momentum: 0.9 }, Optimizer::adam(0.1)];
                 let loss = [Loss::MeanSquaredError, Loss::CrossEntropy, Loss::BinaryCrossEntropy]

@@ -1,19 +1,17 @@
-//! Models with seeded random weights.
+//! A chain of layers with seeded random weights.
 
-use ndarray::{Array, Array2, Dimension, IntoDimension};
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
-
+use super::outline::{Outline, RecurrentOutline};
+use super::wiring::Declared;
 use super::{
-    Activation, Cell, Dense, Direction, Embedding, Layer, Merge, Model, Recurrent, Rule, Selector,
-    check_features, limits,
+    Activation, Biases, Direction, Graph, Layer, Merge, Model, NormKind, Operation, Pooling, Rule,
+    Selector, Window,
 };
-use crate::{Error, Result};
+use crate::Result;
 
-/// Describes a model layer by layer, then draws its weights from a seed.
+/// Describes a chain layer by layer, then draws its weights from a seed.
 ///
 /// Weights and biases are uniform within `±1/√H` in a recurrent layer and `±1/√inputs` in a dense
-/// one, as in PyTorch; an embedding is uniform with variance 1.
+/// one or a convolution, as in PyTorch; an embedding is uniform with variance 1.
 ///
 /// ```
 /// use wgpu_rnn::{Activation, Merge, Model};
@@ -31,50 +29,21 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
-    inputs: usize,
-    layers: Vec<Outline>,
-    /// The first option that was given with no recurrent layer before it.
-    misplaced: Option<&'static str>,
-}
-
-/// How many biases a recurrent layer has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Biases {
-    /// No bias.
-    None,
-    /// `b_h` alone, as in Keras' `SimpleRNN` and `LSTM`.
-    One,
-    /// One for the input and one for the state, as in PyTorch. This is the default.
-    Two,
-}
-
-#[derive(Clone, Debug)]
-enum Outline {
-    Embedding { vocabulary: usize, features: usize },
-    Dense { outputs: usize, activation: Activation },
-    Recurrent(RecurrentOutline),
-    Activation(Activation),
-    Select(Selector),
-}
-
-#[derive(Clone, Debug)]
-struct RecurrentOutline {
-    rule: Rule,
-    units: usize,
-    direction: Direction,
-    biases: Biases,
-    projection: Option<usize>,
-    peepholes: bool,
-    clip: Option<f32>,
+    /// `None` for tokens.
+    inputs: Option<usize>,
+    pub(super) layers: Vec<Outline>,
+    /// What is wrong with the first option that followed the wrong kind of layer.
+    pub(super) misplaced: Option<String>,
 }
 
 impl Builder {
-    pub(super) fn for_features(inputs: usize) -> Self {
+    pub(super) fn new(inputs: Option<usize>) -> Self {
         Self { inputs, layers: Vec::new(), misplaced: None }
     }
 
-    pub(super) fn for_tokens(vocabulary: usize, features: usize) -> Self {
-        Self::for_features(1).push(Outline::Embedding { vocabulary, features })
+    /// Adds an embedding. It reads tokens, so it comes first.
+    pub fn embedding(self, vocabulary: usize, features: usize) -> Self {
+        self.push(Outline::Embedding { vocabulary, features })
     }
 
     /// Adds an Elman layer with tanh.
@@ -140,62 +109,73 @@ impl Builder {
         self.push(Outline::Dense { outputs, activation })
     }
 
+    /// Adds a convolution over time, with a bias.
+    pub fn conv(self, outputs: usize, window: Window, activation: Activation) -> Self {
+        self.push(Outline::Convolution { outputs, window, groups: 1, activation })
+    }
+
+    /// Sets the groups of the convolution just added. With one for each feature it is depthwise.
+    pub fn groups(mut self, count: usize) -> Self {
+        match self.layers.last_mut() {
+            Some(Outline::Convolution { groups, .. }) => *groups = count,
+            _ => self.misplace("groups", "a convolution"),
+        }
+        self
+    }
+
+    /// Adds a layer that keeps the largest value of each window.
+    pub fn max_pool(self, window: Window) -> Self {
+        self.layer(Operation::Pool(Pooling::Max, window))
+    }
+
+    /// Adds a layer that takes the [mean](Pooling::Mean) of each window.
+    pub fn mean_pool(self, window: Window) -> Self {
+        self.layer(Operation::Pool(Pooling::Mean, window))
+    }
+
+    /// Adds a LayerNorm, with a scale of one and a shift of zero.
+    pub fn layer_norm(self) -> Self {
+        self.push(Outline::Norm(NormKind::Layer))
+    }
+
+    /// Adds an RMSNorm, with a scale of one.
+    pub fn rms_norm(self) -> Self {
+        self.push(Outline::Norm(NormKind::Rms))
+    }
+
+    /// Adds a PReLU, with a slope of 0.25 for each feature.
+    pub fn prelu(self) -> Self {
+        self.push(Outline::Prelu)
+    }
+
     /// Adds an activation on its own.
     pub fn activation(self, activation: Activation) -> Self {
-        self.push(Outline::Activation(activation))
+        self.layer(activation)
     }
 
     /// Adds [`Selector::Last`].
     pub fn last(self) -> Self {
-        self.push(Outline::Select(Selector::Last))
+        self.layer(Selector::Last)
     }
 
     /// Adds [`Selector::Final`].
     pub fn final_state(self) -> Self {
-        self.push(Outline::Select(Selector::Final))
+        self.layer(Selector::Final)
+    }
+
+    /// Adds any layer as it is, such as a [`Selector`], an [`Operation`] or one with weights of
+    /// its own.
+    pub fn layer(self, layer: impl Into<Layer>) -> Self {
+        self.push(Outline::Given(layer.into()))
     }
 
     /// Draws the weights. A seed gives the same weights on every platform.
     pub fn build(&self, seed: u64) -> Result<Model> {
-        self.check_sizes()?;
-        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let mut inputs = self.inputs;
-        let mut layers = Vec::new();
-        for outline in &self.layers {
-            layers.push(outline.draw(inputs, &mut random)?);
-            inputs = outline.outputs(inputs);
-        }
-        Model::new(layers)
-    }
-
-    fn check_sizes(&self) -> Result<()> {
-        if let Some(option) = self.misplaced {
-            return Err(Error::Invalid(format!("`{option}` must follow a recurrent layer")));
-        }
-        limits::check("the number of layers", limits::LAYERS, self.layers.len())?;
-        check_features("input", self.inputs)?;
-        let (mut inputs, mut weights) = (self.inputs, 0);
-        for (index, outline) in self.layers.iter().enumerate() {
-            let outputs = outline.outputs(inputs);
-            let (rows, columns) = match *outline {
-                Outline::Embedding { vocabulary, .. } => {
-                    limits::check("the vocabulary", limits::VOCABULARY, vocabulary)?;
-                    (vocabulary, outputs)
-                }
-                Outline::Dense { .. } => (outputs, inputs),
-                Outline::Recurrent(ref layer) => {
-                    let units = layer.units.max(layer.cell_outputs());
-                    limits::check("the number of units", limits::UNITS, units)?;
-                    let rows = layer.cells() * layer.rule.gates() * layer.units;
-                    (rows, inputs + layer.cell_outputs())
-                }
-                Outline::Activation(_) | Outline::Select(_) => (0, 0),
-            };
-            check_features(&index.to_string(), outputs)?;
-            weights += rows as u64 * columns as u64;
-            inputs = outputs;
-        }
-        Error::check_limit("the number of weights", limits::PARAMETERS as u64, weights)
+        let mut graph = Graph::new();
+        let input = graph.declare(Declared::sequence(self.inputs));
+        let output = graph.chain(input, |_| self.clone());
+        graph.output(Model::OUTPUT, output);
+        graph.build(seed)
     }
 
     fn push(mut self, layer: Outline) -> Self {
@@ -203,81 +183,15 @@ impl Builder {
         self
     }
 
-    fn amend(mut self, option: &'static str, change: impl FnOnce(&mut RecurrentOutline)) -> Self {
+    fn amend(mut self, option: &str, change: impl FnOnce(&mut RecurrentOutline)) -> Self {
         match self.layers.last_mut() {
             Some(Outline::Recurrent(layer)) => change(layer),
-            _ => self.misplaced = self.misplaced.or(Some(option)),
+            _ => self.misplace(option, "a recurrent layer"),
         }
         self
     }
-}
 
-impl Outline {
-    fn outputs(&self, inputs: usize) -> usize {
-        match self {
-            Self::Embedding { features: outputs, .. } | Self::Dense { outputs, .. } => *outputs,
-            Self::Recurrent(layer) if layer.direction == Direction::Both(Merge::Concat) => {
-                layer.cell_outputs().saturating_mul(2)
-            }
-            Self::Recurrent(layer) => layer.cell_outputs(),
-            Self::Activation(_) | Self::Select(_) => inputs,
-        }
+    fn misplace(&mut self, option: &str, kind: &str) {
+        self.misplaced.get_or_insert_with(|| format!("`{option}` must follow {kind}"));
     }
-
-    fn draw(&self, inputs: usize, random: &mut Xoshiro256PlusPlus) -> Result<Layer> {
-        Ok(match *self {
-            Self::Embedding { vocabulary, features } => {
-                Embedding { table: uniform((vocabulary, features), 3f32.sqrt(), random)? }.into()
-            }
-            Self::Dense { outputs, activation } => {
-                let bound = (inputs as f32).sqrt().recip();
-                let weights = uniform((outputs, inputs), bound, random)?;
-                Dense { weights, bias: Some(uniform(outputs, bound, random)?), activation }.into()
-            }
-            Self::Recurrent(ref layer) => {
-                let cells = (0..layer.cells()).map(|_| layer.draw_cell(inputs, random));
-                Recurrent { direction: layer.direction, cells: cells.collect::<Result<_>>()? }
-                    .into()
-            }
-            Self::Activation(activation) => activation.into(),
-            Self::Select(selector) => selector.into(),
-        })
-    }
-}
-
-impl RecurrentOutline {
-    fn cells(&self) -> usize {
-        if matches!(self.direction, Direction::Both(_)) { 2 } else { 1 }
-    }
-
-    fn cell_outputs(&self) -> usize {
-        self.projection.unwrap_or(self.units)
-    }
-
-    fn draw_cell(&self, inputs: usize, random: &mut Xoshiro256PlusPlus) -> Result<Cell> {
-        let (units, rows) = (self.units, self.rule.gates() * self.units);
-        let bound = (units as f32).sqrt().recip();
-        let mut matrix =
-            |rows, columns| -> Result<Array2<f32>> { uniform((rows, columns), bound, random) };
-        let mut cell =
-            Cell::new(self.rule, matrix(rows, inputs)?, matrix(rows, self.cell_outputs())?);
-        cell.projection = self.projection.map(|outputs| matrix(outputs, units)).transpose()?;
-        cell.peepholes = self.peepholes.then(|| matrix(3, units)).transpose()?;
-        let mut bias = |present: bool| present.then(|| uniform(rows, bound, random)).transpose();
-        cell.input_bias = bias(self.biases != Biases::None)?;
-        cell.recurrent_bias = bias(self.biases == Biases::Two)?;
-        cell.clip = self.clip;
-        Ok(cell)
-    }
-}
-
-/// Values drawn evenly from within `±bound`.
-pub(super) fn uniform<D: Dimension>(
-    shape: impl IntoDimension<Dim = D>,
-    bound: f32,
-    random: &mut Xoshiro256PlusPlus,
-) -> Result<Array<f32, D>> {
-    let mut values = limits::zeros("a random array", shape)?;
-    values.mapv_inplace(|_| (2.0 * random.random::<f32>() - 1.0) * bound);
-    Ok(values)
 }

@@ -1,24 +1,38 @@
-//! The layers that a model is a chain of.
+//! The layers that a model is a graph of.
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, Array3};
 use serde::{Deserialize, Serialize};
 
-use super::{Activation, Cell, limits};
-use crate::{Error, Result};
+use super::{Activation, Cell, Operation, Recurrent, Selector, Window};
 
-/// One link of a [`Model`](super::Model).
+/// One node of a [`Model`](super::Model). It reads one value, unless it says otherwise, and gives
+/// one.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Layer {
-    /// Looks each token up in a table. Only the first layer can be one.
+    /// Looks each token of an input up in a table.
     Embedding(Embedding),
     /// `y = activation(W·x + b)` at each step.
     Dense(Dense),
-    /// An Elman, GRU or LSTM layer.
+    /// An Elman, GRU or LSTM layer. A second value is its initial `h`, and a third an LSTM's
+    /// initial `c`; they have no time axis, and hold the directions side by side.
     Recurrent(Recurrent),
+    /// A convolution over time.
+    Convolution(Convolution),
+    /// LayerNorm or RMSNorm, over the features of each step.
+    Norm(Norm),
+    /// A fixed scale and shift for each feature.
+    Rescale(Rescale),
+    /// A leaky ReLU whose slopes are trained.
+    Prelu(Prelu),
+    /// A vector that is the same for every row. It reads no value.
+    Constant(Constant),
     /// A function on its own.
     Activation(Activation),
-    /// Keeps one vector of each row, so that the result is `[batch, features]`.
+    /// Makes one vector of each row's steps, so that the result is `[batch, features]`.
     Select(Selector),
+    /// Any other layer without weights.
+    Operation(Operation),
 }
 
 /// A table with a row for each token.
@@ -39,141 +53,102 @@ pub struct Dense {
     pub activation: Activation,
 }
 
-/// Which vector of a row a [`Layer::Select`] keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Selector {
-    /// `@last`: the output at the row's last valid step, PyTorch's `y[:, -1]`. For a row with no
-    /// valid step the model's output is zero.
-    Last,
-    /// `@final`: each direction's final `h`, merged as the layer merges its outputs; Keras'
-    /// `return_sequences=False`. It comes straight after a recurrent layer.
-    Final,
-}
-
-/// The way a recurrent layer walks through time. Outputs are in the input's order either way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    /// From the first step to the last.
-    Forward,
-    /// From the last step to the first.
-    Reverse,
-    /// A forward and a reverse cell on the same input.
-    Both(Merge),
-}
-
-/// How a bidirectional layer joins its two outputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Merge {
-    /// The forward features, then the reverse ones.
-    Concat,
-    /// Their sum.
-    Sum,
-    /// Their product.
-    Product,
-    /// Their mean.
-    Mean,
-}
-
-/// A recurrent layer: a [`Cell`] for each direction.
+/// PyTorch's `Conv1d`, with the features as its channels.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Recurrent {
-    pub(super) direction: Direction,
-    pub(super) cells: Vec<Cell>,
+#[non_exhaustive]
+pub struct Convolution {
+    /// `[outputs, inputs / groups, window.size]`, as in PyTorch.
+    pub weights: Array3<f32>,
+    /// `[outputs]`.
+    pub bias: Option<Array1<f32>>,
+    /// The steps that each output reads. Padding is zero.
+    pub window: Window,
+    /// Each group of outputs reads only its own share of the inputs.
+    pub groups: usize,
+    /// Applied to the sums.
+    pub activation: Activation,
 }
 
-impl Recurrent {
-    /// A layer that runs from the first step to the last.
-    pub fn forward(cell: Cell) -> Self {
-        Self { direction: Direction::Forward, cells: vec![cell] }
-    }
+/// What a [`Norm`] divides by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NormKind {
+    /// `(x - mean) / √(variance + epsilon)`
+    Layer,
+    /// `x / √(mean of x² + epsilon)`
+    Rms,
+}
 
-    /// A layer that runs from the last step to the first.
-    pub fn reverse(cell: Cell) -> Self {
-        Self { direction: Direction::Reverse, cells: vec![cell] }
-    }
+/// Normalises each vector, and then applies a trained scale and shift.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Norm {
+    /// LayerNorm or RMSNorm.
+    pub kind: NormKind,
+    /// Above zero.
+    pub epsilon: f32,
+    /// `[features]`; PyTorch's `weight`.
+    pub scale: Option<Array1<f32>>,
+    /// `[features]`; PyTorch's `bias`.
+    pub shift: Option<Array1<f32>>,
+}
 
-    /// A layer that runs both ways. The cells have the same kind and sizes; their activations,
-    /// biases and clips may differ.
-    pub fn bidirectional(forward: Cell, reverse: Cell, merge: Merge) -> Self {
-        Self { direction: Direction::Both(merge), cells: vec![forward, reverse] }
-    }
+/// `y = scale·x + shift`. It is not trained.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rescale {
+    /// `[features]`.
+    pub scale: Array1<f32>,
+    /// `[features]`.
+    pub shift: Array1<f32>,
+}
 
-    /// A layer from one cell for each direction.
-    pub(crate) fn from_cells(direction: Direction, cells: Vec<Cell>) -> Result<Self> {
-        let expected = if matches!(direction, Direction::Both(_)) { 2 } else { 1 };
-        Error::check_shape("the cells of a recurrent layer", &[expected], &[cells.len()])?;
-        Ok(Self { direction, cells })
-    }
+/// `x` above zero, otherwise `slope·x`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prelu {
+    /// `[features]`, or `[1]` for one that all features share.
+    pub slopes: Array1<f32>,
+}
 
-    pub(crate) fn into_cells(self) -> Vec<Cell> {
-        self.cells
-    }
+/// A value with no time axis, such as a learned initial state or query.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Constant {
+    /// `[features]`.
+    pub values: Array1<f32>,
+    /// Whether it is one of the model's parameters.
+    pub trainable: bool,
+}
 
-    /// The way the layer walks through time.
-    pub fn direction(&self) -> Direction {
-        self.direction
+impl Convolution {
+    /// One with a single group, no bias and no activation.
+    pub fn new(weights: Array3<f32>, window: Window) -> Self {
+        Self { weights, bias: None, window, groups: 1, activation: Activation::Linear }
     }
+}
 
-    /// One cell, or the forward and then the reverse one.
-    pub fn cells(&self) -> &[Cell] {
-        &self.cells
+impl Norm {
+    /// One with no scale or shift, and an epsilon of 1e-5.
+    pub fn new(kind: NormKind) -> Self {
+        Self { kind, epsilon: 1e-5, scale: None, shift: None }
     }
+}
 
-    /// The cells, to change before the layer goes into a model.
-    pub fn cells_mut(&mut self) -> &mut [Cell] {
-        &mut self.cells
-    }
-
-    /// Whether the cell at this index runs from the last step to the first.
-    pub fn is_reverse(&self, cell: usize) -> bool {
-        cell == 1 || self.direction == Direction::Reverse
-    }
-
-    /// The features at each step, after the directions are merged.
-    pub fn outputs(&self) -> usize {
-        let copies = if self.direction == Direction::Both(Merge::Concat) { 2 } else { 1 };
-        copies * self.cells[0].outputs()
-    }
-
-    fn validate(&self, name: &str) -> Result<()> {
-        self.cells.iter().try_for_each(|cell| cell.validate(name))?;
-        let [forward, reverse] = self.cells() else { return Ok(()) };
-        if !forward.rule.has_form_of(reverse.rule)
-            || forward.projection.is_some() != reverse.projection.is_some()
-        {
-            let reason = "its two directions must be the same kind of cell";
-            return Err(Error::Invalid(format!("layer `{name}`: {reason}")));
+impl Rescale {
+    /// What a BatchNorm does outside training, from PyTorch's `weight`, `bias`, `running_mean` and
+    /// `running_var`.
+    pub fn from_batch_norm(
+        [weight, bias, mean, variance]: [Array1<f32>; 4],
+        epsilon: f32,
+    ) -> crate::Result<Self> {
+        for (what, array) in [("bias", &bias), ("mean", &mean), ("variance", &variance)] {
+            let what = format_args!("the {what} of a BatchNorm");
+            crate::Error::check_shape(what, weight.shape(), array.shape())?;
         }
-        let sizes = |cell: &Cell| [cell.inputs(), cell.units(), cell.outputs()];
-        let what = format_args!("[inputs, units, outputs] of the reverse cell of `{name}`");
-        Error::check_shape(what, &sizes(forward), &sizes(reverse))
+        let scale = weight / (variance + epsilon).sqrt();
+        Ok(Self { shift: bias - mean * &scale, scale })
     }
 }
 
 impl Layer {
-    /// The features that the layer's weights take, if it has weights that fix them.
-    pub(super) fn inputs(&self) -> Option<usize> {
-        match self {
-            Self::Dense(dense) => Some(dense.weights.ncols()),
-            Self::Recurrent(layer) => Some(layer.cells[0].inputs()),
-            Self::Embedding(_) => Some(1),
-            Self::Activation(_) | Self::Select(_) => None,
-        }
-    }
-
-    /// The features that the layer gives for an input of this many.
-    pub fn outputs(&self, inputs: usize) -> usize {
-        match self {
-            Self::Embedding(embedding) => embedding.table.ncols(),
-            Self::Dense(dense) => dense.weights.nrows(),
-            Self::Recurrent(layer) => layer.outputs(),
-            Self::Activation(_) | Self::Select(_) => inputs,
-        }
-    }
-
     /// The layer, if it is recurrent.
     pub fn as_recurrent(&self) -> Option<&Recurrent> {
         match self {
@@ -188,66 +163,54 @@ impl Layer {
             Self::Embedding(_) => "embedding",
             Self::Dense(_) => "dense",
             Self::Recurrent(layer) => layer.cells[0].rule.name(),
+            Self::Convolution(_) => "conv",
+            Self::Norm(Norm { kind: NormKind::Layer, .. }) => "layer_norm",
+            Self::Norm(_) => "rms_norm",
+            Self::Rescale(_) => "rescale",
+            Self::Prelu(_) => "prelu",
+            Self::Constant(_) => "constant",
             Self::Activation(_) => "activation",
-            Self::Select(Selector::Last) => "last",
-            Self::Select(Selector::Final) => "final",
+            Self::Select(selector) => selector.name(),
+            Self::Operation(operation) => operation.name(),
         }
     }
 
-    pub(super) fn validate(&self, name: &str) -> Result<()> {
+    /// The steps that it reads for each of its own, if it is a convolution or pools.
+    pub(crate) fn window(&self) -> Option<Window> {
         match self {
-            Self::Embedding(Embedding { table }) => {
-                let what = format_args!("the table of `{name}`");
-                Error::check_shape(what, &[table.nrows().max(1), table.ncols()], table.shape())?;
-                let what = format_args!("the vocabulary of `{name}`");
-                limits::check(what, limits::VOCABULARY, table.nrows())
-            }
-            Self::Dense(dense) => {
-                if let Some(bias) = &dense.bias {
-                    let what = format_args!("bias of `{name}`");
-                    Error::check_shape(what, &[dense.weights.nrows()], bias.shape())?;
-                }
-                dense.activation.validate()
-            }
-            Self::Recurrent(layer) => layer.validate(name),
-            Self::Activation(activation) => activation.validate(),
-            Self::Select(_) => Ok(()),
+            Self::Convolution(layer) => Some(layer.window),
+            Self::Operation(Operation::Pool(_, window)) => Some(*window),
+            _ => None,
         }
     }
 }
 
-impl From<Embedding> for Layer {
-    fn from(layer: Embedding) -> Self {
-        Self::Embedding(layer)
-    }
+macro_rules! into_layer {
+    ($($variant:ident($kind:ty)),*) => {$(
+        impl From<$kind> for Layer {
+            fn from(layer: $kind) -> Self {
+                Self::$variant(layer)
+            }
+        }
+    )*};
 }
 
-impl From<Dense> for Layer {
-    fn from(layer: Dense) -> Self {
-        Self::Dense(layer)
-    }
-}
-
-impl From<Recurrent> for Layer {
-    fn from(layer: Recurrent) -> Self {
-        Self::Recurrent(layer)
-    }
-}
+into_layer!(
+    Embedding(Embedding),
+    Dense(Dense),
+    Recurrent(Recurrent),
+    Convolution(Convolution),
+    Norm(Norm),
+    Rescale(Rescale),
+    Prelu(Prelu),
+    Constant(Constant),
+    Activation(Activation),
+    Select(Selector),
+    Operation(Operation)
+);
 
 impl From<Cell> for Layer {
     fn from(cell: Cell) -> Self {
         Recurrent::forward(cell).into()
-    }
-}
-
-impl From<Activation> for Layer {
-    fn from(activation: Activation) -> Self {
-        Self::Activation(activation)
-    }
-}
-
-impl From<Selector> for Layer {
-    fn from(selector: Selector) -> Self {
-        Self::Select(selector)
     }
 }

@@ -13,6 +13,12 @@ pub const FEATURES: usize = 1 << 19;
 pub const VOCABULARY: usize = 1 << 24;
 /// Layers in a model.
 pub const LAYERS: usize = 1 << 10;
+/// Inputs of a model, and its outputs.
+pub const PORTS: usize = 32;
+/// Steps that a window spans, and its stride and padding.
+pub const WINDOW: usize = 1 << 14;
+/// Groups of a convolution that is not depthwise.
+pub const GROUPS: usize = 256;
 /// Parameters in a model.
 pub const PARAMETERS: usize = 1 << 31;
 /// Rows in a batch.

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use ndarray::{Array, ArrayViewD, Dimension};
 
-use super::{Layer, Model};
+use super::{Cell, Convolution, Dense, Embedding, Layer, Model, Recurrent, limits};
 use crate::{Error, Result};
 
 /// What a trainable array is to its layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Role {
-    /// An embedding's table or a dense layer's weights.
+    /// A table, a layer's weights, a norm's scale, a PReLU's slopes, or a constant.
     Weights,
-    /// A dense layer's bias.
+    /// A layer's bias, or a norm's shift.
     Bias,
     /// [`Cell::input_weights`](super::Cell::input_weights).
     InputWeights,
@@ -35,7 +36,11 @@ pub enum Role {
 /// cell in the order of [`Role`]. That is the order of PyTorch's `parameters()`. Gradients and
 /// optimiser state use it too.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Parameter<'a> {
+    /// Its layer's name and its role, as in `lstm_0.input_weights`; a second direction adds
+    /// `_reverse`.
+    pub name: String,
     /// The index of its layer.
     pub layer: usize,
     /// The index of its cell in a recurrent layer; otherwise 0.
@@ -48,85 +53,132 @@ pub struct Parameter<'a> {
     pub range: Range<usize>,
 }
 
+/// A [`Parameter`] without its values.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Place {
+    layer: usize,
+    cell: usize,
+    role: Role,
+    range: Range<usize>,
+}
+
 /// Calls `$visit!(cell, role, array)` for each trainable array, in canonical order. It is a macro
 /// so that shared and mutable walks have the order from one place.
 macro_rules! each_array {
-    ($layer:expr, $visit:ident $(, $mutable:tt)?) => {
+    ($layer:expr, $visit:ident $(, $mutable:tt)?) => {{
+        macro_rules! optional {
+            ($cell:expr, $role:expr, $array:expr) => {
+                if let Some(array) = & $($mutable)? $array {
+                    $visit!($cell, $role, array);
+                }
+            };
+        }
         match $layer {
             Layer::Embedding(layer) => $visit!(0, Role::Weights, & $($mutable)? layer.table),
             Layer::Dense(layer) => {
                 $visit!(0, Role::Weights, & $($mutable)? layer.weights);
-                if let Some(array) = & $($mutable)? layer.bias {
-                    $visit!(0, Role::Bias, array);
-                }
+                optional!(0, Role::Bias, layer.bias);
             }
             Layer::Recurrent(layer) => {
                 for (_index, cell) in (0usize..).zip(& $($mutable)? layer.cells) {
                     $visit!(_index, Role::InputWeights, & $($mutable)? cell.input_weights);
                     $visit!(_index, Role::RecurrentWeights, & $($mutable)? cell.recurrent_weights);
-                    if let Some(array) = & $($mutable)? cell.input_bias {
-                        $visit!(_index, Role::InputBias, array);
-                    }
-                    if let Some(array) = & $($mutable)? cell.recurrent_bias {
-                        $visit!(_index, Role::RecurrentBias, array);
-                    }
-                    if let Some(array) = & $($mutable)? cell.projection {
-                        $visit!(_index, Role::Projection, array);
-                    }
-                    if let Some(array) = & $($mutable)? cell.peepholes {
-                        $visit!(_index, Role::Peepholes, array);
-                    }
+                    optional!(_index, Role::InputBias, cell.input_bias);
+                    optional!(_index, Role::RecurrentBias, cell.recurrent_bias);
+                    optional!(_index, Role::Projection, cell.projection);
+                    optional!(_index, Role::Peepholes, cell.peepholes);
                 }
             }
-            Layer::Activation(_) | Layer::Select(_) => {}
+            Layer::Convolution(layer) => {
+                $visit!(0, Role::Weights, & $($mutable)? layer.weights);
+                optional!(0, Role::Bias, layer.bias);
+            }
+            Layer::Norm(layer) => {
+                optional!(0, Role::Weights, layer.scale);
+                optional!(0, Role::Bias, layer.shift);
+            }
+            Layer::Prelu(layer) => $visit!(0, Role::Weights, & $($mutable)? layer.slopes),
+            Layer::Constant(layer) if layer.trainable => {
+                $visit!(0, Role::Weights, & $($mutable)? layer.values)
+            }
+            _ => {}
         }
-    };
+    }};
+}
+
+impl Role {
+    pub(crate) const OF_CELL: [Self; 6] = [
+        Self::InputWeights,
+        Self::RecurrentWeights,
+        Self::InputBias,
+        Self::RecurrentBias,
+        Self::Projection,
+        Self::Peepholes,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Weights => "weights",
+            Self::Bias => "bias",
+            Self::InputWeights => "input_weights",
+            Self::RecurrentWeights => "recurrent_weights",
+            Self::InputBias => "input_bias",
+            Self::RecurrentBias => "recurrent_bias",
+            Self::Projection => "projection",
+            Self::Peepholes => "peepholes",
+        }
+    }
+}
+
+impl Place {
+    pub fn all(layers: &[Layer]) -> Result<Vec<Self>> {
+        let (mut places, mut end) = (Vec::new(), 0usize);
+        for (index, layer) in layers.iter().enumerate() {
+            layer.each_array(|cell, role, values| {
+                let start = end;
+                end = start.saturating_add(values.len());
+                places.push(Self { layer: index, cell, role, range: start..end });
+            });
+        }
+        limits::check("the number of parameters", limits::PARAMETERS, end)?;
+        Ok(places)
+    }
 }
 
 impl Model {
     /// The trainable arrays, in canonical order.
     pub fn parameters(&self) -> Vec<Parameter<'_>> {
-        let mut parameters: Vec<Parameter> = Vec::new();
-        for (index, layer) in self.layers.iter().enumerate() {
-            macro_rules! push {
-                ($cell:expr, $role:expr, $array:expr) => {{
-                    let values = $array.view().into_dyn();
-                    let start = parameters.last().map_or(0, |last| last.range.end);
-                    let range = start..start + values.len();
-                    parameters.push(Parameter {
-                        layer: index,
-                        cell: $cell,
-                        role: $role,
-                        values,
-                        range,
-                    });
-                }};
-            }
-            each_array!(layer, push);
-        }
-        parameters
+        let parameter = |place: &Place| {
+            let Place { layer, cell, role, .. } = *place;
+            let reverse = if cell == 1 { "_reverse" } else { "" };
+            let name = format!("{}.{}{reverse}", self.names()[layer], role.name());
+            let (values, range) = (self.array(place), place.range.clone());
+            Parameter { name, layer, cell, role, values, range }
+        };
+        self.structure.parameters.iter().map(parameter).collect()
     }
 
     /// The number of trainable values. It does not depend on the sequence length.
     pub fn parameter_count(&self) -> usize {
-        self.parameters().last().map_or(0, |last| last.range.end)
+        self.structure.parameters.last().map_or(0, |last| last.range.end)
     }
 
     /// All trainable values as one flat list; see [`Parameter`].
     pub fn flat_parameters(&self) -> Vec<f32> {
-        let mut flat = Vec::with_capacity(self.parameter_count());
-        self.parameters().iter().for_each(|parameter| flat.extend(&parameter.values));
-        flat
+        Vec::from_iter(self.parameter_slices()).concat()
     }
 
     /// Replaces all trainable values with those of a flat list. Clones keep their own.
     pub fn set_flat_parameters(&mut self, flat: &[f32]) -> Result<()> {
         Error::check_shape("parameters", &[self.parameter_count()], &[flat.len()])?;
+        if Arc::get_mut(&mut self.layers).is_none() {
+            self.layers = self.layers.iter().map(Layer::try_clone).collect::<Result<_>>()?;
+        }
         let mut rest = flat;
         macro_rules! fill {
             ($cell:expr, $role:expr, $array:expr) => {{
                 let (values, after) = rest.split_at($array.len());
-                $array.iter_mut().zip(values).for_each(|(target, value)| *target = *value);
+                $array.as_slice_mut().expect(ROW_MAJOR).copy_from_slice(values);
                 rest = after;
             }};
         }
@@ -135,9 +187,50 @@ impl Model {
         }
         Ok(())
     }
+
+    /// The flat list, array by array.
+    pub(crate) fn parameter_slices(&self) -> impl Iterator<Item = &[f32]> {
+        self.structure.parameters.iter().map(|place| self.flat_from(place.range.start))
+    }
+
+    /// The flat list from an offset to the end of the array that it lies in.
+    pub(crate) fn flat_from(&self, offset: usize) -> &[f32] {
+        let places = &self.structure.parameters;
+        let place = &places[places.partition_point(|place| place.range.end <= offset)];
+        &self.array(place).to_slice().expect(ROW_MAJOR)[offset - place.range.start..]
+    }
+
+    /// Where an array lies in the flat list, if the layer has it.
+    pub(crate) fn range(&self, layer: usize, cell: usize, role: Role) -> Option<Range<usize>> {
+        let places = &self.structure.parameters;
+        let own = places[places.partition_point(|place| place.layer < layer)..].iter();
+        let mut own = own.take_while(|place| place.layer == layer);
+        own.find(|place| (place.cell, place.role) == (cell, role)).map(|it| it.range.clone())
+    }
+
+    fn array(&self, place: &Place) -> ArrayViewD<'_, f32> {
+        let mut found = None;
+        self.layers[place.layer].each_array(|cell, role, values| {
+            if (cell, role) == (place.cell, place.role) {
+                found = Some(values);
+            }
+        });
+        found.expect("the places were taken from these layers")
+    }
 }
 
+const ROW_MAJOR: &str = "a model's arrays are row-major";
+
 impl Layer {
+    fn each_array<'a>(&'a self, mut visit: impl FnMut(usize, Role, ArrayViewD<'a, f32>)) {
+        macro_rules! show {
+            ($cell:expr, $role:expr, $array:expr) => {
+                visit($cell, $role, $array.view().into_dyn())
+            };
+        }
+        each_array!(self, show);
+    }
+
     /// Lets backends read every array as one slice.
     pub(super) fn make_row_major(&mut self) {
         macro_rules! convert {
@@ -146,12 +239,59 @@ impl Layer {
             };
         }
         each_array!(&mut *self, convert, mut);
-        if let Self::Recurrent(layer) = self {
-            for cell in &mut layer.cells {
-                cell.first_hidden.iter_mut().chain(&mut cell.first_cell).for_each(make_row_major);
+        match self {
+            Self::Recurrent(layer) => {
+                for cell in &mut layer.cells {
+                    let stored = cell.first_hidden.iter_mut().chain(&mut cell.first_cell);
+                    stored.for_each(make_row_major);
+                }
             }
+            Self::Rescale(layer) => {
+                [&mut layer.scale, &mut layer.shift].into_iter().for_each(make_row_major);
+            }
+            Self::Constant(layer) => make_row_major(&mut layer.values),
+            _ => {}
         }
     }
+
+    /// A clone for which a refused allocation is an error. Only matrices can be large.
+    fn try_clone(&self) -> Result<Self> {
+        let cell = |cell: &Cell| {
+            Ok(Cell {
+                input_weights: try_clone(&cell.input_weights)?,
+                recurrent_weights: try_clone(&cell.recurrent_weights)?,
+                projection: cell.projection.as_ref().map(try_clone).transpose()?,
+                input_bias: cell.input_bias.clone(),
+                recurrent_bias: cell.recurrent_bias.clone(),
+                peepholes: cell.peepholes.clone(),
+                first_hidden: cell.first_hidden.clone(),
+                first_cell: cell.first_cell.clone(),
+                ..*cell
+            })
+        };
+        Ok(match self {
+            Self::Embedding(layer) => Embedding { table: try_clone(&layer.table)? }.into(),
+            Self::Dense(layer) => {
+                let weights = try_clone(&layer.weights)?;
+                Dense { weights, bias: layer.bias.clone(), ..*layer }.into()
+            }
+            Self::Convolution(layer) => {
+                let weights = try_clone(&layer.weights)?;
+                Convolution { weights, bias: layer.bias.clone(), ..*layer }.into()
+            }
+            Self::Recurrent(layer) => {
+                let cells = layer.cells.iter().map(cell).collect::<Result<_>>()?;
+                Recurrent { direction: layer.direction, cells }.into()
+            }
+            _ => self.clone(),
+        })
+    }
+}
+
+fn try_clone<D: Dimension>(array: &Array<f32, D>) -> Result<Array<f32, D>> {
+    let mut copy = limits::zeros("a copy of the weights", array.raw_dim())?;
+    copy.assign(array);
+    Ok(copy)
 }
 
 fn make_row_major<D: Dimension>(array: &mut Array<f32, D>) {

@@ -1,12 +1,12 @@
-//! The bits of the word that describes each row and step.
+//! The step flags: the bits that describe each row and step.
 //!
-//! Lengths, masks, padding and resets all become these words; see
+//! Lengths, masks, padding and resets all become these flags; see
 //! [`Input::step_words`](crate::Input::step_words). Only callers that record GPU work themselves
 //! need to know them, and they write only [`VALID`] and [`RESET_FORWARD`].
 
 /// The step is real. Any other step carries the state over and outputs zero.
 pub const VALID: u8 = 1;
-/// An episode starts: forward cells return to their first state before this step, whether or not
+/// An episode starts: forward cells return to their initial state before this step, whether or not
 /// it is valid.
 pub const RESET_FORWARD: u8 = 2;
 /// The same for reverse cells. It is derived: an episode that starts at `t` sets it at `t - 1`.

@@ -2,42 +2,58 @@
 
 use std::fmt;
 
-use super::{Activation, Cell, Direction, GruReset, Layer, Model, Rule};
+use super::wiring::ValueType;
+use super::{
+    Activation, Cell, Convolution, Dense, Direction, GruReset, Layer, Model, Operation, Rule,
+    Selector, Timeline, Value, Window,
+};
 
 impl fmt::Display for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parameters = self.parameters();
-        let selector = self.selector().map_or(usize::MAX, |(index, _)| index);
-        let input = match self.vocabulary() {
-            Some(vocabulary) => [format!("tokens below {vocabulary}"), "[batch, time]".into()],
-            None => ["features".into(), format!("[batch, time, {}]", self.inputs())],
+        let shape = |value: Value, tokens: bool| {
+            let ValueType { width, timeline } = self.type_of(value);
+            let time = match self.timelines()[timeline] {
+                Timeline::Fixed(steps) => format!(", {steps}"),
+                other if other.has_steps() => ", time".into(),
+                _ => String::new(),
+            };
+            if tokens { format!("[batch{time}]") } else { format!("[batch{time}, {width}]") }
         };
-        let [mut input_kind, input_shape] = input;
-        if let Some(padding) = self.padding {
-            input_kind += &format!(", padded with {padding:?}").to_lowercase();
-        }
+        let name = |value: Value| match value {
+            Value::Input(index) => self.input_ports()[index].name.escape_debug().to_string(),
+            Value::Layer(index) => self.names()[index].escape_debug().to_string(),
+        };
 
-        let mut rows = vec![
-            ["layer", "kind", "output", "parameters"].map(String::from),
-            ["input".into(), input_kind, input_shape, String::new()],
-        ];
-        for (index, (name, layer)) in self.names.iter().zip(self.layers()).enumerate() {
-            let time = if index < selector { "time, " } else { "" };
-            let own = parameters.iter().filter(|parameter| parameter.layer == index);
-            rows.push([
-                name.escape_debug().to_string(),
-                describe(layer),
-                format!("[batch, {time}{}]", self.widths[index + 1]),
-                own.map(|parameter| parameter.range.len()).sum::<usize>().to_string(),
-            ]);
+        let mut rows = vec![["layer", "kind", "output", "parameters"].map(String::from)];
+        for input in self.input_ports() {
+            let tokens = input.vocabulary.map(|vocabulary| format!("tokens below {vocabulary}"));
+            let shape = shape(input.value, tokens.is_some());
+            let mut kind = tokens.unwrap_or("features".into());
+            kind.extend(input.padding.map(|it| format!(", padded with {it:?}").to_lowercase()));
+            rows.push([name(input.value), kind, shape, String::new()]);
         }
-        let order = if self.reversed_output { "steps come last to first" } else { "" };
+        for (index, (layer, sources)) in self.layers().iter().zip(self.sources()).enumerate() {
+            let (value, mut kind) = (Value::Layer(index), describe(layer));
+            if *sources != [Self::before(index)] && !sources.is_empty() {
+                let names = Vec::from_iter(sources.iter().copied().map(name));
+                kind += &format!(", of {}", names.join(" and "));
+            }
+            let own = parameters.iter().filter(|parameter| parameter.layer == index);
+            let count: usize = own.map(|parameter| parameter.range.len()).sum();
+            rows.push([name(value), kind, shape(value, false), count.to_string()]);
+        }
+        for output in self.output_ports().iter().filter(|_| !self.is_chain()) {
+            let kind = format!("output, of {}", name(output.value));
+            let name = output.name.escape_debug().to_string();
+            rows.push([name, kind, shape(output.value, false), String::new()]);
+        }
+        let order = if self.has_reversed_output() { "steps come last to first" } else { "" };
         rows.push(["total", order, "", &self.parameter_count().to_string()].map(String::from));
 
         let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-        let [a, b, c, d] = [0, 1, 2, 3].map(|column| width(column).unwrap_or_default());
         // Formatting panics on a width past `u16::MAX`, and a file can hold so long a name.
-        let a = a.min(120);
+        let [a, b, c, d] = [0, 1, 2, 3].map(|column| width(column).unwrap_or_default().min(120));
         for [name, kind, output, count] in &rows {
             writeln!(formatter, "{name:a$}  {kind:b$}  {output:c$}  {count:>d$}")?;
         }
@@ -47,9 +63,24 @@ impl fmt::Display for Model {
 
 fn describe(layer: &Layer) -> String {
     let mut words = vec![layer.kind().to_string()];
+    words.extend(layer.window().into_iter().flat_map(describe_window));
+    if let Layer::Convolution(Convolution { groups: groups @ 2.., .. }) = layer {
+        words.push(format!("{groups} groups"));
+    }
     match layer {
-        Layer::Dense(dense) if dense.activation != Activation::Linear => {
-            words.push(dense.activation.to_string());
+        Layer::Dense(Dense { activation, .. })
+        | Layer::Convolution(Convolution { activation, .. })
+            if *activation != Activation::Linear =>
+        {
+            words.push(activation.to_string());
+        }
+        Layer::Select(Selector::Step(index)) => words.push(index.to_string()),
+        Layer::Operation(Operation::Features { start, end }) => {
+            words.push(format!("{start}..{end}"))
+        }
+        Layer::Operation(Operation::Steps { start, end, stride }) => {
+            let end = end.map(|end| end.to_string()).unwrap_or_default();
+            words.push(format!("{start}:{end}:{stride}"));
         }
         Layer::Activation(activation) => words.push(activation.to_string()),
         Layer::Recurrent(layer) => {
@@ -65,6 +96,17 @@ fn describe(layer: &Layer) -> String {
         _ => {}
     }
     words.join(", ")
+}
+
+fn describe_window(window: Window) -> impl Iterator<Item = String> {
+    let Window { size, stride, dilation, padding: [before, after] } = window;
+    let words = [
+        Some(format!("{size} steps")),
+        (stride > 1).then(|| format!("stride {stride}")),
+        (dilation > 1).then(|| format!("dilation {dilation}")),
+        (before + after > 0).then(|| format!("padding {before}+{after}")),
+    ];
+    words.into_iter().flatten()
 }
 
 fn describe_cell(cell: &Cell) -> impl Iterator<Item = String> {

@@ -1,16 +1,14 @@
 //! The plain data that training shares with the backends.
 
-use std::ops::Range;
-
-use ndarray::{ArrayView2, ArrayView3};
 use serde::{Deserialize, Serialize};
 
-use super::{Layer, Model, Rule};
+use super::{Layer, Model, Rule, Value};
 use crate::{Error, Result};
 
 /// What training makes small. Masked steps are left out of the mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Loss {
     /// The mean of `(y - target)²` over all values.
     MeanSquaredError,
@@ -23,6 +21,7 @@ pub enum Loss {
 /// How a gradient changes the weights. Each follows PyTorch's optimiser of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Optimizer {
     /// `v = momentum·v + gradient`, then `w -= learning_rate·v`.
     Sgd {
@@ -46,81 +45,56 @@ pub enum Optimizer {
     },
 }
 
-/// Checked targets for one segment or for the head, arranged as the output is.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum TargetView<'a> {
-    /// `[batch, time or 1, features]`
-    Values(ArrayView3<'a, f32>),
-    /// `[batch, time or 1]`
-    Classes(ArrayView2<'a, u32>),
-}
-
 /// Dropout for one pass. It is a hash and has no state, so every backend draws the same values,
 /// and so does a segment that is computed again.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Dropout {
     pub rate: f32,
     pub seed: u32,
 }
 
 impl Dropout {
-    /// Dropout works on the input of each dense or recurrent layer but the model's first layer.
+    /// Dropout works on what each dense, convolutional or recurrent layer reads, unless that is an
+    /// input of the model.
     pub fn applies_before(model: &Model, layer: usize) -> bool {
-        layer > 0 && matches!(model.layers()[layer], Layer::Dense(_) | Layer::Recurrent(_))
+        matches!(
+            model.layers()[layer],
+            Layer::Dense(_) | Layer::Convolution(_) | Layer::Recurrent(_)
+        ) && matches!(model.sources()[layer][0], Value::Layer(_))
     }
 
-    /// The key of one vector. `step` counts from the start of the pass, and is 0 in the head.
+    /// The key of one vector. `step` counts from the start of the pass, and is 0 with no time axis.
     pub fn key(self, layer: usize, row: usize, step: usize) -> u32 {
         [layer, row, step].iter().fold(self.seed, |key, &part| mix(mix(key) ^ part as u32))
     }
 
     /// A value is dropped when its hash is below this.
+    #[inline(always)]
     pub fn threshold(self) -> u32 {
         (f64::from(self.rate) * 2f64.powi(32)) as u32
     }
 
     /// What multiplies the values that are kept.
+    #[inline(always)]
     pub fn scale(self) -> f32 {
         1.0 / (1.0 - self.rate)
     }
 
     /// Zero or the scale, for one feature of the vector with this key.
+    #[inline(always)]
     pub fn factor(self, key: u32, feature: usize) -> f32 {
         if mix(mix(key) ^ feature as u32) < self.threshold() { 0.0 } else { self.scale() }
     }
 }
 
 /// MurmurHash3's finaliser after an odd offset, which keeps zero from being a fixed point.
-/// `shaders/dropout.wgsl` has the same function.
+/// `shaders/pointwise.wgsl` has the same function.
+#[inline(always)]
 fn mix(value: u32) -> u32 {
     let value = value.wrapping_add(0x9e37_79b9);
     let value = (value ^ (value >> 16)).wrapping_mul(0x85eb_ca6b);
     let value = (value ^ (value >> 13)).wrapping_mul(0xc2b2_ae35);
     value ^ (value >> 16)
-}
-
-/// One forward and backward pass over a batch, cut in time into segments whose tape fits.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Pass {
-    /// At least 1.
-    pub rows: usize,
-    /// At least 1.
-    pub steps: usize,
-    /// The steps of every segment but the last.
-    pub segment_steps: usize,
-    pub dropout: Option<Dropout>,
-    /// Whether the gradient of the input is wanted. Never set for tokens.
-    pub input_gradient: bool,
-}
-
-impl Pass {
-    pub fn segments(&self) -> usize {
-        self.steps.div_ceil(self.segment_steps)
-    }
-
-    pub fn segment(&self, index: usize) -> Range<usize> {
-        index * self.segment_steps..self.steps.min((index + 1) * self.segment_steps)
-    }
 }
 
 impl Model {

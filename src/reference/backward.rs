@@ -1,26 +1,29 @@
-//! Backpropagation through time, one row at a time. It runs the row again for the values it needs.
+//! Backpropagation through one row, layer by layer.
 
-use ndarray::{Array2, ArrayView3, ArrayViewMut3, Axis, s};
+use ndarray::{Array2, s};
 
 use super::activation::activate_backward;
 use super::cell::Carry;
-use super::{Chain, Sequence, Vector, affine, cell_backward, order, read, walk, words, write};
-use crate::model::{Batch, step};
-use crate::{Direction, Layer, Merge, Parameter, Recurrent, Role, State};
+use super::elements::{Read, Scalar};
+use super::forward::{Row, standardize, time_lanes};
+use super::{Sequence, Vector, affine, recurrent, zeros_like};
+use crate::{Activation, Layer, Model, NormKind, Operation, Role, Selector, State, Value};
 
 /// The gradients of all parameters, and the layer and cell whose arrays a [`Role`] names.
 pub(super) struct Sums<'a> {
-    parameters: Vec<Parameter<'a>>,
-    flat: Vec<f64>,
+    model: &'a Model,
+    pub flat: Vec<f64>,
     layer: usize,
-    cell: usize,
+    pub cell: usize,
 }
 
-impl Sums<'_> {
+impl<'a> Sums<'a> {
+    pub fn new(model: &'a Model) -> Self {
+        Self { model, flat: vec![0.0; model.parameter_count()], layer: 0, cell: 0 }
+    }
+
     fn of(&mut self, role: Role) -> &mut [f64] {
-        let wanted = (self.layer, self.cell, role);
-        let found = self.parameters.iter().find(|it| (it.layer, it.cell, it.role) == wanted);
-        &mut self.flat[found.map_or(0..0, |parameter| parameter.range.clone())]
+        &mut self.flat[self.model.range(self.layer, self.cell, role).unwrap_or_default()]
     }
 
     /// Adds to the gradient of a bias, if there is one.
@@ -29,7 +32,7 @@ impl Sums<'_> {
     }
 
     /// From the gradient of `weights·x`, adds to that of the weights and gives that of `x`.
-    pub fn pull_back(
+    pub fn product_backward(
         &mut self,
         role: Role,
         weights: &Array2<f32>,
@@ -48,138 +51,141 @@ impl Sums<'_> {
     }
 }
 
-impl Chain<'_> {
-    /// Turns `state_gradient` from the final state's into the first state's, and gives the
-    /// gradients of all the model's parameters in flat order. The chain holds no selector.
-    pub fn backward(
+impl Row<'_> {
+    /// `gradients` has one for each value, and starts with those of the outputs. Takes this row of
+    /// `state` from the gradient of the final state to that of the initial one.
+    pub fn backward(&self, gradients: &mut [Sequence], state: &mut State, sums: &mut Sums) {
+        let (model, row) = (self.model, self.row);
+        let mut carries = vec![Vec::new(); model.layers().len()];
+        for (entry, state) in model.states().iter().zip(&state.layers) {
+            carries[entry.layer].extend((0..entry.count).map(|at| Carry::load(state, at, row)));
+        }
+        for index in (0..model.layers().len()).rev() {
+            (sums.layer, sums.cell) = (index, 0);
+            let dy = &gradients[self.place(Value::Layer(index))];
+            let mut found = self.layer_backward(index, dy, &mut carries, sums);
+            found.iter_mut().take(1).for_each(|first| self.drop_out(index, first));
+            for (&source, found) in model.sources()[index].iter().zip(found) {
+                let totals = gradients[self.place(source)].iter_mut().flatten();
+                totals.zip(found.iter().flatten()).for_each(|(total, found)| *total += found);
+            }
+        }
+        for (entry, state) in model.states().iter().zip(&mut state.layers) {
+            let carries = carries[entry.layer].iter().enumerate();
+            carries.for_each(|(at, carry)| carry.store(state, at, row));
+        }
+    }
+
+    /// The gradient of each value that the layer reads. `carries` has those of every layer's state.
+    fn layer_backward(
         &self,
-        batch: Batch,
-        first: &State,
-        output_gradient: ArrayView3<f32>,
-        state_gradient: &mut State,
-        mut input_gradient: Option<ArrayViewMut3<f32>>,
-    ) -> Vec<f64> {
-        let flat = vec![0.0; self.model.parameter_count()];
-        let mut sums = Sums { parameters: self.model.parameters(), flat, layer: 0, cell: 0 };
-        let mut last = first.clone();
-        for row in 0..batch.size().0 {
-            let mut inputs = Vec::new();
-            self.run_row(batch, row, &mut last, |input| inputs.push(input));
-            let words = words(batch, row);
-            let mut gradient =
-                read(&words, |step| output_gradient.slice(s![row, step, ..]).mapv(f64::from));
-            let mut states = first.layers.iter().zip(&mut state_gradient.layers).rev();
-            for (index, input) in self.layers.clone().zip(&inputs).rev() {
-                (sums.layer, sums.cell) = (index, 0);
-                gradient = match &self.model.layers()[index] {
-                    Layer::Recurrent(layer) => {
-                        let (first, state) = states.next().expect("one for each recurrent layer");
-                        let cells = 0..layer.cells().len();
-                        let load = |state| cells.clone().map(move |k| Carry::load(state, k, row));
-                        let mut carries: Vec<Carry> = load(state).collect();
-                        let tape = Tape::record(layer, input, &words, load(first));
-                        let gradient = tape.backward(&gradient, &mut carries, &mut sums);
-                        cells.zip(carries).for_each(|(cell, carry)| carry.store(state, cell, row));
-                        gradient
+        index: usize,
+        dy: &Sequence,
+        carries: &mut [Vec<Carry>],
+        sums: &mut Sums,
+    ) -> Vec<Sequence> {
+        let (model, sources) = (self.model, self.sources(index));
+        let each_step = |apply: &mut dyn FnMut(&Vector, &Vector) -> Vector| {
+            let steps = sources[0].iter().zip(dy);
+            vec![steps.map(|(x, dy)| Some(apply(x.as_ref()?, dy.as_ref()?))).collect()]
+        };
+        match &model.layers()[index] {
+            Layer::Embedding(_) => each_step(&mut |x, dy| {
+                let row = &mut sums.of(Role::Weights)[x[0] as usize * dy.len()..];
+                row.iter_mut().zip(dy).for_each(|(sum, dy)| *sum += dy);
+                Vector::zeros(1)
+            }),
+            Layer::Dense(layer) => each_step(&mut |x, dy| {
+                let activation = model.activation(index, layer.activation);
+                let dsums =
+                    activate_backward(activation, &affine(&layer.weights, x, &layer.bias), dy);
+                sums.add_bias(Role::Bias, &dsums);
+                sums.product_backward(Role::Weights, &layer.weights, x, &dsums)
+            }),
+            Layer::Activation(activation) => each_step(&mut |x, dy| {
+                activate_backward(model.activation(index, *activation), x, dy)
+            }),
+            Layer::Norm(layer) => each_step(&mut |x, dy| {
+                let (standard, deviation) = standardize(layer, x);
+                sums.add_bias(Role::Bias, dy);
+                sums.add_bias(Role::Weights, &(dy * &standard));
+                let dy = layer.scale.as_ref().map_or(dy.clone(), |it| dy * it.mapv(f64::from));
+                let mean = |values: &Vector| values.sum() / values.len() as f64;
+                let shift = if layer.kind == NormKind::Layer { mean(&dy) } else { 0.0 };
+                (&dy - shift - &standard * mean(&(&dy * &standard))) / deviation
+            }),
+            Layer::Operation(Operation::SoftmaxOverTime) => {
+                let mut dx = zeros_like(&sources[0]);
+                for (feature, (x, dy)) in time_lanes(&sources[0]).zip(time_lanes(dy)).enumerate() {
+                    let lane = activate_backward(Activation::Softmax, &x, &dy);
+                    dx.iter_mut().flatten().zip(lane).for_each(|(dx, value)| dx[feature] = value);
+                }
+                vec![dx]
+            }
+            Layer::Recurrent(layer) => {
+                let tape =
+                    (&*sources[0], self.flags(Value::Layer(index)), &self.states[index][0][..]);
+                let carries = &mut carries[index];
+                let mut found = vec![recurrent::backward(layer, tape, dy, carries, sums)];
+                for part in 1..sources.len() {
+                    let parts = carries.iter_mut().map(|carry| carry.part(part - 1));
+                    let all =
+                        parts.flat_map(|part| std::mem::replace(part, Vector::zeros(part.len())));
+                    found.push(vec![Some(all.collect())]);
+                }
+                found
+            }
+            Layer::Select(selector @ (Selector::Final | Selector::FinalCell)) => {
+                let (source, layer) = self.recurrent_source(index);
+                let dy = dy[0].as_ref().expect("every row has a final state");
+                let hidden =
+                    Vec::from_iter(self.states[source][1].iter().map(|it| it.hidden.clone()));
+                for (cell, carry) in carries[source].iter_mut().enumerate() {
+                    let units = carry.cell.len();
+                    match selector {
+                        Selector::Final => {
+                            carry.hidden +=
+                                &recurrent::merge_backward(layer.direction(), &hidden, cell, dy);
+                        }
+                        _ => carry.cell += &dy.slice(s![cell * units..(cell + 1) * units]),
                     }
-                    layer => (input.iter().zip(&gradient))
-                        .map(|(x, gradient)| {
-                            Some(each_step(layer, x.as_ref()?, gradient.as_ref()?, &mut sums))
-                        })
-                        .collect(),
+                }
+                Vec::new()
+            }
+            layer => {
+                let mut found = Vec::from_iter(sources.iter().map(|source| zeros_like(source)));
+                let elements = self.elements(index, &sources);
+                let dhistory = carries[index].clone();
+                carries[index].iter_mut().for_each(|carry| carry.hidden.fill(0.0));
+                let mut spread = |scalar: Scalar, gradient: f64| {
+                    for (read, derivative) in scalar.partials {
+                        *match read {
+                            Read::Source(source, step, feature) => {
+                                &mut found[source][step].as_mut().expect("it was read")[feature]
+                            }
+                            Read::History(step, feature) => {
+                                &mut carries[index][step].hidden[feature]
+                            }
+                            Read::Parameter(role, at) => &mut sums.of(role)[at],
+                        } += gradient * derivative;
+                    }
                 };
-                self.drop_out(index, row, &mut gradient);
-            }
-            if let Some(input_gradient) = &mut input_gradient {
-                write(&gradient, input_gradient.index_axis_mut(Axis(0), row));
-            }
-        }
-        sums.flat
-    }
-}
-
-/// The gradient of `x`, for a layer that takes each step on its own.
-fn each_step(layer: &Layer, x: &Vector, gradient: &Vector, sums: &mut Sums) -> Vector {
-    match layer {
-        Layer::Embedding(_) => {
-            let row = &mut sums.of(Role::Weights)[x[0] as usize * gradient.len()..];
-            row.iter_mut().zip(gradient).for_each(|(sum, gradient)| *sum += gradient);
-            Vector::zeros(1)
-        }
-        Layer::Dense(layer) => {
-            let before = affine(&layer.weights, x, &layer.bias);
-            let gradient = activate_backward(layer.activation, &before, gradient);
-            sums.add_bias(Role::Bias, &gradient);
-            sums.pull_back(Role::Weights, &layer.weights, x, &gradient)
-        }
-        Layer::Activation(activation) => activate_backward(*activation, x, gradient),
-        Layer::Recurrent(_) | Layer::Select(_) => unreachable!("these look at several steps"),
-    }
-}
-
-/// What one row did in a recurrent layer.
-struct Tape<'a> {
-    layer: &'a Recurrent,
-    inputs: &'a Sequence,
-    words: &'a [u8],
-    /// For each step and cell, the state before and the `h` after; empty at a masked step.
-    steps: Vec<Vec<(Carry, Vector)>>,
-}
-
-impl<'a> Tape<'a> {
-    fn record(
-        layer: &'a Recurrent,
-        inputs: &'a Sequence,
-        words: &'a [u8],
-        first: impl Iterator<Item = Carry>,
-    ) -> Self {
-        let mut steps = vec![Vec::new(); inputs.len()];
-        for (index, first) in first.enumerate() {
-            walk(layer, index, inputs, words, first, |step, before, after| {
-                steps[step].push((before, after.hidden.clone()));
-            });
-        }
-        Self { layer, inputs, words, steps }
-    }
-
-    /// Gives the inputs' gradient, and takes each cell's state gradient back to the first state.
-    fn backward(&self, gradients: &Sequence, carries: &mut [Carry], sums: &mut Sums) -> Sequence {
-        let zeros = |x: &Option<Vector>| x.as_ref().map(|x| Vector::zeros(x.len()));
-        let mut result: Sequence = self.inputs.iter().map(zeros).collect();
-        for (index, (cell, carry)) in self.layer.cells().iter().zip(carries).enumerate() {
-            let reverse = self.layer.is_reverse(index);
-            sums.cell = index;
-            for step in order(self.inputs.len(), !reverse) {
-                if let (Some(x), Some(gradient), Some(sum)) =
-                    (&self.inputs[step], &gradients[step], &mut result[step])
-                {
-                    carry.hidden += &self.unmerge(step, index, gradient);
-                    let before = &self.steps[step][index].0;
-                    let (dx, dbefore) = cell_backward::step(cell, x, before, carry, sums);
-                    *sum += &dx;
-                    *carry = dbefore;
+                for (step, dy) in dy.iter().enumerate() {
+                    let Some(mut dy) = dy.clone() else { continue };
+                    if let Layer::Convolution(layer) = layer {
+                        let activation = model.activation(index, layer.activation);
+                        dy = activate_backward(activation, &elements.vector(step), &dy);
+                    }
+                    (0..dy.len())
+                        .for_each(|feature| spread(elements.at(step, feature), dy[feature]));
                 }
-                if self.words[step] & step::reset_bit(reverse) != 0 {
-                    carry.hidden.fill(0.0);
-                    carry.cell.fill(0.0);
+                for (step, carry) in dhistory.iter().enumerate() {
+                    for (feature, gradient) in carry.hidden.iter().enumerate() {
+                        spread(elements.history(step, feature), *gradient);
+                    }
                 }
+                found
             }
-        }
-        result
-    }
-
-    /// One cell's share of the gradient of the merged output.
-    fn unmerge(&self, step: usize, cell: usize, gradient: &Vector) -> Vector {
-        let half = gradient.len() / 2;
-        match self.layer.direction() {
-            Direction::Forward | Direction::Reverse | Direction::Both(Merge::Sum) => {
-                gradient.clone()
-            }
-            Direction::Both(Merge::Concat) => {
-                gradient.slice(s![cell * half..(cell + 1) * half]).to_owned()
-            }
-            Direction::Both(Merge::Product) => gradient * &self.steps[step][1 - cell].1,
-            Direction::Both(Merge::Mean) => gradient / 2.0,
         }
     }
 }

@@ -6,7 +6,8 @@ use super::activation::activate;
 use super::{Vector, affine, narrow};
 use crate::{Activation, Cell, GruReset, LayerState, Rule};
 
-/// `h` and, for an LSTM, `c`; for other cells `c` stays zero. Also their gradients.
+/// `h` and, for an LSTM, `c`; for other cells `c` stays zero. Also their gradients, and one
+/// step of a window's history.
 #[derive(Clone)]
 pub(super) struct Carry {
     pub hidden: Vector,
@@ -14,7 +15,7 @@ pub(super) struct Carry {
 }
 
 impl Carry {
-    pub fn first(cell: &Cell) -> Self {
+    pub fn initial(cell: &Cell) -> Self {
         let or_zero = |stored: &Option<Array1<f32>>, width| {
             stored.as_ref().map_or_else(|| Vector::zeros(width), |values| values.mapv(f64::from))
         };
@@ -22,6 +23,11 @@ impl Carry {
             hidden: or_zero(&cell.first_hidden, cell.outputs()),
             cell: or_zero(&cell.first_cell, cell.units()),
         }
+    }
+
+    /// `h` or `c`.
+    pub fn part(&mut self, index: usize) -> &mut Vector {
+        if index == 0 { &mut self.hidden } else { &mut self.cell }
     }
 
     pub fn load(state: &LayerState, cell: usize, row: usize) -> Self {
@@ -47,7 +53,7 @@ pub(super) fn step(cell: &Cell, x: &Vector, before: &Carry) -> Carry {
     let units = cell.units();
     let block = |sums: &Vector, gate: usize| block(cell, sums, gate);
     let clip = cell.clip.map_or(f64::INFINITY, f64::from);
-    let squash = |activation: Activation, sums: Vector| {
+    let clipped = |activation: Activation, sums: Vector| {
         activate(activation, &sums.mapv(|x| x.clamp(-clip, clip)))
     };
     let recur = |h: &Vector| affine(&cell.recurrent_weights, h, &cell.recurrent_bias);
@@ -57,15 +63,15 @@ pub(super) fn step(cell: &Cell, x: &Vector, before: &Carry) -> Carry {
     let from_state = recur(h);
     let sums = &from_input + &from_state;
     match cell.rule {
-        Rule::Elman { activation } => Carry { hidden: squash(activation, sums), ..before.clone() },
+        Rule::Elman { activation } => Carry { hidden: clipped(activation, sums), ..before.clone() },
         Rule::Gru { gate, candidate, reset } => {
-            let r = squash(gate, block(&sums, 0));
-            let z = squash(gate, block(&sums, 1));
+            let r = clipped(gate, block(&sums, 0));
+            let z = clipped(gate, block(&sums, 1));
             let recalled = match reset {
                 GruReset::Before => block(&recur(&(r * h)), 2),
                 GruReset::After => r * block(&from_state, 2),
             };
-            let n = squash(candidate, block(&from_input, 2) + recalled);
+            let n = clipped(candidate, block(&from_input, 2) + recalled);
             Carry { hidden: (1.0 - &z) * n + z * h, ..before.clone() }
         }
         Rule::Lstm { gate, candidate, output, coupled } => {
@@ -73,15 +79,15 @@ pub(super) fn step(cell: &Cell, x: &Vector, before: &Carry) -> Carry {
                 let weighted = |weights: &Array2<f32>| weights.row(row).mapv(f64::from) * c;
                 cell.peepholes.as_ref().map_or_else(|| Vector::zeros(units), weighted)
             };
-            let i = squash(gate, block(&sums, 0) + peep(0, &before.cell));
+            let i = clipped(gate, block(&sums, 0) + peep(0, &before.cell));
             let f = if coupled {
                 1.0 - &i
             } else {
-                squash(gate, block(&sums, 1) + peep(1, &before.cell))
+                clipped(gate, block(&sums, 1) + peep(1, &before.cell))
             };
-            let g = squash(candidate, block(&sums, 2));
+            let g = clipped(candidate, block(&sums, 2));
             let c = f * &before.cell + i * g;
-            let o = squash(gate, block(&sums, 3) + peep(2, &c));
+            let o = clipped(gate, block(&sums, 3) + peep(2, &c));
             let m = o * activate(output, &c);
             let hidden = match &cell.projection {
                 Some(projection) => affine(projection, &m, &None),

@@ -19,9 +19,9 @@ pub(super) fn step(
 ) -> (Vector, Carry) {
     let block = |sums: &Vector, gate: usize| block(cell, sums, gate);
     let recur = |h: &Vector| affine(&cell.recurrent_weights, h, &cell.recurrent_bias);
-    let unrecur = |totals: &mut Sums, h: &Vector, gradient: &Vector| {
+    let recur_backward = |totals: &mut Sums, h: &Vector, gradient: &Vector| {
         totals.add_bias(Role::RecurrentBias, gradient);
-        totals.pull_back(Role::RecurrentWeights, &cell.recurrent_weights, h, gradient)
+        totals.product_backward(Role::RecurrentWeights, &cell.recurrent_weights, h, gradient)
     };
 
     let (h, dh) = (&before.hidden, &after.hidden);
@@ -32,7 +32,7 @@ pub(super) fn step(
     let (dfrom_input, dbefore) = match cell.rule {
         Rule::Elman { activation } => {
             let dsums = activate_backward(activation, &sums, dh);
-            let hidden = unrecur(totals, h, &dsums);
+            let hidden = recur_backward(totals, h, &dsums);
             (dsums, Carry { hidden, cell: zero })
         }
         Rule::Gru { gate, candidate, reset } => {
@@ -46,39 +46,41 @@ pub(super) fn step(
             let (dr, dh_through_n) = match reset {
                 GruReset::Before => {
                     let only_n = concatenate![Axis(0), zero, zero, dn_sums];
-                    let dreset_h = unrecur(totals, &(&r * h), &only_n);
+                    let dreset_h = recur_backward(totals, &(&r * h), &only_n);
                     (&dreset_h * h, dreset_h * &r)
                 }
                 GruReset::After => {
                     let only_n = concatenate![Axis(0), zero, zero, &dn_sums * &r];
-                    (&dn_sums * block(&from_state, 2), unrecur(totals, h, &only_n))
+                    (&dn_sums * block(&from_state, 2), recur_backward(totals, h, &only_n))
                 }
             };
             let dr_sums = activate_backward(gate, &block(&sums, 0), &dr);
             let dz = dh * (h - activate(candidate, &n_sums));
             let dz_sums = activate_backward(gate, &block(&sums, 1), &dz);
             let only_gates = concatenate![Axis(0), dr_sums, dz_sums, zero];
-            let hidden = dh * z + dh_through_n + unrecur(totals, h, &only_gates);
+            let hidden = dh * z + dh_through_n + recur_backward(totals, h, &only_gates);
             (concatenate![Axis(0), dr_sums, dz_sums, dn_sums], Carry { hidden, cell: zero })
         }
         Rule::Lstm { gate, candidate, output, .. } => {
             let activations = [gate, gate, candidate, gate];
             let [i, f, g, o] = [0, 1, 2, 3].map(|k| activate(activations[k], &block(&sums, k)));
             let c = &f * &before.cell + &i * &g;
-            let squashed = activate(output, &c);
+            let output_of_c = activate(output, &c);
             let dm = match &cell.projection {
-                Some(weights) => totals.pull_back(Role::Projection, weights, &(&o * &squashed), dh),
+                Some(weights) => {
+                    totals.product_backward(Role::Projection, weights, &(&o * &output_of_c), dh)
+                }
                 None => dh.clone(),
             };
             let dc = &after.cell + activate_backward(output, &c, &(&dm * o));
-            let dgates = [&dc * g, &dc * &before.cell, &dc * i, dm * squashed];
+            let dgates = [&dc * g, &dc * &before.cell, &dc * i, dm * output_of_c];
             let dsums: Vector = (0..4)
                 .flat_map(|k| activate_backward(activations[k], &block(&sums, k), &dgates[k]))
                 .collect();
-            let hidden = unrecur(totals, h, &dsums);
+            let hidden = recur_backward(totals, h, &dsums);
             (dsums, Carry { hidden, cell: dc * f })
         }
     };
     totals.add_bias(Role::InputBias, &dfrom_input);
-    (totals.pull_back(Role::InputWeights, &cell.input_weights, x, &dfrom_input), dbefore)
+    (totals.product_backward(Role::InputWeights, &cell.input_weights, x, &dfrom_input), dbefore)
 }

@@ -57,7 +57,7 @@ impl Network {
 }
 
 impl Session {
-    /// Goes to the model's first state with this many rows, and keeps the scratch.
+    /// Goes to the model's initial state with this many rows, and keeps the scratch.
     pub fn restart(&mut self, rows: usize) -> Result<()> {
         match self {
             Self::Reference(model, state) => *state = State::first(model, rows)?,
@@ -67,12 +67,16 @@ impl Session {
         Ok(())
     }
 
-    /// Writes every value of `output`, which is `[batch, time or 1, features]`.
-    pub async fn run(&mut self, batch: Batch<'_>, output: ArrayViewMut3<'_, f32>) -> Result<()> {
+    /// Writes every value of the outputs, each of which is `[batch, time or 1, features]`.
+    pub async fn run(
+        &mut self,
+        batch: &Batch<'_>,
+        outputs: &mut [ArrayViewMut3<'_, f32>],
+    ) -> Result<()> {
         match self {
-            Self::Reference(model, state) => reference::run(model, batch, state, output),
-            Self::Cpu(session) => session.run(batch, output)?,
-            Self::Gpu(session) => session.run(batch, output).await?,
+            Self::Reference(_, state) => reference::run(*batch, None, state, outputs),
+            Self::Cpu(session) => session.run(batch, outputs)?,
+            Self::Gpu(session) => session.run(batch, outputs).await?,
         }
         Ok(())
     }
@@ -94,7 +98,7 @@ impl Session {
         Ok(())
     }
 
-    /// Gives each of `rows` the matching row of `given`, or with `None` the model's first state.
+    /// Gives each of `rows` the matching row of `given`, or with `None` the model's initial state.
     pub fn set_rows(&mut self, rows: &[usize], given: Option<&State>) -> Result<()> {
         match self {
             Self::Reference(model, state) => {

@@ -65,17 +65,18 @@ impl Options {
     ) -> Result<f64> {
         let (planner, piece) = if training {
             let planner = Planner::for_training(model, profile.clone(), self.tuning.clone())?;
-            let piece = (rows, planner.tape_steps(rows, steps, u64::MAX)?);
+            let piece = (rows, planner.tape_steps(rows, &model.steps_for(steps))?);
             (planner, piece)
         } else {
             let planner =
                 Planner::new(model, profile.clone(), self.precision, self.tuning.clone())?;
-            let cut = planner.cut(rows, steps)?;
-            (planner, (cut.rows, cut.steps))
+            let size = planner.piece_size(rows, &model.steps_for(steps))?;
+            (planner, (size.rows, size.steps))
         };
         let pieces = rows.div_ceil(piece.0) as f64 * steps.div_ceil(piece.1) as f64;
         let on_device = planner.plan(piece.0, piece.1, false)?.cost(profile).expected_seconds;
-        let floats = model.inputs() + if model.selector().is_some() { 0 } else { model.outputs() };
+        let ports = model.input_ports().iter().chain(model.output_ports());
+        let floats: usize = ports.filter(|port| port.has_time).map(|port| port.features).sum();
         let moved = 4.0 * rows as f64 * steps as f64 * floats as f64;
         Ok(pieces * (ROUND_TRIP_SECONDS + on_device) + moved / BUS_RATE)
     }

@@ -7,11 +7,12 @@ mod options;
 mod stream;
 mod unfold;
 
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
 
-use crate::{Input, Model, Result, State, gpu};
+use crate::{Input, Model, NamedArrays, Result, State, gpu};
 use backend::Network;
 pub(crate) use block::block_on;
 pub(crate) use choice::Choice;
@@ -41,8 +42,8 @@ struct Shared {
     network: Network,
     /// Scratch from finished calls: one for each call that ever ran at the same time.
     idle: Mutex<Vec<Stream>>,
-    /// The model cut after each recurrent layer, made when it is first unfolded.
-    stages: OnceLock<Vec<Runner>>,
+    /// The model with each recurrent layer as an output, made when it is first unfolded.
+    unfolded: OnceLock<Vec<Runner>>,
 }
 
 impl Runner {
@@ -55,8 +56,8 @@ impl Runner {
     pub async fn new_async(model: &Model, options: impl Into<Options>) -> Result<Self> {
         let options = options.into();
         let network = Network::new(model, &options).await?;
-        let (idle, stages) = Default::default();
-        Ok(Self(Arc::new(Shared { model: model.clone(), options, network, idle, stages })))
+        let (idle, unfolded) = Default::default();
+        Ok(Self(Arc::new(Shared { model: model.clone(), options, network, idle, unfolded })))
     }
 
     /// The model that runs.
@@ -78,17 +79,28 @@ impl Runner {
     }
 
     /// Runs whole sequences. The result is `[batch, time, features]`, or `[batch, features]` if
-    /// the model has a selector.
+    /// it has no time axis.
     pub fn run<'a>(&self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
         block_on(self.run_async(input))
     }
 
     /// [`run`](Self::run) for a browser.
     pub async fn run_async<'a>(&self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
+        self.model().check_output_count(1)?;
+        Ok(self.run_all_async(input).await?.0.remove(0).1)
+    }
+
+    /// [`run`](Self::run) for a model with any number of outputs.
+    pub fn run_all<'a>(&self, input: impl Into<Input<'a>>) -> Result<NamedArrays> {
+        block_on(self.run_all_async(input))
+    }
+
+    /// [`run_all`](Self::run_all) for a browser.
+    pub async fn run_all_async<'a>(&self, input: impl Into<Input<'a>>) -> Result<NamedArrays> {
         let input = input.into();
-        let mut output = input.new_output(self.model())?;
-        self.fill(input, output.view_mut(), false).await?;
-        Ok(output)
+        let mut outputs = input.new_outputs(self.model())?;
+        self.fill(&input, outputs.views_mut(), false).await?;
+        Ok(outputs)
     }
 
     /// [`run`](Self::run) into the caller's array, which may have any strides.
@@ -97,36 +109,55 @@ impl Runner {
         input: impl Into<Input<'a>>,
         output: ArrayViewMut<f32, D>,
     ) -> Result<()> {
-        block_on(self.fill(input.into(), output.into_dyn(), false)).map(drop)
+        block_on(self.fill(&input.into(), std::iter::once(output.into_dyn()), false)).map(drop)
+    }
+
+    /// [`run_into`](Self::run_into) with an array for each output, in the model's order.
+    pub fn run_all_into<'a>(
+        &self,
+        input: impl Into<Input<'a>>,
+        outputs: &mut [ArrayViewMutD<f32>],
+    ) -> Result<()> {
+        let outputs = outputs.iter_mut().map(|output| output.view_mut());
+        block_on(self.fill(&input.into(), outputs, false)).map(drop)
     }
 
     /// [`run`](Self::run), and the final state too.
     pub fn run_with_state<'a>(&self, input: impl Into<Input<'a>>) -> Result<(ArrayD<f32>, State)> {
-        let input = input.into();
-        let mut output = input.new_output(self.model())?;
-        let state = block_on(self.fill(input, output.view_mut(), true))?;
-        Ok((output, state.expect("the state was asked for")))
+        self.model().check_output_count(1)?;
+        let (mut outputs, state) = self.run_all_with_state(input)?;
+        Ok((outputs.0.remove(0).1, state))
     }
 
-    /// Opens a stream of `batch` rows at the model's first state. A model with a reverse or
-    /// bidirectional layer cannot stream.
+    /// [`run_all`](Self::run_all), and the final state too.
+    pub fn run_all_with_state<'a>(
+        &self,
+        input: impl Into<Input<'a>>,
+    ) -> Result<(NamedArrays, State)> {
+        let input = input.into();
+        let mut outputs = input.new_outputs(self.model())?;
+        let state = block_on(self.fill(&input, outputs.views_mut(), true))?;
+        Ok((outputs, state.expect("the state was asked for")))
+    }
+
+    /// Opens a stream of `batch` rows at the model's initial state. The model must be
+    /// [causal](Model::check_streamable).
     pub fn stream(&self, batch: usize) -> Result<Stream> {
         self.model().check_streamable()?;
-        let mut stream = Stream::new(self.model(), &self.0.network);
+        let mut stream = Stream::new(self.model(), &self.0.network, true);
         stream.restart(batch)?;
         Ok(stream)
     }
 
     async fn fill(
         &self,
-        input: Input<'_>,
-        output: ArrayViewMutD<'_, f32>,
+        input: &Input<'_>,
+        outputs: impl ExactSizeIterator<Item = ArrayViewMutD<'_, f32>>,
         with_state: bool,
     ) -> Result<Option<State>> {
         let idle = self.idle().pop();
-        let mut stream = idle.unwrap_or_else(|| Stream::new(self.model(), &self.0.network));
-        stream.restart(input.size().0)?;
-        stream.fill(input, output).await?;
+        let mut stream = idle.unwrap_or_else(|| Stream::new(self.model(), &self.0.network, false));
+        stream.fill(input, outputs).await?;
         let state = if with_state { Some(stream.state_async().await?) } else { None };
         self.idle().push(stream);
         Ok(state)
@@ -134,5 +165,11 @@ impl Runner {
 
     fn idle(&self) -> MutexGuard<'_, Vec<Stream>> {
         self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Runner").field("backend", &self.backend()).finish_non_exhaustive()
     }
 }

@@ -1,10 +1,13 @@
 //! A batch of sequences that arrive a piece at a time.
 
+use std::fmt;
+
 use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
 
 use super::backend::{Network, Session};
 use super::block_on;
-use crate::{Error, Input, Model, Result, State};
+use crate::model::{Ports, StepFlags};
+use crate::{Error, Input, Model, NamedArrays, Result, State};
 
 /// A fixed number of rows whose state is carried from call to call, where the backend is.
 ///
@@ -28,13 +31,21 @@ pub struct Stream {
     model: Model,
     session: Session,
     rows: usize,
-    words: Vec<u8>,
+    flags: StepFlags,
+    /// Whether each call goes on from the one before. A runner's own streams start afresh.
+    continues: bool,
 }
 
 impl Stream {
     /// A stream that has no rows until it is restarted.
-    pub(super) fn new(model: &Model, network: &Network) -> Self {
-        Self { model: model.clone(), session: network.session(), rows: 0, words: Vec::new() }
+    pub(super) fn new(model: &Model, network: &Network, continues: bool) -> Self {
+        Self {
+            model: model.clone(),
+            session: network.session(),
+            rows: 0,
+            flags: StepFlags::default(),
+            continues,
+        }
     }
 
     pub(super) fn restart(&mut self, rows: usize) -> Result<()> {
@@ -49,17 +60,29 @@ impl Stream {
         self.rows
     }
 
-    /// Runs the next steps of every row. `@last` looks at this call's steps alone.
+    /// Runs the next steps of every row. `@last` looks at this call's steps alone. Each row must
+    /// bring a layer with a stride a multiple of that stride.
     pub fn run<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
         block_on(self.run_async(input))
     }
 
     /// [`run`](Self::run) for a browser, where nothing may block.
     pub async fn run_async<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<ArrayD<f32>> {
+        self.model.check_output_count(1)?;
+        Ok(self.run_all_async(input).await?.0.remove(0).1)
+    }
+
+    /// [`run`](Self::run) for a model with any number of outputs.
+    pub fn run_all<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<NamedArrays> {
+        block_on(self.run_all_async(input))
+    }
+
+    /// [`run_all`](Self::run_all) for a browser.
+    pub async fn run_all_async<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<NamedArrays> {
         let input = input.into();
-        let mut output = input.new_output(&self.model)?;
-        self.advance(input, output.view_mut()).await?;
-        Ok(output)
+        let mut outputs = input.new_outputs(&self.model)?;
+        self.fill(&input, outputs.views_mut()).await?;
+        Ok(outputs)
     }
 
     /// [`run`](Self::run) into the caller's array, which may have any strides. On the CPU with one
@@ -70,34 +93,43 @@ impl Stream {
         input: impl Into<Input<'a>>,
         output: ArrayViewMut<f32, D>,
     ) -> Result<()> {
-        block_on(self.advance(input.into(), output.into_dyn()))
+        block_on(self.fill(&input.into(), std::iter::once(output.into_dyn())))
     }
 
-    /// Fills the output, and leaves room for the step flags that a later call of this size may
-    /// have.
-    async fn advance(&mut self, input: Input<'_>, output: ArrayViewMutD<'_, f32>) -> Result<()> {
-        self.fill(input, output).await?;
-        self.words.clear();
-        // This call has succeeded. If the room is refused, the call that needs it asks again.
-        let _ = self.words.try_reserve(self.rows * input.size().1);
-        Ok(())
+    /// [`run_into`](Self::run_into) with an array for each output, in the model's order.
+    pub fn run_all_into<'a>(
+        &mut self,
+        input: impl Into<Input<'a>>,
+        outputs: &mut [ArrayViewMutD<f32>],
+    ) -> Result<()> {
+        block_on(self.fill(&input.into(), outputs.iter_mut().map(|output| output.view_mut())))
     }
 
     pub(super) async fn fill(
         &mut self,
-        input: Input<'_>,
-        output: ArrayViewMutD<'_, f32>,
+        input: &Input<'_>,
+        outputs: impl ExactSizeIterator<Item = ArrayViewMutD<'_, f32>>,
     ) -> Result<()> {
-        Error::check_shape("the rows of the input", &[self.rows], &[input.size().0])?;
-        let batch = input.check(&self.model, &mut self.words)?;
-        let output = input.arrange_output(&self.model, "output", output)?;
+        let (batch, mut arranged) = (input.check(&self.model, &mut self.flags)?, Ports::new());
+        batch.arrange_outputs("output", outputs, &mut arranged)?;
+        if self.continues {
+            Error::check_shape("the rows of the input", &[self.rows], &[batch.rows()])?;
+            batch.check_strides()?;
+        } else {
+            State::check_size(&self.model, batch.rows())?;
+            self.session.restart(batch.rows())?;
+            self.rows = batch.rows();
+        }
         if let Some(state) = input.given_state() {
             self.session.set_state(state)?;
         }
-        if output.is_empty() {
-            return Ok(());
+        if batch.rows() > 0 {
+            self.session.run(&batch, &mut arranged).await?;
         }
-        self.session.run(batch, output).await
+        if self.continues {
+            self.flags.reserve();
+        }
+        Ok(())
     }
 
     /// A copy of the state.
@@ -123,13 +155,13 @@ impl Stream {
         self.session.set_rows(rows, Some(state))
     }
 
-    /// Returns some rows to the model's [first state](State::first).
+    /// Returns some rows to the model's [initial state](State::first).
     pub fn reset_rows(&mut self, rows: &[usize]) -> Result<()> {
         self.check_rows(rows)?;
         self.session.set_rows(rows, None)
     }
 
-    /// Returns every row to the model's [first state](State::first).
+    /// Returns every row to the model's [initial state](State::first).
     pub fn reset(&mut self) -> Result<()> {
         self.session.restart(self.rows)
     }
@@ -138,5 +170,11 @@ impl Stream {
         rows.iter().find(|&&row| row >= self.rows).map_or(Ok(()), |row| {
             Err(Error::Invalid(format!("row {row} is past the stream's {} rows", self.rows)))
         })
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Stream").field("batch", &self.rows).finish_non_exhaustive()
     }
 }

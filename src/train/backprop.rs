@@ -1,10 +1,14 @@
 //! Gradients for a caller with its own loss and optimiser.
 
-use ndarray::{Array3, ArrayD, ArrayView, ArrayView3, Dimension, s};
+use std::fmt;
 
-use super::engine::{Engine, Start};
-use super::sweeps::{self, Request, Sweeps};
-use crate::{Backend, Error, Input, Model, Options, Result, State, limits};
+use ndarray::{Array3, ArrayD, ArrayView, ArrayViewD, Axis, Dimension};
+
+use super::engine::{Engine, Flowing, List, Pass, Start};
+use super::sweeps::{self, Sweeps};
+use crate::lower::{InputGradients, Seed, Sink};
+use crate::model::{Batch, Ports, StepFlags};
+use crate::{Backend, Error, Input, Model, NamedArrays, Options, Result, State};
 
 /// A model made ready for forward and backward passes on one backend.
 ///
@@ -35,7 +39,7 @@ pub struct Backprop {
     engine: Box<dyn Engine>,
     backend: Backend,
     budget: u64,
-    words: Vec<u8>,
+    flags: StepFlags,
 }
 
 /// What a forward pass kept for its backward pass.
@@ -43,6 +47,7 @@ pub struct Tape<'backprop, 'input> {
     sweeps: Sweeps<'backprop>,
     model: &'backprop Model,
     input: Input<'input>,
+    flags: &'backprop StepFlags,
 }
 
 /// The result of a backward pass.
@@ -51,8 +56,11 @@ pub struct Tape<'backprop, 'input> {
 pub struct Gradients {
     /// Of every parameter, in the flat order that [`Parameter`](crate::Parameter) describes.
     pub parameters: Vec<f32>,
-    /// Of the input, in its shape, and zero at masked steps; `None` for tokens.
+    /// Of the first input, in its shape, and zero at masked steps; `None` for tokens. With no time
+    /// axis it has one of length 1.
     pub input: Option<Array3<f32>>,
+    /// Of each other input that is not tokens, in its shape.
+    pub other_inputs: NamedArrays,
     /// Of the state that the pass started from.
     pub state: State,
 }
@@ -61,9 +69,9 @@ impl Backprop {
     /// Prepares the model on a [`Backend`], or as [`Options`] say. Peepholes, coupled gates and
     /// the clip are [`Error::Unsupported`].
     pub fn new(model: &Model, options: impl Into<Options>) -> Result<Self> {
-        let (engine, backend) = super::open(model, &options.into())?;
+        let (engine, backend) = super::open(model, &options.into(), false)?;
         let budget = super::DEFAULT_MEMORY_BUDGET;
-        Ok(Self { model: model.clone(), engine, backend, budget, words: Vec::new() })
+        Ok(Self { model: model.clone(), engine, backend, budget, flags: StepFlags::default() })
     }
 
     /// The backend in use; never [`Backend::Auto`].
@@ -77,22 +85,24 @@ impl Backprop {
     }
 
     /// Sets the most bytes that the tape may take. A longer sequence is cut into segments, and
-    /// each is run again when the backward pass reaches it. On the CPU no segment is made so short
-    /// that the states between segments would cost more than the shorter tape saves.
+    /// each is run again when the backward pass reaches it. No segment is made so short that the
+    /// states between segments would cost more than the shorter tape saves. The reference holds one
+    /// row at a time, and is never cut.
     pub fn set_memory_budget(&mut self, bytes: u64) {
         self.budget = bytes;
     }
 
     /// The number of segments for an input of this size; with 1, nothing is run twice.
     pub fn segments(&self, batch: usize, steps: usize) -> Result<usize> {
-        let each = sweeps::segment_steps(&*self.engine, &self.model, (batch, steps), self.budget)?;
-        Ok(steps.div_ceil(each))
+        let all = self.model.steps_for(steps);
+        let each = sweeps::segment_steps(&*self.engine, &self.model, batch, &all, self.budget)?;
+        Ok(all[self.model.main_timeline()].div_ceil(each))
     }
 
     /// Replaces the weights with a list in the order of [`Model::flat_parameters`].
     pub fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
         Error::check_shape("parameters", &[self.model.parameter_count()], &[parameters.len()])?;
-        self.engine.set_parameters(parameters)
+        self.engine.write(List::Parameters, parameters)
     }
 
     /// Gives the output of [`Runner::run`](crate::Runner::run), and the tape to go back along.
@@ -100,13 +110,23 @@ impl Backprop {
         &'backprop mut self,
         input: impl Into<Input<'input>>,
     ) -> Result<(ArrayD<f32>, Tape<'backprop, 'input>)> {
-        let mut tape = self.begin(input.into(), self.model.vocabulary().is_none())?;
-        let mut output = tape.input.new_output(tape.model)?;
-        let mut arranged = tape.input.arrange_output(tape.model, "output", output.view_mut())?;
-        tape.sweeps.forward(true, |engine, steps| {
-            engine.read_output(arranged.slice_mut(s![.., steps, ..]))
-        })?;
-        Ok((output, tape))
+        self.model.check_output_count(1)?;
+        let (mut outputs, tape) = self.forward_all(input)?;
+        Ok((outputs.0.remove(0).1, tape))
+    }
+
+    /// [`forward`](Self::forward) for a model with any number of outputs.
+    pub fn forward_all<'backprop, 'input: 'backprop>(
+        &'backprop mut self,
+        input: impl Into<Input<'input>>,
+    ) -> Result<(NamedArrays, Tape<'backprop, 'input>)> {
+        let mut tape = self.begin(input.into())?;
+        let batch = Batch::new(tape.model, &tape.input, tape.flags);
+        let (mut outputs, mut arranged) = (batch.zeros(tape.model.output_ports())?, Ports::new());
+        batch.arrange_outputs("output", outputs.views_mut(), &mut arranged)?;
+        tape.sweeps.forward(&batch, true, Sink::Arrays(&mut arranged))?;
+        drop(arranged);
+        Ok((outputs, tape))
     }
 
     /// A forward and a backward pass in one, for an output gradient that is known beforehand.
@@ -119,72 +139,93 @@ impl Backprop {
         input: impl Into<Input<'a>>,
         output_gradient: ArrayView<f32, D>,
     ) -> Result<Vec<f32>> {
-        let mut tape = self.begin(input.into(), false)?;
-        let output_gradient = tape.arrange(output_gradient)?;
-        tape.sweeps.forward(true, |_, _| Ok(()))?;
-        tape.go_back(output_gradient, None)
+        let mut tape = self.begin(input.into())?;
+        tape.sweeps.forward(
+            &Batch::new(tape.model, &tape.input, tape.flags),
+            true,
+            Sink::Nowhere,
+        )?;
+        tape.run_backward(&[output_gradient.into_dyn()], &mut [])
     }
 
     fn begin<'backprop, 'input: 'backprop>(
         &'backprop mut self,
         input: Input<'input>,
-        input_gradient: bool,
     ) -> Result<Tape<'backprop, 'input>> {
-        let batch = input.check(&self.model, &mut self.words)?;
-        let start = input.given_state().map_or(Start::First, Start::Given);
-        let request = Request { start, budget: self.budget, dropout: None, input_gradient };
-        let sweeps = Sweeps::begin(&mut *self.engine, &self.model, batch, request)?;
-        Ok(Tape { sweeps, model: &self.model, input })
+        let batch = input.check(&self.model, &mut self.flags)?;
+        let start = input.given_state().map_or(Start::Initial, Start::Given);
+        let pass = Pass { start, dropout: None, loss_scale: 1.0, optimizer: None };
+        let sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, self.budget)?;
+        Ok(Tape { sweeps, model: &self.model, input, flags: &self.flags })
     }
 }
 
 impl Tape<'_, '_> {
     /// The state after the forward pass.
     pub fn final_state(&mut self) -> Result<State> {
-        self.sweeps.engine.final_state()
+        self.sweeps.engine.state(Flowing::State)
     }
 
     /// Takes the gradients of the output and of the final state, each in the shape of what it is
     /// the gradient of; `None` stands for zero. Values at masked steps are ignored, even NaN.
     pub fn backward<D: Dimension>(
-        mut self,
+        self,
         output_gradient: ArrayView<f32, D>,
         state_gradient: Option<&State>,
     ) -> Result<Gradients> {
-        let (rows, steps) = self.input.size();
-        let output_gradient = self.arrange(output_gradient)?;
+        self.backward_all(&[output_gradient.into_dyn()], state_gradient)
+    }
+
+    /// [`backward`](Self::backward) with a gradient for each output, in the model's order.
+    pub fn backward_all(
+        mut self,
+        output_gradients: &[ArrayViewD<f32>],
+        state_gradient: Option<&State>,
+    ) -> Result<Gradients> {
+        let (ports, input) = (self.model.input_ports(), self.input);
+        let batch = Batch::new(self.model, &input, self.flags);
         if let Some(gradient) = state_gradient {
-            gradient.check(self.model, rows)?;
-            self.sweeps.engine.set_final_gradient(gradient)?;
+            gradient.check(self.model, batch.rows())?;
+            self.sweeps.engine.set_state_gradient(gradient)?;
         }
-        let zeros = || limits::zeros("the input's gradient", (rows, steps, self.model.inputs()));
-        let mut input = self.model.vocabulary().is_none().then(zeros).transpose()?;
-        let parameters = self.go_back(output_gradient, input.as_mut())?;
-        if let Some(input) = input.as_mut().filter(|_| self.input.is_time_first()) {
-            input.swap_axes(0, 1);
-        }
-        Ok(Gradients { parameters, input, state: self.sweeps.engine.first_gradient()? })
+        let mut inputs = batch.zeros(ports.iter().filter(|port| port.vocabulary.is_none()))?;
+        let mut arrays = inputs.views_mut();
+        let mut arranged = Vec::from_iter(ports.iter().map(|port| {
+            Some(batch.orient(port, false, port.vocabulary.is_none().then(|| arrays.next())??))
+        }));
+        drop(arrays);
+        let parameters = self.run_backward(output_gradients, &mut arranged)?;
+        let input = ports[0].vocabulary.is_none().then(|| {
+            let array = inputs.0.remove(0).1;
+            let array = if ports[0].has_time { array } else { array.insert_axis(Axis(1)) };
+            array.into_dimensionality().expect("it has three axes")
+        });
+        let state = self.sweeps.engine.state(Flowing::Gradient)?;
+        Ok(Gradients { parameters, input, other_inputs: inputs, state })
     }
 
-    fn arrange<'a, D: Dimension>(
-        &self,
-        gradient: ArrayView<'a, f32, D>,
-    ) -> Result<ArrayView3<'a, f32>> {
-        self.input.arrange_output(self.model, "the output's gradient", gradient.into_dyn())
-    }
-
-    fn go_back(
+    fn run_backward(
         &mut self,
-        output_gradient: ArrayView3<f32>,
-        mut input_gradient: Option<&mut Array3<f32>>,
+        outputs: &[ArrayViewD<f32>],
+        inputs: InputGradients,
     ) -> Result<Vec<f32>> {
-        self.sweeps.backward(
-            |engine, steps, _| engine.set_output_gradient(output_gradient.slice(s![.., steps, ..])),
-            |engine, steps| match &mut input_gradient {
-                Some(gradient) => engine.read_input_gradient(gradient.slice_mut(s![.., steps, ..])),
-                None => Ok(()),
-            },
-        )?;
-        self.sweeps.engine.gradients()
+        let (batch, mut arranged) = (Batch::new(self.model, &self.input, self.flags), Ports::new());
+        let outputs = outputs.iter().map(|gradient| gradient.view());
+        batch.arrange_outputs("the output's gradient", outputs, &mut arranged)?;
+        self.sweeps.backward(&batch, Seed::Arrays(&arranged), inputs)?;
+        self.sweeps.engine.list(List::Gradients, self.model.parameter_count())
+    }
+}
+
+impl fmt::Debug for Backprop {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Backprop");
+        fields.field("backend", &self.backend).field("budget", &self.budget).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Tape<'_, '_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Tape").field("size", &self.input.size()).finish_non_exhaustive()
     }
 }

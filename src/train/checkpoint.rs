@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use super::engine::Snapshot;
-use crate::formats::{self, Extras};
+use super::engine::{Engine, History, List};
+use crate::formats::{self, Extras, Writer};
 use crate::{Error, Model, Result, State};
 
 const FIRST_MOMENT: &str = "first_moment";
@@ -32,24 +32,34 @@ struct Header {
 pub(super) struct Checkpoint {
     pub model: Model,
     pub progress: Progress,
-    pub snapshot: Snapshot,
+    pub moments: [Vec<f32>; 2],
+    pub history: History,
+}
+
+/// Writes the engine's lists straight to the file, so that saving takes no copy of them.
+pub(super) fn save(
+    path: &Path,
+    model: &Model,
+    progress: Progress,
+    engine: &mut dyn Engine,
+) -> Result<()> {
+    let History { updates, carried } = engine.history()?;
+    let carried = carried.filter(|_| progress.carried_rows.is_some());
+    let carried = carried.map(|state| Vec::from_iter(state.arrays().flatten().copied()));
+    let mut extras =
+        Vec::from([FIRST_MOMENT, SECOND_MOMENT].map(|it| (it, model.parameter_count())));
+    extras.extend(carried.iter().map(|values| (CARRIED, values.len())));
+    let header = serde_json::to_value(Header { progress, updates });
+    let writer = Writer::new(model, &extras, header.expect("plain numbers under named fields"))?;
+    writer.save(path, |write| {
+        for list in [List::Parameters, List::FirstMoment, List::SecondMoment] {
+            engine.read(list, write)?;
+        }
+        write(carried.as_deref().unwrap_or_default())
+    })
 }
 
 impl Checkpoint {
-    pub fn into_bytes(self) -> Result<Vec<u8>> {
-        let Snapshot { first_moment, second_moment, updates, carried, .. } = self.snapshot;
-        let header = Header { progress: self.progress, updates };
-        let mut extras = Extras {
-            tensors: [(FIRST_MOMENT.into(), first_moment), (SECOND_MOMENT.into(), second_moment)]
-                .into(),
-            metadata: serde_json::to_value(header).expect("plain numbers under named fields"),
-        };
-        if let Some(state) = carried.filter(|_| self.progress.carried_rows.is_some()) {
-            extras.tensors.insert(CARRIED.into(), state.arrays().flatten().copied().collect());
-        }
-        self.model.to_bytes_with(&extras)
-    }
-
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(formats::read(path)?).map_err(|error| match error {
             Error::Format(_) | Error::Shape { .. } => {
@@ -72,16 +82,14 @@ impl Checkpoint {
             let values = tensors.remove(name).unwrap_or_default();
             Error::check_shape(name, &[model.parameter_count()], &[values.len()]).map(|()| values)
         };
-        let (first_moment, second_moment) = (moment(FIRST_MOMENT)?, moment(SECOND_MOMENT)?);
+        let moments = [moment(FIRST_MOMENT)?, moment(SECOND_MOMENT)?];
         if progress.carried_rows.is_some() && !progress.settings.carry_state {
             return Err(formats::damaged("checkpoint", "it has a state but carries none"));
         }
         let carried = (tensors.remove(CARRIED).zip(progress.carried_rows))
             .map(|(values, rows)| unflatten(&model, rows, values))
             .transpose()?;
-        let parameters = model.flat_parameters();
-        let snapshot = Snapshot { parameters, first_moment, second_moment, updates, carried };
-        Ok(Self { model, progress, snapshot })
+        Ok(Self { model, progress, moments, history: History { updates, carried } })
     }
 }
 

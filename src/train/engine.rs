@@ -1,19 +1,49 @@
 //! What training asks of a backend.
 
-use ndarray::{ArrayView3, ArrayViewMut3};
-
-use crate::model::{Batch, Pass, TargetView};
-use crate::{Loss, Optimizer, Result, State};
+use crate::lower::{InputGradients, Program, Seed, Sink, Visit};
+use crate::model::{Batch, Dropout};
+use crate::{Optimizer, Result, State};
 
 /// The state that a pass starts from.
 #[derive(Clone, Copy)]
 pub(super) enum Start<'a> {
-    /// The model's first state.
-    First,
+    /// The model's initial state.
+    Initial,
     Given(&'a State),
-    /// The final state of the last pass that no update skipped, or the model's first state if
-    /// there was none. Only for forward models, and with the same number of rows.
+    /// The final state of the last pass that no update skipped, or the model's initial state if
+    /// there was none. Only for models that stream, and with the same number of rows.
     Carried,
+}
+
+/// What holds for one forward and backward pass over a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Pass<'a> {
+    pub start: Start<'a>,
+    pub dropout: Option<Dropout>,
+    /// The scale of the objective, and the optimiser of the update that follows, if there are any.
+    pub loss_scale: f32,
+    pub optimizer: Option<Optimizer>,
+}
+
+/// The two things that pass through time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flowing {
+    State,
+    Gradient,
+}
+
+/// A boundary between segments for what flows forward in time, and one for the reverse cells.
+pub(super) type Ends = [usize; 2];
+
+/// The lists that an engine keeps, each in the model's flat parameter order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum List {
+    Parameters,
+    /// SGD's velocity, or Adam's running mean.
+    FirstMoment,
+    /// Adam's running mean square.
+    SecondMoment,
+    Gradients,
 }
 
 /// What the updates since the last report did.
@@ -25,14 +55,9 @@ pub(super) struct Report {
     pub skipped: bool,
 }
 
-/// All that an engine keeps between steps. The lists are in the model's flat parameter order.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Snapshot {
-    pub parameters: Vec<f32>,
-    /// SGD's velocity, or Adam's running mean.
-    pub first_moment: Vec<f32>,
-    /// Adam's running mean square.
-    pub second_moment: Vec<f32>,
+/// What an engine keeps between steps, beside its lists.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct History {
     /// The updates that were not skipped.
     pub updates: u32,
     /// What [`Start::Carried`] would start from.
@@ -41,91 +66,88 @@ pub(super) struct Snapshot {
 
 /// A model's parameters, tape and optimiser state on one backend.
 ///
-/// The *body* is the layers before the selector, or all of them, and runs a segment at a time. The
-/// *head* is the selector and what follows it, and runs once.
-///
-/// An engine keeps a state, and a state gradient, at each boundary between segments. Segment `k`
-/// takes its forward cells from boundary `k` to `k + 1`, and its reverse cells from `k + 1` to
-/// `k`; `backward` takes the gradients the other way. Any call may be repeated, and overwrites
-/// what it wrote before, so sweeping to and fro settles a stack whose layers run both ways.
-/// Boundaries that no call has written hold finite values.
-///
-/// Only the methods that return host data wait for a device.
+/// It runs a program's regions on a working state, and backward on a working gradient of that. It
+/// can also keep either at each boundary between segments; boundaries that were never saved hold
+/// anything. Only the methods that return host data wait for a device.
 pub(super) trait Engine: wgpu::WasmNotSend {
-    /// The most steps, up to `steps`, whose tape fits `budget` bytes and the backend's limits, or
-    /// more where so short a segment would take more memory. Fails with `TooLarge` if not even one
-    /// step fits.
-    fn segment_steps(&self, rows: usize, steps: usize, budget: u64) -> Result<usize>;
+    /// `None` for the reference, which takes whole rows through the graph in its one run of
+    /// [`Region::Steps`](crate::lower::Region::Steps).
+    fn program(&self) -> Option<&Program>;
+
+    /// The memory of a tape, for timelines of these steps.
+    fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64;
+
+    /// The most steps of the main timeline that the device takes on one tape, if it has a limit.
+    fn most_steps(&self, _rows: usize, _steps: &[usize]) -> Result<usize> {
+        Ok(usize::MAX)
+    }
 
     /// The device, if the engine runs on one.
     fn gpu_context(&self) -> Option<&crate::gpu::Context> {
         None
     }
 
-    /// Sets the outer boundaries, and zeroes the loss and all gradients.
-    fn begin(&mut self, pass: Pass, start: Start) -> Result<()>;
+    /// Sets the working state, and zeroes the loss and all gradients. `segment` is the longest.
+    fn begin(&mut self, pass: Pass, batch: &Batch, segment: &Batch, segments: usize) -> Result<()>;
 
-    /// Runs the body on a segment; `batch` holds that segment's steps alone. `@last` takes its
-    /// vector from the segment that has the row's last valid step. A `taped` call replaces the tape.
-    fn forward(&mut self, segment: usize, batch: Batch, taped: bool) -> Result<()>;
+    fn save(&mut self, what: Flowing, ends: Ends) -> Result<()>;
 
-    /// Runs the head, once every segment has been run from settled boundaries.
-    fn forward_head(&mut self) -> Result<()>;
+    fn load(&mut self, what: Flowing, ends: Ends) -> Result<()>;
 
-    /// The model's output: the head's if there is one, otherwise that of the latest `forward`.
-    fn read_output(&mut self, output: ArrayViewMut3<f32>) -> Result<()>;
+    /// Runs a region on a segment. A loss in the sink is added to the pass's.
+    fn forward(&mut self, visit: Visit, segment: &Batch, sink: Sink) -> Result<()>;
 
-    /// Sets the gradient of that same output. Values at masked steps are ignored, even NaN.
-    fn set_output_gradient(&mut self, gradient: ArrayView3<f32>) -> Result<()>;
-
-    /// Sets that gradient from `scale` times the sum of the loss over the valid steps, reading the
-    /// output as logits for both cross-entropies. If `counted`, adds the same to the pass's loss.
-    fn apply_loss(
+    /// Takes the gradients through a region, whose tape it uses up. A counted visit adds any loss
+    /// in the seed to the pass's, and gives the gradients of the region's inputs.
+    fn backward(
         &mut self,
-        loss: Loss,
-        targets: TargetView,
-        scale: f32,
-        counted: bool,
+        visit: Visit,
+        segment: &Batch,
+        seed: Seed,
+        inputs: InputGradients,
     ) -> Result<()>;
 
-    /// Sets the gradient of the final state. It comes before `backward_head`.
-    fn set_final_gradient(&mut self, gradient: &State) -> Result<()>;
+    /// The working state, or its gradient.
+    fn state(&mut self, what: Flowing) -> Result<State>;
 
-    /// Takes the output's gradient through the head. Called once a pass.
-    fn backward_head(&mut self) -> Result<()>;
+    fn set_state_gradient(&mut self, gradient: &State) -> Result<()>;
 
-    /// Takes the gradients through the segment that was just taped, and uses the tape up. Only a
-    /// `counted` call adds to the parameters' gradients and gives the input's.
-    fn backward(&mut self, segment: usize, batch: Batch, counted: bool) -> Result<()>;
-
-    /// The input's gradient from the latest counted `backward`.
-    fn read_input_gradient(&mut self, gradient: ArrayViewMut3<f32>) -> Result<()>;
-
-    fn final_state(&mut self) -> Result<State>;
-
-    /// The gradient of the state that the pass started from.
-    fn first_gradient(&mut self) -> Result<State>;
-
-    /// The parameters' gradients, in flat order.
-    fn gradients(&mut self) -> Result<Vec<f32>>;
-
-    /// Scales the gradients by `min(1, clip / (norm + 1e-6))`, updates and repacks the parameters,
-    /// and keeps the final state for [`Start::Carried`]. Does none of it if the loss or the
-    /// gradients' norm is not finite.
-    fn update(&mut self, optimizer: Optimizer, clip: Option<f32>) -> Result<()>;
+    /// Scales the gradients by `min(1, clip / (norm + 1e-6))`, and updates and repacks the
+    /// parameters. If it `carries`, it keeps the working state for [`Start::Carried`]. Does none of
+    /// it if the loss or the gradients' norm is not finite.
+    fn update(&mut self, optimizer: Optimizer, clip: Option<f32>, carries: bool) -> Result<()>;
 
     fn report(&mut self) -> Result<Report>;
 
-    /// The parameters, in flat order.
-    fn parameters(&mut self) -> Result<Vec<f32>>;
+    /// Shows `visit` a list, piece after piece, with no copy of the whole.
+    fn read(&mut self, list: List, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()>;
 
-    /// Replaces and repacks them, and leaves the optimiser's state alone.
-    fn set_parameters(&mut self, parameters: &[f32]) -> Result<()>;
+    /// Replaces a list. The parameters are repacked.
+    fn write(&mut self, list: List, values: &[f32]) -> Result<()>;
 
-    /// Makes [`Start::Carried`] the model's first state again, for any number of rows.
+    fn history(&mut self) -> Result<History>;
+
+    fn restore(&mut self, history: &History) -> Result<()>;
+
+    /// Makes [`Start::Carried`] the model's initial state again, for any number of rows.
     fn forget_carried(&mut self);
+}
 
-    fn snapshot(&mut self) -> Result<Snapshot>;
+impl dyn Engine + '_ {
+    /// A copy of a list of this length.
+    pub fn list(&mut self, list: List, length: usize) -> Result<Vec<f32>> {
+        let mut values = room(length)?;
+        self.read(list, &mut |piece| {
+            values.extend_from_slice(piece);
+            Ok(())
+        })?;
+        Ok(values)
+    }
+}
 
-    fn restore(&mut self, snapshot: &Snapshot) -> Result<()>;
+/// An empty list for as many values as a model has, for which a refusal is an error.
+pub(super) fn room(length: usize) -> Result<Vec<f32>> {
+    let mut values = Vec::new();
+    let reserved = values.try_reserve_exact(length);
+    reserved.map(|()| values).map_err(|error| crate::Error::OutOfMemory(error.to_string()))
 }

@@ -1,30 +1,34 @@
 //! The training engine on a GPU. Its methods only record, apart from those that return host data.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{ArrayView3, ArrayViewMut3, Axis};
+use ndarray::{ArrayViewMut3, Axis};
 
-use super::engine::{Engine, Report, Snapshot, Start};
+use super::engine::{Ends, Engine, Flowing, History, List, Pass, Report, Start};
 use crate::gpu::plan::{
-    Extent, Flow, Frame, Piece, Positions, Slot, Tensor, clear, copy, finite_check, totals,
+    Extent, Flow, Piece, Positions, Slot, Tensor, clear, copy, finite_check, parts, scalar_bits,
+    scalars, totals,
 };
 use crate::gpu::{Context, Executor, Network, Plan, Planner, Tuning};
-use crate::model::{Batch, Pass, TargetView};
+use crate::lower::{InputGradients, Program, Region, Seed, Sink, ValueId, Visit};
+use crate::model::{Batch, Objective, TargetView};
 use crate::runner::block_on;
-use crate::{Loss, Model, Optimizer, Result, State};
+use crate::{Model, Optimizer, Result, State};
 
 /// Segments that may be queued before the host waits for the device, so that uploads cannot pile up.
 const QUEUED_SEGMENTS: usize = 8;
 /// Segments whose gradients can be added up plainly and stay within 1e-5.
 const PLAIN_SEGMENTS: usize = 128;
+/// The values of a list that are read back at once.
+const READ_VALUES: usize = 1 << 21;
+
+const WORKING: Slot = Slot::State(0);
 
 pub(super) struct Gpu {
     executor: Executor,
     planner: Arc<Planner>,
-    pass: Pass,
-    /// The segment of the latest `forward`, whose input and output the device holds.
-    piece: Piece,
+    rows: usize,
+    compensated: bool,
     /// The rows of the carried state, if there is one.
     carried_rows: Option<usize>,
     /// The skipped updates that have been reported.
@@ -32,37 +36,25 @@ pub(super) struct Gpu {
     queued: usize,
 }
 
-/// Where the forward cells' state lies, and where the reverse cells' does.
-type Place = [Slot; 2];
+impl Flowing {
+    fn working(self) -> Slot {
+        if self == Self::State { WORKING } else { Slot::StateGradient }
+    }
 
-const WORKING: Place = [Slot::State(0); 2];
-const WORKING_GRADIENT: Place = [Slot::StateGradient; 2];
-
-/// The boundaries that the cells cross on their way into these segments.
-fn entry(boundary: fn(usize) -> Slot, segments: Range<usize>) -> Place {
-    [boundary(segments.start), boundary(segments.end)]
-}
-
-fn exit(boundary: fn(usize) -> Slot, segments: Range<usize>) -> Place {
-    [boundary(segments.end), boundary(segments.start)]
+    fn boundary(self, index: usize) -> Slot {
+        if self == Self::State { Slot::Boundary(index) } else { Slot::BoundaryGradient(index) }
+    }
 }
 
 impl Gpu {
-    pub fn new(context: &Context, model: &Model, tuning: Tuning) -> Result<Self> {
-        let network = Network::for_training(context, model, tuning)?;
+    pub fn new(context: &Context, model: &Model, tuning: Tuning, dropout: bool) -> Result<Self> {
+        let network = Network::for_training(context, model, tuning, dropout)?;
         context.settle()?;
-        let planner = network.planner.clone();
         Ok(Self {
             executor: Executor::new(&network),
-            pass: Pass {
-                rows: 1,
-                steps: 1,
-                segment_steps: 1,
-                dropout: None,
-                input_gradient: false,
-            },
-            piece: planner.piece(Frame::new(1, 1, false, false)),
-            planner,
+            planner: network.planner,
+            rows: 1,
+            compensated: false,
             carried_rows: None,
             reported_skips: 0,
             queued: 0,
@@ -75,26 +67,19 @@ impl Gpu {
         self.executor.run(&plan)
     }
 
-    fn all_segments(&self) -> Range<usize> {
-        0..self.pass.segments()
-    }
-
     fn lines(&self, slot: Slot) -> Tensor {
-        self.planner.outline.state.tensor(slot, self.pass.rows)
+        self.planner.outline.state.tensor(slot, self.rows)
     }
 
-    fn copy_state(&self, plan: &mut Plan, from: Place, to: Place) {
-        self.copy_lines(plan, from.map(|slot| self.lines(slot)), to);
-    }
-
-    fn copy_lines(&self, plan: &mut Plan, from: [Tensor; 2], to: Place) {
-        for ((columns, from), to) in
-            self.planner.outline.state.halves().into_iter().zip(from).zip(to)
-        {
-            let [from, to] =
-                [from, self.lines(to)].map(|lines| lines.starting(0, 0, columns.start));
-            plan.push(copy(Positions::rows(self.pass.rows), columns.len(), from, to));
-        }
+    /// Copies what flows forward between the first two slots, and the reverse cells between the others.
+    fn copy_halves(&mut self, slots: [[Slot; 2]; 2]) -> Result<()> {
+        self.run(|this, plan| {
+            for (columns, slots) in this.planner.outline.state.halves().into_iter().zip(slots) {
+                let [from, to] = slots.map(|slot| this.lines(slot).starting(0, 0, columns.start));
+                plan.push(copy(Positions::rows(this.rows), columns.len(), from, to));
+            }
+            Ok(())
+        })
     }
 
     fn write_state(&mut self, slot: Slot, state: &State, rows: usize) -> Result<()> {
@@ -104,7 +89,7 @@ impl Gpu {
 
     fn read_state(&mut self, slot: Slot, rows: usize) -> Result<State> {
         let (layout, mut state) =
-            (&self.planner.outline.state, State::zeros(&self.planner.model, rows)?);
+            (&self.planner.outline.state, State::zeros(self.planner.model(), rows)?);
         let unpack = |values: &[f32]| layout.unpack(values, &mut state, 0..rows);
         block_on(self.executor.read(&[layout.tensor(slot, rows)], unpack))?;
         Ok(state)
@@ -115,193 +100,191 @@ impl Gpu {
         block_on(self.executor.read(tensors, <[f32]>::to_vec))
     }
 
+    /// Fills the segment's part of the caller's arrays from these values.
+    fn read_values<'a, 'b: 'a>(
+        &mut self,
+        (piece, segment): (&Piece, &Batch),
+        arrays: impl Iterator<Item = (ValueId, &'a mut ArrayViewMut3<'b, f32>)>,
+    ) -> Result<()> {
+        let arrays = Vec::from_iter(arrays.map(|(value, array)| {
+            let timeline = self.planner.outline.program.values[value].timeline;
+            (self.planner.tensor(piece, value), segment.cut(timeline, array.view_mut()), None)
+        }));
+        if arrays.is_empty() { Ok(()) } else { block_on(self.executor.read_arrays(arrays)) }
+    }
+
     /// Makes the carried state one of this pass's rows, starting it afresh if it is not.
-    fn fit_carried(&mut self) -> Result<()> {
-        if self.carried_rows.replace(self.pass.rows) == Some(self.pass.rows) {
+    fn fit_carried(&mut self, plan: &mut Plan) {
+        if self.carried_rows.replace(self.rows) != Some(self.rows) {
+            self.planner.restart(plan, self.lines(Slot::Carried), self.rows);
+        }
+    }
+
+    fn piece(&self, segment: &Batch) -> Piece {
+        let piece = self.planner.piece(&self.executor.frame(segment));
+        Piece { first_step: segment.origin().1, call_steps: segment.all_steps().to_vec(), ..piece }
+    }
+
+    /// Uploads the targets and scores the output, if the visit's region gives it.
+    fn score(
+        &mut self,
+        plan: &mut Plan,
+        (piece, segment): (&Piece, &Batch),
+        objective: &Objective,
+        visit: Visit,
+    ) -> Result<()> {
+        let program = &self.planner.outline.program;
+        if program.outputs_of(visit.region).next().is_none() {
             return Ok(());
         }
-        let mut plan = Plan::default();
-        self.planner.restart(&mut plan, self.lines(Slot::Carried), self.pass.rows);
-        self.executor.run(&plan)
+        let (tensor, timeline) = (
+            self.planner.targets(piece, objective.loss),
+            program.values[program.outputs[0]].timeline,
+        );
+        match objective.targets {
+            TargetView::Values(values) => {
+                self.executor.write_array(tensor, segment.cut(timeline, values))?
+            }
+            TargetView::Classes(classes) => self
+                .executor
+                .write_array(tensor, segment.cut(timeline, classes).insert_axis(Axis(2)))?,
+        }
+        let flow = Flow { inputs: false, compensated: self.compensated };
+        self.planner.score(plan, piece, objective.loss, visit.counted, flow);
+        Ok(())
     }
 
-    fn flow(&self, counted: bool) -> Flow {
-        let flow = Flow::of(&self.piece, counted && self.pass.input_gradient, counted);
-        Flow { compensated: self.is_compensated(), ..flow }
-    }
-
-    fn is_compensated(&self) -> bool {
-        self.pass.segments() > PLAIN_SEGMENTS
+    fn list(&self, list: List) -> Tensor {
+        self.planner.flat(match list {
+            List::Parameters => Slot::Parameters,
+            List::FirstMoment => Slot::Moment(0),
+            List::SecondMoment => Slot::Moment(1),
+            List::Gradients => Slot::Gradients,
+        })
     }
 }
 
 impl Engine for Gpu {
-    fn segment_steps(&self, rows: usize, steps: usize, budget: u64) -> Result<usize> {
-        self.planner.tape_steps(rows, steps, budget)
+    fn program(&self) -> Option<&Program> {
+        Some(&self.planner.outline.program)
+    }
+
+    fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64 {
+        self.planner.tape_bytes(rows, steps)
+    }
+
+    fn most_steps(&self, rows: usize, steps: &[usize]) -> Result<usize> {
+        self.planner.tape_steps(rows, steps)
     }
 
     fn gpu_context(&self) -> Option<&Context> {
         Some(self.executor.network().context())
     }
 
-    fn begin(&mut self, pass: Pass, start: Start) -> Result<()> {
-        self.pass = pass;
-        let source = match start {
-            Start::First => self.planner.outline.initial_state,
-            Start::Given(state) => {
-                self.write_state(WORKING[0], state, pass.rows).map(|()| self.lines(WORKING[0]))?
+    fn begin(&mut self, pass: Pass, batch: &Batch, _: &Batch, segments: usize) -> Result<()> {
+        (self.rows, self.compensated) = (batch.rows(), segments > PLAIN_SEGMENTS);
+        let (mut plan, width) = (Plan::default(), self.planner.outline.state.width());
+        self.executor.write(
+            scalars(),
+            0,
+            &scalar_bits(pass.dropout, pass.loss_scale, pass.optimizer),
+        )?;
+        match pass.start {
+            Start::Initial => self.planner.restart(&mut plan, self.lines(WORKING), self.rows),
+            Start::Given(state) => self.write_state(WORKING, state, self.rows)?,
+            Start::Carried => {
+                self.fit_carried(&mut plan);
+                plan.push(copy(
+                    Positions::rows(self.rows),
+                    width,
+                    self.lines(Slot::Carried),
+                    self.lines(WORKING),
+                ));
             }
-            Start::Carried => self.fit_carried().map(|()| self.lines(Slot::Carried))?,
-        };
-        self.run(|this, plan| {
-            let outline = &this.planner.outline;
-            this.copy_lines(plan, [source; 2], entry(Slot::Boundary, this.all_segments()));
-            let ends = exit(Slot::BoundaryGradient, this.all_segments());
-            for (columns, end) in outline.state.halves().into_iter().zip(ends) {
-                if !columns.is_empty() {
-                    plan.push(clear(end, pass.rows * outline.state.width()));
-                }
-            }
-            this.planner.begin_gradients(plan, false, this.is_compensated());
-            plan.push(clear(Slot::Totals, 2));
-            this.planner.forget_kept(plan, pass.rows);
-            Ok(())
-        })
+        }
+        plan.push(clear(Slot::StateGradient, self.rows * width));
+        self.planner.begin_gradients(&mut plan, false, self.compensated);
+        plan.push(clear(Slot::Totals, 2));
+        self.executor.run(&plan)
     }
 
-    fn forward(&mut self, segment: usize, batch: Batch, _taped: bool) -> Result<()> {
+    fn save(&mut self, what: Flowing, ends: Ends) -> Result<()> {
+        self.copy_halves(ends.map(|end| [what.working(), what.boundary(end)]))
+    }
+
+    fn load(&mut self, what: Flowing, ends: Ends) -> Result<()> {
+        self.copy_halves(ends.map(|end| [what.boundary(end), what.working()]))
+    }
+
+    fn forward(&mut self, visit: Visit, segment: &Batch, sink: Sink) -> Result<()> {
         if self.queued == QUEUED_SEGMENTS {
             self.read_all(&[])?;
         }
-        self.queued += 1;
-        let (Pass { rows, dropout, .. }, steps) = (self.pass, self.pass.segment(segment));
-        let frame = self.executor.frame((rows, steps.len()), batch.words.is_some());
-        self.piece = Piece {
-            first_step: steps.start,
-            call_steps: self.pass.steps,
-            dropout,
-            ..self.planner.piece(frame)
+        self.queued += usize::from(visit.region == Region::Steps);
+        let (planner, piece, mut plan) =
+            (self.planner.clone(), self.piece(segment), Plan::default());
+        self.executor.write_inputs(&piece, segment, visit.region, None)?;
+        planner.forward_region(&mut plan, &piece, visit)?;
+        if let Sink::Loss(objective) = sink {
+            self.score(&mut plan, (&piece, segment), objective, visit)?;
+        }
+        self.executor.run(&plan)?;
+        let (Sink::Arrays(arrays), program) = (sink, &planner.outline.program) else {
+            return Ok(());
         };
-        self.executor.write_batch(&self.piece, batch, std::slice::from_ref(&(0..steps.len())))?;
-        self.run(|this, plan| {
-            this.copy_state(plan, entry(Slot::Boundary, segment..segment + 1), WORKING);
-            this.planner.forward_body(plan, &this.piece)?;
-            this.copy_state(plan, WORKING, exit(Slot::Boundary, segment..segment + 1));
-            Ok(())
-        })
+        let given = Vec::from_iter(program.outputs_of(visit.region));
+        let arrays = arrays.iter_mut().enumerate().filter(|(index, _)| given.contains(index));
+        self.read_values(
+            (&piece, segment),
+            arrays.map(|(index, array)| (program.outputs[index], array)),
+        )
     }
 
-    fn forward_head(&mut self) -> Result<()> {
-        self.run(|this, plan| {
-            this.copy_state(plan, exit(Slot::Boundary, this.all_segments()), WORKING);
-            this.planner.forward_head(plan, &this.piece)
-        })
-    }
-
-    fn read_output(&mut self, output: ArrayViewMut3<f32>) -> Result<()> {
-        block_on(self.executor.read_array(self.piece.output, output))
-    }
-
-    fn set_output_gradient(&mut self, gradient: ArrayView3<f32>) -> Result<()> {
-        self.executor.write_array(self.flow(false).output, gradient)
-    }
-
-    fn apply_loss(
+    fn backward(
         &mut self,
-        loss: Loss,
-        targets: TargetView,
-        scale: f32,
-        counted: bool,
+        visit: Visit,
+        segment: &Batch,
+        seed: Seed,
+        inputs: InputGradients,
     ) -> Result<()> {
-        let tensor = self.planner.targets(&self.piece, loss);
-        match targets {
-            TargetView::Values(values) => self.executor.write_array(tensor, values)?,
-            TargetView::Classes(classes) => {
-                self.executor.write_array(tensor, classes.insert_axis(Axis(2)))?
+        let (planner, piece, mut plan) =
+            (self.planner.clone(), self.piece(segment), Plan::default());
+        let program = &planner.outline.program;
+        match seed {
+            Seed::Loss(objective) => self.score(&mut plan, (&piece, segment), objective, visit)?,
+            Seed::Arrays(arrays) => {
+                for index in program.outputs_of(visit.region) {
+                    let gradient = program.output_gradients[index];
+                    let part = segment.cut(program.values[gradient].timeline, arrays[index].view());
+                    self.executor.write_array(planner.tensor(&piece, gradient), part)?;
+                }
             }
         }
-        let mut plan = Plan::default();
-        self.planner.score(&mut plan, &self.piece, loss, scale, &self.flow(counted));
-        self.executor.run(&plan)
-    }
-
-    fn set_final_gradient(&mut self, gradient: &State) -> Result<()> {
-        self.write_state(Slot::StateGradient, gradient, self.pass.rows)?;
-        let mut plan = Plan::default();
-        self.copy_state(
-            &mut plan,
-            WORKING_GRADIENT,
-            exit(Slot::BoundaryGradient, self.all_segments()),
-        );
-        self.executor.run(&plan)
-    }
-
-    fn backward_head(&mut self) -> Result<()> {
-        self.run(|this, plan| {
-            let ends = exit(Slot::BoundaryGradient, this.all_segments());
-            this.copy_state(plan, ends, WORKING_GRADIENT);
-            this.planner.backward_head(plan, &this.piece, &this.flow(true))?;
-            this.copy_state(plan, WORKING_GRADIENT, ends);
-            Ok(())
-        })
-    }
-
-    fn backward(&mut self, segment: usize, _batch: Batch, counted: bool) -> Result<()> {
-        self.run(|this, plan| {
-            this.copy_state(
-                plan,
-                exit(Slot::BoundaryGradient, segment..segment + 1),
-                WORKING_GRADIENT,
-            );
-            this.planner.backward_body(plan, &this.piece, &this.flow(counted))?;
-            this.copy_state(
-                plan,
-                WORKING_GRADIENT,
-                entry(Slot::BoundaryGradient, segment..segment + 1),
-            );
-            Ok(())
-        })
-    }
-
-    fn read_input_gradient(&mut self, gradient: ArrayViewMut3<f32>) -> Result<()> {
-        block_on(self.executor.read_array(self.piece.input.in_slot(Slot::InputGradient), gradient))
-    }
-
-    fn final_state(&mut self) -> Result<State> {
-        let mut plan = Plan::default();
-        self.copy_state(&mut plan, exit(Slot::Boundary, self.all_segments()), WORKING);
+        let flow = Flow { inputs: !inputs.is_empty(), compensated: self.compensated };
+        planner.backward_region(&mut plan, &piece, visit, flow)?;
         self.executor.run(&plan)?;
-        self.read_state(WORKING[0], self.pass.rows)
+        let given = Vec::from_iter(program.inputs_of(visit.region).filter(|_| visit.counted));
+        let arrays = inputs.iter_mut().enumerate().filter(|(index, _)| given.contains(index));
+        let arrays =
+            arrays.filter_map(|(index, array)| program.input_gradients[index].zip(array.as_mut()));
+        self.read_values((&piece, segment), arrays)
     }
 
-    fn first_gradient(&mut self) -> Result<State> {
-        let mut plan = Plan::default();
-        self.copy_state(
-            &mut plan,
-            entry(Slot::BoundaryGradient, self.all_segments()),
-            WORKING_GRADIENT,
-        );
-        self.executor.run(&plan)?;
-        self.read_state(Slot::StateGradient, self.pass.rows)
+    fn state(&mut self, what: Flowing) -> Result<State> {
+        self.read_state(what.working(), self.rows)
     }
 
-    fn gradients(&mut self) -> Result<Vec<f32>> {
-        self.read_all(&[self.planner.flat(Slot::Gradients)])
+    fn set_state_gradient(&mut self, gradient: &State) -> Result<()> {
+        self.write_state(Slot::StateGradient, gradient, self.rows)
     }
 
-    fn update(&mut self, optimizer: Optimizer, clip: Option<f32>) -> Result<()> {
+    fn update(&mut self, optimizer: Optimizer, clip: Option<f32>, carries: bool) -> Result<()> {
         let mut plan = Plan::default();
         self.planner.update(&mut plan, optimizer, clip);
-        if self.planner.model.check_streamable().is_ok() {
-            self.fit_carried()?;
-            let [last, carried] =
-                [Slot::Boundary(self.pass.segments()), Slot::Carried].map(|slot| self.lines(slot));
-            let keep = copy(
-                Positions::rows(self.pass.rows),
-                self.planner.outline.state.width(),
-                last,
-                carried,
-            );
+        if carries {
+            self.fit_carried(&mut plan);
+            let (rows, width) = (Positions::rows(self.rows), self.planner.outline.state.width());
+            let keep = copy(rows, width, self.lines(WORKING), self.lines(Slot::Carried));
             plan.push(keep.read_over("condition", finite_check(), Extent::matrix(1, 1)));
         }
         self.executor.run(&plan)?;
@@ -314,47 +297,42 @@ impl Engine for Gpu {
         Ok(Report { loss, skipped: std::mem::replace(&mut self.reported_skips, skips) != skips })
     }
 
-    fn parameters(&mut self) -> Result<Vec<f32>> {
-        self.read_all(&[self.planner.flat(Slot::Parameters)])
+    fn read(&mut self, list: List, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
+        let tensor = self.list(list);
+        self.queued = 0;
+        parts(self.planner.outline.parameters, READ_VALUES).try_for_each(|part| {
+            let bytes = 4 * part.start as u64..4 * part.end as u64;
+            block_on(self.executor.read_parts(&[(tensor, bytes)], &mut *visit))?
+        })
     }
 
-    fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
-        self.executor.write(self.planner.flat(Slot::Parameters), 0, parameters)?;
-        let mut plan = Plan::default();
-        self.planner.repack(&mut plan);
-        self.executor.run(&plan)
+    fn write(&mut self, list: List, values: &[f32]) -> Result<()> {
+        self.executor.write(self.list(list), 0, values)?;
+        self.run(|this, plan| {
+            if list == List::Parameters {
+                this.planner.repack(plan);
+            }
+            Ok(())
+        })
+    }
+
+    fn history(&mut self) -> Result<History> {
+        let carried = self.carried_rows.map(|rows| self.read_state(Slot::Carried, rows));
+        Ok(History {
+            updates: self.read_all(&[finite_check()])?[1].to_bits(),
+            carried: carried.transpose()?,
+        })
+    }
+
+    fn restore(&mut self, History { updates, carried }: &History) -> Result<()> {
+        self.executor.write(finite_check(), 0, &[0, *updates, self.reported_skips])?;
+        self.carried_rows =
+            carried.as_ref().and_then(|state| state.arrays().next()).map(|hidden| hidden.dim().1);
+        let carried = carried.as_ref().zip(self.carried_rows);
+        carried.map_or(Ok(()), |(state, rows)| self.write_state(Slot::Carried, state, rows))
     }
 
     fn forget_carried(&mut self) {
         self.carried_rows = None;
-    }
-
-    fn snapshot(&mut self) -> Result<Snapshot> {
-        let [parameters, first, second] = [Slot::Parameters, Slot::Moment(0), Slot::Moment(1)]
-            .map(|slot| self.planner.flat(slot));
-        Ok(Snapshot {
-            parameters: self.read_all(&[parameters])?,
-            first_moment: self.read_all(&[first])?,
-            second_moment: self.read_all(&[second])?,
-            updates: self.read_all(&[finite_check()])?[1].to_bits(),
-            carried: self
-                .carried_rows
-                .map(|rows| self.read_state(Slot::Carried, rows))
-                .transpose()?,
-        })
-    }
-
-    fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let Snapshot { parameters, first_moment, second_moment, updates, carried } = snapshot;
-        for (slot, values) in [(Slot::Moment(0), first_moment), (Slot::Moment(1), second_moment)] {
-            self.executor.write(self.planner.flat(slot), 0, values)?;
-        }
-        self.executor.write(finite_check(), 0, &[0, *updates, self.reported_skips])?;
-        self.carried_rows =
-            carried.as_ref().and_then(|state| state.arrays().next()).map(|hidden| hidden.dim().1);
-        if let Some((state, rows)) = carried.as_ref().zip(self.carried_rows) {
-            self.write_state(Slot::Carried, state, rows)?;
-        }
-        self.set_parameters(parameters)
     }
 }

@@ -9,17 +9,15 @@ mod checkpoint;
 mod engine;
 mod gpu;
 mod host;
-mod memory;
 mod settings;
 mod sweeps;
-mod targets;
 mod trainer;
 
 pub use backprop::{Backprop, Gradients, Tape};
 pub use settings::Settings;
-pub use targets::Targets;
 pub use trainer::Trainer;
 
+pub use crate::model::Targets;
 use crate::runner::{Choice, block_on};
 use crate::{Backend, Model, Options, Result};
 use engine::Engine;
@@ -32,13 +30,14 @@ struct ManualPage;
 pub const DEFAULT_MEMORY_BUDGET: u64 = 1 << 30;
 
 /// Prepares the model for training, and says on which backend.
-fn open(model: &Model, options: &Options) -> Result<(Box<dyn Engine>, Backend)> {
+fn open(model: &Model, options: &Options, dropout: bool) -> Result<(Box<dyn Engine>, Backend)> {
     model.check_trainable()?;
     Ok(match block_on(options.choose(model, true))? {
-        Choice::Gpu(context) => {
-            (Box::new(gpu::Gpu::new(&context, model, options.tuning.clone())?), Backend::Gpu)
-        }
-        Choice::Cpu => (Box::new(host::Host::cpu(model, options.cpu)?), Backend::Cpu),
+        Choice::Gpu(context) => (
+            Box::new(gpu::Gpu::new(&context, model, options.tuning.clone(), dropout)?),
+            Backend::Gpu,
+        ),
+        Choice::Cpu => (Box::new(host::Host::cpu(model, options.cpu, dropout)?), Backend::Cpu),
         Choice::Reference => (Box::new(host::Host::reference(model)?), Backend::Reference),
     })
 }

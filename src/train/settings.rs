@@ -50,8 +50,8 @@ impl Settings {
         Self { clip_norm: Some(norm), ..self }
     }
 
-    /// Drops this share of the input of each dense or recurrent layer but the model's first layer,
-    /// and scales the rest up. A seed drops the same values on every backend.
+    /// Drops this share of what each dense, convolutional or recurrent layer reads, unless that is
+    /// an input of the model, and scales the rest up. A seed drops the same values on every backend.
     pub fn dropout(self, rate: f32, seed: u64) -> Self {
         Self { dropout_rate: rate, dropout_seed: seed, ..self }
     }
@@ -68,10 +68,14 @@ impl Settings {
         Self { memory_budget: bytes, ..self }
     }
 
+    pub(super) fn drops(&self) -> bool {
+        self.dropout_rate > 0.0
+    }
+
     pub(crate) fn dropout_at(&self, step: u64) -> Option<Dropout> {
         let draw = |seed| Xoshiro256PlusPlus::seed_from_u64(seed).random::<u64>();
         let seed = draw(draw(self.dropout_seed) ^ step) as u32;
-        (self.dropout_rate > 0.0).then_some(Dropout { rate: self.dropout_rate, seed })
+        self.drops().then_some(Dropout { rate: self.dropout_rate, seed })
     }
 
     pub(super) fn validate(&self) -> Result<()> {

@@ -1,13 +1,15 @@
 //! Whole training steps: forward, loss, backward and update.
 
+use std::fmt;
 use std::path::Path;
 
-use super::checkpoint::{Checkpoint, Progress};
-use super::engine::{Engine, Start};
-use super::sweeps::{Request, Sweeps};
-use super::targets::{Objective, with_logits};
-use super::{Settings, Targets, memory};
-use crate::{Backend, Error, Input, Model, Optimizer, Options, Result, formats};
+use super::checkpoint::{self, Checkpoint, Progress};
+use super::engine::{Engine, List, Pass, Start};
+use super::sweeps::Sweeps;
+use super::{Settings, Targets};
+use crate::lower::{Seed, Sink};
+use crate::model::{Objective, StepFlags};
+use crate::{Backend, Error, Input, Model, Optimizer, Options, Result};
 
 /// Trains a model. The weights, the optimiser's state and any carried state stay on the backend.
 ///
@@ -43,7 +45,7 @@ pub struct Trainer {
     loss: Option<f32>,
     /// Whether a step was skipped and the caller has not been told.
     skipped: bool,
-    words: Vec<u8>,
+    flags: StepFlags,
 }
 
 impl Trainer {
@@ -54,7 +56,8 @@ impl Trainer {
         if settings.carry_state {
             model.check_streamable()?;
         }
-        let (engine, backend) = super::open(&with_logits(model, settings.loss)?, &options.into())?;
+        let (engine, backend) =
+            super::open(&model.for_loss(settings.loss)?, &options.into(), settings.drops())?;
         Ok(Self {
             model: model.clone(),
             engine,
@@ -63,31 +66,33 @@ impl Trainer {
             unread: false,
             loss: None,
             skipped: false,
-            words: Vec::new(),
+            flags: StepFlags::default(),
         })
     }
 
     /// Goes on from a checkpoint that [`save`](Self::save) wrote, on any backend.
     pub fn resume(path: impl AsRef<Path>, options: impl Into<Options>) -> Result<Self> {
-        let Checkpoint { model, progress, snapshot } = Checkpoint::read(path.as_ref())?;
+        let Checkpoint { model, progress, moments, history } = Checkpoint::read(path.as_ref())?;
         let mut trainer = Self::new(&model, progress.settings, options)?;
-        trainer.engine.restore(&snapshot)?;
+        for (list, values) in [List::FirstMoment, List::SecondMoment].into_iter().zip(moments) {
+            trainer.engine.write(list, &values)?;
+        }
+        trainer.engine.restore(&history)?;
         Ok(Self { progress, ..trainer })
     }
 
     /// Writes the model, the settings, the optimiser's state and any carried state. The file at
     /// `path` is replaced at once or not at all, and [`Model::load`] opens it too.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let mut snapshot = self.engine.snapshot()?;
-        let model = self.model_with(&std::mem::take(&mut snapshot.parameters))?;
-        let bytes = Checkpoint { model, progress: self.progress, snapshot }.into_bytes()?;
-        formats::save(path.as_ref(), &bytes)
+        checkpoint::save(path.as_ref(), &self.model, self.progress, &mut *self.engine)
     }
 
     /// The model with the weights as they are now.
     pub fn model(&mut self) -> Result<Model> {
-        let parameters = self.engine.parameters()?;
-        self.model_with(&parameters)
+        let parameters = self.engine.list(List::Parameters, self.model.parameter_count())?;
+        let mut model = self.model.clone();
+        model.set_flat_parameters(&parameters)?;
+        Ok(model)
     }
 
     /// The backend in use; never [`Backend::Auto`].
@@ -131,27 +136,28 @@ impl Trainer {
         targets: impl Into<Targets<'b>>,
     ) -> Result<()> {
         let (input, Progress { settings, steps, carried_rows }) = (input.into(), self.progress);
-        let batch = input.check(&self.model, &mut self.words)?;
-        let objective = Objective::new(settings.loss, targets.into(), &self.model, &input, batch)?;
+        let batch = input.check(&self.model, &mut self.flags)?;
+        let objective = Objective::new(settings.loss, targets.into(), batch)?;
         let rows = batch.size().0;
         let what = "the rows of the input, since a state is carried";
         Error::check_shape(what, &[carried_rows.unwrap_or(rows)], &[rows])?;
 
-        let otherwise = if carried_rows.is_some() { Start::Carried } else { Start::First };
-        let request = Request {
+        if settings.carry_state {
+            batch.check_strides()?;
+        }
+
+        let otherwise = if carried_rows.is_some() { Start::Carried } else { Start::Initial };
+        let pass = Pass {
             start: input.given_state().map_or(otherwise, Start::Given),
-            budget: settings.memory_budget,
             dropout: settings.dropout_at(steps),
-            input_gradient: false,
+            loss_scale: objective.scale,
+            optimizer: Some(settings.optimizer),
         };
-        let mut sweeps = Sweeps::begin(&mut *self.engine, &self.model, batch, request)?;
+        let mut sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, settings.memory_budget)?;
         (self.unread, self.loss) = (false, None);
-        sweeps.forward(true, |_, _| Ok(()))?;
-        sweeps.backward(
-            |engine, steps, counted| objective.apply(engine, steps, counted),
-            |_, _| Ok(()),
-        )?;
-        self.engine.update(settings.optimizer, settings.clip_norm)?;
+        sweeps.forward(&batch, true, Sink::Nowhere)?;
+        sweeps.backward(&batch, Seed::Loss(&objective), &mut [])?;
+        self.engine.update(settings.optimizer, settings.clip_norm, settings.carry_state)?;
         self.unread = true;
         self.progress.steps = steps.wrapping_add(1);
         self.progress.carried_rows = settings.carry_state.then_some(rows);
@@ -168,7 +174,7 @@ impl Trainer {
         self.loss.ok_or_else(|| Error::Invalid("there is no loss before a step is taken".into()))
     }
 
-    /// The loss on a batch, with no dropout and no update. It starts from the model's first state
+    /// The loss on a batch, with no dropout and no update. It starts from the model's initial state
     /// or the input's, and leaves a carried state alone.
     pub fn evaluate<'a, 'b>(
         &mut self,
@@ -177,16 +183,12 @@ impl Trainer {
     ) -> Result<f32> {
         self.read_report()?;
         let (input, settings) = (input.into(), self.progress.settings);
-        let batch = input.check(&self.model, &mut self.words)?;
-        let objective = Objective::new(settings.loss, targets.into(), &self.model, &input, batch)?;
-        let request = Request {
-            start: input.given_state().map_or(Start::First, Start::Given),
-            budget: settings.memory_budget,
-            dropout: None,
-            input_gradient: false,
-        };
-        Sweeps::begin(&mut *self.engine, &self.model, batch, request)?
-            .forward(false, |engine, steps| objective.apply(engine, steps, true))?;
+        let batch = input.check(&self.model, &mut self.flags)?;
+        let objective = Objective::new(settings.loss, targets.into(), batch)?;
+        let start = input.given_state().map_or(Start::Initial, Start::Given);
+        let pass = Pass { start, dropout: None, loss_scale: objective.scale, optimizer: None };
+        let mut sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, settings.memory_budget)?;
+        sweeps.forward(&batch, false, Sink::Loss(&objective))?;
         Some(self.engine.report()?.loss).filter(|loss| loss.is_finite()).ok_or(Error::NotFinite)
     }
 
@@ -206,10 +208,14 @@ impl Trainer {
         }
         Ok(())
     }
+}
 
-    fn model_with(&self, parameters: &[f32]) -> Result<Model> {
-        let mut model = memory::copy_model(&self.model, |_| {})?;
-        model.set_flat_parameters(parameters)?;
-        Ok(model)
+impl fmt::Debug for Trainer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Trainer");
+        fields
+            .field("backend", &self.backend)
+            .field("progress", &self.progress)
+            .finish_non_exhaustive()
     }
 }

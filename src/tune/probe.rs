@@ -43,7 +43,7 @@ impl<'a> Probe<'a> {
 
     pub fn network(&self, context: &Context, tuning: Tuning) -> Result<Network> {
         if self.job.training {
-            return Network::for_training(context, self.model, tuning);
+            return Network::for_training(context, self.model, tuning, false);
         }
         Network::with_tuning(context, self.model, self.job.precision, tuning)
     }
@@ -96,7 +96,7 @@ impl<'a> Probe<'a> {
             // The plain sum of a softmax is constant, and its gradient only rounding.
             let columns =
                 Array1::from_shape_fn(self.model.outputs(), |column| (1 + column % 3) as f32);
-            let mut repeats: ArrayD<f32> = input.new_output(self.model)?;
+            let mut repeats: ArrayD<f32> = input.new_outputs(self.model)?.0.remove(0).1;
             source
                 .iter()
                 .for_each(|&row| repeats.index_axis_mut(Axis(0), row).scaled_add(1.0, &columns));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use wgpu_rnn::ndarray::{ArrayD, Axis, Slice};
-use wgpu_rnn::{Layer, Model, Runner, Selector, step};
+use wgpu_rnn::{Layer, Model, Operation, Runner, step};
 
 use crate::Result;
 use crate::sequences::Sequences;
@@ -34,7 +34,7 @@ impl Pieces {
         };
         let work = (model.parameter_count() - table) as u128 * rows as u128 * steps as u128;
         let count = (work / PIECE_WORK).clamp(1, MOST_PIECES) as usize;
-        if count > 1 && steps > FEWEST_STEPS && model.check_streamable().is_ok() {
+        if count > 1 && steps > FEWEST_STEPS && check_chunks(model).is_ok() {
             return Self::Steps(steps.div_ceil(count).max(FEWEST_STEPS));
         }
         Self::Rows(rows.div_ceil(count).max(FEWEST_ROWS))
@@ -59,16 +59,30 @@ impl Pieces {
                 sequences.lengths.as_deref(),
             ))?);
         }
-        let mut output = zeros(match model.selector() {
-            Some(_) => vec![rows, model.outputs()],
-            None => vec![rows, steps, model.outputs()],
-        })?;
+        let mut output =
+            zeros(sequences.input(0..rows, 0..steps, None).output_shapes(model)?.remove(0))?;
         match self {
             Self::Steps(chunk) => by_steps(runner, sequences, chunk, &mut output)?,
             Self::Rows(chunk) => by_rows(runner, sequences, chunk, &mut output)?,
         }
         Ok(output)
     }
+}
+
+/// Fails unless chunks of any length give the whole run's output, each at its own steps.
+pub fn check_chunks(model: &Model) -> Result<()> {
+    model.check_streamable()?;
+    let stride = |layer: &Layer| match layer {
+        Layer::Convolution(layer) => layer.window.stride,
+        Layer::Operation(Operation::Pool(_, window)) => window.stride,
+        Layer::Operation(Operation::Steps { stride, .. }) => *stride,
+        _ => 1,
+    };
+    let strided = model.layers().iter().zip(model.names()).find(|(layer, _)| stride(layer) > 1);
+    strided.map_or(Ok(()), |(_, name)| {
+        Err(format!("layer `{}` has a stride, so it cannot run in chunks", name.escape_debug())
+            .into())
+    })
 }
 
 fn progress(length: usize, template: &str) -> Result<ProgressBar> {
@@ -120,19 +134,15 @@ fn by_steps(
         let lengths: Option<Vec<_>> =
             sequences.lengths.as_ref().map(|lengths| lengths.iter().map(within).collect());
         let input = sequences.input(0..rows, start..end, lengths.as_deref());
-        match model.selector().map(|(_, selector)| selector) {
-            None => {
-                stream.run_into(input, output.slice_axis_mut(Axis(1), Slice::from(start..end)))?
-            }
-            Some(Selector::Final) => stream.run_into(input, output.view_mut())?,
+        if model.output_ports()[0].has_time {
+            stream.run_into(input, output.slice_axis_mut(Axis(1), Slice::from(start..end)))?;
+        } else {
             // A row keeps what it got from the last chunk in which it had a valid step.
-            Some(Selector::Last) => {
-                let (words, result) = (input.step_words(model)?, stream.run(input)?);
-                let is_valid = |&word: &u32| word & u32::from(step::VALID) != 0;
-                for (row, mut kept) in output.outer_iter_mut().enumerate() {
-                    if words.as_ref().is_none_or(|words| words.row(row).iter().any(is_valid)) {
-                        kept.assign(&result.index_axis(Axis(0), row));
-                    }
+            let (flags, result) = (input.step_words(model)?, stream.run(input)?);
+            let is_valid = |&flags: &u32| flags & u32::from(step::VALID) != 0;
+            for (row, mut kept) in output.outer_iter_mut().enumerate() {
+                if start == 0 || flags.as_ref().is_none_or(|it| it.row(row).iter().any(is_valid)) {
+                    kept.assign(&result.index_axis(Axis(0), row));
                 }
             }
         }

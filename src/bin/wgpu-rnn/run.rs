@@ -8,8 +8,8 @@ use wgpu_rnn::{Backend, Runner, Weights};
 use crate::device::{DeviceFlags, report_time_out};
 use crate::npy::{self, Npy};
 use crate::output::OutputFile;
-use crate::pieces::Pieces;
-use crate::sequences::{Axes, Layout, Sequences, read_lengths};
+use crate::pieces::{Pieces, check_chunks};
+use crate::sequences::{Axes, Layout, Sequences, check_one_sequence, read_lengths};
 use crate::{ModelFile, Result};
 
 #[derive(clap::Args)]
@@ -48,8 +48,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let output = OutputFile::check(output, "npy", inputs)?;
     let (model, graph_layout) = file.take_with_layout(&weights)?;
     drop(weights);
+    check_one_sequence(&model)?;
     if chunk.is_some() {
-        model.check_streamable()?;
+        check_chunks(&model)?;
     }
 
     let lengths = lengths.as_deref().map(read_lengths).transpose()?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use wgpu_rnn::ndarray::{Array2, Array3, ArrayD, Axis, s};
-use wgpu_rnn::{Error, Input, InputLayout, Model};
+use wgpu_rnn::{Error, Input, InputLayout, Layer, Model};
 
 use crate::Result;
 use crate::npy::Npy;
@@ -79,13 +79,25 @@ impl Axes {
     }
 }
 
+/// Fails unless the model takes one sequence and gives one array.
+pub fn check_one_sequence(model: &Model) -> Result<()> {
+    if matches!((model.input_ports(), model.output_ports()), ([input], [_]) if input.has_time) {
+        return Ok(());
+    }
+    let [inputs, outputs] = [model.input_ports(), model.output_ports()]
+        .map(|ports| Vec::from_iter(ports.iter().map(|port| &port.name)));
+    let found = format!("the model takes {inputs:?} and gives {outputs:?}");
+    Err(format!("{found}; this command needs one sequence in and one array out").into())
+}
+
 fn misfit(array: &Npy, model: &Model, stated: Option<Layout>) -> String {
     let (shape, inputs) = (array.shape(), model.inputs());
     let found = if array.has_floats() { "floats" } else { "integers" };
     let outer = if stated == Some(Layout::TimeFirst) { "time, batch" } else { "batch, time" };
     let start = format!("it holds {found} {shape:?}; the model takes");
     if model.vocabulary().is_some() {
-        let name = model.names()[0].escape_debug();
+        let embedding = model.layers().iter().position(|it| matches!(it, Layer::Embedding(_)));
+        let name = model.names()[embedding.unwrap_or(0)].escape_debug();
         return format!("{start} tokens [{outer}] or [time], as `{name}` is an embedding");
     }
     let advice = match shape.iter().rposition(|&size| size == inputs) {

@@ -9,8 +9,8 @@ use super::math::{self, Vector, load, splat, store};
 use crate::Activation;
 use crate::cpu::view::cells;
 
-/// Columns that a softmax sums in f32. The total is in f64, so a wide row loses no digits.
-const SPAN: usize = 1024;
+/// Columns that a row's sum takes in f32. The total is in f64, so a wide row loses no digits.
+pub(super) const SPAN: usize = 1024;
 
 const SELU_SCALES: [f32; 2] =
     [Activation::SELU_SCALES[0] as f32, Activation::SELU_SCALES[1] as f32];
@@ -137,8 +137,19 @@ pub(super) fn load_within<S: Simd>(
     width: usize,
     filler: f32,
 ) -> Vector<S> {
+    within(simd, load(simd, row, column), column, width, filler)
+}
+
+/// The same for a vector that starts at this column.
+#[inline(always)]
+pub(super) fn within<S: Simd>(
+    simd: S,
+    x: Vector<S>,
+    column: usize,
+    width: usize,
+    filler: f32,
+) -> Vector<S> {
     const LANES: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-    let x = load(simd, row, column);
     if column + Vector::<S>::LEN <= width {
         return x;
     }
@@ -223,6 +234,13 @@ pub(super) fn activate_row_backward<S: Simd>(
     } else {
         softmax_backward(simd, function == Activation::LogSoftmax, width, [y, dy], dx);
     }
+}
+
+/// Whether [`activate_row_backward`] reads `y`.
+pub(in crate::cpu) fn backward_reads_output(function: Activation) -> bool {
+    use Activation::{Exp, HardSigmoid, Reciprocal, Sigmoid, Sqrt, Tanh};
+    !function.is_pointwise()
+        || matches!(function, Tanh | Sigmoid | HardSigmoid { .. } | Exp | Sqrt | Reciprocal)
 }
 
 #[inline(always)]

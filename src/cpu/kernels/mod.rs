@@ -4,6 +4,7 @@ mod activation;
 mod gated;
 mod math;
 mod multiply;
+mod rows;
 mod rule;
 mod rule_backward;
 mod single_row;
@@ -14,8 +15,11 @@ use fearless_simd::prelude::*;
 
 use super::buffer::{Rows, RowsMut};
 use super::matrix::{Matrix, Product};
+use super::schedule::Position;
 use super::view::cells;
-use crate::Activation;
+use crate::model::Dropout;
+use crate::{Activation, Arithmetic};
+pub(super) use activation::backward_reads_output;
 pub(super) use rule::{Frame, Pointwise, Update};
 pub(super) use rule_backward::BackwardFrame;
 
@@ -68,6 +72,26 @@ pub(super) trait Kernels: Send + Sync {
 
     /// Adds the first `width` values of some rows to `total`.
     fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &mut [f32]);
+
+    // The rest are the functions of `rows`.
+    fn arithmetic(&self, how: Arithmetic, width: usize, from: [Rows; 2], y: RowsMut);
+    fn select(&self, width: usize, from: [Rows; 3], y: RowsMut);
+    fn sum_features(&self, width: usize, x: Rows, y: RowsMut);
+    fn normalize(&self, kind: (bool, f32), width: usize, x: Rows, dy: Option<Rows>, y: RowsMut);
+    fn sum_steps(&self, width: usize, x: (Rows, &[Position]), totals: RowsMut, lost: RowsMut);
+    fn max_steps(&self, width: usize, x: (Rows, &[Position]), first: u32, y: RowsMut, at: RowsMut);
+    fn keep_larger(&self, x: &[f32], best: &mut [f32], chosen: Option<&mut [f32]>, choice: u32);
+    fn dropout(&self, dropout: Dropout, key: u32, first_feature: usize, factors: &mut [f32]);
+}
+
+/// Evaluates the call with the instruction set of `$simd`.
+macro_rules! vectorized {
+    ($simd:ident, $call:expr) => {
+        $simd.vectorize(
+            #[inline(always)]
+            move || $call,
+        )
+    };
 }
 
 impl<S: Simd> Kernels for S {
@@ -140,5 +164,37 @@ impl<S: Simd> Kernels for S {
                 }
             },
         );
+    }
+
+    fn arithmetic(&self, how: Arithmetic, width: usize, from: [Rows; 2], y: RowsMut) {
+        vectorized!(self, rows::arithmetic(*self, how, width, from, y));
+    }
+
+    fn select(&self, width: usize, from: [Rows; 3], y: RowsMut) {
+        vectorized!(self, rows::select(*self, width, from, y));
+    }
+
+    fn sum_features(&self, width: usize, x: Rows, y: RowsMut) {
+        vectorized!(self, rows::sum_features(*self, width, x, y));
+    }
+
+    fn normalize(&self, kind: (bool, f32), width: usize, x: Rows, dy: Option<Rows>, y: RowsMut) {
+        vectorized!(self, rows::normalize(*self, kind, width, (x, dy), y));
+    }
+
+    fn sum_steps(&self, width: usize, x: (Rows, &[Position]), totals: RowsMut, lost: RowsMut) {
+        vectorized!(self, rows::sum_steps(*self, width, x, totals, lost));
+    }
+
+    fn max_steps(&self, width: usize, x: (Rows, &[Position]), first: u32, y: RowsMut, at: RowsMut) {
+        vectorized!(self, rows::max_steps(width, x, first, y, at));
+    }
+
+    fn keep_larger(&self, x: &[f32], best: &mut [f32], chosen: Option<&mut [f32]>, choice: u32) {
+        vectorized!(self, rows::keep_larger(x, best, chosen, choice));
+    }
+
+    fn dropout(&self, dropout: Dropout, key: u32, first_feature: usize, factors: &mut [f32]) {
+        vectorized!(self, rows::dropout(dropout, key, first_feature, factors));
     }
 }

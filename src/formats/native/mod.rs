@@ -1,27 +1,28 @@
 //! Our own format: safetensors with PyTorch's tensor names, and the architecture as JSON in the
 //! metadata.
 
+mod header;
 mod write;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use ndarray::{Array, Dimension, IxDyn};
-use serde::{Deserialize, Serialize};
 
 use super::offer::{Offer, Outline};
 use super::state_dict::Tensors;
 use super::tensor::Tensor;
-use super::{Chain, InputLayout, Source, Stated, damaged, shown};
+use super::{Chain, Stated, damaged, shown};
+use crate::model::{Declared, Node};
 use crate::{
-    Activation, Cell, Dense, Direction, Embedding, Error, Layer, Model, Padding, Recurrent, Result,
-    Rule, Selector, limits,
+    Cell, Constant, Convolution, Dense, Embedding, Error, Layer, Model, Norm, Prelu, Recurrent,
+    Rescale, Result, Value, limits,
 };
-pub(crate) use write::{save, write};
+use header::{CellRecord, ChainHeader, Header, InputRecord, Record, VERSION, Versioned};
+pub(crate) use write::Writer;
 
 /// The one metadata entry. Several would be written in no fixed order.
 pub(super) const KEY: &str = "wgpu_rnn";
-const VERSION: u64 = 1;
 const EXTRA_PREFIX: &str = "__extra__.";
 
 /// What a file holds beside its model, such as an optimiser's state.
@@ -30,79 +31,6 @@ pub(crate) struct Extras {
     pub tensors: BTreeMap<String, Vec<f32>>,
     /// An f64 may come back one unit in the last place off; store its bits where that matters.
     pub metadata: serde_json::Value,
-}
-
-#[derive(Deserialize)]
-struct Versioned {
-    format_version: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Header {
-    format_version: u64,
-    layers: Vec<(String, Record)>,
-    padding: Option<PaddingRecord>,
-    reversed_output: bool,
-    extra: serde_json::Value,
-}
-
-/// JSON has no infinite numbers, so those get names.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum PaddingRecord {
-    Token(u32),
-    Value(f32),
-    Infinity,
-    NegativeInfinity,
-}
-
-impl From<Padding> for PaddingRecord {
-    fn from(padding: Padding) -> Self {
-        match padding {
-            Padding::Token(token) => Self::Token(token),
-            Padding::Value(f32::INFINITY) => Self::Infinity,
-            Padding::Value(f32::NEG_INFINITY) => Self::NegativeInfinity,
-            Padding::Value(value) => Self::Value(value),
-        }
-    }
-}
-
-impl From<PaddingRecord> for Padding {
-    fn from(record: PaddingRecord) -> Self {
-        match record {
-            PaddingRecord::Token(token) => Self::Token(token),
-            PaddingRecord::Value(value) => Self::Value(value),
-            PaddingRecord::Infinity => Self::Value(f32::INFINITY),
-            PaddingRecord::NegativeInfinity => Self::Value(f32::NEG_INFINITY),
-        }
-    }
-}
-
-/// A layer, with the name of a tensor in place of each array.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum Record {
-    Embedding { table: String },
-    Dense { weights: String, bias: Option<String>, activation: Activation },
-    Recurrent { direction: Direction, cells: Vec<CellRecord> },
-    Activation(Activation),
-    Select(Selector),
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CellRecord {
-    rule: Rule,
-    clip: Option<f32>,
-    input_weights: String,
-    recurrent_weights: String,
-    input_bias: Option<String>,
-    recurrent_bias: Option<String>,
-    projection: Option<String>,
-    peepholes: Option<String>,
-    first_hidden: Option<String>,
-    first_cell: Option<String>,
 }
 
 /// The model's PyTorch modules: each layer alone, but for recurrent ones in a row under one name.
@@ -114,7 +42,13 @@ fn modules(model: &Model) -> Vec<(String, Range<usize>)> {
     for (index, name) in names.iter().enumerate() {
         let stacks = |at: usize| names[at] == *name && layers[at].as_recurrent().is_some();
         match modules.last_mut() {
-            Some((_, range)) if stacks(index) && stacks(index - 1) => range.end += 1,
+            Some((_, range))
+                if stacks(index)
+                    && stacks(index - 1)
+                    && model.sources()[index] == [Value::Layer(index - 1)] =>
+            {
+                range.end += 1
+            }
             _ => modules.push((super::unique(name, &mut used), index..index + 1)),
         }
     }
@@ -148,7 +82,45 @@ impl Reader<'_> {
             }
             Record::Activation(activation) => activation.into(),
             Record::Select(selector) => selector.into(),
+            Record::Convolution { weights, bias, window, groups, activation } => {
+                let (weights, bias) = (self.take(weights)?, self.optional(bias)?);
+                Convolution { weights, bias, window, groups, activation }.into()
+            }
+            Record::Norm { kind, epsilon, scale, shift } => {
+                Norm { kind, epsilon, scale: self.optional(scale)?, shift: self.optional(shift)? }
+                    .into()
+            }
+            Record::Rescale { scale, shift } => {
+                Rescale { scale: self.take(scale)?, shift: self.take(shift)? }.into()
+            }
+            Record::Prelu { slopes } => Prelu { slopes: self.take(slopes)? }.into(),
+            Record::Constant { values, trainable } => {
+                Constant { values: self.take(values)?, trainable }.into()
+            }
+            Record::Operation(operation) => operation.into(),
         })
+    }
+
+    fn graph(&mut self, header: Header) -> Result<(Model, bool, serde_json::Value)> {
+        limits::check("the number of layers", limits::LAYERS, header.layers.len())?;
+        let inputs =
+            header.inputs.into_iter().map(|InputRecord { name, features, has_time, padding }| {
+                Declared { name, features, has_time, padding: padding.map(Into::into) }
+            });
+        let node = |(name, record, sources)| Ok(Node { name, layer: self.layer(record)?, sources });
+        let nodes = header.layers.into_iter().map(node).collect::<Result<_>>()?;
+        let model = Model::assemble(inputs.collect(), nodes, header.outputs)?;
+        Ok((model, header.reversed_output, header.extra))
+    }
+
+    fn chain(&mut self, header: ChainHeader) -> Result<(Model, bool, serde_json::Value)> {
+        limits::check("the number of layers", limits::LAYERS, header.layers.len())?;
+        let layers =
+            header.layers.into_iter().map(|(name, record)| Ok((name, self.layer(record)?)));
+        let model = Model::named(layers.collect::<Result<Vec<_>>>()?)?;
+        let model =
+            header.padding.into_iter().map(Into::into).try_fold(model, Model::with_padding)?;
+        Ok((model, header.reversed_output, header.extra))
     }
 
     fn cell(&mut self, record: CellRecord) -> Result<Cell> {
@@ -171,24 +143,19 @@ impl Reader<'_> {
 pub(super) fn read(header: &str, tensors: &Tensors) -> Result<(Model, Extras)> {
     let unreadable = |error| damaged("wgpu-rnn", error);
     let Versioned { format_version } = serde_json::from_str(header).map_err(unreadable)?;
-    if format_version != VERSION {
-        return Err(Error::Unsupported(format!(
-            "the file has format version {format_version}, and this build reads version \
-             {VERSION}; use a newer wgpu-rnn"
-        )));
-    }
-    let header: Header = serde_json::from_str(header).map_err(unreadable)?;
-    limits::check("the number of layers", limits::LAYERS, header.layers.len())?;
     let mut reader = Reader(tensors.iter().map(|(name, tensor)| (&**name, tensor)).collect());
-    let layers = header.layers.into_iter().map(|(name, record)| Ok((name, reader.layer(record)?)));
-    let mut model = Model::named(layers.collect::<Result<Vec<_>>>()?)?;
-    if let Some(padding) = header.padding {
-        model = model.with_padding(padding.into())?;
-    }
-    if header.reversed_output {
-        model = model.with_reversed_output()?;
-    }
-    let mut extras = Extras { metadata: header.extra, ..Extras::default() };
+    let (model, reversed_output, metadata) = match format_version {
+        1 => reader.chain(serde_json::from_str(header).map_err(unreadable)?)?,
+        VERSION => reader.graph(serde_json::from_str(header).map_err(unreadable)?)?,
+        _ => {
+            return Err(Error::Unsupported(format!(
+                "the file has format version {format_version}, and this build reads versions 1 to \
+                 {VERSION}; use a newer wgpu-rnn"
+            )));
+        }
+    };
+    let model = if reversed_output { model.with_reversed_output()? } else { model };
+    let mut extras = Extras { metadata, ..Extras::default() };
     for (name, tensor) in reader.0 {
         if let Some(short) = name.strip_prefix(EXTRA_PREFIX) {
             extras
@@ -202,8 +169,8 @@ pub(super) fn read(header: &str, tensors: &Tensors) -> Result<(Model, Extras)> {
 /// A model that was read from our own format.
 pub(super) struct Saved(pub Model);
 
-impl Source for Saved {
-    fn offers(&self) -> Vec<Offer> {
+impl Saved {
+    pub fn offers(&self) -> Vec<Offer> {
         let offer = |(name, range): (String, Range<usize>)| {
             let mut outline = Outline::of(&self.0.layers()[range.start]);
             if let Some((_, outputs)) = &mut outline.widths {
@@ -214,9 +181,11 @@ impl Source for Saved {
         modules(&self.0).into_iter().map(offer).collect()
     }
 
-    fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
+    pub fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
         let (name, range) = modules(&self.0).swap_remove(index);
-        if let (0, Some(padding)) = (index, self.0.padding()) {
+        if let [Value::Input(input), ..] = self.0.sources()[range.start][..]
+            && let Some(padding) = self.0.input_ports()[input].padding
+        {
             chain.pad(&name, padding)?;
         }
         for layer in &self.0.layers()[range.clone()] {
@@ -226,9 +195,5 @@ impl Source for Saved {
             chain.flip();
         }
         Ok(())
-    }
-
-    fn network(&self) -> Result<(Model, InputLayout)> {
-        Ok((self.0.clone(), InputLayout::BatchFirst))
     }
 }

@@ -1,14 +1,16 @@
 //! Writing our own format, so that PyTorch loads what it can run and nothing else.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::Path;
 
-use ndarray::{Array, Array1, CowArray, Dimension, IxDyn, aview1};
-use safetensors::{Dtype, View};
+use ndarray::{Array, Array1, Dimension};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{CellRecord, EXTRA_PREFIX, Extras, Header, KEY, Record, VERSION, modules};
+use super::header::{CellRecord, Header, InputRecord, Record, VERSION};
+use super::{EXTRA_PREFIX, KEY, modules};
 use crate::formats::state_dict::CELL_TENSORS;
+use crate::model::Declared;
 use crate::{Activation, AtomicFile, Cell, Error, Layer, Model, Result, Rule};
 
 /// Endings from which other programs would expect another format.
@@ -20,18 +22,6 @@ const FOREIGN_ENDINGS: [&str; 18] = [
 /// In place of [`CELL_TENSORS`], for a cell that PyTorch would load and run as another one.
 const OWN_NAMES: [&str; 5] =
     ["input_weights", "recurrent_weights", "input_bias", "recurrent_bias", "projection"];
-
-/// Puts what [`write`] gave at `path`.
-pub(crate) fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    let ending = path.extension().unwrap_or_default();
-    if let Some(other) = FOREIGN_ENDINGS.iter().find(|other| ending.eq_ignore_ascii_case(other)) {
-        return Err(Error::Invalid(format!(
-            "{}: models are saved as safetensors, and not as .{other}; end the name in .safetensors",
-            path.display()
-        )));
-    }
-    AtomicFile::create(path)?.write(|file| file.write_all(bytes))
-}
 
 /// Whether an `nn.RNN`, `nn.GRU` or `nn.LSTM` has the cells of this stack.
 fn fits_pytorch(stack: &[Layer]) -> bool {
@@ -46,59 +36,58 @@ fn fits_pytorch(stack: &[Layer]) -> bool {
         .any(|rule| cells().all(|cell| cell.rule == rule && is_plain(cell)))
 }
 
-struct Stored<'a>(CowArray<'a, f32, IxDyn>);
+/// Takes the next values of a file.
+pub(crate) type Write<'a> = dyn FnMut(&[f32]) -> Result<()> + 'a;
 
-impl View for Stored<'_> {
-    fn dtype(&self) -> Dtype {
-        Dtype::F32
-    }
-
-    fn shape(&self) -> &[usize] {
-        self.0.shape()
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        let values = self.0.as_slice().expect("a model's arrays are row-major");
-        values.iter().flat_map(|value| value.to_le_bytes()).collect()
-    }
-
-    fn data_len(&self) -> usize {
-        self.0.len() * size_of::<f32>()
-    }
+/// A file of one model. Its values are streamed, so that writing takes no copy of them: first the
+/// flat parameters, then any extra tensors, and lastly the arrays that are not trained.
+pub(crate) struct Writer {
+    header: Vec<u8>,
+    fixed: Vec<f32>,
+    bytes: usize,
 }
 
+/// The names and shapes of a model's tensors, as its layers are described.
 #[derive(Default)]
-struct Writer<'a> {
-    tensors: Vec<(String, Stored<'a>)>,
+struct Tensors {
+    parameters: Vec<(String, Vec<usize>)>,
+    fixed: Vec<(String, Array1<f32>)>,
     /// What stands before and after the role in the current layer's tensor names.
     prefix: String,
     ending: String,
     fits_pytorch: bool,
 }
 
-impl<'a> Writer<'a> {
-    fn add<D: Dimension>(&mut self, role: &str, array: impl Into<CowArray<'a, f32, D>>) -> String {
+impl Tensors {
+    /// They must come in their flat order.
+    fn parameter<D: Dimension>(&mut self, role: &str, array: &Array<f32, D>) -> String {
         let name = format!("{}.{role}{}", self.prefix, self.ending);
-        self.tensors.push((name.clone(), Stored(array.into().into_dyn())));
+        self.parameters.push((name.clone(), array.shape().to_vec()));
         name
     }
 
     fn optional<D: Dimension>(
         &mut self,
         role: &str,
-        array: &'a Option<Array<f32, D>>,
+        array: &Option<Array<f32, D>>,
     ) -> Option<String> {
-        array.as_ref().map(|array| self.add(role, array.view()))
+        array.as_ref().map(|array| self.parameter(role, array))
     }
 
-    fn layer(&mut self, layer: &'a Layer, depth: usize) -> Record {
+    fn fixed(&mut self, role: &str, array: &Array1<f32>) -> String {
+        let name = format!("{}.{role}{}", self.prefix, self.ending);
+        self.fixed.push((name.clone(), array.clone()));
+        name
+    }
+
+    fn layer(&mut self, layer: &Layer, depth: usize) -> Record {
         self.ending.clear();
         match layer {
             Layer::Embedding(layer) => {
-                Record::Embedding { table: self.add("weight", layer.table.view()) }
+                Record::Embedding { table: self.parameter("weight", &layer.table) }
             }
             Layer::Dense(layer) => Record::Dense {
-                weights: self.add("weight", layer.weights.view()),
+                weights: self.parameter("weight", &layer.weights),
                 bias: self.optional("bias", &layer.bias),
                 activation: layer.activation,
             },
@@ -110,60 +99,164 @@ impl<'a> Writer<'a> {
                 });
                 Record::Recurrent { direction: layer.direction(), cells: cells.collect() }
             }
+            Layer::Convolution(layer) => Record::Convolution {
+                weights: self.parameter("weight", &layer.weights),
+                bias: self.optional("bias", &layer.bias),
+                window: layer.window,
+                groups: layer.groups,
+                activation: layer.activation,
+            },
+            Layer::Norm(layer) => Record::Norm {
+                kind: layer.kind,
+                epsilon: layer.epsilon,
+                scale: self.optional("weight", &layer.scale),
+                shift: self.optional("bias", &layer.shift),
+            },
+            Layer::Rescale(layer) => Record::Rescale {
+                scale: self.fixed("scale", &layer.scale),
+                shift: self.fixed("shift", &layer.shift),
+            },
+            Layer::Prelu(layer) => {
+                Record::Prelu { slopes: self.parameter("weight", &layer.slopes) }
+            }
+            Layer::Constant(layer) => {
+                let add = if layer.trainable { Self::parameter } else { Self::fixed };
+                Record::Constant {
+                    values: add(self, "weight", &layer.values),
+                    trainable: layer.trainable,
+                }
+            }
             Layer::Activation(activation) => Record::Activation(*activation),
             Layer::Select(selector) => Record::Select(*selector),
+            Layer::Operation(operation) => Record::Operation(*operation),
         }
     }
 
-    fn cell(&mut self, cell: &'a Cell) -> CellRecord {
+    fn cell(&mut self, cell: &Cell) -> CellRecord {
         let [input, recurrent, input_bias, recurrent_bias, projection] =
             if self.fits_pytorch { CELL_TENSORS } else { OWN_NAMES };
         // PyTorch has two biases or none, so a lone one gets a partner that only PyTorch reads.
         match (&cell.input_bias, &cell.recurrent_bias) {
             _ if !self.fits_pytorch => {}
-            (Some(bias), None) => drop(self.add(recurrent_bias, Array1::zeros(bias.len()))),
-            (None, Some(bias)) => drop(self.add(input_bias, Array1::zeros(bias.len()))),
+            (Some(bias), None) => drop(self.fixed(recurrent_bias, &Array1::zeros(bias.len()))),
+            (None, Some(bias)) => drop(self.fixed(input_bias, &Array1::zeros(bias.len()))),
             _ => {}
         }
         CellRecord {
             rule: cell.rule,
             clip: cell.clip,
-            input_weights: self.add(input, cell.input_weights.view()),
-            recurrent_weights: self.add(recurrent, cell.recurrent_weights.view()),
+            input_weights: self.parameter(input, &cell.input_weights),
+            recurrent_weights: self.parameter(recurrent, &cell.recurrent_weights),
             input_bias: self.optional(input_bias, &cell.input_bias),
             recurrent_bias: self.optional(recurrent_bias, &cell.recurrent_bias),
             projection: self.optional(projection, &cell.projection),
             peepholes: self.optional("peepholes", &cell.peepholes),
-            first_hidden: self.optional("first_hidden", &cell.first_hidden),
-            first_cell: self.optional("first_cell", &cell.first_cell),
+            first_hidden: cell.first_hidden.as_ref().map(|array| self.fixed("first_hidden", array)),
+            first_cell: cell.first_cell.as_ref().map(|array| self.fixed("first_cell", array)),
         }
     }
 }
 
-pub(crate) fn write(model: &Model, extras: &Extras) -> Result<Vec<u8>> {
-    let mut writer = Writer::default();
-    let mut layers = Vec::new();
-    for (prefix, range) in modules(model) {
-        writer.prefix = prefix;
-        writer.fits_pytorch = fits_pytorch(&model.layers()[range.clone()]);
-        for (depth, index) in range.enumerate() {
-            layers
-                .push((model.names()[index].clone(), writer.layer(&model.layers()[index], depth)));
+impl Writer {
+    /// `extras` has the name and the length of each extra tensor, and `extra` goes with them.
+    pub fn new(model: &Model, extras: &[(&str, usize)], extra: serde_json::Value) -> Result<Self> {
+        let (mut tensors, mut layers) = (Tensors::default(), Vec::new());
+        for (prefix, range) in modules(model) {
+            tensors.prefix = prefix;
+            tensors.fits_pytorch = fits_pytorch(&model.layers()[range.clone()]);
+            for (depth, index) in range.enumerate() {
+                let record = tensors.layer(&model.layers()[index], depth);
+                layers.push((model.names()[index].clone(), record, model.sources()[index].clone()));
+            }
         }
+        let inputs = model.input_ports().iter().map(|port| {
+            let Declared { name, features, has_time, padding } = port.declared();
+            InputRecord { name, features, has_time, padding: padding.map(Into::into) }
+        });
+        let header = Header {
+            format_version: VERSION,
+            inputs: inputs.collect(),
+            layers,
+            outputs: model
+                .output_ports()
+                .iter()
+                .map(|port| (port.name.clone(), port.value))
+                .collect(),
+            reversed_output: model.has_reversed_output(),
+            extra,
+        };
+
+        let extras =
+            extras.iter().map(|(name, length)| (format!("{EXTRA_PREFIX}{name}"), vec![*length]));
+        let fixed = tensors.fixed.iter().map(|(name, array)| (name.clone(), vec![array.len()]));
+        let mut end = 0;
+        let places = Vec::from_iter(tensors.parameters.into_iter().chain(extras).chain(fixed).map(
+            |(name, shape)| {
+                let start = end;
+                end += shape.iter().product::<usize>() * size_of::<f32>();
+                (name, TensorInfo { dtype: Dtype::F32, shape, data_offsets: (start, end) })
+            },
+        ));
+        let failed = |error: &dyn std::fmt::Display| {
+            Error::Invalid(format!("the model cannot be written: {error}"))
+        };
+        let entry = serde_json::to_string(&header).map_err(|error| failed(&error))?;
+        let metadata = Metadata::new(Some(HashMap::from([(KEY.into(), entry)])), places);
+        let mut text = serde_json::to_vec(&metadata.map_err(|error| failed(&error))?)
+            .map_err(|error| failed(&error))?;
+        // The container allows spaces here, so that the values are aligned.
+        text.resize(text.len().next_multiple_of(8), b' ');
+        let header = [&(text.len() as u64).to_le_bytes(), &text[..]].concat();
+        let fixed = tensors.fixed.into_iter().flat_map(|(_, array)| array).collect();
+        Ok(Self { bytes: header.len() + end, header, fixed })
     }
-    for (name, values) in &extras.tensors {
-        let values = Stored(aview1(values).into_dyn().into());
-        writer.tensors.push((format!("{EXTRA_PREFIX}{name}"), values));
+
+    /// Replaces the file at `path`. `values` writes the parameters and the extra tensors.
+    pub fn save(&self, path: &Path, values: impl FnOnce(&mut Write) -> Result<()>) -> Result<()> {
+        let ending = path.extension().unwrap_or_default();
+        if let Some(other) = FOREIGN_ENDINGS.iter().find(|other| ending.eq_ignore_ascii_case(other))
+        {
+            return Err(Error::Invalid(format!(
+                "{}: models are saved as safetensors, and not as .{other}; end the name in .safetensors",
+                path.display()
+            )));
+        }
+        let mut fault = None;
+        let written = AtomicFile::create(path)?.write(|file| {
+            let mut put = |bytes: &[u8]| {
+                file.write_all(bytes).map_err(|source| Error::Io { path: path.into(), source })
+            };
+            fault = self.stream(&mut put, values).err();
+            fault.as_ref().map_or(Ok(()), |_| Err(std::io::ErrorKind::Other.into()))
+        });
+        fault.map_or(written, Err)
     }
-    let header = Header {
-        format_version: VERSION,
-        layers,
-        padding: model.padding().map(Into::into),
-        reversed_output: model.has_reversed_output(),
-        extra: extras.metadata.clone(),
-    };
-    let failed = |error: String| Error::Invalid(format!("the model cannot be written: {error}"));
-    let header = serde_json::to_string(&header).map_err(|error| failed(error.to_string()))?;
-    safetensors::serialize(writer.tensors, Some(HashMap::from([(KEY.into(), header)])))
-        .map_err(|error| failed(error.to_string()))
+
+    /// The same in memory.
+    pub fn to_bytes(&self, values: impl FnOnce(&mut Write) -> Result<()>) -> Result<Vec<u8>> {
+        let mut file = Vec::new();
+        file.try_reserve_exact(self.bytes)
+            .map_err(|error| Error::OutOfMemory(error.to_string()))?;
+        let mut put = |bytes: &[u8]| {
+            file.extend_from_slice(bytes);
+            Ok(())
+        };
+        self.stream(&mut put, values)?;
+        Ok(file)
+    }
+
+    fn stream(
+        &self,
+        put: &mut dyn FnMut(&[u8]) -> Result<()>,
+        values: impl FnOnce(&mut Write) -> Result<()>,
+    ) -> Result<()> {
+        put(&self.header)?;
+        let mut write = |values: &[f32]| {
+            values.chunks(1 << 14).try_for_each(|piece| {
+                put(Vec::from_iter(piece.iter().map(|value| value.to_le_bytes())).as_flattened())
+            })
+        };
+        values(&mut write)?;
+        write(&self.fixed)
+    }
 }

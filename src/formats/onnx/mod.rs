@@ -96,7 +96,7 @@ impl Graph {
         let mut chain = Chain::default();
         for (name, layer) in self.layers(&steps, &mut tracer.constants)? {
             match layer {
-                Some(layer) => chain.push(name, layer)?,
+                Some(layer) => chain.push(&name, layer)?,
                 None => chain.flip(),
             }
         }
@@ -108,14 +108,15 @@ impl Graph {
         &self,
         steps: &[Step],
         constants: &mut Constants,
-    ) -> Result<Vec<(&str, Option<Layer>)>> {
-        let mut layers: Vec<(&str, Option<Layer>)> = Vec::new();
+    ) -> Result<Vec<(String, Option<Layer>)>> {
+        let mut layers: Vec<(String, Option<Layer>)> = Vec::new();
         for &step in steps {
             let previous = layers.last_mut().and_then(|last| last.1.as_mut());
             match (step, previous) {
-                (Step::Layer(node), _) => {
-                    layers.push((&self.nodes[node].name, Some(constants.layer(&self.nodes[node])?)))
-                }
+                (Step::Layer(node), _) => layers.push((
+                    self.nodes[node].name.clone(),
+                    Some(constants.layer(&self.nodes[node])?),
+                )),
                 (Step::Bias(node), Some(Layer::Dense(dense))) => {
                     weights::add_bias(
                         dense,
@@ -134,7 +135,7 @@ impl Graph {
                         Some(Layer::Dense(dense)) if dense.activation == Activation::Linear => {
                             dense.activation = activation
                         }
-                        _ => layers.push((&node.name, Some(activation.into()))),
+                        _ => layers.push((node.name.clone(), Some(activation.into()))),
                     }
                 }
                 (Step::Direction(_) | Step::Merge(_), _) => {
@@ -150,7 +151,7 @@ impl Graph {
                     layers.push((super::chain::name(selector), Some(selector.into())))
                 }
                 (Step::First, _) => unreachable!("the tracer refuses a first step"),
-                (Step::Flip, _) => layers.push(("", None)),
+                (Step::Flip, _) => layers.push((String::new(), None)),
             }
         }
         Ok(layers)

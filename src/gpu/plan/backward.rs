@@ -1,44 +1,28 @@
-//! The backward pass over a piece whose forward pass was taped.
+//! The dispatches of a program's backward ops, over a piece whose forward pass was taped.
 
 use super::cells::{Field, Recurrence};
 use super::dispatch::Dispatch;
-use super::forward::{Chain, Link, Piece, merging};
 use super::matmul::{Matrix, Outer};
-use super::outline::Operation;
+use super::piece::Piece;
 use super::recurrence::Walk;
-use super::small::{activate, clear, copy, elements, fill};
+use super::small::{Total, add_column_sums, clear, copy};
 use super::tensor::{Extent, Positions, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::Result;
+use crate::lower::{Home, Kind, Linear, Op, VectorSource, Visit, Wanted};
 
-const SCATTER_THREADS: usize = 64;
-/// The tokens that one dispatch of the scatter kernel looks through; lavapipe's loops end at 2¹⁶.
-const SCATTER_POSITIONS: usize = 1 << 15;
+const EMBED_THREADS: usize = 64;
+/// The tokens that one dispatch of an embedding's gradient looks through; lavapipe's loops end at 2¹⁶.
+const EMBED_POSITIONS: usize = 1 << 15;
 
-/// Where a piece's gradients lie.
-#[derive(Clone, Copy, Debug)]
+/// What a whole backward pass does.
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Flow {
-    pub output: Tensor,
-    /// That of the final state, which becomes that of the first.
-    pub state: Tensor,
-    pub input: Option<Tensor>,
-    /// Whether to add to the parameters' gradients.
-    pub counted: bool,
-    /// Whether so many pieces add to them, and to the loss, that those sums must be compensated.
+    /// Whether it gives the gradients of the inputs.
+    pub inputs: bool,
+    /// Whether so many pieces add to the parameters' gradients, and to the loss, that those sums
+    /// must be compensated.
     pub compensated: bool,
-}
-
-impl Flow {
-    /// Gradients in the shapes of the piece's own arrays.
-    pub fn of(piece: &Piece, input: bool, counted: bool) -> Self {
-        Self {
-            output: piece.output.in_slot(Slot::OutputGradient),
-            state: piece.state.in_slot(Slot::StateGradient),
-            input: input.then(|| piece.input.in_slot(Slot::InputGradient)),
-            counted,
-            compensated: false,
-        }
-    }
 }
 
 impl Planner {
@@ -48,124 +32,108 @@ impl Planner {
         if !accumulate {
             plan.push(clear(Slot::Gradients, parameters));
         }
-        // An embedding's sums are always compensated. Its table comes first in the parameters.
-        let table = self.model.vocabulary().map_or(0, |tokens| tokens * self.model.widths()[1]);
-        plan.push(clear(Slot::Compensation, if compensated { parameters + 1 } else { table }));
+        // An embedding's sums are always compensated.
+        let tables =
+            self.outline.program.tables.iter().map(|it| it.offset + it.vocabulary * it.width);
+        let length = if compensated { parameters + 1 } else { tables.max().unwrap_or(0) };
+        plan.push(clear(Slot::Compensation, length));
     }
 
     pub(super) fn compensation(&self, offset: usize) -> Tensor {
         Tensor::matrix(Slot::Compensation, 1, self.outline.parameters + 1).starting(0, 0, offset)
     }
 
-    pub(crate) fn backward_head(&self, plan: &mut Plan, piece: &Piece, flow: &Flow) -> Result<()> {
-        let flow = Flow { input: Some(self.kept(Slot::KeptGradient, piece)), ..*flow };
-        self.backward_chain(plan, &self.head(piece), &flow)
+    /// The parameters' gradients from this offset on, as the target of a sum.
+    pub(super) fn gradient_total(&self, offset: usize, flow: Flow) -> Total {
+        let lost = flow.compensated.then(|| self.compensation(offset));
+        Total { sums: self.flat(Slot::Gradients).starting(0, 0, offset), lost, stride: 1 }
     }
 
-    pub(crate) fn backward_body(&self, plan: &mut Plan, piece: &Piece, flow: &Flow) -> Result<()> {
-        let output = if self.outline.has_head() {
-            self.kept(Slot::KeptGradient, piece)
-        } else {
-            flow.output
-        };
-        self.backward_chain(plan, &self.body(piece), &Flow { output, ..*flow })
-    }
-
-    fn backward_chain(&self, plan: &mut Plan, chain: &Chain, flow: &Flow) -> Result<()> {
-        let (positions, mut gradient) = (chain.positions, flow.output);
-        let between =
-            |index: usize, width| positions.tensor(Slot::BetweenGradient(index % 2), width);
-        for (index, link) in chain.links.iter().enumerate().rev() {
-            let Link { stage, input, gates, .. } = *link;
-            let below = if index == 0 { flow.input } else { Some(between(index, stage.inputs)) };
-            let dispatch = match &stage.operation {
-                Operation::Gather { table, offset } => {
-                    if flow.counted {
-                        self.scatter(plan, positions, (input, gradient), table, *offset);
-                    }
-                    None
+    pub(crate) fn backward_region(
+        &self,
+        plan: &mut Plan,
+        piece: &Piece,
+        visit: Visit,
+        flow: Flow,
+    ) -> Result<()> {
+        let (outline, program) = (&self.outline, &self.outline.program);
+        let wanted = Wanted { counted: visit.counted, inputs: visit.counted && flow.inputs };
+        for op in program.backward_ops(visit.region, wanted) {
+            let positions = piece.positions[op.timeline];
+            let input = |index: usize| self.tensor(piece, op.inputs[index]);
+            let dx = op.outputs.first().filter(|&&dx| program.is_wanted(dx, wanted));
+            let dx = dx.map(|&dx| self.tensor(piece, dx));
+            match op.kind {
+                Kind::EmbedBackward(table) => {
+                    let offset = program.tables[table].offset;
+                    self.embed_backward(
+                        plan,
+                        positions,
+                        (input(0), input(1)),
+                        &outline.tables[table],
+                        offset,
+                    );
                 }
-                &Operation::Linear { matrix, offset, bias_offset, .. } => {
-                    // Only the caller's own gradient can hold something at a masked step.
-                    if index + 1 == chain.links.len() && positions.flags.is_some() {
-                        let masked = between(index + 1, stage.outputs);
-                        plan.push(copy(positions, stage.outputs, gradient, masked));
-                        gradient = masked;
-                    }
-                    if flow.counted {
-                        let (height, width) = (stage.outputs, stage.inputs);
-                        let outer = Outer {
-                            left: gradient,
-                            height,
-                            right: input,
-                            width,
-                            weights: offset,
-                            bias: bias_offset,
-                        };
+                Kind::LinearBackward(index) => {
+                    let Linear { weights, bias, inputs: width, outputs: height, taps } =
+                        program.linears[index];
+                    let dy = self.masked_gradient(plan, piece, op);
+                    if visit.counted {
+                        let outer =
+                            Outer { left: dy, height, right: input(0), width, weights, bias, taps };
                         self.add_outer(plan, positions, &outer, flow);
                     }
-                    below.map(|below| self.project_backward(positions, gradient, matrix, below))
-                }
-                Operation::Activate(activation) => below.map(|below| {
-                    activate(*activation, positions, stage.outputs)
-                        .read("input", input)
-                        .read("gradient", gradient)
-                        .write("output", below)
-                }),
-                Operation::Recur(layer) => {
-                    let output = (stage.outputs > 0).then_some(gradient);
-                    let (state, may_wait) = (flow.state, chain.piece.may_wait);
-                    let walk =
-                        Walk { layer, positions, state, gates, input: None, output, may_wait };
-                    self.recur(plan, &walk)?;
-                    let tape = positions.tensor(gates, layer.gates_width());
-                    if flow.counted {
-                        self.add_cell_gradients(plan, positions, layer, (input, tape), flow);
+                    if let Some(dx) = dx {
+                        plan.push(self.project_backward(positions, dy, outline.linears[index], dx));
                     }
-                    // The directions' sums lie side by side, and so do their weights' rows.
-                    let both = layer
-                        .projection
-                        .map(|one| Matrix { outputs: layer.directions * layer.sums, ..one });
-                    below
-                        .zip(both)
-                        .map(|(below, both)| self.project_backward(positions, tape, both, below))
                 }
-                Operation::Merge(merge) => below.map(|below| {
-                    merging(*merge, positions, stage.outputs, input)
-                        .read("gradient", gradient)
-                        .write_over("output", below, positions.extent(stage.inputs))
-                }),
-                Operation::Dropout { layer } => below.map(|below| {
-                    chain
-                        .dropout(*layer, stage.outputs)
-                        .read("input", gradient)
-                        .write("output", below)
-                }),
-                Operation::Last => below.map(|below| {
-                    elements("select", positions, stage.outputs)
-                        .read_over(
-                            "gradient",
-                            gradient,
-                            Extent::matrix(positions.rows, stage.outputs),
-                        )
-                        .write("output", below)
-                        .number("last_step", chain.piece.last_step())
-                }),
-                Operation::Final(layer) => {
-                    let add = fill(positions, layer.outputs, layer.own_state(flow.state), 1, true);
-                    Some(
-                        add.read("input", gradient.with_z_stride(layer.outputs))
-                            .z_count(layer.directions),
-                    )
+                Kind::ScanBackward(scan) => {
+                    let (layer, gates) = (&outline.scans[scan], Slot::Gates(scan));
+                    let (state, may_wait) =
+                        (piece.state.in_slot(Slot::StateGradient), piece.may_wait);
+                    let output = (op.inputs.len() > 2).then(|| input(2));
+                    self.recur(
+                        plan,
+                        &Walk { layer, positions, state, gates, input: None, output, may_wait },
+                    )?;
+                    let tape = positions.tensor(gates, layer.gates_width());
+                    if visit.counted {
+                        self.add_cell_gradients(plan, positions, layer, (input(0), tape), flow);
+                    }
+                    if let Some((dx, one)) = dx.zip(layer.projection) {
+                        // The directions' sums lie side by side, and so do their weights' rows.
+                        let both = Matrix { outputs: layer.directions * layer.sums, ..one };
+                        plan.push(self.project_backward(positions, tape, both, dx));
+                    }
                 }
-                Operation::Copy => {
-                    below.map(|below| copy(positions, stage.outputs, gradient, below))
+                Kind::VectorGradient(vector, column) => {
+                    let VectorSource::Parameters { offset, stride } =
+                        program.vectors[vector].source
+                    else {
+                        unreachable!("a fixed vector has no gradient")
+                    };
+                    let total =
+                        Total { stride, ..self.gradient_total(offset + column * stride, flow) };
+                    let width = program.values[op.inputs[0]].width;
+                    add_column_sums(plan, (positions, width), input(0), total, false);
                 }
-            };
-            dispatch.into_iter().for_each(|dispatch| plan.push(dispatch));
-            gradient = below.unwrap_or(gradient);
+                _ => self.execute(plan, piece, op, visit)?,
+            }
         }
         Ok(())
+    }
+
+    /// The gradient of a product's sums. Only the caller's own can hold something at a masked step.
+    fn masked_gradient(&self, plan: &mut Plan, piece: &Piece, op: &Op) -> Tensor {
+        let (dy, positions) =
+            (self.outline.program.values[op.inputs[1]], piece.positions[op.timeline]);
+        let given = self.tensor(piece, op.inputs[1]);
+        if positions.flags.is_none() || !matches!(dy.home, Some(Home::OutputGradient(_))) {
+            return given;
+        }
+        let masked = positions.tensor(Slot::Masked, dy.width);
+        plan.push(copy(positions, dy.width, given, masked));
+        masked
     }
 
     fn add_cell_gradients(
@@ -174,7 +142,7 @@ impl Planner {
         positions: Positions,
         layer: &Recurrence,
         (input, tape): (Tensor, Tensor),
-        flow: &Flow,
+        flow: Flow,
     ) {
         for (direction, blocks) in layer.gradients.iter().enumerate() {
             let place = |field| match field {
@@ -190,14 +158,22 @@ impl Planner {
                 self.add_outer(
                     plan,
                     positions,
-                    &Outer { left, height, right, width, weights: block.weights, bias: block.bias },
+                    &Outer {
+                        left,
+                        height,
+                        right,
+                        width,
+                        weights: block.weights,
+                        bias: block.bias,
+                        taps: 1,
+                    },
                     flow,
                 );
             }
         }
     }
 
-    fn scatter(
+    fn embed_backward(
         &self,
         plan: &mut Plan,
         positions: Positions,
@@ -207,21 +183,26 @@ impl Planner {
     ) {
         let whole = Extent::matrix(1, table.outputs * table.inputs);
         let owners = table.outputs.next_power_of_two().min(256);
-        for first in (0..positions.count()).step_by(SCATTER_POSITIONS) {
+        for first in (0..positions.count()).step_by(EMBED_POSITIONS) {
             plan.push(
-                Dispatch::new("scatter")
+                Dispatch::new("embed_backward")
                     .over(positions, table.inputs)
                     .read_over("input", tokens, positions.extent(1))
                     .read("gradient", gradient)
                     .write_over("output", self.flat(Slot::Gradients).starting(0, 0, offset), whole)
-                    .write_over("lost", Tensor::matrix(Slot::Compensation, 1, whole.width), whole)
+                    .write_over(
+                        "lost",
+                        Tensor::matrix(Slot::Compensation, 1, offset + whole.width)
+                            .starting(0, 0, offset),
+                        whole,
+                    )
                     .number("zero", 0)
                     .number("vocabulary", table.outputs)
                     .number("owners", owners)
                     .number("first_position", first)
-                    .number("end_position", positions.count().min(first + SCATTER_POSITIONS))
-                    .constant("threads", SCATTER_THREADS)
-                    .workgroups(owners * table.inputs.div_ceil(SCATTER_THREADS)),
+                    .number("end_position", positions.count().min(first + EMBED_POSITIONS))
+                    .constant("threads", EMBED_THREADS)
+                    .workgroups(owners * table.inputs.div_ceil(EMBED_THREADS)),
             );
         }
     }

@@ -1,159 +1,146 @@
 //! Plans for a whole call whose arrays are already on the device.
 
+use std::ops::Range;
+
 use super::backward::Flow;
 use super::dispatch::Dispatch;
-use super::forward::Piece;
+use super::piece::{Frame, Piece};
 use super::pieces::parts;
 use super::small::THREADS;
 use super::tensor::{Positions, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::gpu::shader::Element;
+use crate::lower::{Kind, Reduction, Region, Visit};
 use crate::model::limits;
 use crate::{Error, Result};
 
-/// The shape of a call whose arrays lie whole in their buffers.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Frame {
-    pub rows: usize,
-    pub steps: usize,
-    pub time_first: bool,
-    /// The buffer of its step flags.
-    pub flags: Option<Slot>,
-    /// Whether the persistent kernel may run. Its time-outs must reach a host that then stops
-    /// asking for it.
-    pub may_wait: bool,
-}
-
-impl Frame {
-    /// A batch-first call that an executor submits.
-    pub fn new(rows: usize, steps: usize, flags: bool, may_wait: bool) -> Self {
-        Self { rows, steps, time_first: false, flags: flags.then_some(Slot::Flags), may_wait }
-    }
-
-    fn tensor(self, slot: Slot, width: usize) -> Tensor {
-        let layout = if self.time_first { Tensor::time_first } else { Tensor::batch_first };
-        layout(slot, self.rows, self.steps, width)
-    }
-}
-
 impl Planner {
     /// The dispatches for a batch from its initial state: the forward pass, and for training the
-    /// backward pass after it. `masked` says whether the batch has step flags.
+    /// backward pass after it. Every input that is a sequence has these steps, and `masked` says
+    /// whether they have step flags.
     pub fn plan(&self, rows: usize, steps: usize, masked: bool) -> Result<Plan> {
-        self.whole_call(Frame::new(rows, steps, masked, true))
+        self.whole_call(&self.frame(rows, steps, masked))
     }
 
-    pub(crate) fn whole_call(&self, frame: Frame) -> Result<Plan> {
+    pub(crate) fn whole_call(&self, frame: &Frame) -> Result<Plan> {
         let mut plan = Plan::default();
         self.forward_call(&mut plan, frame, true)?;
-        if self.training {
+        if self.is_training() {
             self.backward_call(&mut plan, frame, false)?;
         }
         Ok(plan)
     }
 
     /// Adds to a caller's flags the bits that follow from them, if the model reads those.
-    pub(crate) fn complete_flags(&self, plan: &mut Plan, frame: Frame) -> Frame {
+    pub(crate) fn complete_flags(&self, plan: &mut Plan, frame: &mut Frame) {
+        let takes_last = |kind: &Kind| matches!(kind, Kind::Reduce(Reduction::Last));
         let [_, reverse] = self.outline.state.halves();
-        if frame.flags.is_none() || (reverse.is_empty() && self.outline.kept().is_none()) {
-            return frame;
+        if reverse.is_empty() && !self.outline.program.forward.iter().any(|op| takes_last(&op.kind))
+        {
+            return;
         }
-        let completed = Frame { flags: Some(Slot::DerivedFlags), ..frame };
-        let lanes = frame.steps.div_ceil(4).min(THREADS).next_power_of_two();
-        plan.push(
-            Dispatch::new("flags")
-                .over(self.piece(frame).positions, 1)
-                .write("output", self.piece(completed).positions.flags)
-                .number("lanes", lanes)
-                .constant("threads", THREADS)
-                .workgroups(frame.rows.div_ceil(THREADS / lanes) * frame.steps.min(1)),
-        );
-        completed
+        for (timeline, given) in self.piece(frame).positions.into_iter().enumerate() {
+            if frame.flags[timeline].is_none() {
+                continue;
+            }
+            let slot = *frame.flags[timeline].insert(Slot::DerivedFlags(timeline));
+            let lanes = given.steps.div_ceil(4).min(THREADS).next_power_of_two();
+            plan.push(
+                Dispatch::new("flags")
+                    .over(given, 1)
+                    .write("output", frame.tensor(slot, timeline, 1).of(Element::U32))
+                    .number("lanes", lanes)
+                    .constant("threads", THREADS)
+                    .workgroups(frame.rows.div_ceil(THREADS / lanes) * given.steps.min(1)),
+            );
+        }
     }
 
     /// A whole call, cut into pieces that read and write their part of its buffers.
-    pub(crate) fn forward_call(&self, plan: &mut Plan, frame: Frame, restart: bool) -> Result<()> {
+    pub(crate) fn forward_call(&self, plan: &mut Plan, frame: &Frame, restart: bool) -> Result<()> {
         let whole = self.whole_piece(frame)?;
         if restart {
             self.restart(plan, whole.state, frame.rows);
         }
-        if self.training {
+        if self.is_training() {
             return self.forward(plan, &whole);
         }
-        let cut = self.cut(frame.rows, frame.steps)?;
-        for rows in parts(frame.rows, cut.rows).filter(|rows| !rows.is_empty()) {
-            for steps in parts(frame.steps, cut.steps) {
-                let part = |tensor: Tensor| tensor.starting(rows.start, steps.start, 0);
-                let own_rows = |tensor: Tensor| tensor.starting(rows.start, 0, 0);
-                let piece = Piece {
-                    positions: Positions {
-                        rows: rows.len(),
-                        steps: steps.len(),
-                        flags: whole.positions.flags.map(part),
-                    },
-                    input: part(whole.input),
-                    output: if self.outline.has_head() {
-                        own_rows(whole.output)
-                    } else {
-                        part(whole.output)
-                    },
-                    state: own_rows(whole.state),
-                    first_step: steps.start,
-                    ..whole
-                };
-                self.forward(plan, &piece)?;
+        let (size, steps) =
+            (self.piece_size(frame.rows, &frame.steps)?, frame.steps[self.model().main_timeline()]);
+        for rows in parts(frame.rows, size.rows).filter(|rows| !rows.is_empty()) {
+            for steps in parts(steps, size.steps) {
+                self.forward(plan, &self.part(&whole, &rows, steps))?;
             }
         }
         Ok(())
     }
 
-    pub(crate) fn backward_call(
-        &self,
-        plan: &mut Plan,
-        frame: Frame,
-        input_gradient: bool,
-    ) -> Result<()> {
-        let piece = self.whole_piece(frame)?;
-        let flow = Flow::of(&piece, input_gradient, true);
-        self.backward_head(plan, &piece, &flow)?;
-        self.backward_body(plan, &piece, &flow)
-    }
-
-    /// A piece that fills the usual buffers, with its output in the order of its input.
-    pub(crate) fn piece(&self, frame: Frame) -> Piece {
-        let input = frame.tensor(Slot::Input, self.model.inputs());
-        let flags = frame.flags.map(|slot| frame.tensor(slot, 1).of(Element::U32));
-        let steps = if self.outline.has_head() { 1 } else { frame.steps };
-        Piece {
-            positions: Positions { rows: frame.rows, steps: frame.steps, flags },
-            input: if self.model.vocabulary().is_some() { input.of(Element::U32) } else { input },
-            output: Frame { steps, ..frame }.tensor(Slot::Output, self.model.outputs()),
-            state: self.outline.state.tensor(Slot::State(0), frame.rows),
-            first_step: 0,
-            call_steps: frame.steps,
-            dropout: None,
-            may_wait: frame.may_wait,
+    /// Some rows of a whole call, and some steps of its main timeline.
+    fn part(&self, whole: &Piece, rows: &Range<usize>, steps: Range<usize>) -> Piece {
+        let (model, mut piece) = (self.model(), whole.clone());
+        let main = Some(model.main_timeline()).filter(|&main| model.timelines()[main].has_steps());
+        let narrow = |tensor: &mut Tensor, timeline| {
+            *tensor = tensor.starting(
+                rows.start,
+                if Some(timeline) == main { steps.start } else { 0 },
+                0,
+            );
+        };
+        for (timeline, positions) in piece.positions.iter_mut().enumerate() {
+            let steps = if Some(timeline) == main { steps.len() } else { positions.steps };
+            *positions = Positions { rows: rows.len(), steps, ..*positions };
+            positions.flags.iter_mut().for_each(|flags| narrow(flags, timeline));
         }
+        let ports = model.input_ports().iter().chain(model.output_ports());
+        for (port, tensor) in ports.zip(piece.inputs.iter_mut().chain(&mut piece.outputs)) {
+            narrow(tensor, model.timeline_of(port));
+        }
+        let state = whole.state.starting(rows.start, 0, 0);
+        Piece { rows: rows.len(), state, first_step: steps.start, ..piece }
     }
 
-    fn whole_piece(&self, frame: Frame) -> Result<Piece> {
+    pub(crate) fn backward_call(&self, plan: &mut Plan, frame: &Frame, inputs: bool) -> Result<()> {
+        self.backward(plan, &self.whole_piece(frame)?, Flow { inputs, compensated: false })
+    }
+
+    /// The backward pass of a piece that is all of its call.
+    pub(crate) fn backward(&self, plan: &mut Plan, piece: &Piece, flow: Flow) -> Result<()> {
+        [Region::Epilogue, Region::Steps, Region::Prologue]
+            .into_iter()
+            .try_for_each(|region| self.backward_region(plan, piece, Visit::once(region), flow))
+    }
+
+    fn whole_piece(&self, frame: &Frame) -> Result<Piece> {
+        let model = self.model();
         limits::check("the batch size", limits::BATCH, frame.rows)?;
-        limits::check("the number of steps", limits::STEPS, frame.steps)?;
-        let mut piece = self.piece(frame);
-        for (what, tensor) in
-            [("the input", piece.input), ("the output", piece.output), ("the state", piece.state)]
-        {
-            self.check_binding(what, tensor.bytes / 4)?;
+        for &steps in &frame.steps {
+            limits::check("the number of steps", limits::STEPS, steps)?;
         }
-        if self.training {
-            if frame.rows == 0 || frame.steps == 0 {
+        model.check_steps(&frame.steps)?;
+        let mut piece = self.piece(frame);
+        let arrays = [
+            ("the input", &piece.inputs[..]),
+            ("the output", &piece.outputs),
+            ("the state", &[piece.state]),
+        ];
+        for (what, tensors) in arrays {
+            tensors.iter().try_for_each(|tensor| self.check_binding(what, tensor.bytes / 4))?;
+        }
+        if self.is_training() {
+            if frame.rows == 0 || frame.steps.contains(&0) {
                 return Err(Error::Invalid("a tape needs at least one row and one step".into()));
             }
-            let most = self.tape_steps(frame.rows, frame.steps, u64::MAX)?;
-            limits::check("the number of steps on one tape", most, frame.steps)?;
+            let most = self.tape_steps(frame.rows, &frame.steps)?;
+            limits::check(
+                "the number of steps on one tape",
+                most,
+                frame.steps[model.main_timeline()],
+            )?;
         }
-        if self.model.has_reversed_output() {
-            piece.output = piece.output.reversed(frame.steps);
+        for (port, output) in model.output_ports().iter().zip(&mut piece.outputs) {
+            if model.has_reversed_output() {
+                *output = output.reversed(frame.steps[model.timeline_of(port)]);
+            }
         }
         Ok(piece)
     }

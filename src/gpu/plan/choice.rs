@@ -132,7 +132,7 @@ impl Planner {
     }
 
     fn questions(&self, rows: usize) -> impl Iterator<Item = Question> {
-        self.outline.recurrences().flat_map(move |layer| {
+        self.outline.scans.iter().flat_map(move |layer| {
             (0..layer.passes.len()).map(move |pass| self.question(layer, pass == 1, rows, true))
         })
     }

@@ -181,10 +181,10 @@ mod tests {
     fn a_view_that_leaves_its_buffer_is_refused() {
         let (positions, whole) = (
             Positions { rows: 3, steps: 4, flags: None },
-            Tensor::batch_first(Slot::Input, 3, 4, 5),
+            Tensor::batch_first(Slot::Targets, 3, 4, 5),
         );
         let fits = |input: Tensor, z_count| {
-            copy(positions, 5, input, whole.in_slot(Slot::Output))
+            copy(positions, 5, input, whole.in_slot(Slot::Losses))
                 .z_count(z_count)
                 .check_views()
                 .is_ok()

@@ -1,240 +1,177 @@
-//! The forward pass over one piece.
+//! The dispatches of a program's forward ops over one piece.
 
 use super::dispatch::Dispatch;
-use super::outline::{Operation, Stage};
+use super::piece::Piece;
 use super::recurrence::Walk;
-use super::small::{activate, clear, copy, elements};
-use super::tensor::{Extent, Positions, Slot, Tensor};
+use super::small::{copy, elements, fill, vectors};
+use super::tensor::{Positions, Slot, Tensor};
 use super::{Plan, Planner};
-use crate::gpu::shader::Element;
-use crate::model::Dropout;
-use crate::{Merge, Result};
-
-/// Some rows and steps of a call, and where their data lies.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Piece {
-    pub positions: Positions,
-    pub input: Tensor,
-    /// The model's output for these rows: these steps', or the head's.
-    pub output: Tensor,
-    /// These rows' lines of state.
-    pub state: Tensor,
-    /// Where it lies in the call: its first step, and the call's steps.
-    pub first_step: usize,
-    pub call_steps: usize,
-    pub dropout: Option<Dropout>,
-    /// As in its [`Frame`](super::Frame).
-    pub may_wait: bool,
-}
-
-/// The body or the head, placed on a piece.
-pub(super) struct Chain<'a> {
-    pub piece: &'a Piece,
-    pub positions: Positions,
-    pub first_step: usize,
-    pub links: Vec<Link<'a>>,
-}
-
-pub(super) struct Link<'a> {
-    pub stage: &'a Stage,
-    pub input: Tensor,
-    pub output: Tensor,
-    pub gates: Slot,
-}
+use crate::lower::{Kind, Op, Region, StatePart, VectorFunction, Visit};
+use crate::{Activation, Result};
 
 impl Planner {
     /// Sets the rows to the model's initial state.
     pub(crate) fn restart(&self, plan: &mut Plan, state: Tensor, rows: usize) {
-        plan.push(copy(
-            Positions::rows(rows),
-            self.outline.state.width(),
-            self.outline.initial_state,
-            state,
-        ));
+        let (width, initial) = (self.outline.state.width(), self.outline.initial_state);
+        plan.push(copy(Positions::rows(rows), width, initial, state));
     }
 
     /// The whole model on a piece. The pieces of a row come in the order of their steps.
     pub(crate) fn forward(&self, plan: &mut Plan, piece: &Piece) -> Result<()> {
-        if piece.first_step == 0 && (piece.positions.flags.is_some() || piece.call_steps == 0) {
-            self.forget_kept(plan, piece.positions.rows);
+        let (main, fresh) = (self.model().main_timeline(), piece.first_step == 0);
+        if fresh {
+            self.forward_region(plan, piece, Visit::once(Region::Prologue))?;
         }
-        if piece.positions.steps > 0 {
-            self.forward_body(plan, piece)?;
-        }
-        if piece.first_step + piece.positions.steps == piece.call_steps {
-            self.forward_head(plan, piece)?;
+        self.forward_region(plan, piece, Visit { fresh, ..Visit::once(Region::Steps) })?;
+        if piece.first_step + piece.positions[main].steps == piece.call_steps[main] {
+            self.forward_region(plan, piece, Visit::once(Region::Epilogue))?;
         }
         Ok(())
     }
 
-    /// Makes `@last` give zeros for the rows in which it finds no valid step.
-    pub(crate) fn forget_kept(&self, plan: &mut Plan, rows: usize) {
-        if let Some(width) = self.outline.kept() {
-            plan.push(clear(Slot::Kept, rows * width));
-            plan.push(clear(Slot::KeptFlags, rows));
-        }
-    }
-
-    pub(crate) fn forward_body(&self, plan: &mut Plan, piece: &Piece) -> Result<()> {
-        self.run_chain(plan, &self.body(piece))
-    }
-
-    pub(crate) fn forward_head(&self, plan: &mut Plan, piece: &Piece) -> Result<()> {
-        self.run_chain(plan, &self.head(piece))
-    }
-
-    /// The positions of the model's output.
-    pub(crate) fn output_positions(&self, piece: &Piece) -> Positions {
-        let rows = piece.positions.rows;
-        match self.outline.kept() {
-            Some(_) => Positions { flags: Some(kept_flags(rows)), ..Positions::rows(rows) },
-            None if self.outline.has_head() => Positions::rows(rows),
-            None => piece.positions,
-        }
-    }
-
-    pub(super) fn body<'a>(&'a self, piece: &'a Piece) -> Chain<'a> {
-        let output =
-            if self.outline.has_head() { self.kept(Slot::Kept, piece) } else { piece.output };
-        let links = self.link(&self.outline.body, 0, piece, piece.positions, (piece.input, output));
-        Chain { piece, positions: piece.positions, first_step: piece.first_step, links }
-    }
-
-    pub(super) fn head<'a>(&'a self, piece: &'a Piece) -> Chain<'a> {
-        let (positions, ends) =
-            (self.output_positions(piece), (self.kept(Slot::Kept, piece), piece.output));
-        let links = self.link(&self.outline.head, self.outline.body.len(), piece, positions, ends);
-        Chain { piece, positions, first_step: 0, links }
-    }
-
-    pub(super) fn kept(&self, slot: Slot, piece: &Piece) -> Tensor {
-        Tensor::matrix(slot, piece.positions.rows, self.outline.kept().unwrap_or(0))
-    }
-
-    /// Gives each stage its buffers: its own in training, and otherwise two in turn.
-    fn link<'a>(
+    pub(crate) fn forward_region(
         &self,
-        stages: &'a [Stage],
-        first_index: usize,
+        plan: &mut Plan,
         piece: &Piece,
-        positions: Positions,
-        (mut input, last_output): (Tensor, Tensor),
-    ) -> Vec<Link<'a>> {
-        let mut links = Vec::new();
-        for (index, stage) in stages.iter().enumerate() {
-            if matches!(stage.operation, Operation::Dropout { .. }) && piece.dropout.is_none() {
-                continue;
-            }
-            let own = first_index + index;
-            let (between, gates) = if self.training { (own, own) } else { (own % 2, 0) };
-            let output = if index + 1 == stages.len() {
-                last_output
-            } else {
-                positions.tensor(Slot::Between(between), stage.outputs)
-            };
-            links.push(Link { stage, input, output, gates: Slot::Gates(gates) });
-            input = output;
+        visit: Visit,
+    ) -> Result<()> {
+        let program = &self.outline.program;
+        if visit.region == Region::Steps {
+            self.prepare_timelines(plan, piece)?;
         }
-        links
+        let ops = &program.forward[program.forward_range(visit.region)];
+        ops.iter().try_for_each(|op| self.execute(plan, piece, op, visit))
     }
 
-    fn run_chain(&self, plan: &mut Plan, chain: &Chain) -> Result<()> {
-        let Chain { piece, positions, .. } = *chain;
-        for &Link { stage, input, output, gates } in &chain.links {
-            let through =
-                |dispatch: Dispatch| dispatch.read("input", input).write("output", output);
-            let dispatch = match &stage.operation {
-                Operation::Gather { table, .. } => elements("gather", positions, stage.outputs)
-                    .read_over("input", input, positions.extent(1))
-                    .write("output", output)
-                    .read_over("weights", table.weights, table.extent())
-                    .number("vocabulary", table.outputs)
-                    .number("nan_bits", f32::NAN.to_bits() as usize),
-                Operation::Linear { matrix, activation, .. } => {
-                    self.project(plan, (positions, 1), (input, output), *matrix, *activation);
-                    continue;
-                }
-                Operation::Activate(activation) => {
-                    through(activate(*activation, positions, stage.outputs))
-                }
-                Operation::Recur(layer) => {
-                    let output = (stage.outputs > 0).then_some(output);
-                    self.recur(
-                        plan,
-                        &Walk {
-                            layer,
-                            positions,
-                            state: piece.state,
-                            gates,
-                            input: Some(input),
-                            output,
-                            may_wait: piece.may_wait,
-                        },
-                    )?;
-                    continue;
-                }
-                Operation::Merge(merge) => {
-                    merging(*merge, positions, stage.outputs, input).write("output", output)
-                }
-                Operation::Dropout { layer } => through(chain.dropout(*layer, stage.outputs)),
-                Operation::Last => {
-                    // Without flags only the last step need be read.
-                    let (skipped, steps) = match positions.flags {
-                        Some(_) => (0, positions.steps),
-                        None => {
-                            (piece.last_step(), usize::from(piece.last_step() < positions.steps))
-                        }
-                    };
-                    elements("select", Positions { steps, ..positions }, stage.outputs)
-                        .read("input", input.starting(0, skipped, 0))
-                        .write_over("output", output, Extent::matrix(positions.rows, stage.outputs))
-                        .write_over(
-                            "found",
-                            kept_flags(positions.rows),
-                            Extent::matrix(positions.rows, 1),
-                        )
-                        .number("last_step", 0)
-                }
-                Operation::Final(layer) => {
-                    let output = output.with_z_stride(layer.outputs);
-                    copy(positions, layer.outputs, layer.own_state(piece.state), output)
-                        .z_count(layer.directions)
-                }
-                Operation::Copy => copy(positions, stage.outputs, input, output),
-            };
-            plan.push(dispatch);
+    /// Plans an op that has no gradients of parameters.
+    pub(super) fn execute(
+        &self,
+        plan: &mut Plan,
+        piece: &Piece,
+        op: &Op,
+        visit: Visit,
+    ) -> Result<()> {
+        let (outline, positions) = (&self.outline, piece.positions[op.timeline]);
+        let input = |index: usize| self.tensor(piece, op.inputs[index]);
+        let output = || self.tensor(piece, op.outputs[0]);
+        let width = |value: usize| outline.program.values[value].width;
+        let through =
+            |dispatch: Dispatch| dispatch.read("input", input(0)).write("output", output());
+        let gradient_of_state = piece.state.in_slot(Slot::StateGradient);
+        match &op.kind {
+            &Kind::Embed(table) => {
+                let table = &outline.tables[table];
+                plan.push(
+                    elements("embed", positions, table.inputs)
+                        .read_over("input", input(0), positions.extent(1))
+                        .write("output", output())
+                        .read_over("weights", table.weights, table.extent())
+                        .number("vocabulary", table.outputs)
+                        .number("nan_bits", f32::NAN.to_bits() as usize),
+                );
+            }
+            &Kind::Linear(linear, activation) => {
+                self.project(
+                    plan,
+                    (positions, 1),
+                    (input(0), output()),
+                    outline.linears[linear],
+                    activation,
+                );
+            }
+            &Kind::Scan(scan) if positions.steps > 0 => {
+                let walk = Walk {
+                    layer: &outline.scans[scan],
+                    positions,
+                    state: piece.state,
+                    gates: Slot::Gates(if self.is_training() { scan } else { 0 }),
+                    input: Some(input(0)),
+                    output: outline.program.scans[scan].is_read.then(output),
+                    may_wait: piece.may_wait,
+                };
+                self.recur(plan, &walk)?;
+            }
+            Kind::Scan(_) => {}
+            Kind::Pointwise(expression) => plan.push(self.pointwise(piece, op, expression)),
+            &Kind::Vector(function) => {
+                plan.push(through(vector_function(function, positions, width(op.inputs[0]))));
+            }
+            &Kind::VectorBackward(function) => {
+                let dispatch = vector_function(function, positions, width(op.inputs[0]));
+                plan.push(through(dispatch).read("gradient", input(2)));
+            }
+            Kind::SumFeatures => plan.push(
+                vectors("sum_features", positions, width(op.inputs[0]))
+                    .read("input", input(0))
+                    .write_over("output", output(), positions.extent(1)),
+            ),
+            Kind::Gather(gather) => plan.push(self.gather(piece, op, gather)),
+            Kind::Scatter(gather) => self.scatter(plan, piece, op, gather),
+            &Kind::Reduce(reduction) if visit.counted => {
+                self.reduce(plan, piece, op, reduction, visit)
+            }
+            Kind::Reduce(_) => {}
+            &Kind::ReduceBackward(reduction) => {
+                plan.push(self.reduce_backward(piece, op, reduction))
+            }
+            Kind::LoadState(part) => {
+                let (positions, width, state, value) =
+                    self.state_part(piece.state, piece.rows, part, output());
+                plan.push(copy(positions, width, state, value));
+            }
+            Kind::StoreState(part) => {
+                let (positions, width, state, value) =
+                    self.state_part(piece.state, piece.rows, part, input(0));
+                plan.push(copy(positions, width, value, state));
+            }
+            Kind::LoadStateBackward(part) => {
+                let (positions, width, state, value) =
+                    self.state_part(gradient_of_state, piece.rows, part, input(0));
+                plan.push(fill(positions, width, state, 1, true).read("input", value));
+            }
+            Kind::StoreStateBackward(part) => {
+                let (positions, width, state, value) =
+                    self.state_part(gradient_of_state, piece.rows, part, output());
+                plan.push(copy(positions, width, state, value));
+                plan.push(fill(positions, width, state, 1, false));
+            }
+            other => unreachable!("{other:?} needs a tape"),
         }
         Ok(())
     }
-}
 
-impl Piece {
-    /// The call's last step, counted from this piece's first.
-    pub(super) fn last_step(&self) -> usize {
-        self.call_steps - 1 - self.first_step
+    /// A part of the rows' lines of state and the value that goes with it, as arrays of these
+    /// positions and this width. Their steps are the directions, or the steps of a history.
+    fn state_part(
+        &self,
+        lines: Tensor,
+        rows: usize,
+        part: &StatePart,
+        value: Tensor,
+    ) -> (Positions, usize, Tensor, Tensor) {
+        let (entry, offsets) =
+            (self.model().states()[part.entry], &self.outline.state.offsets()[part.entry]);
+        let first = offsets[0] + part.array * entry.widths[0] + part.columns.start;
+        let apart = offsets.get(1).map_or(0, |second| second - offsets[0]);
+        let (state, width) =
+            (lines.starting(0, 0, first).with_step_stride(apart), part.columns.len());
+        (
+            Positions { rows, steps: entry.count, flags: None },
+            width,
+            state,
+            value.with_step_stride(width),
+        )
     }
 }
 
-impl Chain<'_> {
-    pub fn dropout(&self, layer: usize, width: usize) -> Dispatch {
-        let dropout = self.piece.dropout.expect("the stage is linked only with dropout on");
-        elements("dropout", Positions { flags: None, ..self.positions }, width)
-            .number("seed", dropout.seed as usize)
-            .number("threshold", dropout.threshold() as usize)
-            .number("layer", layer)
-            .number("first_step", self.first_step)
-            .real("scale", dropout.scale())
+/// Still without its tensors.
+fn vector_function(function: VectorFunction, positions: Positions, width: usize) -> Dispatch {
+    match function {
+        VectorFunction::Softmax(kind) => vectors("softmax", positions, width)
+            .constant("logarithm", kind == Activation::LogSoftmax),
+        VectorFunction::Normalize { centered, epsilon } => vectors("normalize", positions, width)
+            .constant("centered", centered)
+            .real("epsilon", epsilon)
+            .number("zero", 0),
     }
-}
-
-/// Masked steps hold zeros in both directions, so a merge needs no flags.
-pub(super) fn merging(merge: Merge, positions: Positions, width: usize, both: Tensor) -> Dispatch {
-    elements("merge", Positions { flags: None, ..positions }, width)
-        .read_over("input", both, positions.extent(2 * width))
-        .constant("product", merge == Merge::Product)
-        .real("factor", if merge == Merge::Mean { 0.5 } else { 1.0 })
-}
-
-fn kept_flags(rows: usize) -> Tensor {
-    Tensor::matrix(Slot::KeptFlags, rows, 1).of(Element::U32)
 }

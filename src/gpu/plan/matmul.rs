@@ -2,7 +2,7 @@
 
 use super::cooperative::{COLUMNS, K_TILE, MatrixTile};
 use super::dispatch::{Dispatch, Work};
-use super::small::{add_column_sums, elements};
+use super::small::{add_column_sums, elements, fill};
 use super::tensor::{Extent, Positions, Slot, Tensor};
 use super::{Flow, Plan, Planner};
 use crate::Activation;
@@ -37,6 +37,8 @@ pub(super) struct Outer {
     /// Where the weights, and any bias that `left` is the gradient of, lie in the flat parameters.
     pub weights: usize,
     pub bias: Option<usize>,
+    /// As in a [`Linear`](crate::lower::Linear).
+    pub taps: usize,
 }
 
 impl Matrix {
@@ -135,9 +137,9 @@ impl Planner {
         plan: &mut Plan,
         positions: Positions,
         outer: &Outer,
-        flow: &Flow,
+        flow: Flow,
     ) {
-        let Outer { left, height, right, width, weights, bias } = *outer;
+        let Outer { left, height, right, width, weights, bias, taps } = *outer;
         let k = positions.count();
         let tile = self.matmul_tile(height, width, k.div_ceil(4 * SPANS.start()));
         let wanted = (2 * self.profile.multiprocessors / tile.count(height, width)).max(1);
@@ -146,7 +148,7 @@ impl Planner {
         let span = k.div_ceil(k.div_ceil(span).min(most_splits)).next_multiple_of(32);
         let splits = k.div_ceil(span);
 
-        let partials = Tensor::matrix(Slot::Partials(0), splits, height * width);
+        let mut partials = Tensor::matrix(Slot::Partials(0), splits, height * width);
         let output = partials.with_row_stride(width).with_z_stride(height * width);
         plan.push(
             self.matmul("weight_gradient", tile, positions, [height, width, k], (splits, span))
@@ -155,10 +157,16 @@ impl Planner {
                 .write_over("output", output.widened(width), Extent::matrix(height, width))
                 .constant("activation", [activation_value(Activation::Linear, None)]),
         );
-        let into = |offset| {
-            let lost = flow.compensated.then(|| self.compensation(offset));
-            (self.flat(Slot::Gradients).starting(0, 0, offset), lost)
-        };
+        if taps > 1 {
+            let (channels, ordered) = (width / taps, partials.in_slot(Slot::Reordered));
+            let lines = Positions { rows: splits * height, steps: channels, flags: None };
+            let [from, to] = [(partials, 1), (ordered, taps)]
+                .map(|(tensor, apart)| tensor.with_row_stride(width).with_step_stride(apart));
+            let reach = lines.extent((taps - 1) * channels + 1);
+            plan.push(fill(lines, taps, to, channels, false).read_over("input", from, reach));
+            partials = ordered;
+        }
+        let into = |offset| self.gradient_total(offset, flow);
         add_column_sums(
             plan,
             (Positions::rows(splits), height * width),

@@ -1,4 +1,5 @@
-//! The planner: a pure function from shapes and a device's profile to a list of dispatches.
+//! The planner: a pure function from a lowered program, a call's size and a device's profile
+//! to a list of dispatches.
 
 mod backward;
 mod call;
@@ -13,26 +14,29 @@ mod optimizer;
 mod outline;
 mod packing;
 mod persistent;
+mod piece;
 mod pieces;
+mod pointwise;
 mod recurrence;
 mod small;
 mod state;
 mod summary;
 mod tensor;
 mod tiles;
+mod time;
 
 use std::collections::HashMap;
 use std::sync::Mutex;
 
 use super::{Precision, Profile, Tuning};
+use crate::lower::{Program, Purpose};
 use crate::{Model, Result};
 pub(crate) use backward::Flow;
-pub(crate) use call::Frame;
 pub(crate) use dispatch::Dispatch;
-pub(crate) use forward::Piece;
-pub(crate) use optimizer::{finite_check, totals};
+pub(crate) use optimizer::{finite_check, scalar_bits, scalars, totals};
 use outline::Outline;
 pub(crate) use persistent::fence_counter;
+pub(crate) use piece::{Frame, Piece};
 pub(crate) use pieces::{SEGMENT_SECONDS, parts};
 pub(crate) use small::{clear, copy};
 pub use state::StateLayout;
@@ -52,12 +56,10 @@ pub(crate) use tensor::{Extent, Positions, Slot, Tensor};
 /// ```
 #[derive(Debug)]
 pub struct Planner {
-    pub(crate) model: Model,
     pub(crate) outline: Outline,
     pub(crate) profile: Profile,
     pub(crate) tuning: Tuning,
     precision: Precision,
-    pub(crate) training: bool,
     /// Ranking tiles takes longer than a small call, so each choice is made once.
     chosen: Mutex<HashMap<choice::Question, choice::Choice>>,
 }
@@ -70,32 +72,46 @@ impl Planner {
         precision: Precision,
         tuning: Tuning,
     ) -> Result<Self> {
-        Self::with_outline(model, profile, precision, tuning, false)
+        Self::for_purpose(model, profile, precision, tuning, Purpose::Inference)
     }
 
     /// A planner for the model's forward pass with a tape, and its backward pass.
     pub fn for_training(model: &Model, profile: Profile, tuning: Tuning) -> Result<Self> {
-        model.check_trainable()?;
-        let planner = Self::with_outline(model, profile, Precision::F32, tuning, true)?;
-        planner.check_binding("the parameters", planner.outline.parameters as u64)?;
-        Ok(planner)
+        Self::for_purpose(
+            model,
+            profile,
+            Precision::F32,
+            tuning,
+            Purpose::Training { dropout: false },
+        )
     }
 
-    fn with_outline(
+    pub(crate) fn for_purpose(
         model: &Model,
         profile: Profile,
         precision: Precision,
         tuning: Tuning,
-        training: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
+        let program = Program::new(model, purpose)?;
         profile.validate()?;
-        let outline = Outline::new(model, precision, training, profile.matrix_units().is_some())?;
-        let (model, chosen) = (model.clone(), Mutex::default());
-        let planner = Self { model, outline, profile, tuning, precision, training, chosen };
+        let outline = Outline::new(program, precision, profile.matrix_units().is_some())?;
+        let planner = Self { outline, profile, tuning, precision, chosen: Mutex::default() };
         for packed in &planner.outline.packed {
             planner.check_binding("a layer's weights", packed.tensor.bytes / 4)?;
         }
+        if planner.is_training() {
+            planner.check_binding("the parameters", planner.outline.parameters as u64)?;
+        }
         Ok(planner)
+    }
+
+    pub(crate) fn model(&self) -> &Model {
+        &self.outline.program.model
+    }
+
+    pub(crate) fn is_training(&self) -> bool {
+        self.outline.program.is_training()
     }
 
     /// A buffer with a value for each parameter.

@@ -12,8 +12,9 @@ use super::tensor::{Positions, Slot, Tensor};
 use super::{Plan, Planner};
 use crate::gpu::Precision;
 use crate::gpu::shader::Element;
+use crate::lower::Linear;
 use crate::model::limits;
-use crate::{Error, Parameter, Result, Role};
+use crate::{Error, Model, Result, Role};
 
 /// The recipe for one buffer. Values that it does not mention are zero.
 #[derive(Debug)]
@@ -36,6 +37,8 @@ pub(super) struct Transfer {
     pub columns: usize,
     pub target: usize,
     pub target_stride: usize,
+    /// It is copied this many times, each from one value further on, and side by side.
+    pub taps: usize,
 }
 
 impl Transfer {
@@ -55,13 +58,14 @@ impl Transfer {
             columns,
             target,
             target_stride: row_stride,
+            taps: 1,
         }
     }
 }
 
 /// The recipes of a model, as they are collected.
 pub(super) struct Packing<'a> {
-    pub parameters: Vec<Parameter<'a>>,
+    pub model: &'a Model,
     pub precision: Precision,
     /// Whether to pad weights for the matrix units.
     pub padded: bool,
@@ -105,9 +109,20 @@ impl Packing<'_> {
         self.strided(sources, [outputs, inputs], stride)
     }
 
-    /// The embedding table, which comes first in the flat parameters.
-    pub fn table(&mut self, vocabulary: usize, width: usize) -> Matrix {
-        self.strided(&[0], [vocabulary, width], width.next_multiple_of(4))
+    /// A dense layer's or a convolution's weights, with its bias.
+    pub fn linear(&mut self, linear: &Linear) -> Matrix {
+        let Linear { weights, bias, inputs, outputs, taps } = *linear;
+        let bias = bias.map(|source| vec![Transfer::block(source, 1, outputs, 0, 0)]);
+        let bias = bias.map(|transfers| self.floats(1, outputs, transfers, Vec::new()));
+        let matrix = self.matrix(&[weights], outputs, inputs);
+        let transfer = &mut self.buffers.last_mut().expect("it was just added").transfers[0];
+        *transfer = Transfer { strides: [inputs, taps], columns: inputs / taps, taps, ..*transfer };
+        Matrix { bias, ..matrix }
+    }
+
+    /// An embedding's table.
+    pub fn table(&mut self, source: usize, vocabulary: usize, width: usize) -> Matrix {
+        self.strided(&[source], [vocabulary, width], width.next_multiple_of(4))
     }
 
     fn strided(
@@ -127,33 +142,25 @@ impl Packing<'_> {
 
     /// Where an array starts in the flat parameters, if the layer has it.
     pub fn offset(&self, layer: usize, cell: usize, role: Role) -> Option<usize> {
-        let wanted =
-            |found: &&Parameter| (found.layer, found.cell, found.role) == (layer, cell, role);
-        self.parameters.iter().find(wanted).map(|found| found.range.start)
+        Some(self.model.range(layer, cell, role)?.start)
     }
 }
 
 impl Packed {
     /// Follows the recipe on the host, and hands the bytes to `upload`.
-    pub fn pack<T>(
-        &self,
-        parameters: &[Parameter],
-        upload: impl FnOnce(&[u8]) -> Result<T>,
-    ) -> Result<T> {
-        let from = |offset: usize| {
-            let array = &parameters[parameters.partition_point(|array| array.range.end <= offset)];
-            &array.values.as_slice().expect("a model's arrays are row-major")
-                [offset - array.range.start..]
-        };
+    pub fn pack<T>(&self, model: &Model, upload: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        let from = |offset: usize| model.flat_from(offset);
         let halved = self.tensor.element == Element::HalfVec4;
         let length = (self.tensor.bytes / if halved { 2 } else { 4 }) as usize;
         let (mut values, _) = limits::zeros("packed weights", length)?.into_raw_vec_and_offset();
         for transfer in &self.transfers {
             for source in std::iter::once(transfer.source).chain(transfer.addend).map(from) {
-                for row in 0..transfer.rows {
-                    let line =
-                        source[row * transfer.strides[0]..].iter().step_by(transfer.strides[1]);
-                    let target = &mut values[transfer.target + row * transfer.target_stride..]
+                for (row, tap) in ndarray::indices((transfer.rows, transfer.taps)) {
+                    let line = source[row * transfer.strides[0] + tap..]
+                        .iter()
+                        .step_by(transfer.strides[1]);
+                    let target = &mut values
+                        [transfer.target + row * transfer.target_stride + tap * transfer.columns..]
                         [..transfer.columns];
                     target.iter_mut().zip(line).for_each(|(target, value)| *target += value);
                 }
@@ -186,11 +193,14 @@ impl Planner {
                     self.flat(Slot::Parameters)
                         .starting(0, 0, offset)
                         .with_row_stride(transfer.strides[0])
+                        .with_step_stride(1)
                 };
                 let target = packed.tensor.of(Element::Float).starting(0, 0, transfer.target);
                 let (positions, target) = (
-                    Positions::rows(transfer.rows),
-                    target.with_row_stride(transfer.target_stride),
+                    Positions { steps: transfer.taps, ..Positions::rows(transfer.rows) },
+                    target
+                        .with_row_stride(transfer.target_stride)
+                        .with_step_stride(transfer.columns),
                 );
                 let extent = positions.extent((transfer.columns - 1) * transfer.strides[1] + 1);
                 plan.push(

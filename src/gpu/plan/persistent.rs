@@ -39,7 +39,7 @@ impl Chunk<'_> {
         let window = |tensor: Tensor, width| (tensor.windows(self.earliest), self.count, width);
         let overwritten = [
             Some((layer.own_state(self.walk.state), 1, layer.state_width)),
-            self.planner.training.then(|| window(self.sums, layer.sums)),
+            self.planner.is_training().then(|| window(self.sums, layer.sums)),
             self.walk.is_backward().then(|| window(self.tape, layer.tape_width)),
         ];
         let mut restores = Vec::new();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Planner;
-use super::outline::{Operation, Stage};
+use crate::lower::{Cut, Kind, Op};
 use crate::{Error, Result};
 
 /// The expected time of a submission. Windows resets a device after two seconds, which leaves
@@ -21,7 +21,7 @@ const WHOLE_ROWS_BYTES: usize = 256 << 20;
 
 /// The rows and the steps of every piece but the last.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cut {
+pub(crate) struct PieceSize {
     pub rows: usize,
     pub steps: usize,
 }
@@ -31,63 +31,73 @@ pub(crate) fn parts(length: usize, size: usize) -> impl Iterator<Item = Range<us
     (0..length.max(1)).step_by(size).map(move |start| start..length.min(start + size))
 }
 
-impl Stage {
-    /// The multiplications for one row and step in its largest dispatch.
-    fn multiplies(&self) -> f64 {
-        match &self.operation {
-            Operation::Linear { .. } => self.inputs as f64 * self.outputs as f64,
-            Operation::Recur(layer) => {
-                (layer.directions * layer.sums) as f64 * self.inputs.max(layer.width) as f64
-            }
-            _ => 1.0,
-        }
-    }
-}
-
 impl Planner {
     /// The most rows that can take one step together.
     pub(crate) fn bank_rows(&self) -> Result<usize> {
-        let per_layer = (self.outline.recurrences())
+        let one = vec![1; self.model().timelines().len()];
+        let per_layer = (self.outline.scans.iter())
             .map(|layer| layer.gates_width().max(layer.directions * layer.vector_width()));
-        let widest = per_layer.fold(self.widest().max(self.outline.state.width()), usize::max);
-        self.check_binding("one row and step", widest as u64)?;
-        Ok((self.profile.binding_floats() / widest).min(self.timely_positions()))
+        let widest = per_layer.fold(self.outline.state.width(), usize::max) as u64;
+        let widest = widest.max(self.largest_value(&one));
+        self.check_binding("one row and step", widest)?;
+        Ok((self.profile.binding_floats() / widest as usize).min(self.timely_rows(&one)).max(1))
     }
 
-    pub(crate) fn cut(&self, rows: usize, steps: usize) -> Result<Cut> {
-        let (rows, steps) = (rows.clamp(1, self.bank_rows()?), steps.max(1));
-        let positions = |bytes: usize| {
-            (self.profile.binding_floats().min(bytes / 4) / self.widest())
-                .min(self.timely_positions())
+    /// `steps` has those of each timeline. The result counts those of the main one.
+    pub(crate) fn piece_size(&self, rows: usize, steps: &[usize]) -> Result<PieceSize> {
+        let (rows, all) =
+            (rows.clamp(1, self.bank_rows()?), steps[self.model().main_timeline()].max(1));
+        let fitting = |bytes: usize, steps: &[usize]| {
+            let floats = self.profile.binding_floats().min(bytes / 4) as u64;
+            ((floats / self.largest_value(steps)) as usize).min(self.timely_rows(steps))
         };
         let evenly = |length: usize, most: usize| length.div_ceil(length.div_ceil(most.max(1)));
-        let [_, reverse] = self.outline.state.halves();
-        if reverse.is_empty() {
-            return Ok(Cut { rows, steps: evenly(steps, positions(PIECE_BYTES) / rows) });
+        if self.outline.program.cut == Cut::Forward {
+            let mut one = self.model().steps_for(1);
+            self.only_sequences(&mut one);
+            return Ok(PieceSize { rows, steps: evenly(all, fitting(PIECE_BYTES, &one) / rows) });
         }
         self.check_binding(
-            "one row of a model with a reverse layer",
-            (steps as u64).saturating_mul(self.widest() as u64),
+            "one row of a model that needs whole sequences",
+            self.largest_value(steps),
         )?;
-        Ok(Cut { rows: evenly(rows, positions(WHOLE_ROWS_BYTES) / steps), steps })
+        Ok(PieceSize { rows: evenly(rows, fitting(WHOLE_ROWS_BYTES, steps)), steps: all })
     }
 
-    /// The most steps, up to `steps`, whose tape fits `budget` bytes and the device.
-    pub(crate) fn tape_steps(&self, rows: usize, steps: usize, budget: u64) -> Result<usize> {
-        Error::check_limit(
-            "the batch size for training on this device",
-            self.bank_rows()? as u64,
-            rows as u64,
-        )?;
-        let gates = || self.outline.recurrences().map(|layer| layer.gates_width());
-        // Beside each stage's input: the output, its gradient, two gradients in flight, the targets.
-        let between: usize = self.outline.body.iter().map(|stage| stage.inputs).sum();
-        let step_bytes =
-            4 * rows as u64 * (gates().sum::<usize>() + between + 5 * self.widest()) as u64;
-        Error::check_limit("the tape of one timestep, in bytes,", budget, step_bytes)?;
-        let positions = (self.profile.binding_floats() / gates().fold(self.widest(), usize::max))
-            .min(self.timely_positions());
-        Ok(((budget / step_bytes).min(steps as u64) as usize).min(positions / rows))
+    /// The most steps of the main timeline, up to its own, that the device takes on one tape. Other
+    /// timelines are taken to shrink with it.
+    pub(crate) fn tape_steps(&self, rows: usize, steps: &[usize]) -> Result<usize> {
+        let what = "the batch size for training on this device";
+        Error::check_limit(what, self.bank_rows()? as u64, rows as u64)?;
+        let mut steps = steps.to_vec();
+        let all = steps[self.model().main_timeline()];
+        self.only_sequences(&mut steps);
+        let gates = self.outline.program.forward.iter().map(|op| match op.kind {
+            Kind::Scan(scan) => {
+                steps[op.timeline] as u64 * self.outline.scans[scan].gates_width() as u64
+            }
+            _ => 0,
+        });
+        let floats = gates.fold(self.largest_value(&steps), u64::max) as f64;
+        // A program that cannot be cut is refused only where a submission would be dangerous.
+        let multiplies = match self.outline.program.cut {
+            Cut::Never => SEGMENT_MULTIPLIES,
+            _ => self.timely_multiplies(),
+        };
+        let rows_that_fit = (self.profile.binding_floats() as f64 / floats)
+            .min(multiplies / self.multiplies(&steps));
+        Ok(((rows_that_fit * all as f64 / rows as f64) as usize).clamp(1, all))
+    }
+
+    /// The memory of a tape, for timelines of these steps.
+    pub(crate) fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64 {
+        let (program, output) = (&self.outline.program, &self.model().output_ports()[0]);
+        let floats =
+            program.row_floats(steps, |width| width, |scan| self.outline.scans[scan].gates_width());
+        // The targets, a masked gradient, each position's loss, and the step flags.
+        let beside =
+            steps[self.model().timeline_of(output)] as u64 * (2 * output.features as u64 + 2);
+        floats.saturating_add(beside).saturating_mul(4 * rows as u64)
     }
 
     pub(crate) fn check_binding(&self, what: &str, floats: u64) -> Result<()> {
@@ -95,14 +105,47 @@ impl Planner {
         Error::check_limit(what, self.profile.binding_bytes, floats.saturating_mul(4))
     }
 
-    fn widest(&self) -> usize {
-        self.outline.stages().map(|stage| stage.inputs.max(stage.outputs)).fold(1, usize::max)
+    /// Leaves out the values with no time axis, which no cut in time makes smaller.
+    fn only_sequences(&self, steps: &mut [usize]) {
+        for (steps, timeline) in steps.iter_mut().zip(self.model().timelines()) {
+            *steps *= usize::from(timeline.has_steps());
+        }
     }
 
-    /// The positions that any one dispatch gets through in a segment's time, at the chip's peak.
-    fn timely_positions(&self) -> usize {
-        let most = self.outline.stages().map(Stage::multiplies).fold(1.0, f64::max);
-        (((SEGMENT_SECONDS * self.profile.multiply_rate()).min(SEGMENT_MULTIPLIES) / most) as usize)
-            .max(1)
+    /// The floats of one row of the largest value, or of a table of ranks; at least 1.
+    fn largest_value(&self, steps: &[usize]) -> u64 {
+        let program = &self.outline.program;
+        let values = program.values.iter().filter(|value| value.home.is_some());
+        let values = values.map(|value| steps[value.timeline] as u64 * value.width as u64);
+        let is_ranked = program.cut == Cut::Never
+            || program.forward.iter().any(|op| matches!(op.kind, Kind::Gather(_)));
+        let ranks = steps.iter().filter(|_| is_ranked).map(|&steps| 4 * (steps as u64 + 2));
+        values.chain(ranks).fold(1, u64::max)
+    }
+
+    /// The multiplications for one row in the largest dispatch; at least 1.
+    fn multiplies(&self, steps: &[usize]) -> f64 {
+        let each_step = |op: &Op| match op.kind {
+            Kind::Linear(linear, _) => {
+                let matrix = self.outline.linears[linear];
+                matrix.inputs as f64 * matrix.outputs as f64
+            }
+            Kind::Scan(scan) => {
+                let layer = &self.outline.scans[scan];
+                (layer.directions * layer.sums) as f64 * layer.inputs.max(layer.width) as f64
+            }
+            _ => 1.0,
+        };
+        let ops = self.outline.program.forward.iter();
+        ops.map(|op| steps[op.timeline] as f64 * each_step(op)).fold(1.0, f64::max)
+    }
+
+    /// What any one dispatch gets through in a segment's time, at the chip's peak.
+    fn timely_multiplies(&self) -> f64 {
+        (SEGMENT_SECONDS * self.profile.multiply_rate()).min(SEGMENT_MULTIPLIES)
+    }
+
+    fn timely_rows(&self, steps: &[usize]) -> usize {
+        (self.timely_multiplies() / self.multiplies(steps)) as usize
     }
 }

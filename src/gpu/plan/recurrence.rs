@@ -64,7 +64,7 @@ impl Planner {
         let choice = self.choose(&self.question(layer, backward, positions.rows, walk.may_wait))?;
         let chunk_steps = self.chunk_steps(walk, &choice);
         // A tape keeps the sums of every step; otherwise each chunk reuses the buffer.
-        let kept_steps = if self.training { positions.steps } else { chunk_steps };
+        let kept_steps = if self.is_training() { positions.steps } else { chunk_steps };
         let all = Tensor::time_first(walk.gates, positions.rows, kept_steps, layer.gates_width());
         let sums = all.with_z_stride(layer.sums);
         let tape = all.starting(0, 0, layer.tape_start()).with_z_stride(layer.tape_width);
@@ -75,7 +75,7 @@ impl Planner {
                 if reverse == backward { done } else { positions.steps - done - count }
             });
             let earliest = [earliest[0], earliest[layer.directions - 1]];
-            let sums = if self.training { sums } else { sums.numbered_from(earliest) };
+            let sums = if self.is_training() { sums } else { sums.numbered_from(earliest) };
             if let (Some(input), Some(matrix)) = (walk.input, layer.projection) {
                 let flags = positions.flags.map(|flags| flags.windows(earliest));
                 let window = Positions { steps: count, flags, ..positions };
@@ -110,7 +110,7 @@ impl Planner {
         let step_multiplies =
             (positions.rows * layer.directions * layer.sums) as f64 * layer.width as f64;
         most = most.min((SEGMENT_MULTIPLIES / step_multiplies) as usize);
-        if layer.projection.is_some() && !self.training {
+        if layer.projection.is_some() && !self.is_training() {
             most = most.min(self.chunk_floats() / (positions.rows * layer.gates_width()));
         }
         // Equal chunks leave no short last one, which might want another tile.
@@ -205,7 +205,8 @@ impl Chunk<'_> {
     }
 
     fn bind_cell(&self, dispatch: Dispatch) -> Dispatch {
-        let (Walk { layer, positions, input, .. }, training) = (*self.walk, self.planner.training);
+        let (Walk { layer, positions, input, .. }, training) =
+            (*self.walk, self.planner.is_training());
         let window = |width| Extent {
             rows: positions.rows,
             steps: self.count,

@@ -3,8 +3,6 @@
 use super::Plan;
 use super::dispatch::{Dispatch, Work};
 use super::tensor::{Extent, Positions, Slot, Tensor};
-use crate::Activation;
-use crate::gpu::shader::activation_value;
 
 /// The most threads that every device allows in a workgroup.
 pub(super) const THREADS: usize = 256;
@@ -54,27 +52,27 @@ pub(crate) fn clear(slot: Slot, length: usize) -> Dispatch {
     fill(Positions::rows(1), length, Tensor::matrix(slot, 1, length), 1, false)
 }
 
-/// Any activation on its own, still without its tensors.
-pub(super) fn activate(activation: Activation, positions: Positions, width: usize) -> Dispatch {
-    if activation.is_pointwise() {
-        elements("activate", positions, width)
-            .constant("activation", [activation_value(activation, None)])
-    } else {
-        vectors("softmax", positions, width)
-            .constant("logarithm", activation == Activation::LogSoftmax)
-    }
+/// Running sums, `stride` apart. `lost` lies alike, and compensates them.
+#[derive(Clone, Copy)]
+pub(super) struct Total {
+    pub sums: Tensor,
+    pub lost: Option<Tensor>,
+    pub stride: usize,
 }
 
-/// Adds the sum of each column of `input`, or of its squares, to `output`. The order of the
-/// additions is fixed by the sizes, so the result is repeatable. `lost` compensates the last one.
+/// Adds the sum of each column of `input`, or of its squares, to a total. The order of the
+/// additions is fixed by the sizes, so the result is repeatable.
 pub(super) fn add_column_sums(
     plan: &mut Plan,
     (mut positions, width): (Positions, usize),
     mut input: Tensor,
-    (output, lost): (Tensor, Option<Tensor>),
+    Total { sums: output, lost, stride }: Total,
     mut squares: bool,
 ) {
     positions.flags = None;
+    if positions.count() == 0 {
+        return;
+    }
     for level in 1.. {
         let columns = match (width, positions.count()) {
             (1, _) => 1,
@@ -84,15 +82,17 @@ pub(super) fn add_column_sums(
         let span = (SUM_ITERATIONS * THREADS / columns).max(positions.count().div_ceil(1 << 15));
         let parts = positions.count().div_ceil(span);
         let partials = Tensor::matrix(Slot::Partials(level), parts, width);
+        let reach = Extent::matrix(1, if parts == 1 { (width - 1) * stride + 1 } else { width });
         plan.push(
             pass("sum", positions, width, THREADS)
                 .read("input", input)
                 .write_over(
                     "output",
                     if parts == 1 { output } else { partials.with_z_stride(width) },
-                    Extent::matrix(1, width),
+                    reach,
                 )
-                .write_over("lost", lost.filter(|_| parts == 1), Extent::matrix(1, width))
+                .write_over("lost", lost.filter(|_| parts == 1), reach)
+                .number("column_stride", stride)
                 .number("zero", 0)
                 .number("span", span)
                 .constant("columns", columns)

@@ -8,13 +8,13 @@ use super::cells::state_width;
 use super::tensor::{Slot, Tensor};
 use crate::{Model, State};
 
-/// Where each cell's state lies in a row's line: all forward cells, then all reverse ones.
+/// Where each layer's state lies in a row's line: all that flows forward in time, then the reverse
+/// cells.
 ///
 /// A cell has its `h`, then an LSTM's `c`. A GRU with the reset before has `H` floats of scratch
-/// in that place.
+/// in that place. A window has the steps that it keeps, oldest first.
 #[derive(Clone, Debug)]
 pub struct StateLayout {
-    /// For each recurrent layer and direction, where its `h` starts.
     offsets: Vec<Vec<usize>>,
     forward_width: usize,
     width: usize,
@@ -22,15 +22,15 @@ pub struct StateLayout {
 
 impl StateLayout {
     pub(super) fn new(model: &Model) -> Self {
-        let mut offsets: Vec<Vec<usize>> =
-            model.recurrent_layers().map(|layer| vec![0; layer.cells().len()]).collect();
+        let mut offsets = Vec::from_iter(model.states().iter().map(|entry| vec![0; entry.count]));
         let mut end = 0;
         let [forward_width, width] = [false, true].map(|reverse| {
-            for (layer, offsets) in model.recurrent_layers().zip(&mut offsets) {
-                for (index, cell) in layer.cells().iter().enumerate() {
-                    if layer.is_reverse(index) == reverse {
-                        offsets[index] = end;
-                        end += state_width(cell);
+            for (entry, offsets) in model.states().iter().zip(&mut offsets) {
+                let layer = model.layers()[entry.layer].as_recurrent();
+                for (index, offset) in offsets.iter_mut().enumerate() {
+                    if model.flows_in_reverse(entry, index) == reverse {
+                        *offset = end;
+                        end += layer.map_or(entry.widths[0], |it| state_width(&it.cells()[index]));
                     }
                 }
             }
@@ -44,7 +44,8 @@ impl StateLayout {
         self.width
     }
 
-    /// For each recurrent layer and each of its directions, where its `h` starts in the line.
+    /// For each entry of a [`State`], where the `h` of each direction, or each step that a window
+    /// keeps, starts in the line.
     pub fn offsets(&self) -> &[Vec<usize>] {
         &self.offsets
     }

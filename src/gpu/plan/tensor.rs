@@ -1,6 +1,7 @@
 //! Arrays as the planner sees them: a buffer's name, and strides.
 
 use crate::gpu::shader::Element;
+use crate::lower::Home;
 
 /// The name of a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,14 +14,18 @@ pub(crate) enum Slot {
     /// What rounding has taken from each gradient, and after them from the loss.
     Compensation,
     Moment(usize),
-    Input,
-    Flags,
-    /// A caller's step flags, with the bits that follow from them.
-    DerivedFlags,
-    Output,
+    /// One of the program's values.
+    Value(Home),
+    /// The step flags of a timeline as they are given, and as the device derives or completes them.
+    Flags(usize),
+    DerivedFlags(usize),
+    /// See `shaders/ranks.wgsl`.
+    Ranks(usize),
     Targets,
-    InputGradient,
-    OutputGradient,
+    /// The numbers that change from one training step to the next.
+    Scalars,
+    /// An output's gradient, with zeros at masked steps.
+    Masked,
     /// The state of one bank of rows.
     State(usize),
     StateGradient,
@@ -28,9 +33,6 @@ pub(crate) enum Slot {
     Boundary(usize),
     BoundaryGradient(usize),
     Carried,
-    /// What one stage hands to the next, and the gradient that comes back.
-    Between(usize),
-    BetweenGradient(usize),
     /// A recurrent layer's sums over its input, and in training the rest of its tape.
     Gates(usize),
     /// One of the two buffers that pass vectors between dispatches of the step kernel.
@@ -41,12 +43,10 @@ pub(crate) enum Slot {
     Backup(usize),
     /// A product's input, rounded for the matrix units.
     Halves,
-    /// What `@last` kept, which rows it found a step for, and the gradient.
-    Kept,
-    KeptFlags,
-    KeptGradient,
     /// The parts of a split sum, at each level.
     Partials(usize),
+    /// Those of a convolution's weights, in the order of the parameters.
+    Reordered,
     Losses,
     /// See `shaders/finite_check.wgsl`.
     Totals,
@@ -139,6 +139,11 @@ impl Tensor {
     /// An array of the same shape in another buffer.
     pub fn in_slot(self, slot: Slot) -> Self {
         Self { slot, ..self }
+    }
+
+    /// The same array in a buffer that has room for another.
+    pub fn within(self, other: Self) -> Self {
+        Self { bytes: self.bytes.max(other.bytes), ..self }
     }
 
     pub fn with_row_stride(self, stride: usize) -> Self {

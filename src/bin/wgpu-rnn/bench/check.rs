@@ -7,6 +7,7 @@ use wgpu_rnn::{Backend, Runner};
 
 use super::problem::{Problem, filled};
 use crate::Result;
+use crate::pieces::check_chunks;
 
 /// The largest error that is timed: of an output relative to its largest magnitude or 1, and of
 /// each parameter's gradient relative to its norm.
@@ -22,6 +23,8 @@ struct Sample {
     rows: Vec<usize>,
     /// How many leading ones.
     steps: usize,
+    /// Whether each step of the output follows from the steps up to it.
+    is_causal: bool,
     /// All rows without the later steps, where those would change the leading outputs.
     shorter: Option<Problem>,
 }
@@ -34,15 +37,19 @@ impl Sample {
         // Short vectors cost the reference more than their multiplications.
         let step_work = model.parameter_count() + 2000 * model.layers().len();
         let steps = all_steps.min((work / rows.len() / step_work).max(3));
-        let causal = model.check_streamable().is_ok() && model.selector().is_none();
-        let shorter =
-            (steps < all_steps && !causal).then(|| problem.part(&Vec::from_iter(0..batch), steps));
-        Self { rows, steps, shorter }
+        if check_chunks(model).is_ok() && model.output_ports()[0].has_time {
+            return Self { rows, steps, is_causal: true, shorter: None };
+        }
+        let shorter = (steps < all_steps).then(|| problem.part(&Vec::from_iter(0..batch), steps));
+        // Some layers need more steps, or all of them.
+        let shorter = shorter.filter(|shorter| shorter.output_shape().is_ok());
+        let steps = if shorter.is_some() { steps } else { all_steps };
+        Self { rows, steps, is_causal: false, shorter }
     }
 
     /// The sampled part of each axis of an output but the first.
-    fn slice(&self, axis: Axis, dimensions: usize) -> Slice {
-        if (axis, dimensions) == (Axis(1), 3) { (..self.steps).into() } else { (..).into() }
+    fn slice(&self, axis: Axis) -> Slice {
+        if self.is_causal && axis == Axis(1) { (..self.steps).into() } else { (..).into() }
     }
 }
 
@@ -56,7 +63,7 @@ pub fn output(
     let sample = Sample::new(problem, REFERENCE_WORK);
     let shorter = sample.shorter.as_ref().map(|shorter| runner.run(shorter.input())).transpose()?;
     let output = shorter.as_ref().unwrap_or(output);
-    let leading = output.slice_each_axis(|axis| sample.slice(axis.axis, output.ndim()));
+    let leading = output.slice_each_axis(|axis| sample.slice(axis.axis));
     let reference = Runner::new(&problem.model, Backend::Reference)?;
     let expected = reference.run(problem.part(&sample.rows, sample.steps).input())?;
     // In the total order a NaN is above every number, so it is not lost.
@@ -77,9 +84,9 @@ pub fn output(
 pub fn gradients(problem: &Problem, backprop: &mut Backprop) -> Result<f32> {
     let sample = Sample::new(problem, REFERENCE_WORK / 4);
     let subject = sample.shorter.as_ref().unwrap_or(problem);
-    let shape = subject.output_shape();
+    let shape = subject.output_shape()?;
     let mut weights = ArrayD::from_shape_vec(&shape[..], filled(&shape, || 0.0)?)?;
-    let mut leading = weights.slice_each_axis_mut(|axis| sample.slice(axis.axis, shape.len()));
+    let mut leading = weights.slice_each_axis_mut(|axis| sample.slice(axis.axis));
     let columns = Array1::from_shape_fn(problem.model.outputs(), |column| (1 + column % 3) as f32);
     sample.rows.iter().for_each(|&row| leading.index_axis_mut(Axis(0), row).assign(&columns));
     let actual = backprop.parameter_gradients(subject.input(), weights.view())?;
@@ -88,7 +95,7 @@ pub fn gradients(problem: &Problem, backprop: &mut Backprop) -> Result<f32> {
     let mut reference = Backprop::new(&problem.model, Backend::Reference)?;
     let expected = reference.parameter_gradients(
         part.input(),
-        (ArrayD::<f32>::ones(part.output_shape()) * &columns).view(),
+        (ArrayD::<f32>::ones(part.output_shape()?) * &columns).view(),
     )?;
     let error = wgpu_rnn::check::gradient_error(&problem.model, &actual, &expected)?;
     accept(problem, backprop.backend(), "gradient", error as f32, TOLERANCE)

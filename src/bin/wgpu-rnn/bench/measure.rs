@@ -50,7 +50,7 @@ pub fn measure(
         let mut backprop = Backprop::new(&problem.model, options)?;
         let max_error = check::gradients(problem, &mut backprop)?;
         let one = arr0(1.0);
-        let ones = one.broadcast(problem.output_shape()).expect("a scalar fits any shape");
+        let ones = one.broadcast(problem.output_shape()?).expect("a scalar fits any shape");
         let call = || backprop.parameter_gradients(problem.input(), ones.view()).map(drop);
         let timing = median_seconds(arguments.seconds, call)?;
         (backprop.backend(), backprop.gpu_context().cloned(), max_error, timing)

@@ -6,6 +6,7 @@ use wgpu_rnn::ndarray::{Array2, Array3, Axis, s};
 use wgpu_rnn::{Error, Input, Model, limits};
 
 use crate::Result;
+use crate::sequences::check_one_sequence;
 
 pub struct Problem {
     pub name: String,
@@ -39,6 +40,7 @@ impl Problem {
         (rows, steps): (usize, usize),
         unequal: bool,
     ) -> Result<Self> {
+        check_one_sequence(&model)?;
         let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
         let lengths =
             unequal.then(|| filled(&[rows], || random.random_range(1..=steps))).transpose()?;
@@ -72,9 +74,8 @@ impl Problem {
         self.lengths.as_deref().into_iter().fold(input, Input::lengths)
     }
 
-    pub fn output_shape(&self) -> Vec<usize> {
-        let ((rows, steps), width) = (self.size(), self.model.outputs());
-        if self.model.selector().is_some() { vec![rows, width] } else { vec![rows, steps, width] }
+    pub fn output_shape(&self) -> Result<Vec<usize>> {
+        Ok(self.input().output_shapes(&self.model)?.remove(0))
     }
 
     /// The same model on some rows and leading steps.

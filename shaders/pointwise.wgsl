@@ -1,0 +1,50 @@
+// One expression of the lowering, for each position and column. Term `i` is `t_i`.
+{% from "parts/activations.wgsl" import define %}
+{% include "parts/functions.wgsl" %}
+{% include "parts/elements.wgsl" %}
+{% for term in terms %}
+{% if term.activation is defined %}
+{{ define("activate_" ~ loop.index0, [term.activation]) }}
+{% endif %}
+{% endfor %}
+{% if scalars is defined %}
+
+// The same hash as the host's, so that every backend drops the same values.
+fn scramble(key: u32) -> u32 {
+    var value = key + 0x9e3779b9u;
+    value = (value ^ (value >> 16u)) * 0x85ebca6bu;
+    value = (value ^ (value >> 13u)) * 0xc2b2ae35u;
+    return value ^ (value >> 16u);
+}
+
+fn absorb(key: u32, part: u32) -> u32 {
+    return scramble(scramble(key) ^ part);
+}
+
+// `scalars` starts with the seed, the hash below which a value is dropped, and the others' scale.
+fn dropout(layer: u32, row: u32, step: u32, column: u32) -> f32 {
+    let key = absorb(absorb(absorb(scalars[0], call.first_layer + layer), row), call.first_step + step);
+    return select(bitcast<f32>(scalars[2]), 0.0, absorb(key, column) < scalars[1]);
+}
+{% endif %}
+
+fn visit(row: u32, step: u32, column: u32) {
+{% for term in terms %}
+{% set a, b, c = term.arguments %}
+{% set column = term.column ~ "u" ~ (" + column" if term.moves else "") if term.column is defined else "" %}
+    let t_{{ loop.index0 }} =
+{%- if term.kind == "read" %} {{ term.buffer }}[at(call.{{ term.buffer }}, row, step) + {{ column }}]
+{%- elif term.kind == "number" %} {{ term.number }}
+{%- elif term.kind == "dropout" %} dropout({{ term.layer }}u, row, step, {{ column }})
+{%- elif term.kind == "activate" %} activate_{{ loop.index0 }}(t_{{ a }})
+{%- elif term.kind == "activate_backward" %} activate_{{ loop.index0 }}_derivative(t_{{ a }}) * t_{{ b }}
+{%- elif term.kind == "select" %} select(t_{{ c }}, t_{{ b }}, t_{{ a }} > 0.0 && !is_nan(t_{{ a }}))
+{%- elif term.kind in ["max", "min"] %} keep_nan(t_{{ a }}, keep_nan(t_{{ b }}, {{ term.kind }}(t_{{ a }}, t_{{ b }})))
+{%- else %} t_{{ a }} {{ term.kind }} t_{{ b }}
+{%- endif %};
+{% endfor %}
+    let valid = is_valid(row, step);
+{% for store in stores %}
+    {{ store.buffer }}[at(call.{{ store.buffer }}, row, step) + {{ store.column }}u + column] = select(0.0, t_{{ store.term }}, valid);
+{% endfor %}
+}

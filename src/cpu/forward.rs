@@ -1,0 +1,279 @@
+//! Executes a program's forward ops on some rows and steps.
+
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
+
+use super::buffer::{self, Buffer, Rows, RowsMut};
+use super::carry::CarryRows;
+use super::gather::Walk;
+use super::plan;
+use super::pointwise::{self, Registers};
+use super::pool::{Threads, shares};
+use super::recurrent::{CellValues, Scan};
+use super::sharing::Sharing;
+use super::values::ValueTable;
+use super::weights::Weights;
+use super::{gather, reduce};
+use crate::lower::{Home, Kind, MOST_VALUES, Op, StatePart, VectorFunction};
+use crate::model::{Batch, Dropout};
+use crate::{Activation, Result};
+
+/// All that the ops of a program work in.
+pub(super) struct Workspace {
+    pub values: ValueTable,
+    /// For each scan and direction.
+    pub cells: Vec<Vec<CellValues>>,
+    /// For each thread that shares a pointwise op.
+    registers: Vec<Registers>,
+    /// A product's sums before their activation.
+    sums: Buffer,
+    /// The valid steps of one row, for a gather.
+    pub steps: [Vec<u32>; 2],
+    is_reserved: bool,
+}
+
+/// One run of some ops.
+#[derive(Clone, Copy)]
+pub(super) struct Run<'a> {
+    pub weights: &'a Weights,
+    pub threads: &'a Threads<'a>,
+    pub batch: &'a Batch<'a>,
+    pub dropout: Dropout,
+    /// As in a [`Visit`](crate::lower::Visit).
+    pub counted: bool,
+    pub fresh: bool,
+    pub taped: bool,
+}
+
+impl Workspace {
+    pub fn new(weights: &Weights) -> Self {
+        let cells = weights.scans.iter().map(|cells| cells.iter().map(CellValues::new).collect());
+        let (registers, sums, steps) = Default::default();
+        let values = ValueTable::new(weights);
+        Self { values, cells: cells.collect(), registers, sums, steps, is_reserved: false }
+    }
+
+    /// Schedules a batch and makes room for it, so that no op can fail.
+    #[inline]
+    pub fn prepare(&mut self, weights: &Weights, batch: &Batch, threads: usize) -> Result<()> {
+        let is_reserved = std::mem::take(&mut self.is_reserved);
+        if self.values.schedule(batch)? || !is_reserved || self.registers.len() < threads {
+            self.reserve(weights, threads)?;
+        }
+        self.is_reserved = true;
+        Ok(())
+    }
+
+    #[cold]
+    fn reserve(&mut self, weights: &Weights, threads: usize) -> Result<()> {
+        let program = &weights.program;
+        self.values.reserve(weights)?;
+        self.registers.resize_with(threads.max(self.registers.len()), Registers::default);
+        for op in program.forward.iter().chain(&program.backward) {
+            let Some(&first) = op.outputs.first() else { continue };
+            let schedule = self.values.schedule_of(weights, first);
+            match &op.kind {
+                &Kind::Scan(scan) => {
+                    let cells = &weights.scans[scan];
+                    for (cell, values) in cells.iter().zip(&mut self.cells[scan]) {
+                        values.reserve(cell, schedule, program.is_training(), cells.len() > 1)?;
+                    }
+                }
+                &Kind::Linear(_, activation) if activation != Activation::Linear => {
+                    let stride = weights.layout.places[first].stride;
+                    self.sums.reserve_values(schedule.capacity().saturating_mul(stride))?;
+                }
+                Kind::Pointwise(expression) => {
+                    self.registers.iter_mut().try_for_each(|it| it.reserve(expression))?;
+                }
+                Kind::Gather(_) | Kind::Scatter(_) => {
+                    let most = self.values.schedules.iter().map(|it| it.steps).max().unwrap_or(0);
+                    self.steps.iter_mut().try_for_each(|steps| gather::reserve(steps, most))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn forward(&mut self, run: &Run, ops: &[Op], carry: &mut CarryRows) {
+        ops.iter().for_each(|op| self.execute(run, op, carry));
+    }
+
+    /// Executes an op that has no gradients of parameters. `carry` is the state or its gradient.
+    pub fn execute(&mut self, run: &Run, op: &Op, carry: &mut CarryRows) {
+        let Run { weights, threads, .. } = *run;
+        let (kernels, program, values) = (&*weights.kernels, &weights.program, &mut self.values);
+        let width = |value: usize| program.values[value].width;
+        let (x, y) =
+            (op.inputs.first().copied().unwrap_or(0), op.outputs.first().copied().unwrap_or(0));
+        match &op.kind {
+            &Kind::Scan(scan) => self.scan(run, scan, [x, y], carry),
+            &Kind::Linear(linear, activation) => values.write(weights, y, |values, output| {
+                let (matrix, x) = (&weights.linears[linear].forward, values.rows(weights, x));
+                if activation == Activation::Linear {
+                    return matrix.multiply(kernels, threads, x, output, false);
+                }
+                self.sums.reshape(output.count(), weights.layout.places[y].stride);
+                matrix.multiply(kernels, threads, x, self.sums.rows_mut(), false);
+                let sums = self.sums.rows();
+                each_share(threads, width(y), output, |rows, y| {
+                    kernels.activate(activation, matrix.columns, sums.skip(rows.start), y);
+                });
+            }),
+            &Kind::Embed(table) => values.write(weights, y, |values, mut output| {
+                for (position, &token) in tokens(values, weights, x).iter().enumerate() {
+                    buffer::copy(weights.tables[table].row(token as usize), output.row(position));
+                }
+            }),
+            Kind::Pointwise(expression) => {
+                let mut targets: ArrayVec<_, MOST_VALUES> =
+                    op.outputs.iter().map(|&output| values.take(weights, output)).collect();
+                let outputs = targets.iter_mut().map(|target| target.rows()).collect();
+                pointwise::run(run, (op, expression), values, outputs, &mut self.registers);
+                targets.into_iter().for_each(|target| values.put(target));
+            }
+            &Kind::Vector(function) => values.write(weights, y, |values, output| {
+                let (x, width) = (values.rows(weights, x), width(y));
+                each_share(threads, width, output, |rows, y| match function {
+                    VectorFunction::Softmax(kind) => {
+                        kernels.activate(kind, width, x.skip(rows.start), y)
+                    }
+                    VectorFunction::Normalize { centered, epsilon } => {
+                        kernels.normalize((centered, epsilon), width, x.skip(rows.start), None, y);
+                    }
+                });
+            }),
+            &Kind::VectorBackward(function) => values.write(weights, y, |values, output| {
+                let (from, width) =
+                    ([0, 1, 2].map(|at| values.rows(weights, op.inputs[at])), width(y));
+                each_share(threads, width, output, |rows, dx| {
+                    let from @ [x, _, dy] = from.map(|it| it.skip(rows.start));
+                    match function {
+                        VectorFunction::Softmax(kind) => {
+                            kernels.activate_backward(kind, width, from, dx)
+                        }
+                        VectorFunction::Normalize { centered, epsilon } => {
+                            kernels.normalize((centered, epsilon), width, x, Some(dy), dx);
+                        }
+                    }
+                });
+            }),
+            Kind::SumFeatures => values.write(weights, y, |values, output| {
+                kernels.sum_features(width(x), values.rows(weights, x), output);
+            }),
+            &Kind::Gather(gather) => Walk::forward(run, op, gather, values, &mut self.steps),
+            &Kind::Scatter(gather) => Walk::backward(run, op, gather, values, &mut self.steps),
+            &Kind::Reduce(reduction) if run.counted => reduce::forward(run, op, reduction, values),
+            Kind::Reduce(_) => {}
+            &Kind::ReduceBackward(reduction) => reduce::backward(run, op, reduction, values),
+            Kind::LoadState(part) | Kind::StoreStateBackward(part) => {
+                let takes = matches!(op.kind, Kind::StoreStateBackward(_));
+                values.write(weights, y, |_, mut output| {
+                    each_of_state(run, part, carry, |row, columns, state| {
+                        buffer::copy(state, &mut output.row(row)[columns]);
+                        if takes {
+                            state.fill(0.0);
+                        }
+                    });
+                });
+            }
+            Kind::StoreState(part) | Kind::LoadStateBackward(part) => {
+                let stores = matches!(op.kind, Kind::StoreState(_));
+                let (x, apply) =
+                    (values.rows(weights, x), if stores { buffer::copy } else { buffer::add });
+                each_of_state(run, part, carry, |row, columns, state| {
+                    apply(&x.row(row)[columns], state)
+                });
+            }
+            other => unreachable!("{other:?} needs a tape"),
+        }
+    }
+
+    /// One cell keeps its `h` in the output's buffer. Two have their own, and are then copied.
+    #[inline]
+    fn scan(&mut self, run: &Run, index: usize, [x, y]: [usize; 2], carry: &mut CarryRows) {
+        let Run { weights, threads, batch, taped, .. } = *run;
+        let (cells, own) = (&weights.scans[index], &mut self.cells[index]);
+        let mut output = self.values.take(weights, y);
+        let (input, schedule) = (self.values.rows(weights, x), self.values.schedule_of(weights, y));
+        let entry = weights.layout.carried_of(weights.program.scans[index].entry);
+        let mut states = carry.cells(entry, batch.origin().0);
+        let mut state = || states.next().expect("each cell has a state");
+        let scan = |cell| Scan { kernels: &*weights.kernels, cell, schedule, taped };
+        if let ([cell], [own]) = (&cells[..], &mut own[..]) {
+            std::mem::swap(&mut own.states[0], &mut output.buffer);
+            scan(cell).run(threads, own, input, state());
+            std::mem::swap(&mut own.states[0], &mut output.buffer);
+        } else {
+            let directions =
+                cells.iter().zip(&mut *own).map(|(cell, own)| (scan(cell), own, state()));
+            plan::each_direction(threads, directions, |threads, (scan, own, state)| {
+                scan.run(threads, own, input, state);
+            });
+            if weights.program.scans[index].is_read {
+                let halves = [0, 1].map(|cell| own[cell].output(schedule));
+                side_by_side(halves, cells[0].outputs, output.rows());
+            }
+        }
+        self.values.put(output);
+    }
+}
+
+fn side_by_side([forward, reverse]: [Rows; 2], width: usize, mut target: RowsMut) {
+    for position in 0..target.count() {
+        let row = target.row(position);
+        buffer::copy(&forward.row(position)[..width], row);
+        buffer::copy(&reverse.row(position)[..width], &mut row[width..]);
+    }
+}
+
+/// The token at each position of an input.
+pub(super) fn tokens<'a>(values: &'a ValueTable, weights: &Weights, input: usize) -> &'a [u32] {
+    let Some(Home::Input(index)) = weights.program.values[input].home else { unreachable!() };
+    &values.tokens[index]
+}
+
+/// Shares the positions of a function of this many features between the threads.
+#[inline]
+fn each_share(
+    threads: &Threads,
+    width: usize,
+    mut output: RowsMut,
+    task: impl Fn(Range<usize>, RowsMut) + Sync,
+) {
+    let (positions, work) = (output.count(), width * plan::FUNCTION_WORK);
+    let parts = plan::parts(Sharing::Activation, positions, work, threads.count());
+    let pieces = shares(positions, parts).map(|rows| (output.split_off(rows.len()), rows));
+    threads.for_each(pieces, |(output, rows)| task(rows, output));
+}
+
+/// Shows `visit` each row's pieces of a part of the state, with their columns in the part's value.
+fn each_of_state(
+    run: &Run,
+    part: &StatePart,
+    carry: &mut CarryRows,
+    mut visit: impl FnMut(usize, Range<usize>, &mut [f32]),
+) {
+    let (layout, entry) = (&run.weights.layout, &run.batch.model.states()[part.entry]);
+    let (cells, width) = (layout.carried_of(part.entry), entry.widths[part.array]);
+    let states = carry.cells(cells.clone(), run.batch.origin().0);
+    for (carried, mut state) in layout.carried[cells].iter().zip(states) {
+        // All columns of neighbouring steps are one piece.
+        let together = if part.columns.len() == width { carried.indices.len() } else { 1 };
+        let length = together * part.columns.len();
+        for row in 0..run.batch.rows() {
+            let state = state[part.array].row(row);
+            for (at, index) in carried.indices.clone().enumerate().step_by(together) {
+                let start = index * part.columns.len();
+                visit(
+                    row,
+                    start..start + length,
+                    &mut state[at * width + part.columns.start..][..length],
+                );
+            }
+        }
+    }
+}

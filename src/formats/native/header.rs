@@ -1,0 +1,139 @@
+//! The architecture as a file holds it, in each version of the format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Activation, Direction, NormKind, Operation, Padding, Rule, Selector, Value, Window};
+
+pub(super) const VERSION: u64 = 2;
+
+#[derive(Deserialize)]
+pub(super) struct Versioned {
+    pub format_version: u64,
+}
+
+/// A graph.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Header {
+    pub format_version: u64,
+    pub inputs: Vec<InputRecord>,
+    /// Each layer's name, what it is, and the values that it reads.
+    pub layers: Vec<(String, Record, Vec<Value>)>,
+    pub outputs: Vec<(String, Value)>,
+    pub reversed_output: bool,
+    pub extra: serde_json::Value,
+}
+
+/// Version 1: a chain.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ChainHeader {
+    #[serde(rename = "format_version")]
+    _format_version: u64,
+    pub layers: Vec<(String, Record)>,
+    pub padding: Option<PaddingRecord>,
+    pub reversed_output: bool,
+    pub extra: serde_json::Value,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct InputRecord {
+    pub name: String,
+    /// `None` for tokens.
+    pub features: Option<usize>,
+    pub has_time: bool,
+    pub padding: Option<PaddingRecord>,
+}
+
+/// JSON has no infinite numbers, so those get names.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum PaddingRecord {
+    Token(u32),
+    Value(f32),
+    Infinity,
+    NegativeInfinity,
+}
+
+impl From<Padding> for PaddingRecord {
+    fn from(padding: Padding) -> Self {
+        match padding {
+            Padding::Token(token) => Self::Token(token),
+            Padding::Value(f32::INFINITY) => Self::Infinity,
+            Padding::Value(f32::NEG_INFINITY) => Self::NegativeInfinity,
+            Padding::Value(value) => Self::Value(value),
+        }
+    }
+}
+
+impl From<PaddingRecord> for Padding {
+    fn from(record: PaddingRecord) -> Self {
+        match record {
+            PaddingRecord::Token(token) => Self::Token(token),
+            PaddingRecord::Value(value) => Self::Value(value),
+            PaddingRecord::Infinity => Self::Value(f32::INFINITY),
+            PaddingRecord::NegativeInfinity => Self::Value(f32::NEG_INFINITY),
+        }
+    }
+}
+
+/// A layer, with the name of a tensor in place of each array.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Record {
+    Embedding {
+        table: String,
+    },
+    Dense {
+        weights: String,
+        bias: Option<String>,
+        activation: Activation,
+    },
+    Recurrent {
+        direction: Direction,
+        cells: Vec<CellRecord>,
+    },
+    Activation(Activation),
+    Select(Selector),
+    Convolution {
+        weights: String,
+        bias: Option<String>,
+        window: Window,
+        groups: usize,
+        activation: Activation,
+    },
+    Norm {
+        kind: NormKind,
+        epsilon: f32,
+        scale: Option<String>,
+        shift: Option<String>,
+    },
+    Rescale {
+        scale: String,
+        shift: String,
+    },
+    Prelu {
+        slopes: String,
+    },
+    Constant {
+        values: String,
+        trainable: bool,
+    },
+    Operation(Operation),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CellRecord {
+    pub rule: Rule,
+    pub clip: Option<f32>,
+    pub input_weights: String,
+    pub recurrent_weights: String,
+    pub input_bias: Option<String>,
+    pub recurrent_bias: Option<String>,
+    pub projection: Option<String>,
+    pub peepholes: Option<String>,
+    pub first_hidden: Option<String>,
+    pub first_cell: Option<String>,
+}

@@ -1,0 +1,323 @@
+//! Derives the backward ops from the forward ones, last to first.
+
+use super::expression::Store;
+use super::fuse::BACKWARD_INPUTS;
+use super::{
+    Expression, Home, Kind, Op, Program, Reduction, Region, Spread, Term, ValueId, VectorSource,
+};
+use crate::Arithmetic;
+use crate::model::{ONCE, TimelineId};
+
+/// What a forward value depends on, and so who needs its gradient.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Depends {
+    OnNothing,
+    OnInputs,
+    /// On parameters, or on the state.
+    OnParameters,
+}
+
+/// One reader's share of a value's gradient. It covers the columns from `column` on.
+#[derive(Clone, Copy)]
+struct Share {
+    gradient: ValueId,
+    column: usize,
+}
+
+struct Backward<'a> {
+    program: &'a mut Program,
+    ops: Vec<Op>,
+    depends: Vec<Depends>,
+    shares: Vec<Vec<Share>>,
+    /// The gradient of each forward value, once all its shares are in.
+    totals: Vec<Option<ValueId>>,
+    /// The region and the layer of the forward op at hand.
+    place: (Region, usize),
+}
+
+/// No gradient flows through `constants`.
+pub(super) fn backward(program: &mut Program, constants: &[ValueId]) -> Vec<Op> {
+    let (count, forward) = (program.values.len(), program.forward.clone());
+    let mut this = Backward {
+        depends: dependencies(program, constants),
+        program,
+        ops: Vec::new(),
+        shares: vec![Vec::new(); count],
+        totals: vec![None; count],
+        place: (Region::Epilogue, 0),
+    };
+    for (index, output) in this.program.outputs.clone().into_iter().enumerate() {
+        let (width, timeline) = this.shape(output);
+        let gradient = this.program.new_value(width, timeline);
+        this.program.values[gradient].home = Some(Home::OutputGradient(index));
+        this.program.output_gradients.push(gradient);
+        this.shares[output].push(Share { gradient, column: 0 });
+    }
+    for region in [Region::Epilogue, Region::Steps, Region::Prologue] {
+        for op in forward.iter().rev().filter(|op| op.region == region) {
+            this.place = (region, op.layer);
+            this.differentiate(op);
+        }
+        this.place = (region, 0);
+        for input in 0..this.program.inputs.len() {
+            if this.program.input_region(input) == region {
+                this.bind_input_gradient(input);
+            }
+        }
+    }
+    this.ops
+}
+
+fn dependencies(program: &Program, constants: &[ValueId]) -> Vec<Depends> {
+    let mut depends = vec![Depends::OnNothing; program.values.len()];
+    let varies = |value: &&ValueId| !constants.contains(value);
+    program.inputs.iter().filter(varies).for_each(|&input| depends[input] = Depends::OnInputs);
+    for op in &program.forward {
+        let is_trained =
+            |term: &Term| matches!(*term, Term::Vector(vector, _) if is_trained(program, vector));
+        let own = match &op.kind {
+            Kind::Embed(_) | Kind::Linear(..) | Kind::Scan(_) | Kind::LoadState(_) => true,
+            Kind::Pointwise(expression) => expression.terms.iter().any(is_trained),
+            _ => false,
+        };
+        let own = if own { Depends::OnParameters } else { Depends::OnNothing };
+        let found = op.inputs.iter().map(|&input| depends[input]).fold(own, Depends::max);
+        for &output in op.outputs.iter().take(1).filter(varies) {
+            depends[output] = depends[output].max(found);
+        }
+    }
+    depends
+}
+
+fn is_trained(program: &Program, vector: usize) -> bool {
+    matches!(program.vectors[vector].source, VectorSource::Parameters { .. })
+}
+
+impl Backward<'_> {
+    fn differentiate(&mut self, op: &Op) {
+        let dy = op.outputs.first().and_then(|&output| self.total(output));
+        let x = op.inputs.first().copied().unwrap_or_default();
+        // Values that the forward op wrote for this pass.
+        let extra = op.outputs.iter().skip(1).copied();
+        let (kind, inputs, timeline): (_, Vec<_>, _) = match (&op.kind, dy) {
+            (&Kind::Scan(scan), _) => (
+                Kind::ScanBackward(scan),
+                [x, op.outputs[0]].into_iter().chain(dy).collect(),
+                op.timeline,
+            ),
+            (Kind::StoreState(part), _) => {
+                (Kind::StoreStateBackward(part.clone()), Vec::new(), ONCE)
+            }
+            (_, None) => return,
+            (Kind::Pointwise(expression), Some(dy)) => {
+                return self.pointwise(expression, dy, op.timeline);
+            }
+            (Kind::SumFeatures, Some(dy)) => {
+                let mut spread = Expression::new(self.shape(x).0);
+                let term = spread.push(Term::Value(dy, Spread::Only(0)));
+                let gradient = self.compute((&spread, term), op.timeline, self.depends[x]);
+                return self.shares[x].push(Share { gradient, column: 0 });
+            }
+            (&Kind::Embed(table), Some(dy)) => {
+                return self.push(Kind::EmbedBackward(table), vec![x, dy], Vec::new(), op.timeline);
+            }
+            (&Kind::Linear(linear, _), Some(dy)) => {
+                (Kind::LinearBackward(linear), vec![x, dy], op.timeline)
+            }
+            (&Kind::Vector(function), Some(dy)) => {
+                (Kind::VectorBackward(function), vec![x, op.outputs[0], dy], op.timeline)
+            }
+            (&Kind::Gather(gather), Some(dy)) => {
+                (Kind::Scatter(gather), [dy].into_iter().chain(extra).collect(), self.shape(x).1)
+            }
+            (&Kind::Scatter(gather), Some(dy)) => (Kind::Gather(gather), vec![dy], ONCE),
+            (&Kind::Reduce(reduction), Some(dy)) => {
+                let extra = extra.filter(|_| reduction == Reduction::Max);
+                (
+                    Kind::ReduceBackward(reduction),
+                    [dy].into_iter().chain(extra).collect(),
+                    op.timeline,
+                )
+            }
+            (Kind::LoadState(part), Some(dy)) => {
+                (Kind::LoadStateBackward(part.clone()), vec![dy], ONCE)
+            }
+            _ => unreachable!("{:?} is not a forward op", op.kind),
+        };
+        let outputs = op.inputs.iter().map(|&input| {
+            let (width, timeline) = self.shape(input);
+            let gradient = self.gradient_value(width, timeline, self.depends[input]);
+            self.shares[input].push(Share { gradient, column: 0 });
+            gradient
+        });
+        let outputs = outputs.collect();
+        self.push(kind, inputs, outputs, timeline);
+    }
+
+    fn pointwise(&mut self, forward: &Expression, dy: ValueId, timeline: TimelineId) {
+        let (Store { term: root, column, .. }, mut all) = (forward.stores[0], forward.clone());
+        let dy_term = all.push(Term::Value(dy, Spread::From(column)));
+        let gradients = all.differentiate(root, dy_term);
+        let read =
+            Vec::from_iter(forward.terms.iter().zip(gradients).filter_map(|(&term, gradient)| {
+                let (spread, depends) = match term {
+                    Term::Value(value, spread) => (spread, self.depends[value]),
+                    Term::Vector(vector, spread) if is_trained(self.program, vector) => {
+                        (spread, Depends::OnParameters)
+                    }
+                    _ => return None,
+                };
+                Some((term, spread, depends, gradient.filter(|_| depends != Depends::OnNothing)?))
+            }));
+        // These come first and together, so that they can share a pass.
+        let found = Vec::from_iter(read.iter().map(|&(.., depends, gradient)| {
+            // The caller's gradient may hold anything at a masked step, so it is not passed on.
+            let is_all_of_dy = gradient == dy_term
+                && self.shape(dy).0 == forward.width
+                && self.program.values[dy].home.is_none();
+            if is_all_of_dy { dy } else { self.compute((&all, gradient), timeline, depends) }
+        }));
+        for (&(term, spread, depends, _), mut gradient) in read.iter().zip(found) {
+            let own = self.shape(gradient).1;
+            if matches!(spread, Spread::Only(_)) && forward.width > 1 {
+                let sum = self.gradient_value(1, own, depends);
+                self.push(Kind::SumFeatures, vec![gradient], vec![sum], own);
+                gradient = sum;
+            }
+            match term {
+                Term::Value(value, _) => {
+                    if self.shape(value).1 != own {
+                        let width = self.shape(gradient).0;
+                        let sums = [(); 2].map(|()| self.gradient_value(width, ONCE, depends));
+                        self.push(Kind::Reduce(Reduction::Sum), vec![gradient], sums.into(), own);
+                        gradient = sums[0];
+                    }
+                    self.shares[value].push(Share { gradient, column: spread.first() });
+                }
+                Term::Vector(vector, _) => {
+                    let kind = Kind::VectorGradient(vector, spread.first());
+                    self.push(kind, vec![gradient], Vec::new(), own);
+                }
+                _ => unreachable!("nothing else has a gradient"),
+            }
+        }
+    }
+
+    /// The sum of a value's shares, if it has any and anything needs it.
+    fn total(&mut self, value: ValueId) -> Option<ValueId> {
+        let shares = std::mem::take(&mut self.shares[value]);
+        if !shares.is_empty() && self.depends[value] != Depends::OnNothing {
+            self.totals[value] = Some(self.sum(value, &shares));
+        }
+        self.totals[value]
+    }
+
+    fn sum(&mut self, value: ValueId, shares: &[Share]) -> ValueId {
+        let ((width, timeline), depends) = (self.shape(value), self.depends[value]);
+        let ends = Vec::from_iter(shares.iter().map(|it| it.column + self.shape(it.gradient).0));
+        if let ([share], true) = (shares, ends == [width])
+            && share.column == 0
+        {
+            return share.gradient;
+        }
+        let mut edges = Vec::from_iter(shares.iter().map(|share| share.column).chain([0, width]));
+        edges.extend(&ends);
+        edges.sort_unstable();
+        edges.dedup();
+        let total = self.gradient_value(width, timeline, depends);
+        for edge in edges.windows(2) {
+            let covering = shares
+                .iter()
+                .zip(&ends)
+                .filter(|(it, end)| it.column <= edge[0] && edge[0] < **end);
+            let mut loads = Vec::from_iter(
+                covering.map(|(it, _)| Term::Value(it.gradient, Spread::From(edge[0] - it.column))),
+            );
+            loop {
+                let mut part = Expression::new(edge[1] - edge[0]);
+                let terms = loads.split_off(loads.len().saturating_sub(BACKWARD_INPUTS));
+                let terms = Vec::from_iter(terms.into_iter().map(|term| part.push(term)));
+                let sum = terms.into_iter().reduce(|a, b| part.apply(Arithmetic::Add, a, b));
+                let sum = sum.unwrap_or_else(|| part.push(Term::Number(0.0)));
+                if loads.is_empty() {
+                    break self.store((&part, sum), (total, edge[0]), timeline);
+                }
+                let so_far = self.compute((&part, sum), timeline, depends);
+                loads.push(Term::Value(so_far, Spread::From(0)));
+            }
+        }
+        total
+    }
+
+    /// Gives an input's gradient a value that nothing else reads.
+    fn bind_input_gradient(&mut self, index: usize) {
+        let input = self.program.inputs[index];
+        self.program.input_gradients.resize(self.program.inputs.len(), None);
+        if self.depends[input] == Depends::OnNothing {
+            return;
+        }
+        let (total, (width, timeline)) = (self.total(input), self.shape(input));
+        let is_free = |&total: &ValueId| {
+            let value = &self.program.values[total];
+            value.home.is_none()
+                && value.for_inputs
+                && self.ops.iter().all(|op| !op.inputs.contains(&total))
+                && self.shares.iter().flatten().all(|share| share.gradient != total)
+        };
+        let gradient = total.filter(is_free).unwrap_or_else(|| {
+            let mut copy = Expression::new(width);
+            let term =
+                copy.push(total.map_or(Term::Number(0.0), |it| Term::Value(it, Spread::From(0))));
+            self.compute((&copy, term), timeline, Depends::OnInputs)
+        });
+        self.program.values[gradient].home = Some(Home::InputGradient(index));
+        self.program.input_gradients[index] = Some(gradient);
+    }
+
+    /// A new value that holds one term of an expression.
+    fn compute(
+        &mut self,
+        term: (&Expression, usize),
+        timeline: TimelineId,
+        depends: Depends,
+    ) -> ValueId {
+        let value = self.gradient_value(term.0.width, timeline, depends);
+        self.store(term, (value, 0), timeline);
+        value
+    }
+
+    fn store(
+        &mut self,
+        term: (&Expression, usize),
+        (value, column): (ValueId, usize),
+        timeline: TimelineId,
+    ) {
+        let mut expression = Expression::new(term.0.width);
+        let term = expression.include(term, Spread::From(0), &mut |_, _, _| None);
+        expression.stores.push(Store { term, value, column });
+        let inputs = expression.inputs();
+        self.push(Kind::Pointwise(expression), inputs, vec![value], timeline);
+    }
+
+    fn gradient_value(&mut self, width: usize, timeline: TimelineId, depends: Depends) -> ValueId {
+        let has_steps = self.program.model.timelines()[timeline].has_steps();
+        let value = self.program.new_value(width, if has_steps { timeline } else { ONCE });
+        self.program.values[value].for_inputs = depends < Depends::OnParameters;
+        value
+    }
+
+    fn shape(&self, value: ValueId) -> (usize, TimelineId) {
+        (self.program.values[value].width, self.program.values[value].timeline)
+    }
+
+    fn push(
+        &mut self,
+        kind: Kind,
+        inputs: Vec<ValueId>,
+        outputs: Vec<ValueId>,
+        timeline: TimelineId,
+    ) {
+        let (region, layer) = self.place;
+        self.ops.push(Op { kind, inputs, outputs, timeline, region, layer });
+    }
+}

@@ -1,0 +1,24 @@
+//! The one lowering: from a model's graph to the ops that the CPU and the GPU execute.
+//!
+//! Layers become a few kinds of op ([`layers`]), pointwise ops are fused ([`fuse`]), the backward
+//! ops are derived from the forward ones ([`differentiate`]), and values get buffers by how long
+//! they live ([`buffers`]). Whether time may be cut, and in which order, is decided here too.
+
+mod buffers;
+mod differentiate;
+mod emit;
+mod expression;
+mod fuse;
+mod layers;
+mod op;
+mod pass;
+mod program;
+mod windows;
+
+pub(crate) use expression::{Expression, MOST_VALUES, Spread, Term};
+pub(crate) use op::{
+    Anchor, Combine, Gather, Kind, Linear, Op, Reduction, Region, StatePart, ValueId, Vector,
+    VectorFunction, VectorSource,
+};
+pub(crate) use pass::{InputGradients, Seed, Sink, Visit};
+pub(crate) use program::{Cut, Home, Program, Purpose, Wanted};

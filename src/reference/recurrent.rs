@@ -1,0 +1,117 @@
+//! One row through a recurrent layer, forward and backward.
+
+use ndarray::{Axis, s};
+
+use super::backward::Sums;
+use super::cell::{self, Carry};
+use super::{Sequence, Vector, cell_backward};
+use crate::model::step;
+use crate::{Direction, Merge, Recurrent};
+
+/// The layer's outputs. Takes each cell's state from the initial to the final one.
+pub(super) fn forward(
+    layer: &Recurrent,
+    inputs: &Sequence,
+    flags: &[u8],
+    states: &mut [Carry],
+) -> Sequence {
+    let mut outputs = vec![Vec::new(); inputs.len()];
+    for (index, state) in states.iter_mut().enumerate() {
+        *state = walk(layer, index, inputs, flags, state.clone(), |step, _, after| {
+            outputs[step].push(after.hidden.clone());
+        });
+    }
+    let merged = |parts: &Vec<Vector>| (!parts.is_empty()).then(|| merge(layer.direction(), parts));
+    outputs.iter().map(merged).collect()
+}
+
+/// Gives the inputs' gradient, and takes each cell's state gradient back to the initial state.
+pub(super) fn backward(
+    layer: &Recurrent,
+    (inputs, flags, initial): (&Sequence, &[u8], &[Carry]),
+    gradients: &Sequence,
+    carries: &mut [Carry],
+    sums: &mut Sums,
+) -> Sequence {
+    // For each step and cell, the state before and the `h` after.
+    let (mut before, mut after) = (vec![Vec::new(); inputs.len()], vec![Vec::new(); inputs.len()]);
+    for (index, initial) in initial.iter().enumerate() {
+        walk(layer, index, inputs, flags, initial.clone(), |step, old, new| {
+            before[step].push(old);
+            after[step].push(new.hidden.clone());
+        });
+    }
+    let mut result = super::zeros_like(inputs);
+    for (index, (cell, carry)) in layer.cells().iter().zip(carries).enumerate() {
+        let reverse = layer.is_reverse(index);
+        sums.cell = index;
+        for step in order(inputs.len(), !reverse) {
+            if let (Some(x), Some(dy), Some(sum)) =
+                (&inputs[step], &gradients[step], &mut result[step])
+            {
+                carry.hidden += &merge_backward(layer.direction(), &after[step], index, dy);
+                let (dx, dbefore) = cell_backward::step(cell, x, &before[step][index], carry, sums);
+                *sum += &dx;
+                *carry = dbefore;
+            }
+            if flags[step] & step::reset_bit(reverse) != 0 {
+                carry.hidden.fill(0.0);
+                carry.cell.fill(0.0);
+            }
+        }
+    }
+    result
+}
+
+/// Takes one cell through time, and shows `visit` the state before and after each valid step.
+fn walk(
+    layer: &Recurrent,
+    index: usize,
+    inputs: &Sequence,
+    flags: &[u8],
+    mut carry: Carry,
+    mut visit: impl FnMut(usize, Carry, &Carry),
+) -> Carry {
+    let (cell, reverse) = (&layer.cells()[index], layer.is_reverse(index));
+    for step in order(inputs.len(), reverse) {
+        if flags[step] & step::reset_bit(reverse) != 0 {
+            carry = Carry::initial(cell);
+        }
+        if let Some(x) = &inputs[step] {
+            let after = cell::step(cell, x, &carry);
+            visit(step, carry, &after);
+            carry = after;
+        }
+    }
+    carry
+}
+
+fn order(steps: usize, reverse: bool) -> impl Iterator<Item = usize> {
+    (0..steps).map(move |position| if reverse { steps - 1 - position } else { position })
+}
+
+pub(super) fn merge(direction: Direction, parts: &[Vector]) -> Vector {
+    match direction {
+        Direction::Forward | Direction::Reverse => parts[0].clone(),
+        Direction::Both(Merge::Concat) => ndarray::concatenate![Axis(0), parts[0], parts[1]],
+        Direction::Both(Merge::Sum) => &parts[0] + &parts[1],
+        Direction::Both(Merge::Product) => &parts[0] * &parts[1],
+        Direction::Both(Merge::Mean) => (&parts[0] + &parts[1]) / 2.0,
+    }
+}
+
+/// One cell's share of the gradient of the merged `parts`.
+pub(super) fn merge_backward(
+    direction: Direction,
+    parts: &[Vector],
+    cell: usize,
+    dy: &Vector,
+) -> Vector {
+    let half = dy.len() / 2;
+    match direction {
+        Direction::Forward | Direction::Reverse | Direction::Both(Merge::Sum) => dy.clone(),
+        Direction::Both(Merge::Concat) => dy.slice(s![cell * half..(cell + 1) * half]).to_owned(),
+        Direction::Both(Merge::Product) => dy * &parts[1 - cell],
+        Direction::Both(Merge::Mean) => dy / 2.0,
+    }
+}
