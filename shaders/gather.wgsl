@@ -3,7 +3,7 @@
 {% include "parts/episodes.wgsl" %}
 {% include "parts/elements.wgsl" %}
 
-fn read(row: u32, steps: Episode, index: i32, feature: u32) -> f32 {
+fn tap_value(row: u32, steps: Episode, index: i32, feature: u32) -> f32 {
     if index >= 0 && u32(index) < steps.count {
         return input[at(call.input, row, step_of_rank(row, steps.first + u32(index))) + feature];
     }
@@ -26,12 +26,12 @@ fn visit(row: u32, step: u32, column: u32) {
 {% endif %}
     let first = anchor(steps) + i32(place) * bitcast<i32>(call.stride);
 {% if combine == "stack" %}
-    let value = read(row, steps, first + i32(column / call.features * call.dilation), column % call.features);
+    let value = tap_value(row, steps, first + i32(column / call.features * call.dilation), column % call.features);
 {% else %}
-    var value = read(row, steps, first, column);
+    var value = tap_value(row, steps, first, column);
     var choice = 0u;
     for (var tap = 1u; tap < call.taps; tap++) {
-        let next = read(row, steps, first + i32(tap * call.dilation), column);
+        let next = tap_value(row, steps, first + i32(tap * call.dilation), column);
 {% if combine == "sum" %}
         value += next;
 {% else %}

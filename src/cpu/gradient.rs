@@ -87,7 +87,7 @@ impl WeightGradient {
             }
         }
 
-        let weights = &mut flat[to.weights..][..columns * k];
+        let weights = &mut flat[to.weights..];
         let parts = plan::parts(Sharing::Reduction, columns, k * plan::COPY_WORK, threads.count());
         if parts == 1 {
             let mut scratch = Vec::new();
@@ -98,7 +98,8 @@ impl WeightGradient {
             return;
         }
         // A thread takes the columns that it summed, which are still in its cache.
-        let mut rows = Vec::from_iter(weights.chunks_mut(k));
+        let last = (0..columns).map(row_of).max().unwrap_or(0);
+        let mut rows = Vec::from_iter(weights.chunks_mut(k).take(last + 1));
         let mut targets =
             Vec::from_iter((0..columns).map(|column| std::mem::take(&mut rows[row_of(column)])));
         let mut rest = targets.as_mut_slice();

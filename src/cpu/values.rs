@@ -54,8 +54,8 @@ impl ValueTable {
         for (tokens, &input) in self.tokens.iter_mut().zip(&weights.program.inputs) {
             let place = &weights.layout.places[input];
             let count = if place.is_stored { 0 } else { self.schedules[place.schedule].capacity() };
-            tokens.clear();
-            tokens.try_reserve(count).map_err(|error| Error::OutOfMemory(error.to_string()))?;
+            let more = count.saturating_sub(tokens.len());
+            tokens.try_reserve(more).map_err(|error| Error::OutOfMemory(error.to_string()))?;
         }
         Ok(())
     }

@@ -327,8 +327,10 @@ impl Model {
             return Ok(());
         }
         for (index, layer) in self.layers.iter().enumerate() {
-            let Some(&source) = self.sources()[index].first() else { continue };
+            let has_steps = |it: &&Value| self.timelines()[self.type_of(**it).timeline].has_steps();
+            let Some(&source) = self.sources()[index].first().filter(has_steps) else { continue };
             let (name, read) = (&self.names()[index], steps[self.type_of(source).timeline]);
+            let own = self.type_of(Value::Layer(index)).timeline;
             let enough = match *layer {
                 Layer::Operation(Operation::Flatten(expected)) => {
                     let what = format_args!("the steps that `{name}` flattens");
@@ -337,7 +339,7 @@ impl Model {
                 Layer::Select(Selector::Step(at)) => {
                     (-(read as isize)..read as isize).contains(&at)
                 }
-                _ => steps[self.type_of(Value::Layer(index)).timeline] > 0,
+                _ => !matches!(self.timelines()[own], Timeline::Derived(..)) || steps[own] > 0,
             };
             if read > 0 && !enough {
                 return Err(Error::Invalid(format!("layer `{name}` needs more than {read} steps")));

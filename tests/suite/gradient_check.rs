@@ -1,8 +1,8 @@
 //! The check of a backend's gradients against the reference's.
 
-use ndarray::{Array3, ArrayD, Axis, s};
+use ndarray::{Array3, ArrayD, Axis, aview1, s};
 use wgpu_rnn::train::{Backprop, Gradients};
-use wgpu_rnn::{Backend, Options, State};
+use wgpu_rnn::{Backend, Model, Options, State};
 
 use crate::case::{Case, assert_states_close};
 use crate::support::{TOLERANCE, assert_close, random};
@@ -52,38 +52,93 @@ pub fn check_backprop(name: &str, backprop: &mut Backprop, case: &Case) {
     let (output, state) = upstream(case);
     let actual = tape.backward(output.view(), Some(&state)).unwrap();
     let expected = gradients(&mut Backprop::new(&case.model, Backend::Reference).unwrap(), case);
+    assert_gradients_near(name, &case.model, [&actual, &expected], &output);
+}
+
+/// Compares each array of two sets of gradients, which followed from those in `upstream`.
+#[track_caller]
+pub fn assert_gradients_near<'a>(
+    name: &str,
+    model: &Model,
+    [actual, expected]: [&Gradients; 2],
+    upstream: impl IntoIterator<Item = &'a f32>,
+) {
     // An array whose gradient all but cancels is held to the rounding of the terms that it sums.
-    let floor = 1e-3 * norm(output.iter().filter(|value| !value.is_nan()).map(|&x| x.into()));
-    for parameter in case.model.parameters() {
+    let floor = 1e-3 * norm(upstream.into_iter().filter(|it| !it.is_nan()).map(|&x| x.into()));
+    for parameter in model.parameters() {
         let (layer, cell, role, range) =
             (parameter.layer, parameter.cell, parameter.role, parameter.range);
         let what = format!("{name}: gradient of {role:?} in layer {layer}, cell {cell}");
         assert_near(&what, &actual.parameters[range.clone()], &expected.parameters[range], floor);
     }
     assert_eq!(actual.input.is_some(), expected.input.is_some(), "{name}");
-    let arrays =
-        |all: &Gradients| -> Vec<_> { all.state.arrays().chain(&all.input).cloned().collect() };
-    for (index, (actual, expected)) in arrays(&actual).iter().zip(&arrays(&expected)).enumerate() {
+    let arrays = |all: &Gradients| -> Vec<_> {
+        let first = all.state.arrays().chain(&all.input).map(|array| array.clone().into_dyn());
+        first.chain(all.other_inputs.arrays().cloned()).collect()
+    };
+    assert_eq!(arrays(actual).len(), arrays(expected).len(), "{name}");
+    for (index, (actual, expected)) in arrays(actual).iter().zip(&arrays(expected)).enumerate() {
         assert_eq!(actual.shape(), expected.shape(), "{name}");
-        let what = format!("{name}: gradient of array {index} of the first state and the input");
+        let what = format!("{name}: gradient of array {index} of the initial state and the inputs");
         assert_near(&what, actual, expected, floor);
     }
 }
 
 /// Lowers the memory budget until the case is cut into at least this many segments, or into
-/// single steps, and gives that budget.
+/// single steps, and gives that budget. The reference is never cut.
 pub fn cut_into(backprop: &mut Backprop, case: &Case, segments: usize) -> u64 {
-    let (rows, steps) = case.size();
+    let ((rows, steps), budget) = (case.size(), lower_budget(backprop, case.size(), segments));
+    let is_cut = backprop.segments(rows, steps).unwrap() >= segments.min(steps);
+    assert!(is_cut || backprop.backend() == Backend::Reference);
+    budget
+}
+
+/// Sets the largest budget that gives this many segments, or else the smallest that works.
+pub fn lower_budget(
+    backprop: &mut Backprop,
+    (rows, steps): (usize, usize),
+    segments: usize,
+) -> u64 {
+    let mut count = |budget| {
+        backprop.set_memory_budget(budget);
+        backprop.segments(rows, steps).ok()
+    };
     let (mut enough, mut too_few) = (0, 1 << 32);
     while enough + 1 < too_few {
         let budget = u64::midpoint(enough, too_few);
-        backprop.set_memory_budget(budget);
-        let count = backprop.segments(rows, steps).unwrap_or(usize::MAX);
-        *(if count >= segments.min(steps) { &mut enough } else { &mut too_few }) = budget;
+        let is_enough = count(budget).is_none_or(|count| count >= segments.min(steps));
+        *(if is_enough { &mut enough } else { &mut too_few }) = budget;
     }
-    backprop.set_memory_budget(enough);
-    assert!(backprop.segments(rows, steps).unwrap() >= segments.min(steps));
-    enough
+    [enough, too_few].into_iter().find(|&budget| count(budget).is_some()).unwrap()
+}
+
+/// Compares a gradient with an objective's derivative along a random direction. `shift` adds to the
+/// values that it is the gradient of. A ReLU's corner may lie close by on one side, and short steps
+/// drown in rounding, so it is enough that one side or length agrees.
+pub fn check_derivative<C: Clone>(
+    what: &str,
+    (case, objective): (&C, fn(&C) -> f64),
+    gradient: &[f32],
+    shift: impl Fn(&mut C, &[f32]),
+) {
+    let direction = random(gradient.len(), 5);
+    let claimed = f64::from(direction.dot(&aview1(gradient)));
+    let at = |distance: f32| {
+        let mut moved = case.clone();
+        shift(&mut moved, &(&direction * distance).to_vec());
+        objective(&moved)
+    };
+    let differences = [4e-3, -4e-3, 5e-4, -5e-4]
+        .map(|step| (4.0 * at(step) - at(2.0 * step) - 3.0 * at(0.0)) / f64::from(2.0 * step));
+    let agrees = |found: &f64| (found - claimed).abs() < 1e-3 * claimed.abs().max(1.0);
+    assert!(
+        differences.iter().any(agrees),
+        "{what}: {claimed}, but differences give {differences:?}"
+    );
+}
+
+pub fn add<'a>(values: impl IntoIterator<Item = &'a mut f32>, changes: &[f32]) {
+    values.into_iter().zip(changes).for_each(|(value, change)| *value += change);
 }
 
 /// Fails on NaN, and unless the error's norm is within [`GRADIENT_TOLERANCE`] of the expected

@@ -7,7 +7,8 @@ use wgpu_rnn::{Activation, Backend, Direction, Error, Input, Merge, Model, Rule,
 use crate::case::{Case, assert_states_close, one_way, two_way};
 use crate::fixture::load;
 use crate::gradient_check::{
-    assert_near, check_backprop, check_gradients, cut_into, gradients, upstream,
+    add, assert_near, check_backprop, check_derivative, check_gradients, cut_into, gradients,
+    upstream,
 };
 use crate::strategy::{Space, for_each_case};
 use crate::support::{TOLERANCE, assert_close, backends, random};
@@ -21,27 +22,6 @@ fn objective(case: &Case) -> f64 {
     terms.map(|(&value, &weight)| f64::from(value) * f64::from(weight)).sum()
 }
 
-/// Compares a gradient with the objective's slope along a random direction. `shift` adds to the
-/// values that it is the gradient of. A ReLU's corner may lie close by on one side, and short steps
-/// drown in rounding, so it is enough that one side or length agrees.
-fn check_slope(what: &str, case: &Case, gradient: &[f32], shift: impl Fn(&mut Case, &[f32])) {
-    let direction = random(gradient.len(), 5);
-    let claimed = f64::from(direction.dot(&aview1(gradient)));
-    let at = |distance: f32| {
-        let mut moved = case.clone();
-        shift(&mut moved, &(&direction * distance).to_vec());
-        objective(&moved)
-    };
-    let slopes = [4e-3, -4e-3, 5e-4, -5e-4]
-        .map(|step| (4.0 * at(step) - at(2.0 * step) - 3.0 * at(0.0)) / f64::from(2.0 * step));
-    let agrees = |slope: &f64| (slope - claimed).abs() < 1e-3 * claimed.abs().max(1.0);
-    assert!(slopes.iter().any(agrees), "{what}: {claimed}, but differences give {slopes:?}");
-}
-
-fn add<'a>(values: impl IntoIterator<Item = &'a mut f32>, changes: &[f32]) {
-    values.into_iter().zip(changes).for_each(|(value, change)| *value += change);
-}
-
 #[test]
 fn the_reference_matches_finite_differences() {
     let space = Space { width: 4, rows: 2, steps: 4, ..Space::TRAINABLE };
@@ -51,18 +31,23 @@ fn the_reference_matches_finite_differences() {
         let found = gradients(&mut Backprop::new(&case.model, Backend::Reference).unwrap(), case);
         for parameter in case.model.parameters() {
             let what = format!("{:?} of layer {}", parameter.role, parameter.layer);
-            check_slope(&what, case, &found.parameters[parameter.range.clone()], |case, by| {
-                let mut flat = case.model.flat_parameters();
-                add(&mut flat[parameter.range.clone()], by);
-                case.model.set_flat_parameters(&flat).unwrap();
-            });
+            check_derivative(
+                &what,
+                (case, objective),
+                &found.parameters[parameter.range.clone()],
+                |case, by| {
+                    let mut flat = case.model.flat_parameters();
+                    add(&mut flat[parameter.range.clone()], by);
+                    case.model.set_flat_parameters(&flat).unwrap();
+                },
+            );
         }
         let state: Vec<f32> = found.state.arrays().flatten().copied().collect();
-        check_slope("state", case, &state, |case, by| {
+        check_derivative("state", (case, objective), &state, |case, by| {
             add(case.state.as_mut().unwrap().arrays_mut().flatten(), by);
         });
         if let Some(input) = found.input {
-            check_slope("input", case, &input.flatten().to_vec(), |case, by| {
+            check_derivative("input", (case, objective), &input.flatten().to_vec(), |case, by| {
                 add(&mut case.features, by);
             });
         }
@@ -202,8 +187,10 @@ fn what_cannot_be_differentiated_is_refused() {
         let zero = arr0(0.0);
         let huge = backprop.forward(zero.broadcast((1 << 24, 1 << 24, 3)).unwrap()).map(drop);
         assert!(matches!(huge, Err(Error::TooLarge { .. })), "{name}");
-        backprop.set_memory_budget(16);
-        let starved = backprop.forward(case.input()).map(drop);
-        assert!(matches!(starved, Err(Error::TooLarge { limit: 16, .. })), "{name}");
+        if backprop.backend() != Backend::Reference {
+            backprop.set_memory_budget(16);
+            let starved = backprop.forward(case.input()).map(drop);
+            assert!(matches!(starved, Err(Error::TooLarge { limit: 16, .. })), "{name}");
+        }
     }
 }

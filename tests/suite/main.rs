@@ -12,6 +12,7 @@ mod edge_cases;
 mod examples;
 mod frameworks;
 mod gradients;
+mod graphs;
 mod long_sums;
 mod properties;
 mod refusals;

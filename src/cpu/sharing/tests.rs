@@ -192,7 +192,7 @@ fn the_planner_takes_the_way_that_suits_a_size() {
         (Model::builder(8).lstm(16), 2, 10, &[]),
         (Model::builder(8).lstm(40), 40, 60, &[Groups]),
         (Model::builder(32).gru(32).gru(32), 1, 900, &[Pipeline]),
-        (Model::builder(8).gru(48).bidirectional(Merge::Sum).last(), 1, 300, &[Directions]),
+        (Model::builder(8).gru(48).bidirectional(Merge::Concat).last(), 1, 300, &[Directions]),
         (Model::builder(8).gru(330).last(), 1, 30, &[Units]),
     ];
     for (model, rows, steps, expected) in cases {

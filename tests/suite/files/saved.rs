@@ -150,9 +150,9 @@ fn a_later_version_is_refused_by_number() {
     let mut bytes = everything().to_bytes().unwrap();
     let key = br#"format_version\":"#;
     let at = bytes.windows(key.len()).position(|window| window == key).unwrap();
-    bytes[at + key.len()] = b'2';
+    bytes[at + key.len()] = b'3';
     assert!(
-        matches!(Model::from_bytes(bytes), Err(Error::Unsupported(text)) if text.contains("version 2"))
+        matches!(Model::from_bytes(bytes), Err(Error::Unsupported(text)) if text.contains("version 3"))
     );
 }
 
