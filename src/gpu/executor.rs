@@ -82,6 +82,12 @@ impl Executor {
         Frame::of(batch, !self.network().context.has_timed_out())
     }
 
+    /// The plans that it has bound, and keeps.
+    #[cfg(test)]
+    pub fn prepared(&self) -> Vec<Plan> {
+        self.programs.iter().map(|(plan, _)| plan.clone()).collect()
+    }
+
     pub fn network(&self) -> &Network {
         &self.workspace.network
     }

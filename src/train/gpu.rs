@@ -336,3 +336,37 @@ impl Engine for Gpu {
         self.carried_rows = None;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ndarray::Array3;
+
+    use super::super::sweeps::Sweeps;
+    use super::*;
+    use crate::model::{Dropout, StepFlags};
+    use crate::{Input, Loss};
+
+    #[test]
+    fn a_new_seed_or_learning_rate_binds_nothing() {
+        let context = pollster::block_on(Context::new()).unwrap();
+        let model = Model::builder(2).rnn(2).rnn(2).build(0).unwrap();
+        let mut engine = Gpu::new(&context, &model, Tuning::default(), true).unwrap();
+        let (x, mut flags) = (Array3::ones((2, 3, 2)), StepFlags::default());
+        let input = Input::features(x.view());
+        let batch = input.check(&model, &mut flags).unwrap();
+        let objective = Objective::new(Loss::MeanSquaredError, x.view().into(), batch).unwrap();
+        let [_, warm, later] = [1, 2, 3].map(|seed| {
+            let (dropout, optimizer) =
+                (Dropout { rate: 0.5, seed }, Optimizer::adam(0.1 / seed as f32));
+            let (start, loss_scale) = (Start::Initial, objective.scale);
+            let pass =
+                Pass { start, dropout: Some(dropout), loss_scale, optimizer: Some(optimizer) };
+            let mut sweeps = Sweeps::begin(&mut engine, &batch, pass, u64::MAX).unwrap();
+            sweeps.forward(&batch, true, Sink::Nowhere).unwrap();
+            sweeps.backward(&batch, Seed::Loss(&objective), &mut []).unwrap();
+            engine.update(optimizer, None, false).unwrap();
+            engine.executor.prepared()
+        });
+        assert!(!warm.is_empty() && warm == later);
+    }
+}

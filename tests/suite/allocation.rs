@@ -4,12 +4,14 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use ndarray::{Array2, Array3, s};
+use tempfile::NamedTempFile;
 use wgpu_rnn::train::{Backprop, Settings, Trainer};
 use wgpu_rnn::{
     Activation, Backend, Direction, Error, Input, Loss, Model, Optimizer, Options, Padding, Result,
     Runner, State,
 };
 
+use crate::graphs::draw::{Need, for_each_graph};
 use crate::support::random;
 
 thread_local! {
@@ -144,6 +146,18 @@ fn a_warm_stream_of_tokens_with_a_selector_allocates_nothing() {
 }
 
 #[test]
+fn a_warm_stream_of_any_graph_allocates_nothing() {
+    for_each_graph(0..100, Need::Streaming, |case| {
+        let mut stream = one_thread(&case.model).stream(case.size().0).unwrap();
+        case.with_input(|input| {
+            let mut outputs = stream.run_all(input).unwrap();
+            let mut views = Vec::from_iter(outputs.0.iter_mut().map(|(_, array)| array.view_mut()));
+            assert_eq!(requested_by(|| stream.run_all_into(input, &mut views).unwrap()), 0);
+        });
+    });
+}
+
+#[test]
 fn the_working_memory_of_a_one_direction_stack_does_not_grow_with_the_steps() {
     for direction in [Direction::Forward, Direction::Reverse] {
         let model = Model::builder(2).lstm(8).direction(direction).gru(4).direction(direction);
@@ -191,6 +205,18 @@ fn a_refused_allocation_in_training_is_an_error() {
     let mut trainer = cpu_trainer(&model, settings).unwrap();
     survives_refusals("step", || step(&mut cpu_trainer(&model, settings)?));
     survives_refusals("model", || trainer.model());
+}
+
+#[test]
+fn saving_a_checkpoint_copies_no_weights() {
+    let model = Model::builder(300).lstm(400).dense(500, Activation::Linear).build(0).unwrap();
+    let settings = Settings::new(Loss::MeanSquaredError, Optimizer::adam(0.1));
+    let (mut trainer, file) =
+        (cpu_trainer(&model, settings).unwrap(), NamedTempFile::new().unwrap());
+    trainer.step(random((1, 2, 300), 0).view(), random((1, 2, 500), 1).view()).unwrap();
+    let peak = peak_of(|| trainer.save(&file).unwrap());
+    assert!(peak < LARGE, "{peak} bytes");
+    assert_eq!(Trainer::resume(&file, Backend::Cpu).unwrap().steps(), 1);
 }
 
 #[test]

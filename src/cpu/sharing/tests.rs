@@ -12,8 +12,8 @@ use super::Sharing::{
 };
 use crate::train::{Backprop, Settings, Trainer};
 use crate::{
-    Activation, Backend, Builder, Direction, GruReset, Input, InstructionSet, Loss, Merge, Model,
-    Optimizer, Options, Rule, Runner, State,
+    Activation, Backend, Builder, Constant, Direction, Graph, GruReset, Input, InstructionSet,
+    Loss, Merge, Model, Optimizer, Options, Rule, Runner, Selector, State, Window,
 };
 
 /// What the threads of one test have in common.
@@ -83,7 +83,10 @@ fn results(model: &Model, rows: usize, options: Options) -> Vec<ArrayD<f32>> {
 
 /// Forces some ways for every instruction set, and compares with the reference.
 fn check(model: &Builder, rows: usize, threads: usize, ways: &[Sharing]) {
-    let model = model.build(0).unwrap();
+    check_model(model.build(0).unwrap(), rows, threads, ways);
+}
+
+fn check_model(model: Model, rows: usize, threads: usize, ways: &[Sharing]) {
     let expected = results(&model, rows, Backend::Reference.into());
     for set in InstructionSet::available() {
         let what = format!("{ways:?} on {threads} threads with {set}\n{model}");
@@ -151,6 +154,34 @@ fn a_pipeline_runs_either_way_and_into_either_selector() {
     check(&stack(Direction::Reverse), 1, 2, &[Pipeline]);
     check(&stack(Direction::Forward).last(), 3, 2, &[Pipeline]);
     check(&stack(Direction::Reverse).final_state(), 2, 3, &[Pipeline]);
+}
+
+/// Values skip a stage, one is known before the steps, and each layer's history has its own stage.
+#[test]
+fn a_graph_is_shared_in_every_way_that_it_can_be() {
+    let model = |selectors: &[Selector]| {
+        let mut graph = Graph::new();
+        let x = graph.sequence("x", 6);
+        let query =
+            graph.apply(Constant { values: Array::linspace(-1.0, 1.0, 20), trainable: true }, []);
+        let window = Window::new(3).dilation(2).causal();
+        let near = graph.chain(x, |x| x.conv(20, window, Activation::Gelu).layer_norm());
+        let far = graph.chain(near, |x| x.gru(20).max_pool(window).lstm(20).prelu());
+        let (both, gated) = (graph.add(near, far), graph.multiply(far, query));
+        let mut y = graph.concat([both, gated, x]);
+        if !selectors.is_empty() {
+            let summaries = Vec::from_iter(selectors.iter().map(|&it| graph.apply(it, y)));
+            y = graph.concat(summaries);
+        }
+        graph.output("y", y);
+        graph.build(0).unwrap()
+    };
+    for model in [model(&[]), model(&[Selector::Mean, Selector::Max, Selector::Last])] {
+        for (way, threads) in [(Pipeline, 3), (Groups, 2), (Sharing::Activation, 3), (Reduction, 2)]
+        {
+            check_model(model.clone(), 3, threads, &[way]);
+        }
+    }
 }
 
 #[test]

@@ -251,9 +251,11 @@ impl Writer {
         values: impl FnOnce(&mut Write) -> Result<()>,
     ) -> Result<()> {
         put(&self.header)?;
+        let mut bytes = [[0; 4]; 1 << 13];
         let mut write = |values: &[f32]| {
-            values.chunks(1 << 14).try_for_each(|piece| {
-                put(Vec::from_iter(piece.iter().map(|value| value.to_le_bytes())).as_flattened())
+            values.chunks(bytes.len()).try_for_each(|piece| {
+                bytes.iter_mut().zip(piece).for_each(|(to, value)| *to = value.to_le_bytes());
+                put(bytes[..piece.len()].as_flattened())
             })
         };
         values(&mut write)?;

@@ -11,4 +11,4 @@ mod kernels;
 mod persistent;
 mod planner;
 mod precision;
-mod recording;
+pub mod recording;

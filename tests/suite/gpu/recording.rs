@@ -15,7 +15,7 @@ use crate::case::{Case, assert_states_close, one_way, two_way};
 use crate::gradient_check::{assert_near, gradients, upstream};
 use crate::support::{TOLERANCE, assert_close};
 
-fn upload<T: bytemuck::Pod, D: Dimension>(values: &ArrayRef<T, D>) -> Buffer {
+pub fn upload<T: bytemuck::Pod, D: Dimension>(values: &ArrayRef<T, D>) -> Buffer {
     let values: Vec<T> = values.iter().copied().collect();
     let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC;
     DEFAULT.device().create_buffer_init(&BufferInitDescriptor {
@@ -29,7 +29,7 @@ pub fn poisoned(length: usize) -> Buffer {
     upload(&Array1::from_elem(length, f32::NAN))
 }
 
-fn download(buffer: &Buffer, shape: &[usize]) -> ArrayD<f32> {
+pub fn download(buffer: &Buffer, shape: &[usize]) -> ArrayD<f32> {
     let (sender, receiver) = std::sync::mpsc::channel();
     let all = buffer.slice(..4 * shape.iter().product::<usize>() as u64);
     DownloadBuffer::read_buffer(DEFAULT.device(), DEFAULT.queue(), &all, move |bytes| {
@@ -39,18 +39,18 @@ fn download(buffer: &Buffer, shape: &[usize]) -> ArrayD<f32> {
     ArrayD::from_shape_vec(shape, receiver.recv().unwrap()).unwrap()
 }
 
-fn submit(programs: &[&Program]) {
+pub fn submit(programs: &[&Program]) {
     let mut encoder = DEFAULT.device().create_command_encoder(&Default::default());
     programs.iter().for_each(|program| program.record(&mut encoder));
     DEFAULT.queue().submit([encoder.finish()]);
 }
 
-fn write(buffer: &Buffer, values: &[f32]) {
+pub fn write(buffer: &Buffer, values: &[f32]) {
     DEFAULT.queue().write_buffer(buffer, 0, bytemuck::cast_slice(values));
 }
 
 /// The tuning that the other tests use on this device, so that pipelines are shared.
-fn stepping() -> Tuning {
+pub fn stepping() -> Tuning {
     Tuning { kernel: Some(Kernel::Step), checks: true, ..Tuning::default() }
 }
 

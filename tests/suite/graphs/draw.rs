@@ -39,13 +39,18 @@ struct Draw {
     known: Vec<Known>,
 }
 
-/// Runs `check` on the graph of each seed, and names the one that it fails on.
+/// Runs `check` on the graph of each seed, and names those that it fails on.
 pub fn for_each_graph(seeds: std::ops::Range<u64>, need: Need, mut check: impl FnMut(&GraphCase)) {
+    let mut failed = Vec::new();
     for seed in seeds {
         let case = (0..).find_map(|attempt| Draw::case(seed + (attempt << 32), need)).unwrap();
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(&case)));
-        assert!(outcome.is_ok(), "seed {seed}\n{case}");
+        if outcome.is_err() {
+            println!("seed {seed}\n{case}");
+            failed.push(seed);
+        }
     }
+    assert!(failed.is_empty(), "seeds {failed:?}");
 }
 
 impl Draw {

@@ -11,6 +11,7 @@ use super::case::{GraphCase, assert_outputs_close};
 use super::draw::{Need, for_each_graph};
 use crate::case::assert_states_close;
 use crate::gpu::devices;
+use crate::gpu::recording::stepping;
 use crate::gradient_check::{add, check_derivative, lower_budget};
 use crate::support::{TOLERANCE, assert_close};
 
@@ -93,7 +94,29 @@ fn the_reference_matches_finite_differences() {
 
 #[test]
 fn outputs_and_gradients_match_the_reference_whole_and_in_segments() {
-    for (name, options, seeds) in fast_backends(600, 36) {
+    check_passes(600, 36);
+}
+
+#[test]
+fn streams_match_the_reference_and_the_whole_run() {
+    check_streams(300, 15);
+}
+
+#[test]
+fn training_steps_with_dropout_match_the_reference() {
+    check_training(150, 9);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn many_random_graphs_match_the_reference() {
+    check_passes(30_000, 450);
+    check_streams(6000, 150);
+    check_training(6000, 150);
+}
+
+fn check_passes(cpu_cases: u64, gpu_cases: u64) {
+    for (name, options, seeds) in fast_backends(cpu_cases, gpu_cases) {
         let mut cut = 0;
         for_each_graph(seeds, Need::Nothing, |case| {
             case.check_forward(&name, &Runner::new(&case.model, options.clone()).unwrap());
@@ -116,8 +139,20 @@ fn outputs_and_gradients_match_the_reference_whole_and_in_segments() {
 }
 
 #[test]
-fn streams_match_the_reference_and_the_whole_run() {
-    for (name, options, seeds) in fast_backends(300, 15) {
+fn a_gpu_call_that_is_cut_in_pieces_matches_the_reference() {
+    // So slow a device takes only a few rows and steps at a time.
+    let mut profile = devices::DEFAULT.profile().clone();
+    profile.hertz = 20.0;
+    let slow = devices::options(&devices::DEFAULT.with_profile(profile), stepping());
+    for (need, seeds) in [(Need::Nothing, 0..12), (Need::Streaming, 0..5)] {
+        for_each_graph(seeds, need, |case| {
+            case.check_forward("in pieces", &Runner::new(&case.model, slow.clone()).unwrap());
+        });
+    }
+}
+
+fn check_streams(cpu_cases: u64, gpu_cases: u64) {
+    for (name, options, seeds) in fast_backends(cpu_cases, gpu_cases) {
         for_each_graph(seeds, Need::Streaming, |case| {
             let steps = case.size().1;
             let pieces = [0..1, 1..1, 1..steps.div_ceil(2), steps.div_ceil(2)..steps];
@@ -137,10 +172,9 @@ fn streams_match_the_reference_and_the_whole_run() {
     }
 }
 
-#[test]
-fn training_steps_with_dropout_match_the_reference() {
+fn check_training(cpu_cases: u64, gpu_cases: u64) {
     let settings = Settings::new(Loss::MeanSquaredError, Optimizer::sgd(0.1, 0.5)).dropout(0.3, 1);
-    for (name, options, seeds) in fast_backends(150, 9) {
+    for (name, options, seeds) in fast_backends(cpu_cases, gpu_cases) {
         for_each_graph(seeds, Need::OneOutput, |case| {
             let train = |options: Options| -> wgpu_rnn::Result<Vec<f32>> {
                 let mut trainer = Trainer::new(&case.model, settings, options)?;
