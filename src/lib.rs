@@ -70,4 +70,5 @@ pub use runner::{Backend, Options, Runner, Stream};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/graphs.md")]
 struct Manual;
