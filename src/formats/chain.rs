@@ -1,13 +1,17 @@
 //! A model under construction, which follows the order of time from layer to layer.
 
+use super::offer::Outline;
 use super::shown;
-use crate::{Direction, Error, Layer, Merge, Model, Padding, Recurrent, Result, Selector, limits};
+use crate::{
+    Direction, Error, Layer, Merge, Model, Operation, Padding, Recurrent, Result, Selector, limits,
+};
 
 /// Layers in the terms of their file, turned into those of a [`Model`].
 ///
 /// Keras' `go_backwards` hands its steps on last to first, while a model keeps every sequence in
-/// the input's order. So while time is flipped each recurrent layer runs the other way, and a flip
-/// that lasts to the end reverses the output.
+/// the input's order. So while time is flipped each recurrent layer runs the other way, any other
+/// layer that depends on the order gets a real reversal before it, and a flip that lasts to the end
+/// reverses the output.
 #[derive(Default)]
 pub(super) struct Chain {
     layers: Vec<(String, Layer)>,
@@ -36,6 +40,11 @@ impl Chain {
         self.layers.iter().any(|(_, layer)| matches!(layer, Layer::Select(_)))
     }
 
+    /// The features that the last layer with weights gives.
+    pub fn width(&self) -> Option<usize> {
+        self.layers.iter().rev().find_map(|(_, layer)| Some(Outline::of(layer).widths?.1))
+    }
+
     /// Reverses the order of the steps that the next layer sees.
     pub fn flip(&mut self) {
         self.flipped = !self.flipped;
@@ -52,27 +61,36 @@ impl Chain {
     }
 
     pub fn push(&mut self, name: &str, layer: Layer) -> Result<()> {
-        limits::check("the number of layers", limits::LAYERS, self.layers.len() + 1)?;
         let layer = match layer {
-            Layer::Recurrent(layer) if self.flipped => mirror(name, layer)?.into(),
-            Layer::Select(Selector::Last) if self.flipped => match self.last_direction() {
-                Some(Direction::Reverse) => Selector::Final.into(),
-                _ => {
-                    let reason = "the last of reversed steps can only be kept straight after a \
-                                  one-direction recurrent layer";
-                    return Err(Error::Unsupported(reason.into()));
-                }
-            },
-            other => other,
+            layer if !self.flipped => layer,
+            Layer::Recurrent(layer) => mirror(name, layer)?.into(),
+            Layer::Select(Selector::Last) if self.last_direction() == Some(Direction::Reverse) => {
+                Selector::Final.into()
+            }
+            Layer::Select(Selector::Final | Selector::Sum | Selector::Mean | Selector::Max) => {
+                layer
+            }
+            Layer::Operation(Operation::Reverse) => {
+                self.flip();
+                return Ok(());
+            }
+            Layer::Convolution(_) | Layer::Select(_) | Layer::Operation(_) => {
+                self.flip();
+                self.push("@reverse", Operation::Reverse.into())?;
+                layer
+            }
+            at_each_step => at_each_step,
         };
+        limits::check("the number of layers", limits::LAYERS, self.layers.len() + 1)?;
         self.flipped &= !matches!(layer, Layer::Select(_));
         self.layers.push((name.into(), layer));
         Ok(())
     }
 
-    /// Adds a selector, unless the file has just recorded one that means the same.
+    /// Adds `@last` or `@final`, unless the file has just recorded one that means the same.
     pub fn select(&mut self, selector: Selector) -> Result<()> {
         if let [.., (_, Layer::Recurrent(layer)), (_, Layer::Select(recorded))] = &self.layers[..]
+            && matches!(recorded, Selector::Last | Selector::Final)
             && (*recorded == selector || layer.cells().len() == 1)
         {
             return Ok(());

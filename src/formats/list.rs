@@ -1,33 +1,47 @@
-//! The layer list: `name[:activation[:gate activation]]`, `@last` or `@final`, with commas between.
+//! The layer list: entries with commas between. Each is a name from the file or an `@` and a layer
+//! without weights, and then any activations and options, each after a colon.
 
 use super::offer::{Offer, listing};
-use super::{names, shown};
-use crate::{Activation, Error, Layer, Result, Rule, Selector, limits};
+use super::{Stated, names, shown, weightless};
+use crate::{Error, Layer, Result, Selector, limits};
 
 pub(super) enum Item {
     /// The index of an offer, and what the list says about it.
     Layer(usize, Stated),
+    /// `@last` or `@final`, which a file may have recorded already.
     Select(Selector),
-}
-
-/// The activations that a list gives for one layer.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Stated {
-    pub activation: Option<Activation>,
-    pub gate: Option<Activation>,
+    /// Any other `@` entry, with its text for a name.
+    Weightless(String, Layer),
 }
 
 pub(super) fn parse(list: &str, offers: &[Offer]) -> Result<Vec<Item>> {
     limits::check("the length of the layer list", limits::LAYERS, list.split(',').count())?;
-    let item = |text: &str| match text.trim() {
-        "@last" => Ok(Item::Select(Selector::Last)),
-        "@final" => Ok(Item::Select(Selector::Final)),
-        "" => {
-            Err(Error::Invalid(format!("the layer list has an empty entry\n{}", listing(offers))))
-        }
-        text => parse_layer(text, offers),
+    list.split(',').map(|entry| parse_entry(entry.trim(), offers)).collect()
+}
+
+fn parse_entry(text: &str, offers: &[Offer]) -> Result<Item> {
+    if text.is_empty() {
+        let listing = listing(offers);
+        return Err(Error::Invalid(format!("the layer list has an empty entry\n{listing}")));
+    }
+    let end = text.find(':').unwrap_or(text.len());
+    let head = text[..end].trim();
+    // A file's own layer keeps its name, even one that starts with `@`.
+    let is_named = |offer: &Offer| {
+        let has_weights = offer.outline.as_ref().is_ok_and(|outline| outline.widths.is_some());
+        offer.name == text || (offer.name == head && has_weights)
     };
-    list.split(',').map(item).collect()
+    if !matches!(text, "@last" | "@final") && offers.iter().any(is_named) {
+        return parse_layer(text, offers);
+    }
+    let Some(mut layer) = weightless::parse(head)? else { return parse_layer(text, offers) };
+    let stated = Stated::parse(text, end)?;
+    stated.options.apply(&mut layer, head)?;
+    stated.check_no_activation(head)?;
+    Ok(match layer {
+        Layer::Select(selector @ (Selector::Last | Selector::Final)) => Item::Select(selector),
+        _ => Item::Weightless(text.split_whitespace().collect(), layer),
+    })
 }
 
 fn parse_layer(text: &str, offers: &[Offer]) -> Result<Item> {
@@ -44,92 +58,12 @@ fn parse_layer(text: &str, offers: &[Offer]) -> Result<Item> {
                 "`{name}` cannot be taken: {obstacle}\n{listing}"
             )));
         }
-        let mut activations = text[end..].split(':').skip(1).map(str::parse);
-        let (activation, gate) = (activations.next().transpose()?, activations.next().transpose()?);
-        if activations.next().is_some() {
-            return Err(Error::Invalid(format!("`{}` has more than two activations", shown(text))));
-        }
-        return Ok(Item::Layer(index, Stated { activation, gate }));
+        return Ok(Item::Layer(index, Stated::parse(text, end)?));
     }
     let name = shown(text.split(':').next().unwrap_or(text));
-    let selectors = if name.starts_with('@') { "; the selectors are @last and @final" } else { "" };
-    Err(Error::Invalid(format!("the file has no layer `{name}`{selectors}\n{}", listing(offers))))
-}
-
-impl Stated {
-    /// `rule` with the stated activations, for a file that records none.
-    pub fn rule(self, rule: Rule, name: &str) -> Result<Rule> {
-        let main = |usual| self.activation.unwrap_or(usual);
-        let gates = |usual| self.gate.unwrap_or(usual);
-        Ok(match rule {
-            Rule::Elman { activation } => {
-                self.check_no_gate(name)?;
-                Rule::Elman { activation: main(activation) }
-            }
-            Rule::Gru { gate, candidate, reset } => {
-                Rule::Gru { gate: gates(gate), candidate: main(candidate), reset }
-            }
-            Rule::Lstm { gate, candidate, output, coupled } => Rule::Lstm {
-                gate: gates(gate),
-                candidate: main(candidate),
-                output: main(output),
-                coupled,
-            },
-        })
-    }
-
-    /// A layer as its file records it. The list may repeat that, and may give a linear dense layer
-    /// an activation, but may not contradict it.
-    pub fn reconcile(self, mut layer: Layer, name: &str) -> Result<Layer> {
-        let recorded = match &mut layer {
-            Layer::Recurrent(recurrent) => {
-                let mut contradicted = None;
-                for cell in recurrent.cells() {
-                    if self.rule(cell.rule, name)? != cell.rule {
-                        contradicted = Some(cell.rule.activations());
-                    }
-                }
-                contradicted
-            }
-            Layer::Dense(dense) => {
-                self.check_no_gate(name)?;
-                if dense.activation == Activation::Linear {
-                    dense.activation = self.activation.unwrap_or(Activation::Linear);
-                }
-                self.activation
-                    .filter(|&stated| stated != dense.activation)
-                    .map(|_| vec![dense.activation])
-            }
-            Layer::Activation(recorded) => {
-                self.check_no_gate(name)?;
-                self.activation.filter(|stated| stated != recorded).map(|_| vec![*recorded])
-            }
-            _ => {
-                self.check_empty(name)?;
-                None
-            }
-        };
-        let Some(recorded) = recorded else { return Ok(layer) };
-        let recorded: Vec<_> = recorded.iter().map(Activation::to_string).collect();
-        Err(Error::Invalid(format!(
-            "the file records {} for `{}`, and the list says otherwise; give the name alone",
-            recorded.join("/"),
-            shown(name)
-        )))
-    }
-
-    pub fn check_empty(self, name: &str) -> Result<()> {
-        self.activation.map_or(Ok(()), |_| {
-            Err(Error::Invalid(format!(
-                "`{}` takes no activation; give the name alone",
-                shown(name)
-            )))
-        })
-    }
-
-    fn check_no_gate(self, name: &str) -> Result<()> {
-        self.gate.map_or(Ok(()), |_| {
-            Err(Error::Invalid(format!("`{}` has no gates; give it one activation", shown(name))))
-        })
-    }
+    let others = match name.starts_with('@') {
+        true => format!("; the entries without weights are {}", weightless::ENTRIES),
+        false => String::new(),
+    };
+    Err(Error::Invalid(format!("the file has no layer `{name}`{others}\n{}", listing(offers))))
 }

@@ -21,12 +21,15 @@ mod obstacles;
 mod offer;
 #[cfg(feature = "onnx")]
 mod onnx;
+mod options;
 #[cfg(feature = "pytorch")]
 mod pytorch;
 mod safetensors;
 mod state_dict;
+mod stated;
 mod suggest;
 mod tensor;
+mod weightless;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -41,9 +44,10 @@ pub use atomic::AtomicFile;
 use catalog::{Catalog, TensorInfo};
 use chain::Chain;
 pub use layout::InputLayout;
-use list::{Item, Stated};
+use list::Item;
 pub(crate) use native::{Extras, Writer};
 use offer::Offer;
+use stated::Stated;
 
 /// An opened model file, from which the whole network, a list of layers or a tensor can be taken.
 ///
@@ -125,18 +129,28 @@ impl Weights {
         self.catalog.get_or_init(|| Catalog::new(self.source.tensors()))
     }
 
-    /// Chains the layers that a list names: `name[:activation[:gate activation]]`, `@last` or
-    /// `@final`, separated by commas, as in `embed,rnn:tanh,@last,fc:softmax`.
+    /// Chains the layers that a list names, as in `conv:relu:padding=1,rnn:tanh,@mean,fc:softmax`.
     ///
-    /// A name is a PyTorch module path, a Keras layer name or an ONNX node name; leading parts may
-    /// be left off where the rest is unique. What the file records about a layer holds. What it
-    /// cannot record must be stated: tanh or ReLU for `nn.RNN`, and the activations in a Keras
-    /// weights-only file.
+    /// An entry is a name, and then any activations (the gates' second) and options, each after a
+    /// colon. A name is a PyTorch module path, a Keras layer name or an ONNX node name; leading
+    /// parts may be left off where the rest is unique. In its place may stand a layer without
+    /// weights: `@last`, `@final`, `@first`, `@step=N`, `@mean`, `@max`, `@sum`, `@reverse`,
+    /// `@flatten=STEPS`, `@max_pool=SIZE`, `@mean_pool=SIZE`, `@layer_norm`, `@rms_norm`, or an
+    /// activation such as `@gelu`.
+    ///
+    /// What the file records about a layer holds. What it cannot record must be stated:
+    ///
+    /// - tanh or ReLU for `nn.RNN`, and the activations in a Keras weights-only file;
+    /// - `layer_norm`, `rms_norm` or `prelu` for a module whose weight is a vector;
+    /// - where they are not PyTorch's defaults, a norm's `epsilon=X`, a convolution's `groups=N`,
+    ///   and a window's `stride=N`, `dilation=N` and `padding=N`, `padding=BEFORE=AFTER`, `same` or
+    ///   `causal`.
     pub fn model(&self, layers: &str) -> Result<Model> {
         let mut chain = Chain::default();
         for item in list::parse(layers, self.offers())? {
             match item {
                 Item::Select(selector) => chain.select(selector)?,
+                Item::Weightless(name, layer) => chain.push(&name, layer)?,
                 Item::Layer(index, stated) => self.source.append(index, stated, &mut chain)?,
             }
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::shown;
+use super::{options, shown};
 use crate::{Layer, Rule};
 
 /// A named part of a file.
@@ -22,6 +22,9 @@ impl Offer {
 
     fn describe(&self) -> String {
         match &self.outline {
+            Ok(outline @ Outline { advice: Some(advice), .. }) => {
+                format!("{}; {advice}", outline.describe())
+            }
             Ok(outline) if outline.to_state.is_empty() => outline.describe(),
             Ok(outline) => {
                 let (description, name) = (outline.describe(), shown(&self.name));
@@ -42,6 +45,8 @@ pub(super) struct Outline {
     pub notes: Vec<String>,
     /// The usual answer to what the file does not record, such as `:tanh`.
     pub to_state: &'static str,
+    /// How to state what the file does not record, where that is no activation.
+    pub advice: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +54,8 @@ pub(super) enum Kind {
     Embedding,
     Recurrent(&'static str),
     Dense,
+    /// It does nothing outside training.
+    NoEffect,
     Other(&'static str),
     /// An embedding or a dense layer with no bias, as its place in the list decides. Its widths
     /// are the embedding's.
@@ -61,12 +68,11 @@ impl Outline {
     }
 
     pub fn weightless(kind: Kind) -> Self {
-        Self { kind, widths: None, notes: Vec::new(), to_state: "" }
+        Self { kind, widths: None, notes: Vec::new(), to_state: "", advice: None }
     }
 
-    /// Of a layer that does nothing outside training.
     pub fn no_effect() -> Self {
-        Self::weightless(Kind::Other("no effect"))
+        Self::weightless(Kind::NoEffect)
     }
 
     /// Of a lone matrix. As a dense layer it would have the widths in `dense`.
@@ -101,7 +107,11 @@ impl Outline {
                 notes: vec![activation.to_string()],
                 ..Self::weightless(Kind::Other(layer.kind()))
             },
-            _ => Self::weightless(Kind::Other(layer.kind())),
+            _ => {
+                let kernel = layer.window().map(|window| format!("kernel {}", window.size));
+                let notes = kernel.into_iter().chain(options::written(layer)).collect();
+                Self { widths: widths(layer), notes, ..Self::weightless(Kind::Other(layer.kind())) }
+            }
         }
     }
 
@@ -109,12 +119,28 @@ impl Outline {
         let kind = match self.kind {
             Kind::Embedding | Kind::Matrix => "embedding",
             Kind::Dense => "dense",
+            Kind::NoEffect => "no effect",
             Kind::Recurrent(name) | Kind::Other(name) => name,
         };
         let widths = self.widths.map(|(inputs, outputs)| format!("{inputs} -> {outputs}"));
         let words = [kind.to_string()].into_iter().chain(widths).chain(self.notes.iter().cloned());
         words.collect::<Vec<_>>().join(", ")
     }
+}
+
+/// The features before and after a convolution, a norm or a PReLU, if its weights fix them.
+fn widths(layer: &Layer) -> Option<(usize, usize)> {
+    let features = match layer {
+        Layer::Convolution(layer) => {
+            let (outputs, per_group, _) = layer.weights.dim();
+            return Some((per_group.saturating_mul(layer.groups), outputs));
+        }
+        Layer::Norm(layer) => layer.scale.as_ref().or(layer.shift.as_ref())?.len(),
+        Layer::Rescale(layer) => layer.scale.len(),
+        Layer::Prelu(layer) if layer.slopes.len() > 1 => layer.slopes.len(),
+        _ => return None,
+    };
+    Some((features, features))
 }
 
 /// Layers beyond this many of each sort are counted and not listed. The sorts keep a long run of

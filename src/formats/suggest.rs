@@ -36,11 +36,12 @@ pub(super) fn by_widths(weights: &Weights) -> Option<String> {
     let mut layers = Vec::new();
     for offer in offers.iter().filter(|offer| offer.is_listed) {
         let outline = offer.outline.as_ref().ok()?;
-        layers.extend(outline.widths.map(|widths| Candidate {
-            name: &offer.name,
-            outline,
-            widths,
-        }));
+        match outline.kind {
+            Kind::NoEffect => {}
+            // Nothing shows the place of a convolution, a norm or a PReLU, or its settings.
+            Kind::Other(_) => return None,
+            _ => layers.push(Candidate { name: &offer.name, outline, widths: outline.widths? }),
+        }
     }
     let (recurrent, others): (Vec<_>, Vec<_>) =
         layers.iter().partition(|layer| matches!(layer.outline.kind, Kind::Recurrent(_)));

@@ -204,7 +204,7 @@ def refusals(cases: Cases) -> None:
     net.norm = nn.LayerNorm(8)
     torch.save(net.state_dict(), cases.path("weight_norm.pt"))
     cases.refusal("weight_norm.pt", "rnn,fc", "parametrizations.weight_ih_l1")
-    cases.refusal("weight_norm.pt", "norm,fc", "`norm` cannot be taken")
+    cases.refusal("weight_norm.pt", "norm,fc", "write norm:layer_norm")
     state = {
         key: value.to(torch.int8) for key, value in nn.Linear(2, 2).state_dict().items()
     }

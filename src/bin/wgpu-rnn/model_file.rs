@@ -8,8 +8,15 @@ use wgpu_rnn::{InputLayout, Model, Weights};
 pub struct ModelFile {
     /// A safetensors, PyTorch, ONNX or Keras file
     pub model: PathBuf,
-    /// The layers to take, separated by commas: NAME, NAME:ACTIVATION, NAME:ACTIVATION:GATE, @last
-    /// or @final
+    /// The layers to take, separated by commas, as in conv:relu:padding=1,rnn,@mean,fc:softmax
+    ///
+    /// An entry is a NAME from the file, or one of @last, @final, @first, @step=N, @mean, @max,
+    /// @sum, @reverse, @flatten=STEPS, @max_pool=SIZE, @mean_pool=SIZE, @layer_norm, @rms_norm and
+    /// @ACTIVATION.
+    ///
+    /// These may follow, each after a colon: an ACTIVATION, and a second for the gates; stride=N,
+    /// dilation=N, groups=N, and padding=N, padding=BEFORE=AFTER, same or causal; layer_norm,
+    /// rms_norm, batch_norm or prelu; epsilon=X.
     #[arg(long, value_name = "LIST")]
     pub layers: Option<String>,
 }

@@ -176,7 +176,12 @@ impl Saved {
             if let Some((_, outputs)) = &mut outline.widths {
                 *outputs = self.0.widths()[range.end];
             }
-            Offer::new(name, Ok(outline))
+            let outline = match self.0.sources()[range.start].len() {
+                0 => Err("it is a constant, and each layer of a list reads the one before".into()),
+                1 => Ok(outline),
+                count => Err(format!("it reads {count} values, and a list gives each layer one")),
+            };
+            Offer::new(name, outline)
         };
         modules(&self.0).into_iter().map(offer).collect()
     }
@@ -191,9 +196,15 @@ impl Saved {
         for layer in &self.0.layers()[range.clone()] {
             chain.push(&name, stated.reconcile(layer.clone(), &name)?)?;
         }
-        if range.end == self.0.layers().len() && self.0.has_reversed_output() {
+        if self.0.has_reversed_output() && self.ends_with_steps(Value::Layer(range.end - 1)) {
             chain.flip();
         }
         Ok(())
+    }
+
+    /// Whether `value` is an output with a time axis that no layer reads.
+    fn ends_with_steps(&self, value: Value) -> bool {
+        self.0.output_ports().iter().any(|output| output.value == value && output.has_time)
+            && self.0.sources().iter().all(|sources| !sources.contains(&value))
     }
 }

@@ -66,6 +66,9 @@ const CLASSES: &[Class] = &[
     },
 ];
 
+/// A list takes these from a state dict only, as their pickled settings are not read.
+const FROM_STATE_DICT: [&str; 5] = ["Conv1d", "LayerNorm", "RMSNorm", "BatchNorm1d", "PReLU"];
+
 /// Where any module keeps its tensors and its children.
 pub(super) const CONTENTS: [&str; 3] = ["_parameters", "_buffers", "_modules"];
 
@@ -105,7 +108,14 @@ pub(super) fn inspect(pickle: &Pickle, module: Value, state: Value) -> Option<Re
     let Some(class) = CLASSES.iter().find(is_class).filter(|_| is_pytorchs) else {
         let [parameters, buffers, children] = CONTENTS
             .map(|key| pickle.pairs(pickle.get(state, key).unwrap_or_default()).next().is_some());
-        let reason = if is_pytorchs {
+        let reason = if is_pytorchs && FROM_STATE_DICT.contains(&&*text(name)) {
+            format!(
+                "the settings of a pickled nn.{} are not read; save the state_dict()",
+                text(name)
+            )
+        } else if is_pytorchs && !parameters && !buffers {
+            format!("a list has no nn.{} layer by name; an @ entry may stand for it", text(name))
+        } else if is_pytorchs {
             format!("a list has no nn.{} layer", text(name))
         } else {
             format!("only its own code says what {}.{} computes", text(package), text(name))

@@ -1,6 +1,8 @@
-//! PyTorch state dicts: `nn.RNN`, `nn.GRU`, `nn.LSTM`, their `Cell` forms, `nn.Linear` and
-//! `nn.Embedding`, told apart by the names and shapes of their tensors.
+//! PyTorch state dicts: `nn.RNN`, `nn.GRU`, `nn.LSTM`, their `Cell` forms, `nn.Linear`,
+//! `nn.Embedding`, `nn.Conv1d`, norms and `nn.PReLU`, told apart by the names and shapes of their
+//! tensors.
 
+mod feedforward;
 mod module;
 
 use std::collections::{BTreeMap, HashMap};
@@ -100,7 +102,11 @@ impl Source for StateDict {
         match module.form().map_err(|obstacle| Error::Unsupported(obstacle.reason()))? {
             Form::NoEffect => stated.check_empty(&name),
             Form::Matrix if chain.is_empty() && stated.activation.is_none() => {
-                chain.push(&name, Embedding { table: module.read("weight")? }.into())
+                let embedding = Embedding { table: module.read("weight")? };
+                chain.push(&name, stated.reconcile(embedding.into(), &name)?)
+            }
+            Form::Feedforward(form) => {
+                chain.push(&name, form.layer(module, stated, chain.width())?)
             }
             Form::Matrix | Form::Linear => {
                 let (weights, bias) = (module.read("weight")?, module.read_optional("bias")?);

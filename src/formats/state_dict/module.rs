@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ndarray::{Array, Dimension};
 
+use super::feedforward::{BATCH_COUNT, Feedforward, STATISTICS};
 use super::{CELL_TENSORS, QUANTISED, Recorded};
 use crate::formats::offer::{Kind, Outline};
 use crate::formats::shown;
@@ -23,6 +24,7 @@ pub(super) enum Form {
     /// A `weight` with no `bias` is an embedding or a linear layer; nothing tells which.
     Matrix,
     Linear,
+    Feedforward(Feedforward),
     /// For each layer and direction, the ending of its tensors' names, such as `_l0_reverse`.
     Stack(Rule, Vec<Vec<String>>),
 }
@@ -45,8 +47,7 @@ const QUANTISED_MARKS: [&str; 4] =
     ["_packed_params", "_all_weight_values", "zero_point", "weight_scale"];
 
 /// Parts of tensors' names that tell what else a module is, if it is none of ours.
-const MARKS: [(&[&str], &str); 3] = [
-    (&["running_mean"], "it is a batch norm, which is not supported"),
+const MARKS: [(&[&str], &str); 2] = [
     (&["in_proj_weight", "q_proj_weight"], "it is an attention layer, which is not supported"),
     (
         &["parametrizations.", "weight_g", "_orig", "_l0_g"],
@@ -85,6 +86,10 @@ impl Module {
             && self.form().is_err()
     }
 
+    pub fn has(&self, leaf: &str) -> bool {
+        self.tensors.contains_key(leaf)
+    }
+
     fn matrix(&self, leaf: &str) -> Option<(usize, usize)> {
         match self.tensors.get(leaf)?.shape[..] {
             [rows, columns] if rows > 0 && columns > 0 => Some((rows, columns)),
@@ -101,7 +106,7 @@ impl Module {
             Some(Recorded::NoEffect) => return Ok(Form::NoEffect),
             _ => {}
         }
-        let has = |leaf: &str| self.tensors.contains_key(leaf);
+        let has = |leaf: &str| self.has(leaf);
         let directions = |layer: usize| {
             let endings = [format!("_l{layer}"), format!("_l{layer}_reverse")].into_iter();
             let found: Vec<_> = endings.take_while(|end| has(&format!("weight_ih{end}"))).collect();
@@ -122,6 +127,10 @@ impl Module {
         for leaf in known.chain(plain) {
             strays.remove(&leaf);
         }
+        let is_batch_norm = layers.is_empty() && STATISTICS.into_iter().all(has);
+        if is_batch_norm {
+            strays.retain(|leaf, _| !STATISTICS.contains(&leaf.as_str()) && *leaf != BATCH_COUNT);
+        }
         if let Some(stray) = strays.keys().next() {
             let find = |marks: &[&str]| {
                 strays.keys().find(|leaf| marks.iter().any(|mark| leaf.contains(mark)))
@@ -131,12 +140,12 @@ impl Module {
                 return Err(Obstacle::Quantised(format!("it {QUANTISED} ({})", sign(leaf))));
             }
             let marked = MARKS.iter().find_map(|(marks, reason)| Some((find(marks)?, *reason)));
-            let other = "it is no plain recurrent, linear or embedding module";
+            let other = "it is no module that a list can take";
             let (leaf, reason) = marked.unwrap_or((stray, other));
             return Err(Obstacle::Other(format!("{reason} ({})", sign(leaf))));
         }
         let other_type = self.tensors.iter().find_map(|(leaf, tensor)| match &tensor.element {
-            Element::Other(kind) => Some((leaf, kind)),
+            Element::Other(kind) if leaf != BATCH_COUNT => Some((leaf, kind)),
             _ => None,
         });
         if let Some((leaf, kind)) = other_type {
@@ -150,15 +159,8 @@ impl Module {
             Some(endings) => {
                 Ok(Form::Stack(self.rule(&endings[0]).map_err(Obstacle::Other)?, layers))
             }
-            None if self.matrix("weight").is_none() => {
-                let kind = match self.tensors.get("weight").map(|weight| weight.shape.len()) {
-                    Some(1) => "is a vector, as a norm's is",
-                    Some(3..) => "has more than two axes, as a convolution's has",
-                    _ => "is missing or empty",
-                };
-                Err(Obstacle::Other(format!(
-                    "its weight {kind}; it is no linear layer or embedding"
-                )))
+            None if is_batch_norm || self.matrix("weight").is_none() => {
+                Feedforward::of(self).map(Form::Feedforward).map_err(Obstacle::Other)
             }
             None if has("bias") || self.recorded == Some(Recorded::Linear) => Ok(Form::Linear),
             None => Ok(Form::Matrix),
@@ -180,6 +182,7 @@ impl Module {
         let (rows, columns) = size("weight");
         Ok(match self.form()? {
             Form::Linear => Outline::new(Kind::Dense, columns, rows),
+            Form::Feedforward(form) => form.outline(self),
             Form::NoEffect => Outline::no_effect(),
             Form::Matrix if self.recorded.is_some() => Outline::new(Kind::Embedding, rows, columns),
             Form::Matrix => Outline::matrix((rows, columns), (columns, rows)),
@@ -201,7 +204,7 @@ impl Module {
         let [input, recurrent, input_bias, recurrent_bias, projection] =
             CELL_TENSORS.map(|start| format!("{start}{ending}"));
         let mut cell = Cell::new(rule, self.read(&input)?, self.read(&recurrent)?);
-        if self.tensors.contains_key(&input_bias) || self.tensors.contains_key(&recurrent_bias) {
+        if self.has(&input_bias) || self.has(&recurrent_bias) {
             cell = cell.with_biases(self.read(&input_bias)?, self.read(&recurrent_bias)?);
         }
         cell.projection = self.read_optional(&projection)?;

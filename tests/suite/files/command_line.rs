@@ -107,7 +107,7 @@ fn errors_are_one_message_and_leave_no_output() {
     desk.refuses("--backend tpu", 2, "auto, gpu, cpu or reference");
     desk.refuses("--layers lstm_0,,gru_1", 1, "empty entry");
     desk.refuses("--layers lstm_0:wobble", 1, "unknown activation");
-    desk.refuses("--layers lstm_0,@first", 1, "@last and @final");
+    desk.refuses("--layers lstm_0,@middle", 1, "@last, @final, @first");
     desk.refuses("--lengths model", 1, "not a .npy file");
     for (lengths, words) in [
         (array![5, 6], "row 1 has length 6"),
