@@ -39,6 +39,11 @@ fn pytorch_files_match_pytorch() {
 }
 
 #[test]
+fn convolutions_norms_and_pools_in_a_list_match_pytorch() {
+    check_folder("lists");
+}
+
+#[test]
 fn onnx_files_match_pytorch_and_onnx_runtime() {
     check_folder("onnx");
 }

@@ -7,6 +7,7 @@ mod damaged;
 mod desk;
 mod gates;
 mod listing;
+mod lists;
 mod outputs;
 mod saved;
 mod tensors;
