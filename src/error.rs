@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// An array has the wrong shape.
-    #[error("{what}: expected shape {expected:?}, got {actual:?}")]
+    #[error("{}: expected shape {expected:?}, got {actual:?}", printable(what))]
     Shape {
         /// The array.
         what: String,
@@ -43,7 +43,7 @@ pub enum Error {
         vocabulary: usize,
     },
     /// A size is past one of the crate's [`limits`](crate::limits) or one of the device's.
-    #[error("{what} is {actual}, above the limit of {limit}")]
+    #[error("{} is {actual}, above the limit of {limit}", printable(what))]
     TooLarge {
         /// The quantity, with its unit.
         what: String,
@@ -53,13 +53,16 @@ pub enum Error {
         actual: u64,
     },
     /// An argument makes no sense, alone or together with another.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Invalid(String),
     /// The request makes sense, but the crate does not implement it.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Unsupported(String),
     /// A layer that is not causal was asked to run on part of a sequence.
-    #[error("layer `{layer}` needs the whole sequence, so it cannot stream; run it whole")]
+    #[error(
+        "layer `{}` needs the whole sequence, so it cannot stream; run it whole",
+        printable(layer)
+    )]
     NotStreamable {
         /// The layer's name.
         layer: String,
@@ -90,6 +93,15 @@ pub enum Error {
     /// A training step was skipped because its loss or gradient was infinite or NaN.
     #[error("the loss or its gradient is not finite; the weights were left as they were")]
     NotFinite,
+}
+
+/// Messages quote the names of layers, which may come from a file and hold a terminal's codes.
+fn printable(text: &str) -> String {
+    let show = |character: char| match character.is_control() && character != '\n' {
+        true => character.escape_debug().to_string(),
+        false => character.into(),
+    };
+    text.chars().map(show).collect()
 }
 
 impl Error {

@@ -130,17 +130,11 @@ impl Outline {
 
 /// The features before and after a convolution, a norm or a PReLU, if its weights fix them.
 fn widths(layer: &Layer) -> Option<(usize, usize)> {
-    let features = match layer {
-        Layer::Convolution(layer) => {
-            let (outputs, per_group, _) = layer.weights.dim();
-            return Some((per_group.saturating_mul(layer.groups), outputs));
-        }
-        Layer::Norm(layer) => layer.scale.as_ref().or(layer.shift.as_ref())?.len(),
-        Layer::Rescale(layer) => layer.scale.len(),
-        Layer::Prelu(layer) if layer.slopes.len() > 1 => layer.slopes.len(),
-        _ => return None,
-    };
-    Some((features, features))
+    let inputs = layer.inputs()?;
+    Some((
+        inputs,
+        if let Layer::Convolution(layer) = layer { layer.weights.dim().0 } else { inputs },
+    ))
 }
 
 /// Layers beyond this many of each sort are counted and not listed. The sorts keep a long run of

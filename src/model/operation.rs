@@ -60,7 +60,8 @@ pub enum Arithmetic {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Pooling {
-    /// The largest value. Padding never wins.
+    /// The largest value. Padding never wins, but a dilated window that misses every step of a
+    /// short row gives the lowest finite number.
     Max,
     /// The mean, with padding counted as zero, as PyTorch does.
     Mean,

@@ -25,7 +25,7 @@ pub(super) enum TimeRule {
 
 impl Layer {
     /// The features that the layer's weights take, if they fix them.
-    pub(super) fn inputs(&self) -> Option<usize> {
+    pub(crate) fn inputs(&self) -> Option<usize> {
         match self {
             Self::Embedding(_) => Some(1),
             Self::Dense(layer) => Some(layer.weights.ncols()),
@@ -165,6 +165,11 @@ impl Operation {
                 end - start
             }
             Self::SumFeatures => 1,
+            Self::Pool(_, window) => {
+                let fits = window.padding.iter().all(|&steps| steps <= window.reach());
+                require(fits, format_args!("its padding would fill a whole window"))?;
+                inputs
+            }
             Self::Steps { start, end, stride } => {
                 check_steps(name, start)?;
                 check_steps(name, end.unwrap_or_default())?;

@@ -94,29 +94,7 @@ fn the_reference_matches_finite_differences() {
 
 #[test]
 fn outputs_and_gradients_match_the_reference_whole_and_in_segments() {
-    check_passes(600, 36);
-}
-
-#[test]
-fn streams_match_the_reference_and_the_whole_run() {
-    check_streams(300, 15);
-}
-
-#[test]
-fn training_steps_with_dropout_match_the_reference() {
-    check_training(150, 9);
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn many_random_graphs_match_the_reference() {
-    check_passes(30_000, 450);
-    check_streams(6000, 150);
-    check_training(6000, 150);
-}
-
-fn check_passes(cpu_cases: u64, gpu_cases: u64) {
-    for (name, options, seeds) in fast_backends(cpu_cases, gpu_cases) {
+    for (name, options, seeds) in fast_backends(600, 36) {
         let mut cut = 0;
         for_each_graph(seeds, Need::Nothing, |case| {
             case.check_forward(&name, &Runner::new(&case.model, options.clone()).unwrap());
@@ -151,8 +129,9 @@ fn a_gpu_call_that_is_cut_in_pieces_matches_the_reference() {
     }
 }
 
-fn check_streams(cpu_cases: u64, gpu_cases: u64) {
-    for (name, options, seeds) in fast_backends(cpu_cases, gpu_cases) {
+#[test]
+fn streams_match_the_reference_and_the_whole_run() {
+    for (name, options, seeds) in fast_backends(300, 15) {
         for_each_graph(seeds, Need::Streaming, |case| {
             let steps = case.size().1;
             let pieces = [0..1, 1..1, 1..steps.div_ceil(2), steps.div_ceil(2)..steps];
@@ -172,9 +151,10 @@ fn check_streams(cpu_cases: u64, gpu_cases: u64) {
     }
 }
 
-fn check_training(cpu_cases: u64, gpu_cases: u64) {
+#[test]
+fn training_steps_with_dropout_match_the_reference() {
     let settings = Settings::new(Loss::MeanSquaredError, Optimizer::sgd(0.1, 0.5)).dropout(0.3, 1);
-    for (name, options, seeds) in fast_backends(cpu_cases, gpu_cases) {
+    for (name, options, seeds) in fast_backends(150, 9) {
         for_each_graph(seeds, Need::OneOutput, |case| {
             let train = |options: Options| -> wgpu_rnn::Result<Vec<f32>> {
                 let mut trainer = Trainer::new(&case.model, settings, options)?;

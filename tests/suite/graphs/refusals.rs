@@ -23,7 +23,8 @@ fn a_layer_that_does_not_fit_is_refused() {
     norm.epsilon = 0.0;
     let rescale = Rescale { scale: Array1::ones(6), shift: Array1::ones(5) };
     let slice = |start, end, stride| Operation::Steps { start, end, stride };
-    let cases: [(Builder, &str); 18] = [
+    let cases: [(Builder, &str); 19] = [
+        (start().max_pool(Window::new(2).padding(2, 0)), "whole window"),
         (conv(Window::new(0)), "at least 1"),
         (conv(Window::new(2).stride(0)), "at least 1"),
         (conv(Window::new(usize::MAX).dilation(usize::MAX).same()), "window"),
@@ -91,6 +92,12 @@ fn a_graph_that_is_wired_wrongly_is_refused() {
         graph.output("y", y);
         assert_refused(graph.build(0), reason);
     }
+}
+
+#[test]
+fn a_name_in_a_message_stays_text() {
+    let rescale = Rescale { scale: Array1::ones(6), shift: Array1::ones(5) };
+    assert_refused(Model::named([("\x1b[2J".into(), rescale.into())]), "\\u{1b}[2J");
 }
 
 #[test]
