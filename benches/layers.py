@@ -58,6 +58,7 @@ def layers(width: int) -> dict[str, Layer]:
 
     multiply = {"operation": {"arithmetic": "multiply"}}
     return {
+        "copy": Layer(torch.clone, {"activation": "linear"}),
         "conv 3": conv(3, 1, 1),
         "conv 5, stride 2": conv(5, 2, 1),
         "conv 3, 4 groups": conv(3, 1, 4),

@@ -99,6 +99,14 @@ impl Buffer {
         Rows { values: &self.values[..count * stride], count, stride }
     }
 
+    /// Each row from this column on, with the start of the next as its padding. There must be room
+    /// for a row more.
+    #[inline]
+    pub fn rows_from(&self, column: usize) -> Rows<'_> {
+        let Self { count, stride, .. } = *self;
+        Rows { values: &self.values[column..][..count * stride], count, stride }
+    }
+
     #[inline]
     pub fn rows_mut(&mut self) -> RowsMut<'_> {
         let Self { count, stride, .. } = *self;

@@ -26,8 +26,6 @@ pub(super) const COPY_WORK: usize = 32;
 const SPARE_PART_WORK: usize = 400_000;
 /// The most rows that go through time together when nothing is taped.
 const ROWS_TOGETHER: usize = 96;
-/// The positions that go through a program together, if rows need not share a step's weights.
-const POSITIONS_TOGETHER: usize = 512;
 /// The most weights that are packed a second time for single rows.
 pub(super) const WIDE_WEIGHTS: usize = 11_000;
 /// The multiplications that repay waking a thread.
@@ -57,7 +55,10 @@ impl Plan {
         passes: u64,
     ) -> Self {
         // At a few rows the time goes on reading the weights.
-        let work = weights.work.saturating_mul(steps as u64).saturating_add(weights.row_work);
+        // Beside a recurrent layer the copies hardly count, but without one they may be the most.
+        let copies = if weights.scans.is_empty() { copy_time(weights, 1) as u64 } else { 0 };
+        let work = (weights.work + copies).saturating_mul(steps as u64);
+        let work = work.saturating_add(weights.row_work);
         let work = work.saturating_mul(rows.max(3) as u64 * passes);
         // The constants are for the widest vectors; narrower ones take longer for the same work.
         let threads =
@@ -272,13 +273,19 @@ pub(super) fn block_positions(cell: &PackedCell) -> usize {
     (32_768 / cell.phases[0].order.len()).clamp(96, 384)
 }
 
+/// The positions whose values stay in cache from one op to the next.
+#[inline]
+fn chunk_positions(weights: &Weights) -> usize {
+    (65_536 / weights.layout.step_width).clamp(96, 384)
+}
+
 /// The steps that go through all ops before the next do, when time runs one way.
 #[inline]
 pub(super) fn chunk_steps(weights: &Weights, rows: usize, steps: usize) -> usize {
     if steps <= 1 {
         return 1;
     }
-    let most = (65_536 / weights.layout.step_width).clamp(96, 384) / rows;
+    let most = chunk_positions(weights) / rows;
     // Each chunk copies the windows' histories, so it is longer than they are.
     most.max(2 * weights.layout.longest_history).min(steps).max(1)
 }
@@ -287,7 +294,7 @@ pub(super) fn chunk_steps(weights: &Weights, rows: usize, steps: usize) -> usize
 #[inline]
 pub(super) fn rows_together(weights: &Weights, steps: usize) -> usize {
     match weights.scans.is_empty() {
-        true => (POSITIONS_TOGETHER / steps.max(1)).max(1),
+        true => (chunk_positions(weights) / steps.max(1)).max(1),
         false => ROWS_TOGETHER,
     }
 }

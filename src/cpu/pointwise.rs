@@ -131,14 +131,14 @@ impl<'a> Evaluation<'a> {
     /// A term's rows from this position on, if it is a value that can be read where it lies.
     #[inline]
     fn in_place(&self, term: usize, start: usize) -> Option<Rows<'a>> {
-        let (Term::Value(value, Spread::From(0)), weights) =
+        let (Term::Value(value, Spread::From(column)), weights) =
             (self.expression.terms[term], self.run.weights)
         else {
             return None;
         };
         let places = &weights.layout.places;
         (places[value].schedule == places[self.op.outputs[0]].schedule)
-            .then(|| self.values.rows(weights, value).skip(start))
+            .then(|| self.values.rows_from(weights, value, column).skip(start))
     }
 
     #[inline]

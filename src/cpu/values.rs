@@ -48,7 +48,7 @@ impl ValueTable {
     /// Makes room for any batch of the scheduled size. A buffer that grows loses its value.
     pub fn reserve(&mut self, weights: &Weights) -> Result<()> {
         for place in weights.layout.places.iter().filter(|place| place.is_stored) {
-            let rows = self.capacity(place);
+            let rows = self.capacity(place) + 1;
             self.buffers[place.buffer].reserve_values(rows.saturating_mul(place.stride))?;
         }
         for (tokens, &input) in self.tokens.iter_mut().zip(&weights.program.inputs) {
@@ -77,8 +77,14 @@ impl ValueTable {
 
     #[inline]
     pub fn rows(&self, weights: &Weights, value: ValueId) -> Rows<'_> {
+        self.rows_from(weights, value, 0)
+    }
+
+    /// The same without the first features.
+    #[inline]
+    pub fn rows_from(&self, weights: &Weights, value: ValueId, column: usize) -> Rows<'_> {
         let place = &weights.layout.places[value];
-        self.buffers[place.buffer].rows().skip(self.first_row(place))
+        self.buffers[place.buffer].rows_from(column).skip(self.first_row(place))
     }
 
     /// Takes a value's buffer out to write it, while other values are read.

@@ -10,11 +10,11 @@ use crate::model::{ONCE, TimelineId};
 
 /// What a forward value depends on, and so who needs its gradient.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Depends {
-    OnNothing,
-    OnInputs,
+enum DependsOn {
+    Nothing,
+    Inputs,
     /// On parameters, or on the state.
-    OnParameters,
+    Parameters,
 }
 
 /// One reader's share of a value's gradient. It covers the columns from `column` on.
@@ -27,7 +27,7 @@ struct Share {
 struct Backward<'a> {
     program: &'a mut Program,
     ops: Vec<Op>,
-    depends: Vec<Depends>,
+    depends: Vec<DependsOn>,
     shares: Vec<Vec<Share>>,
     /// The gradient of each forward value, once all its shares are in.
     totals: Vec<Option<ValueId>>,
@@ -68,10 +68,10 @@ pub(super) fn backward(program: &mut Program, constants: &[ValueId]) -> Vec<Op> 
     this.ops
 }
 
-fn dependencies(program: &Program, constants: &[ValueId]) -> Vec<Depends> {
-    let mut depends = vec![Depends::OnNothing; program.values.len()];
+fn dependencies(program: &Program, constants: &[ValueId]) -> Vec<DependsOn> {
+    let mut depends = vec![DependsOn::Nothing; program.values.len()];
     let varies = |value: &&ValueId| !constants.contains(value);
-    program.inputs.iter().filter(varies).for_each(|&input| depends[input] = Depends::OnInputs);
+    program.inputs.iter().filter(varies).for_each(|&input| depends[input] = DependsOn::Inputs);
     for op in &program.forward {
         let is_trained =
             |term: &Term| matches!(*term, Term::Vector(vector, _) if is_trained(program, vector));
@@ -80,8 +80,8 @@ fn dependencies(program: &Program, constants: &[ValueId]) -> Vec<Depends> {
             Kind::Pointwise(expression) => expression.terms.iter().any(is_trained),
             _ => false,
         };
-        let own = if own { Depends::OnParameters } else { Depends::OnNothing };
-        let found = op.inputs.iter().map(|&input| depends[input]).fold(own, Depends::max);
+        let own = if own { DependsOn::Parameters } else { DependsOn::Nothing };
+        let found = op.inputs.iter().map(|&input| depends[input]).fold(own, DependsOn::max);
         for &output in op.outputs.iter().take(1).filter(varies) {
             depends[output] = depends[output].max(found);
         }
@@ -163,11 +163,11 @@ impl Backward<'_> {
                 let (spread, depends) = match term {
                     Term::Value(value, spread) => (spread, self.depends[value]),
                     Term::Vector(vector, spread) if is_trained(self.program, vector) => {
-                        (spread, Depends::OnParameters)
+                        (spread, DependsOn::Parameters)
                     }
                     _ => return None,
                 };
-                Some((term, spread, depends, gradient.filter(|_| depends != Depends::OnNothing)?))
+                Some((term, spread, depends, gradient.filter(|_| depends != DependsOn::Nothing)?))
             }));
         // These come first and together, so that they can share a pass.
         let found = Vec::from_iter(read.iter().map(|&(.., depends, gradient)| {
@@ -206,7 +206,7 @@ impl Backward<'_> {
     /// The sum of a value's shares, if it has any and anything needs it.
     fn total(&mut self, value: ValueId) -> Option<ValueId> {
         let shares = std::mem::take(&mut self.shares[value]);
-        if !shares.is_empty() && self.depends[value] != Depends::OnNothing {
+        if !shares.is_empty() && self.depends[value] != DependsOn::Nothing {
             self.totals[value] = Some(self.sum(value, &shares));
         }
         self.totals[value]
@@ -253,7 +253,7 @@ impl Backward<'_> {
     fn bind_input_gradient(&mut self, index: usize) {
         let input = self.program.inputs[index];
         self.program.input_gradients.resize(self.program.inputs.len(), None);
-        if self.depends[input] == Depends::OnNothing {
+        if self.depends[input] == DependsOn::Nothing {
             return;
         }
         let (total, (width, timeline)) = (self.total(input), self.shape(input));
@@ -268,7 +268,7 @@ impl Backward<'_> {
             let mut copy = Expression::new(width);
             let term =
                 copy.push(total.map_or(Term::Number(0.0), |it| Term::Value(it, Spread::From(0))));
-            self.compute((&copy, term), timeline, Depends::OnInputs)
+            self.compute((&copy, term), timeline, DependsOn::Inputs)
         });
         self.program.values[gradient].home = Some(Home::InputGradient(index));
         self.program.input_gradients[index] = Some(gradient);
@@ -279,7 +279,7 @@ impl Backward<'_> {
         &mut self,
         term: (&Expression, usize),
         timeline: TimelineId,
-        depends: Depends,
+        depends: DependsOn,
     ) -> ValueId {
         let value = self.gradient_value(term.0.width, timeline, depends);
         self.store(term, (value, 0), timeline);
@@ -299,10 +299,15 @@ impl Backward<'_> {
         self.push(Kind::Pointwise(expression), inputs, vec![value], timeline);
     }
 
-    fn gradient_value(&mut self, width: usize, timeline: TimelineId, depends: Depends) -> ValueId {
+    fn gradient_value(
+        &mut self,
+        width: usize,
+        timeline: TimelineId,
+        depends: DependsOn,
+    ) -> ValueId {
         let has_steps = self.program.model.timelines()[timeline].has_steps();
         let value = self.program.new_value(width, if has_steps { timeline } else { ONCE });
-        self.program.values[value].for_inputs = depends < Depends::OnParameters;
+        self.program.values[value].for_inputs = depends < DependsOn::Parameters;
         value
     }
 

@@ -12,7 +12,7 @@ use crate::{Model, Result, State, cpu, gpu, reference};
 pub(super) enum Network {
     Reference(Model),
     Cpu(Arc<cpu::Network>),
-    Gpu(gpu::Network),
+    Gpu(Box<gpu::Network>),
 }
 
 /// The state and scratch of one stream. Callers check every argument against the model first.
@@ -31,7 +31,7 @@ impl Network {
                 let tuning = options.tuning.clone();
                 let network = gpu::Network::with_tuning(&context, model, options.precision, tuning);
                 context.settle()?;
-                Self::Gpu(network?)
+                Self::Gpu(Box::new(network?))
             }
         })
     }

@@ -68,7 +68,7 @@ fn a_file_that_is_no_whole_checkpoint_is_refused_with_the_reason() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for (bytes, reason) in files {
         std::fs::write(file.path(), bytes).unwrap();
-        let error = Trainer::resume(file.path(), Backend::Reference).err().expect(reason);
+        let error = Trainer::resume(file.path(), Backend::Reference).expect_err(reason);
         assert!(matches!(&error, Error::Format(text) if text.contains(reason)), "{error}");
     }
 }
