@@ -59,9 +59,10 @@ struct ImportingPage;
 
 pub use model::{
     Activation, Arithmetic, Biases, Builder, Cell, Constant, Convolution, Dense, Direction,
-    Embedding, Graph, GruReset, Input, Layer, LayerState, Loss, Merge, Model, NamedArrays, Norm,
-    NormKind, Operation, Optimizer, Padding, Parameter, Pooling, Port, Prelu, Recurrent, Rescale,
-    Role, Rule, Selector, Shape, State, Value, Window, limits, step,
+    Embedding, Equations, Graph, GruReset, Input, Layer, LayerState, Loss, Merge, Model,
+    NamedArrays, Norm, NormKind, Operation, Optimizer, Padding, Parameter, Pooling, Port, Prelu,
+    Recurrent, Rescale, Role, Rule, Selector, Shape, State, Term, Timestep, Value, Window, limits,
+    step,
 };
 
 pub use runner::{Backend, Options, Runner, Stream};

@@ -51,6 +51,10 @@ impl Stated {
                 output: main(output),
                 coupled,
             },
+            Rule::IndRnn { activation } => {
+                self.check_no_gate(name).map(|()| Rule::IndRnn { activation: main(activation) })?
+            }
+            _ => self.check_empty(name).map(|()| rule)?,
         })
     }
 

@@ -117,7 +117,7 @@ fn every_shader_translates_for_every_platform() {
         for model in &models {
             let planner = Planner::new(model, profile.clone(), precision, tuning.clone()).unwrap();
             sources.extend(planner.plan(33, 4, masked).unwrap().sources().unwrap());
-            if model.check_trainable().is_ok() && kernel != Kernel::CooperativeStep {
+            if kernel != Kernel::CooperativeStep {
                 let (profile, purpose) = (profile.clone(), Purpose::Training { dropout: true });
                 let planner =
                     Planner::for_purpose(model, profile, Precision::F32, tuning.clone(), purpose)

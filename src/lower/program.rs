@@ -100,9 +100,6 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn new(model: &Model, purpose: Purpose) -> Result<Self> {
-        if purpose != Purpose::Inference {
-            model.check_trainable()?;
-        }
         let mut emitter = Emitter::new(model, purpose);
         emitter.lower_layers();
         emitter.settle_regions();

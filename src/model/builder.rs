@@ -3,8 +3,8 @@
 use super::outline::{Outline, RecurrentOutline};
 use super::wiring::Declared;
 use super::{
-    Activation, Biases, Direction, Graph, Layer, Merge, Model, NormKind, Operation, Pooling, Rule,
-    Selector, Window,
+    Activation, Biases, Cell, Direction, Equations, Graph, Layer, Merge, Model, NormKind,
+    Operation, Pooling, Rule, Selector, Window,
 };
 use crate::Result;
 
@@ -61,17 +61,23 @@ impl Builder {
         self.recurrent(Rule::LSTM, units)
     }
 
-    /// Adds a forward recurrent layer with any rule.
+    /// Adds a forward recurrent layer with any rule. The LayerNorm rules start with no biases,
+    /// since they have shifts.
     pub fn recurrent(self, rule: Rule, units: usize) -> Self {
-        self.push(Outline::Recurrent(RecurrentOutline {
-            rule,
-            units,
-            direction: Direction::Forward,
-            biases: Biases::Two,
-            projection: None,
-            peepholes: false,
-            clip: None,
-        }))
+        let has_shifts = matches!(rule, Rule::LayerNormLstm { .. } | Rule::LayerNormGru { .. });
+        let biases = if has_shifts { Biases::None } else { Biases::Two };
+        self.push_cell(Cell::new(rule, Default::default(), Default::default()), units)
+            .biases(biases)
+    }
+
+    /// Adds a forward recurrent layer of a cell that is not built in.
+    pub fn cell(self, equations: &Equations, units: usize) -> Self {
+        self.push_cell(Cell::custom(equations, Default::default(), Default::default()), units)
+    }
+
+    /// Divides the units of the recurrent layer just added into [heads](Cell::heads).
+    pub fn heads(self, heads: usize) -> Self {
+        self.amend("heads", |layer| layer.cell.heads = heads)
     }
 
     /// Sets the direction of the recurrent layer just added.
@@ -101,7 +107,7 @@ impl Builder {
 
     /// Sets the [clip](Cell::clip) of the recurrent layer just added.
     pub fn clip(self, clip: f32) -> Self {
-        self.amend("clip", |layer| layer.clip = Some(clip))
+        self.amend("clip", |layer| layer.cell.clip = Some(clip))
     }
 
     /// Adds a dense layer with a bias.
@@ -181,6 +187,13 @@ impl Builder {
     fn push(mut self, layer: Outline) -> Self {
         self.layers.push(layer);
         self
+    }
+
+    fn push_cell(self, cell: Cell, units: usize) -> Self {
+        let (direction, biases) = (Direction::Forward, Biases::Two);
+        let layer =
+            RecurrentOutline { cell, units, direction, biases, projection: None, peepholes: false };
+        self.push(Outline::Recurrent(Box::new(layer)))
     }
 
     fn amend(mut self, option: &str, change: impl FnOnce(&mut RecurrentOutline)) -> Self {

@@ -41,6 +41,7 @@ impl Cell {
             Rule::Elman { .. } => &[0],
             Rule::Gru { .. } => GRU_FROM_UPDATE_FIRST,
             Rule::Lstm { .. } => &[0, 1, 2, 3],
+            _ => return Err(Error::Unsupported(format!("Keras has no {} cell", rule.name()))),
         };
         let input = reorder("kernel", kernel.t(), order)?;
         let recurrent = reorder("recurrent kernel", recurrent_kernel.t(), order)?;
@@ -67,6 +68,7 @@ impl Cell {
             Rule::Elman { .. } => &[0],
             Rule::Gru { .. } => GRU_FROM_UPDATE_FIRST,
             Rule::Lstm { .. } => LSTM_FROM_ONNX,
+            _ => return Err(Error::Unsupported(format!("ONNX has no {} cell", rule.name()))),
         };
         let mut cell = Self::new(rule, reorder("W", w, order)?, reorder("R", r, order)?);
         if let Some(b) = b {

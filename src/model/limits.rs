@@ -19,6 +19,20 @@ pub const PORTS: usize = 32;
 pub const WINDOW: usize = 1 << 14;
 /// Groups of a convolution that is not depthwise.
 pub const GROUPS: usize = 256;
+/// Terms in a cell's [equations](crate::Equations), as they are written.
+pub const CELL_TERMS: usize = 256;
+/// A cell's states.
+pub const CELL_STATES: usize = 8;
+/// A cell's products with the input, and its recurrent ones.
+pub const CELL_BLOCKS: usize = 8;
+/// The different vectors that a cell's recurrent weights multiply.
+pub const CELL_OPERANDS: usize = 4;
+/// A cell's trained vectors.
+pub const CELL_VECTORS: usize = 32;
+/// The means in a cell.
+pub const CELL_MEANS: usize = 16;
+/// Heads of a recurrent layer.
+pub const HEADS: usize = 256;
 /// Parameters in a model.
 pub const PARAMETERS: usize = 1 << 31;
 /// Rows in a batch.

@@ -20,7 +20,8 @@ pub enum Selector {
     /// `@final`: each direction's final `h`, merged as the layer merges its outputs; Keras'
     /// `return_sequences=False`. It reads a recurrent layer.
     Final,
-    /// An LSTM's final `c`, with the directions side by side. It reads that layer.
+    /// An LSTM's final `c`, or all states of another cell but `h`, with the directions side by side.
+    /// It reads that layer.
     FinalCell,
     /// The step of this index, which counts from the end if it is negative. A row that is too short
     /// gives zero.

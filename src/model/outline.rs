@@ -7,7 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use super::signature::check_groups;
 use super::{
     Activation, Cell, Convolution, Dense, Direction, Embedding, Layer, Merge, Norm, NormKind,
-    Prelu, Recurrent, Rule, Window, limits,
+    Prelu, Recurrent, Window, limits,
 };
 use crate::Result;
 
@@ -32,7 +32,7 @@ pub(super) enum Outline {
         outputs: usize,
         activation: Activation,
     },
-    Recurrent(RecurrentOutline),
+    Recurrent(Box<RecurrentOutline>),
     Convolution {
         outputs: usize,
         window: Window,
@@ -47,26 +47,27 @@ pub(super) enum Outline {
 
 #[derive(Clone, Debug)]
 pub(super) struct RecurrentOutline {
-    pub rule: Rule,
+    /// With no weights yet.
+    pub cell: Cell,
     pub units: usize,
     pub direction: Direction,
     pub biases: Biases,
     pub projection: Option<usize>,
     pub peepholes: bool,
-    pub clip: Option<f32>,
 }
 
 impl Outline {
     /// If it is recurrent, the values that can be its initial state, and the width of its `c`.
     pub fn states(&self) -> Option<(usize, usize)> {
-        let (rule, cell_width) = match self {
-            Self::Recurrent(layer) => (layer.rule, layer.cells().saturating_mul(layer.units)),
+        let (cell, units) = match self {
+            Self::Recurrent(layer) => (&layer.cell, layer.cells().saturating_mul(layer.units)),
             Self::Given(Layer::Recurrent(layer)) => {
-                (layer.cells[0].rule, layer.cells.len() * layer.cells[0].units())
+                (&layer.cells[0], layer.cells.len() * layer.cells[0].units())
             }
             _ => return None,
         };
-        Some((1 + usize::from(matches!(rule, Rule::Lstm { .. })), cell_width))
+        let others = cell.equations().states().len() - 1;
+        Some((1 + others.min(1), units.saturating_mul(others.max(1))))
     }
 
     /// Its width, and about how many weights it would draw, from the widths that it reads.
@@ -82,8 +83,12 @@ impl Outline {
                 let units = layer.units.max(layer.cell_outputs());
                 limits::check("the number of units", limits::UNITS, units)?;
                 let copies = 1 + usize::from(layer.direction == Direction::Both(Merge::Concat));
-                let rows = layer.cells() * layer.rule.gates() * layer.units;
-                (copies * layer.cell_outputs(), rows, inputs + layer.cell_outputs())
+                let rows = layer.cells() * layer.cell.rule.gates() * layer.units;
+                let (products, gates) =
+                    (layer.cell.equations().products().len(), layer.cell.rule.gates());
+                let recurrent =
+                    (layer.cell_outputs() / layer.cell.heads.max(1) * products).div_ceil(gates);
+                (copies * layer.cell_outputs(), rows, inputs + recurrent)
             }
             Self::Convolution { outputs, window, groups, .. } => {
                 window.check(name, inputs)?;
@@ -136,18 +141,28 @@ impl RecurrentOutline {
     }
 
     fn draw_cell(&self, inputs: usize, random: &mut Xoshiro256PlusPlus) -> Result<Cell> {
-        let (units, rows) = (self.units, self.rule.gates() * self.units);
-        let bound = (units as f32).sqrt().recip();
+        let (mut cell, equations, units) = (self.cell.clone(), self.cell.equations(), self.units);
+        let [rows, products] =
+            [cell.rule.gates(), equations.products().len()].map(|blocks| blocks * units);
+        let (bound, heads) = ((units as f32).sqrt().recip(), cell.heads.max(1));
         let mut matrix =
             |rows, columns| -> Result<Array2<f32>> { uniform((rows, columns), bound, random) };
-        let mut cell =
-            Cell::new(self.rule, matrix(rows, inputs)?, matrix(rows, self.cell_outputs())?);
-        cell.projection = self.projection.map(|outputs| matrix(outputs, units)).transpose()?;
+        cell.input_weights = matrix(rows, inputs)?;
+        cell.recurrent_weights = matrix(products, self.cell_outputs() / heads)?;
+        cell.projection =
+            self.projection.map(|outputs| matrix(outputs, units / heads)).transpose()?;
         cell.peepholes = self.peepholes.then(|| matrix(3, units)).transpose()?;
-        let mut bias = |present: bool| present.then(|| uniform(rows, bound, random)).transpose();
-        cell.input_bias = bias(self.biases != Biases::None)?;
-        cell.recurrent_bias = bias(self.biases == Biases::Two)?;
-        cell.clip = self.clip;
+        let mut bias =
+            |rows, present: bool| present.then(|| uniform(rows, bound, random)).transpose();
+        cell.input_bias = bias(rows, self.biases != Biases::None)?;
+        cell.recurrent_bias = bias(products, self.biases == Biases::Two && products > 0)?;
+        let ranges = &equations.0.vectors;
+        cell.vectors = (!ranges.is_empty()).then(|| {
+            Array2::from_shape_fn((ranges.len(), units), |(vector, _)| {
+                let [low, high] = ranges[vector].1;
+                low + (high - low) * random.random::<f32>()
+            })
+        });
         Ok(cell)
     }
 }

@@ -28,6 +28,8 @@ pub enum Role {
     Projection,
     /// [`Cell::peepholes`](super::Cell::peepholes).
     Peepholes,
+    /// [`Cell::vectors`](super::Cell::vectors).
+    Vectors,
 }
 
 /// One trainable array, and its place in the flat list of all parameters.
@@ -82,11 +84,14 @@ macro_rules! each_array {
             Layer::Recurrent(layer) => {
                 for (_index, cell) in (0usize..).zip(& $($mutable)? layer.cells) {
                     $visit!(_index, Role::InputWeights, & $($mutable)? cell.input_weights);
-                    $visit!(_index, Role::RecurrentWeights, & $($mutable)? cell.recurrent_weights);
+                    if !cell.recurrent_weights.is_empty() {
+                        $visit!(_index, Role::RecurrentWeights, & $($mutable)? cell.recurrent_weights);
+                    }
                     optional!(_index, Role::InputBias, cell.input_bias);
                     optional!(_index, Role::RecurrentBias, cell.recurrent_bias);
                     optional!(_index, Role::Projection, cell.projection);
                     optional!(_index, Role::Peepholes, cell.peepholes);
+                    optional!(_index, Role::Vectors, cell.vectors);
                 }
             }
             Layer::Convolution(layer) => {
@@ -107,13 +112,14 @@ macro_rules! each_array {
 }
 
 impl Role {
-    pub(crate) const OF_CELL: [Self; 6] = [
+    pub(crate) const OF_CELL: [Self; 7] = [
         Self::InputWeights,
         Self::RecurrentWeights,
         Self::InputBias,
         Self::RecurrentBias,
         Self::Projection,
         Self::Peepholes,
+        Self::Vectors,
     ];
 
     fn name(self) -> &'static str {
@@ -126,6 +132,7 @@ impl Role {
             Self::RecurrentBias => "recurrent_bias",
             Self::Projection => "projection",
             Self::Peepholes => "peepholes",
+            Self::Vectors => "vectors",
         }
     }
 }
@@ -264,6 +271,8 @@ impl Layer {
                 input_bias: cell.input_bias.clone(),
                 recurrent_bias: cell.recurrent_bias.clone(),
                 peepholes: cell.peepholes.clone(),
+                vectors: cell.vectors.clone(),
+                custom: cell.custom.clone(),
                 first_hidden: cell.first_hidden.clone(),
                 first_cell: cell.first_cell.clone(),
                 ..*cell

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Cell;
+use super::equations::Extras;
+use super::{Cell, Equations};
 use crate::{Error, Result};
 
 /// The way a recurrent layer walks through time. Outputs are in the input's order either way.
@@ -92,11 +93,23 @@ impl Recurrent {
         copies * self.cells[0].outputs()
     }
 
+    /// The equations of each cell, in one form: they differ in their activations alone. A cell that
+    /// lacks the other's peepholes or clip gets ones that change nothing.
+    pub(crate) fn equations_alike(&self) -> Vec<Equations> {
+        let peepholes = self.cells.iter().any(|cell| cell.peepholes.is_some());
+        let no_clip = self.cells.iter().any(|cell| cell.clip.is_some()).then_some(f32::MAX);
+        let alike = |cell: &Cell| {
+            cell.equations_with(Extras { peepholes, clip: cell.clip.or(no_clip), ..cell.extras() })
+        };
+        self.cells.iter().map(alike).collect()
+    }
+
     pub(super) fn validate(&self, name: &str) -> Result<()> {
         self.cells.iter().try_for_each(|cell| cell.validate(name))?;
         let [forward, reverse] = self.cells() else { return Ok(()) };
         if !forward.rule.has_form_of(reverse.rule)
             || forward.projection.is_some() != reverse.projection.is_some()
+            || (forward.heads, &forward.custom) != (reverse.heads, &reverse.custom)
         {
             let reason = "its two directions must be the same kind of cell";
             return Err(Error::Invalid(format!("layer `{name}`: {reason}")));

@@ -9,6 +9,7 @@ use super::Activation;
 /// Below, `a` is one gate's block of `Wx·x + bx`, and `u` the same block of `Wh·h + bh`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "kind")]
+#[non_exhaustive]
 pub enum Rule {
     /// One block: `h' = activation(a + u)`.
     Elman {
@@ -35,6 +36,38 @@ pub enum Rule {
         output: Activation,
         /// Takes `f = 1 - i`, which leaves the forget block unused (ONNX's `input_forget`).
         coupled: bool,
+    },
+    /// The LSTM of Ba, Kiros and Hinton (2016): the gates are `LN(a) + LN(u)`, each norm over all
+    /// four blocks, and `h' = o·tanh(LN(c'))`. Its [vectors](super::Equations::vectors) are the
+    /// norms' scales and shifts.
+    LayerNormLstm {
+        /// Added to each variance.
+        epsilon: f32,
+    },
+    /// Their GRU, with blocks `r`, `z`, `n`: the two gates are `LN(a) + LN(u)` over both blocks,
+    /// `n = tanh(LN(a) + r·LN(u))` and `h' = (1 - z)·h + z·n`.
+    LayerNormGru {
+        /// Added to each variance.
+        epsilon: f32,
+    },
+    /// The sLSTM of Beck and others (2024), with blocks `i`, `f`, `z`, `o`, an exponential input
+    /// gate and a sigmoid forget gate. Beside `h` its states are `c`, the normaliser `n` and the
+    /// stabiliser `m`.
+    #[serde(rename = "slstm")]
+    SLstm,
+    /// The minGRU of Feng and others (2024), with blocks `z`, `n` and no recurrent weights:
+    /// `h' = (1 - z)·h + z·n`, where only `z` has a sigmoid.
+    MinGru,
+    /// The IndRNN of Li and others (2018): `h' = activation(a + u·h)`, where `u` is a vector.
+    IndRnn {
+        /// Usually ReLU.
+        activation: Activation,
+    },
+    /// A cell that has [`Equations`](super::Equations) of its own.
+    #[non_exhaustive]
+    Custom {
+        /// Its products with the input.
+        gates: usize,
     },
 }
 
@@ -65,42 +98,72 @@ impl Rule {
         coupled: false,
     };
 
-    /// The number of row blocks in the weights: 1, 3 or 4.
+    /// The LayerNorm LSTM with an epsilon of 1e-5.
+    pub const LAYER_NORM_LSTM: Self = Self::LayerNormLstm { epsilon: 1e-5 };
+    /// The LayerNorm GRU with an epsilon of 1e-5.
+    pub const LAYER_NORM_GRU: Self = Self::LayerNormGru { epsilon: 1e-5 };
+    /// The IndRNN with ReLU.
+    pub const IND_RNN: Self = Self::IndRnn { activation: Activation::Relu };
+
+    /// Each kind with its usual settings.
+    pub(crate) const USUAL: [Self; 8] = [
+        Self::ELMAN,
+        Self::GRU,
+        Self::LSTM,
+        Self::LAYER_NORM_LSTM,
+        Self::LAYER_NORM_GRU,
+        Self::SLstm,
+        Self::MinGru,
+        Self::IND_RNN,
+    ];
+
+    /// The number of row blocks in the input weights.
     pub fn gates(self) -> usize {
         match self {
-            Self::Elman { .. } => 1,
-            Self::Gru { .. } => 3,
-            Self::Lstm { .. } => 4,
+            Self::Elman { .. } | Self::IndRnn { .. } => 1,
+            Self::MinGru => 2,
+            Self::Gru { .. } | Self::LayerNormGru { .. } => 3,
+            Self::Lstm { .. } | Self::LayerNormLstm { .. } | Self::SLstm => 4,
+            Self::Custom { gates } => gates.max(1),
         }
     }
 
-    /// `rnn`, `gru` or `lstm`.
+    /// `rnn`, `gru`, `lstm`, `lnlstm`, `lngru`, `slstm`, `mingru`, `indrnn` or `cell`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Elman { .. } => "rnn",
             Self::Gru { .. } => "gru",
             Self::Lstm { .. } => "lstm",
+            Self::LayerNormLstm { .. } => "lnlstm",
+            Self::LayerNormGru { .. } => "lngru",
+            Self::SLstm => "slstm",
+            Self::MinGru => "mingru",
+            Self::IndRnn { .. } => "indrnn",
+            Self::Custom { .. } => "cell",
         }
     }
 
-    /// The activations in ONNX's order: gate, candidate, output, as far as the rule has them.
+    /// The activations in ONNX's order: gate, candidate, output, as far as the rule lets them be
+    /// chosen.
     pub(crate) fn activations(self) -> Vec<Activation> {
         match self {
-            Self::Elman { activation } => vec![activation],
+            Self::Elman { activation } | Self::IndRnn { activation } => vec![activation],
             Self::Gru { gate, candidate, .. } => vec![gate, candidate],
             Self::Lstm { gate, candidate, output, .. } => vec![gate, candidate, output],
+            _ => Vec::new(),
         }
     }
 
     /// Whether two rules differ in their activations at most.
     pub(crate) fn has_form_of(self, other: Self) -> bool {
         match (self, other) {
-            (Self::Elman { .. }, Self::Elman { .. }) => true,
+            (Self::Elman { .. }, Self::Elman { .. })
+            | (Self::IndRnn { .. }, Self::IndRnn { .. }) => true,
             (Self::Gru { reset: ours, .. }, Self::Gru { reset: theirs, .. }) => ours == theirs,
             (Self::Lstm { coupled: ours, .. }, Self::Lstm { coupled: theirs, .. }) => {
                 ours == theirs
             }
-            _ => false,
+            _ => self == other,
         }
     }
 }

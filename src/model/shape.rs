@@ -7,7 +7,7 @@ use super::{Direction, Merge, Model, Rule, limits};
 use crate::{Error, Result};
 
 /// A PyTorch-style stack and the input it is timed on, written
-/// `cell:inputs,hidden,layers,batch,steps[:bi]` with cell `rnn`, `gru` or `lstm`.
+/// `cell:inputs,hidden,layers,batch,steps[:bi]` with the [name](Rule::name) of a built-in cell.
 ///
 /// ```
 /// let shape: wgpu_rnn::Shape = "lstm:128,64,2,8,200:bi".parse()?;
@@ -53,13 +53,12 @@ impl FromStr for Shape {
         let invalid = || {
             Error::Invalid(format!(
                 "shape {text:?} is not cell:inputs,hidden,layers,batch,steps[:bi] \
-                 with cell rnn, gru or lstm and sizes above zero"
+                 with cell rnn, gru, lstm, lnlstm, lngru, slstm, mingru or indrnn, and sizes above zero"
             ))
         };
         let (stack, bidirectional) = text.strip_suffix(":bi").map_or((text, false), |s| (s, true));
         let (cell, sizes) = stack.split_once(':').ok_or_else(invalid)?;
-        let rules = [Rule::ELMAN, Rule::GRU, Rule::LSTM];
-        let rule = rules.into_iter().find(|rule| rule.name() == cell).ok_or_else(invalid)?;
+        let rule = Rule::USUAL.into_iter().find(|rule| rule.name() == cell).ok_or_else(invalid)?;
         let sizes: Option<Vec<usize>> = sizes
             .split(',')
             .map(|size| size.trim().parse().ok().filter(|&size| size > 0))

@@ -81,7 +81,7 @@ impl Layer {
             Self::Recurrent(layer) => {
                 let (directions, cell) = (layer.cells.len(), &layer.cells[0]);
                 shape("the initial h", directions * cell.outputs(), widths.get(1).copied())?;
-                shape("the initial c", directions * cell.units(), widths.get(2).copied())?;
+                shape("the initial c", directions * cell.cell_width(), widths.get(2).copied())?;
                 layer.outputs()
             }
             Self::Convolution(layer) => {

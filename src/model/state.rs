@@ -21,7 +21,8 @@ pub struct LayerState {
     /// `h`, `[directions, batch, P]`, forward first. For a window it is the last steps that the
     /// layer read, `[padding, batch, features]`, oldest first; they take the place of its padding.
     pub hidden: Array3<f32>,
-    /// An LSTM's `c`, `[directions, batch, H]`; `None` for other layers.
+    /// An LSTM's `c`, `[directions, batch, H]`. A cell with more [states](super::Equations::states)
+    /// has them side by side here, and a layer with none has `None`.
     pub cell: Option<Array3<f32>>,
 }
 
@@ -41,8 +42,7 @@ impl StateEntry {
             let (count, widths) = match layer {
                 Layer::Recurrent(layer) => {
                     let cell = &layer.cells[0];
-                    let cell_width = if cell.has_cell_state() { cell.units() } else { 0 };
-                    (layer.cells.len(), [cell.outputs(), cell_width])
+                    (layer.cells.len(), [cell.outputs(), cell.cell_width()])
                 }
                 Layer::Operation(Operation::Pool(Pooling::MeanInside, _)) => return None,
                 _ => {

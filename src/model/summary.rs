@@ -119,5 +119,11 @@ fn describe_cell(cell: &Cell) -> impl Iterator<Item = String> {
         (cell.clip.is_some(), "clipped"),
     ];
     let present = options.into_iter().filter(|(present, _)| *present).map(|(_, name)| name.into());
-    [format!("{} units", cell.units()), activations.join("/")].into_iter().chain(present)
+    let words = [
+        cell.custom.as_ref().map(|equations| equations.name().escape_debug().to_string()),
+        Some(format!("{} units", cell.units())),
+        (cell.heads > 1).then(|| format!("{} heads", cell.heads)),
+        (!activations.is_empty()).then(|| activations.join("/")),
+    ];
+    words.into_iter().flatten().chain(present)
 }

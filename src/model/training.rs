@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Layer, Model, Rule, Value};
-use crate::{Error, Result};
+use super::{Layer, Model, Value};
 
 /// What training makes small. Masked steps are left out of the mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,26 +94,4 @@ fn mix(value: u32) -> u32 {
     let value = (value ^ (value >> 16)).wrapping_mul(0x85eb_ca6b);
     let value = (value ^ (value >> 13)).wrapping_mul(0xc2b2_ae35);
     value ^ (value >> 16)
-}
-
-impl Model {
-    /// Fails if a layer has an option with no backward rule: one of those that only ONNX has.
-    pub fn check_trainable(&self) -> Result<()> {
-        for (name, layer) in self.names().iter().zip(self.layers()) {
-            for cell in layer.as_recurrent().map_or(&[][..], |layer| layer.cells()) {
-                let options = [
-                    (cell.peepholes.is_some(), "peepholes"),
-                    (cell.clip.is_some(), "a clip"),
-                    (matches!(cell.rule, Rule::Lstm { coupled: true, .. }), "coupled gates"),
-                ];
-                if let Some((_, option)) = options.into_iter().find(|(present, _)| *present) {
-                    let reason = "which can be run but not trained";
-                    return Err(Error::Unsupported(format!(
-                        "layer `{name}` has {option}, {reason}"
-                    )));
-                }
-            }
-        }
-        Ok(())
-    }
 }

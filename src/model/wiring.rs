@@ -176,7 +176,7 @@ impl Types {
                 (Layer::Select(Selector::FinalCell), layer) => {
                     match layer.filter(|layer| layer.cells[0].has_cell_state()) {
                         Some(layer) => {
-                            let width = layer.cells.len() * layer.cells[0].units();
+                            let width = layer.cells.len() * layer.cells[0].cell_width();
                             Ok(ValueType { width, ..found })
                         }
                         None => fault("a final cell state must come straight after an LSTM"),

@@ -31,7 +31,6 @@ pub const DEFAULT_MEMORY_BUDGET: u64 = 1 << 30;
 
 /// Prepares the model for training, and says on which backend.
 fn open(model: &Model, options: &Options, dropout: bool) -> Result<(Box<dyn Engine>, Backend)> {
-    model.check_trainable()?;
     Ok(match block_on(options.choose(model, true))? {
         Choice::Gpu(context) => (
             Box::new(gpu::Gpu::new(&context, model, options.tuning.clone(), dropout)?),

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Definition;
 use crate::{Activation, Direction, NormKind, Operation, Padding, Rule, Selector, Value, Window};
 
 pub(super) const VERSION: u64 = 2;
@@ -129,11 +130,17 @@ pub(super) struct CellRecord {
     pub rule: Rule,
     pub clip: Option<f32>,
     pub input_weights: String,
-    pub recurrent_weights: String,
+    pub recurrent_weights: Option<String>,
     pub input_bias: Option<String>,
     pub recurrent_bias: Option<String>,
     pub projection: Option<String>,
     pub peepholes: Option<String>,
     pub first_hidden: Option<String>,
     pub first_cell: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vectors: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heads: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub equations: Option<Definition>,
 }

@@ -7,7 +7,7 @@ mod write;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
-use ndarray::{Array, Dimension, IxDyn};
+use ndarray::{Array, Dimension, Ix2, IxDyn};
 
 use super::offer::{Offer, Outline};
 use super::state_dict::Tensors;
@@ -15,8 +15,8 @@ use super::tensor::Tensor;
 use super::{Chain, Stated, damaged, shown};
 use crate::model::{Declared, Node};
 use crate::{
-    Cell, Constant, Convolution, Dense, Embedding, Error, Layer, Model, Norm, Prelu, Recurrent,
-    Rescale, Result, Value, limits,
+    Cell, Constant, Convolution, Dense, Embedding, Equations, Error, Layer, Model, Norm, Prelu,
+    Recurrent, Rescale, Result, Value, limits,
 };
 use header::{CellRecord, ChainHeader, Header, InputRecord, Record, VERSION, Versioned};
 pub(crate) use write::Writer;
@@ -124,11 +124,17 @@ impl Reader<'_> {
     }
 
     fn cell(&mut self, record: CellRecord) -> Result<Cell> {
+        let (input_weights, heads) =
+            (self.take::<Ix2>(record.input_weights)?, record.heads.unwrap_or(1));
+        let no_rows = Array::zeros((0, input_weights.nrows() / record.rule.gates() / heads.max(1)));
         Ok(Cell {
             rule: record.rule,
+            custom: record.equations.map(Equations::checked).transpose()?,
+            heads,
             clip: record.clip,
-            input_weights: self.take(record.input_weights)?,
-            recurrent_weights: self.take(record.recurrent_weights)?,
+            input_weights,
+            recurrent_weights: self.optional(record.recurrent_weights)?.unwrap_or(no_rows),
+            vectors: self.optional(record.vectors)?,
             input_bias: self.optional(record.input_bias)?,
             recurrent_bias: self.optional(record.recurrent_bias)?,
             projection: self.optional(record.projection)?,

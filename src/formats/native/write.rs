@@ -29,7 +29,7 @@ fn fits_pytorch(stack: &[Layer]) -> bool {
     let cells = || stack.iter().filter_map(Layer::as_recurrent).flat_map(|layer| layer.cells());
     let is_plain = |cell: &Cell| {
         let has_initial_state = cell.first_hidden.is_some() || cell.first_cell.is_some();
-        cell.clip.is_none() && cell.peepholes.is_none() && !has_initial_state
+        cell.clip.is_none() && cell.peepholes.is_none() && cell.heads == 1 && !has_initial_state
     };
     [Rule::ELMAN, relu, Rule::GRU, Rule::LSTM]
         .into_iter()
@@ -146,11 +146,15 @@ impl Tensors {
             rule: cell.rule,
             clip: cell.clip,
             input_weights: self.parameter(input, &cell.input_weights),
-            recurrent_weights: self.parameter(recurrent, &cell.recurrent_weights),
+            recurrent_weights: (!cell.recurrent_weights.is_empty())
+                .then(|| self.parameter(recurrent, &cell.recurrent_weights)),
             input_bias: self.optional(input_bias, &cell.input_bias),
             recurrent_bias: self.optional(recurrent_bias, &cell.recurrent_bias),
             projection: self.optional(projection, &cell.projection),
             peepholes: self.optional("peepholes", &cell.peepholes),
+            vectors: self.optional("vectors", &cell.vectors),
+            heads: Some(cell.heads).filter(|&heads| heads > 1),
+            equations: cell.custom.as_ref().map(|equations| (*equations.0).clone()),
             first_hidden: cell.first_hidden.as_ref().map(|array| self.fixed("first_hidden", array)),
             first_cell: cell.first_cell.as_ref().map(|array| self.fixed("first_cell", array)),
         }
