@@ -4,13 +4,14 @@
 {% include "parts/stepping.wgsl" %}
 {% include "parts/elements.wgsl" %}
 
-fn visit(row: u32, step: u32, unit: u32) {
+fn visit(row: u32, step: u32, column: u32) {
+    let unit = open_head(column);
     var lane = open_lane(row, unit);
     enter(&lane, decode(lane, prefetch(lane, 0u)));
     close_lane(lane);
-{% for name, shape in [["next_vector", phases | first], ["other_vector", phases | last]] if shape.k < 4 * shape.stride %}
+{% for name, shape in [["next_vector", phases | first], ["other_vector", phases | last]] if phases | length <= 2 and shape.k < 4 * shape.stride %}
     for (var index = {{ shape.k }}u + unit; index < {{ 4 * shape.stride }}u; index += WIDTH) {
-        {{ name }}[at(call.{{ name }}, row, 0u) + index] = 0.0;
+        {{ name }}[at(call.{{ name }}, row, 0u) + head * HEAD_VECTOR + index] = 0.0;
     }
 {% endfor %}
 }

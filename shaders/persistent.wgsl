@@ -8,6 +8,7 @@
 // `timed_out` and goes on with wrong values, and the dispatches that follow redo the chunk.
 {% import "parts/product.wgsl" as product %}
 {% import "parts/resident.wgsl" as resident %}
+{% set keeps_carried = true %}
 {% include "parts/recurrence.wgsl" %}
 {{ product.helpers(tile) }}
 {{ resident.helpers(cell) }}
@@ -29,8 +30,11 @@ var<private> patience: u32;
 
 // The one NaN that would become zero becomes its neighbour.
 fn publish(lane: Lane, index: u32, value: f32) {
-    atomicStore(&exchange[at(call.exchange, lane.row, turn) + index], max(~bitcast<u32>(value), 1u));
+    atomicStore(&exchange[at(call.exchange, lane.row, turn) + head * {{ head_exchange }}u + index], max(~bitcast<u32>(value), 1u));
 }
+
+// What is received is padded then.
+fn pad(lane: Lane, length: u32, stride: u32) {}
 
 fn published(row: u32, k_vec: u32) -> vec4f {
     let index = 4u * (row * {{ tile.vector_stride // 4 }}u + k_vec);
@@ -42,6 +46,13 @@ fn published(row: u32, k_vec: u32) -> vec4f {
 {% set rounds = (tile.rows * width + tile.threads - 1) // tile.threads %}
 {% set batches = (rounds + tile.polls - 1) // tile.polls %}
 {% set polls = (rounds + batches - 1) // batches %}
+{% set number = loop.index0 %}
+// Nothing is published in the gap after the values of a mean.
+fn published_index_{{ number }}(index: u32) -> u32 {
+{% set apart = phase.k // phase.gates %}
+    return {{ "index - max(index % " ~ apart ~ "u + 1u, UNITS) + UNITS" if phase.is_mean else "index" }};
+}
+
 // Waits for what the turn before published for some rows, and puts it in `vectors`.
 fn receive_{{ loop.index0 }}(thread: u32, first_row: u32) {
     // Zero, but not to the compiler, which would keep every address below in a register.
@@ -50,7 +61,7 @@ fn receive_{{ loop.index0 }}(thread: u32, first_row: u32) {
 {% for poll in range(polls) %}
         let place_{{ poll }} = min(first + {{ poll }}u * THREADS, ROWS * {{ width }}u - 1u);
         let source_{{ poll }} = at(call.exchange, min(first_row + place_{{ poll }} / {{ width }}u, call.rows - 1u), turn - 1u)
-            + min(place_{{ poll }} % {{ width }}u, {{ phase.k - 1 }}u);
+            + head * {{ head_exchange }}u + published_index_{{ number }}(min(place_{{ poll }} % {{ width }}u, {{ phase.k - 1 }}u));
         var bits_{{ poll }} = 0u;
 {% endfor %}
         loop {
@@ -82,7 +93,7 @@ fn main(
     @builtin(num_workgroups) count: vec3u,
 {{ product.thread_parameters(tile) }}
 ) {
-    let group = open_workgroup(id, count);
+    let group = open_head(open_workgroup(id, count));
     let tiles_across = (WIDTH + ACROSS - 1u) / ACROSS;
     let origin = vec2u(group / tiles_across * {{ tile.row_lanes * tile.rows }}u, group % tiles_across * ACROSS);
     if origin.x >= call.rows {

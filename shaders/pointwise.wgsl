@@ -1,5 +1,6 @@
 // One expression of the lowering, for each position and column. Term `i` is `t_i`.
 {% from "parts/activations.wgsl" import define %}
+{% import "parts/terms.wgsl" as maths %}
 {% include "parts/functions.wgsl" %}
 {% include "parts/elements.wgsl" %}
 {% for term in terms %}
@@ -30,17 +31,11 @@ fn dropout(layer: u32, row: u32, step: u32, column: u32) -> f32 {
 
 fn visit(row: u32, step: u32, column: u32) {
 {% for term in terms %}
-{% set a, b, c = term.arguments %}
 {% set column = term.column ~ "u" ~ (" + column" if term.moves else "") if term.column is defined else "" %}
     let t_{{ loop.index0 }} =
 {%- if term.kind == "read" %} {{ term.buffer }}[at(call.{{ term.buffer }}, row, step) + {{ column }}]
-{%- elif term.kind == "number" %} {{ term.number }}
 {%- elif term.kind == "dropout" %} dropout({{ term.layer }}u, row, step, {{ column }})
-{%- elif term.kind == "activate" %} activate_{{ loop.index0 }}(t_{{ a }})
-{%- elif term.kind == "activate_backward" %} activate_{{ loop.index0 }}_derivative(t_{{ a }}) * t_{{ b }}
-{%- elif term.kind == "select" %} select(t_{{ c }}, t_{{ b }}, t_{{ a }} > 0.0 && !is_nan(t_{{ a }}))
-{%- elif term.kind in ["max", "min"] %} keep_nan(t_{{ a }}, keep_nan(t_{{ b }}, {{ term.kind }}(t_{{ a }}, t_{{ b }})))
-{%- else %} t_{{ a }} {{ term.kind }} t_{{ b }}
+{%- else %} {{ maths.value(term, "activate_" ~ loop.index0) }}
 {%- endif %};
 {% endfor %}
     let valid = is_valid(row, step);

@@ -5,6 +5,7 @@
 // With a `condition`, it does nothing unless that is set; so it stands by for the persistent kernel.
 {% import "parts/product.wgsl" as product %}
 {% import "parts/resident.wgsl" as resident %}
+{% set keeps_carried = false %}
 {% include "parts/recurrence.wgsl" %}
 {{ product.helpers(tile) }}
 {{ resident.helpers(cell) }}
@@ -27,6 +28,13 @@ fn publish(lane: Lane, index: u32, value: f32) {
     vectors[side * SIDE + lane.row % ROWS * VECTOR_STRIDE + index] = value;
 }
 
+fn pad(lane: Lane, length: u32, stride: u32) {
+    let end = (length + 4u * K_LANES - 1u) / (4u * K_LANES) * 4u * K_LANES;
+    for (var index = length + lane.unit; index < end; index += WIDTH) {
+        publish(lane, index, 0.0);
+    }
+}
+
 fn published(row: u32, k_vec: u32) -> vec4f {
     let index = 4u * ((1u - side) * (SIDE / 4u) + row * (VECTOR_STRIDE / 4u) + k_vec);
     return vec4f(vectors[index], vectors[index + 1u], vectors[index + 2u], vectors[index + 3u]);
@@ -43,7 +51,7 @@ fn main(
         return;
     }
 {% endif %}
-    let first_row = open_workgroup(id, count) * ROWS;
+    let first_row = open_head(open_workgroup(id, count)) * ROWS;
     let thread = {{ product.thread_number(tile) }};
     let k_lane = thread % K_LANES;
     let corner = thread / K_LANES;
@@ -72,7 +80,7 @@ fn main(
             side = 1u - side;
             workgroupBarrier();
 {{ resident.multiply_resident(tile, phase, number) }}
-{% if tile.resident * tile.k_lanes < phase.k_vecs %}
+{% if tile.resident * tile.k_lanes < phase.k_vecs and not phase.is_mean %}
 {% for unit in range(tile.units) %}
             let line_{{ unit }} = resident_{{ number }}_line_{{ unit }};
 {% endfor %}

@@ -16,7 +16,7 @@ fn main(
     @builtin(num_workgroups) count: vec3u,
 {{ product.thread_parameters(tile) }}
 ) {
-    let group = open_workgroup(id, count);
+    let group = open_head(open_workgroup(id, count));
     let tiles_across = (WIDTH + ACROSS - 1u) / ACROSS;
     let origin = vec2u(group / tiles_across * {{ tile.row_lanes * tile.rows }}u, group % tiles_across * ACROSS);
     let thread = {{ product.thread_number(tile) }};
@@ -30,7 +30,7 @@ fn main(
     let wanted_{{ index }} = origin + vec2u(place_{{ index }} / ACROSS, place_{{ index }} % ACROSS);
     let owns_{{ index }} = place_{{ index }} < {{ tile.entries }}u && all(wanted_{{ index }} < vec2u(call.rows, WIDTH));
     var entry_{{ index }}: Entry;
-    var sums_{{ index }} = vec4f();
+    var sums_{{ index }}: Sums;
     if owns_{{ index }} {
         entry_{{ index }} = open_entry(wanted_{{ index }}.x, wanted_{{ index }}.y);
     }
@@ -39,15 +39,19 @@ fn main(
     var needed = false;
 {% for row in range(tile.rows) %}
     let batch_row_{{ row }} = min(origin.x + first_row + {{ row }}u, call.rows - 1u);
-    let row_{{ row }} = bounded(at(call.vector, batch_row_{{ row }}, 0u) / 4u);
+    let row_{{ row }} = bounded((at(call.vector, batch_row_{{ row }}, 0u) + head * HEAD_VECTOR) / 4u);
     needed |= is_valid(batch_row_{{ row }}, step_at(step_index.x));
 {% endfor %}
-{% for unit in range(tile.units) %}
+{% for unit in range(tile.units) if not shape.is_mean %}
     let line_{{ unit }} = bounded{{ product.weights_of(shape, "origin.y + unit_lane + " ~ unit * tile.unit_lanes ~ "u") }};
 {% endfor %}
 {{ product.zero(tile, shape) }}
     if needed && origin.x + first_row < call.rows && origin.y < {{ shape.units }}u {
+{% if shape.is_mean %}
+{% call(row, k_vec) product.average(tile, shape) %}vector[row_{{ row }} + {{ k_vec }}]{% endcall %}
+{% else %}
 {% call(row, k_vec) product.stream(tile, shape, 0, false) %}vector[row_{{ row }} + {{ k_vec }}]{% endcall %}
+{% endif %}
     }
 
 {{ product.subgroup_reduce(tile, shape) }}

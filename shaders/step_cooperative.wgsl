@@ -13,7 +13,7 @@ var<private> first_unit: u32;
 fn first_line(block: u32) -> u32 {
     let column = block * SIZE;
     let unit = min(first_unit + column % GATE_COLUMNS, {{ shape.units - 1 }}u);
-    return at(call.weights, 0u, 0u) + {{ 4 * shape.first_vec4 }}u + (column / GATE_COLUMNS * {{ shape.units }}u + unit) * K;
+    return at(call.weights, 0u, 0u) + {{ 4 * shape.first_vec4 }}u + ((column / GATE_COLUMNS * HEADS + head) * {{ shape.units }}u + unit) * K;
 }
 
 @compute @workgroup_size({{ cooperative.threads }})
@@ -23,7 +23,7 @@ fn main(
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
 ) {
-    let group = open_workgroup(id, count);
+    let group = open_head(open_workgroup(id, count));
     let tiles_across = (WIDTH + TILE_UNITS - 1u) / TILE_UNITS;
     let first_row = group / tiles_across * DOWN;
     // The dispatch may have a few workgroups too many, and their loads would leave the buffer.
@@ -31,13 +31,13 @@ fn main(
         return;
     }
     first_unit = group % tiles_across * TILE_UNITS;
-    multiply_tile(subgroup, at(call.halves, first_row, 0u), call.halves.row, K);
+    multiply_tile(subgroup, at(call.halves, first_row, 0u) + head * HEAD_VECTOR, call.halves.row, K);
 
     for (var place = thread; place < DOWN * TILE_UNITS; place += THREADS) {
         let row = place / TILE_UNITS;
         let unit = place % TILE_UNITS;
         if first_row + row < call.rows && first_unit + unit < WIDTH {
-            var sums = vec4f();
+            var sums: Sums;
 {% for gate in range(shape.gates) %}
             sums[{{ gate }}] = product(row, {{ gate }}u * GATE_COLUMNS + unit);
 {% endfor %}

@@ -50,16 +50,13 @@
 {% endif %}
 {%- endmacro %}
 
-{# Defines `name(sum)` and `name_derivative(sum)`. `variants` has one entry, or one for each
+{# Defines `name(x)` and `name_derivative(x)`. `variants` has one entry, or one for each
    direction. #}
 {% macro define(name, variants) %}
 {% for suffix, expression in [["", value], ["_derivative", derivative]] %}
-fn {{ name }}{{ suffix }}(sum: f32) -> f32 {
+fn {{ name }}{{ suffix }}(x: f32) -> f32 {
 {% for f in variants %}
-    {% if not loop.last %}if z == 0u {% endif %}{
-        let x = {% if f.clip %}clamp(sum, -{{ f.clip }}, {{ f.clip }}){% else %}sum{% endif %};
-        return keep_nan(sum, {{ expression(f) | trim }});
-    }
+    {% if not loop.last %}if z == 0u { {% endif %}return keep_nan(x, {{ expression(f) | trim }});{{ "" if loop.last else " }" }}
 {% endfor %}
 }
 {% endfor %}

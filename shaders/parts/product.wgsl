@@ -57,7 +57,7 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
 
 {# The first vec4 of a unit's weights for gate 0. Units past the end repeat the last one. #}
 {% macro weights_of(phase, unit) -%}
-(at(call.weights, 0u, 0u) / 4u + {{ phase.first_vec4 }}u + min({{ unit }}, {{ phase.units - 1 }}u) * {{ phase.stride }}u)
+(at(call.weights, 0u, 0u) / 4u + {{ phase.first_vec4 }}u + (head * {{ phase.units }}u + min({{ unit }}, {{ phase.units - 1 }}u)) * {{ phase.stride }}u)
 {%- endmacro %}
 
 {# Adds one vec4 of K. `caller(row)` reads the vector. The weights are `RESIDENT_UNIT_GATE` if
@@ -70,7 +70,7 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
 {% for unit in range(tile.units) %}{% for gate in range(phase.gates) %}
 {% set weight = (resident or "weight") ~ "_" ~ unit ~ "_" ~ gate %}
 {% if not resident %}
-        let {{ weight }} = widen(weights[line_{{ unit }} + {{ k_vec }} + {{ gate * phase.units * phase.stride }}u]);
+        let {{ weight }} = widen(weights[line_{{ unit }} + {{ k_vec }} + {{ gate * phase.gate_stride }}u]);
 {% endif %}
 {% for row in range(tile.rows) %}
 {% set sum = "sum_" ~ (row * tile.units + unit) ~ "_" ~ gate %}
@@ -114,6 +114,22 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
 {% call(row) multiply(tile, phase, k_vec, none) %}{{ read(row, k_vec) }}{% endcall %}
     }
 {% endfor %}
+{% endmacro %}
+
+{# The thread's share of a phase's means, in place of a product. `caller(row, k_vec)` reads the
+   vector, in which each mean's values start a vec4. #}
+{% macro average(tile, phase) %}
+{% set apart = phase.k_vecs // phase.gates %}
+    for (var k_vec = k_lane; k_vec < {{ apart }}u; k_vec += K_LANES) {
+        let inside = 4u * k_vec + vec4u(0u, 1u, 2u, 3u) < vec4u(UNITS);
+{% for row in range(tile.rows) %}{% for gate in range(phase.gates) %}
+{% set sum = "sum_" ~ row * tile.units ~ "_" ~ gate %}
+        {{ sum }} = add_dot({{ sum }}, select(vec4f(), {{ caller(row, "k_vec + " ~ gate * apart ~ "u") | trim }}, inside), vec4f(1.0 / f32(UNITS)));
+{% endfor %}{% endfor %}
+    }
+{% for entry in range(tile.rows * tile.units) if entry % tile.units > 0 %}{% for gate in range(phase.gates) %}
+    sum_{{ entry }}_{{ gate }} = sum_{{ entry - entry % tile.units }}_{{ gate }};
+{% endfor %}{% endfor %}
 {% endmacro %}
 
 {# Adds up the sums of `tile.shuffle_lanes` neighbouring split-K lanes by shuffles. While a thread

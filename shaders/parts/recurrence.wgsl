@@ -1,91 +1,78 @@
-// What the recurrent kernels share, and all that a cell sees of them.
+// What the recurrent kernels share, and the cell's equations.
 //
-// A timestep is `enter`, which publishes a vector, and then one or two phases. In a phase the
-// kernel multiplies the published vector by that phase's weights and hands each unit its sums; the
-// first of two phases publishes the vector for the second. A cell's file defines `phase_0`,
-// perhaps `phase_1`, and for the backward pass `enter`. The kernel defines `publish`.
+// A timestep is `enter` and then some phases. Each of those but the last publishes a vector. In the
+// next phase the kernel multiplies that by the phase's weights, or takes its means, and hands each
+// unit its sums. The kernel defines `publish`, and `pad`, which zeroes a vector past its end.
 //
 // Backward, time runs the other way, the weights are transposed, `state` holds gradients, and
 // the sums in `gates` are replaced by their gradients. The rest of the tape lies in that buffer
 // too, which keeps a kernel within WebGPU's eight storage bindings.
 {% from "parts/activations.wgsl" import define %}
+{% import "parts/terms.wgsl" as terms %}
 {% include "parts/functions.wgsl" %}
-{% for name, variants in cell.activations | items %}
-{{ define(name, variants) }}
+{% for function in cell.functions %}
+{{ define(function.name, function.variants) }}
 {% endfor %}
 
+// Of one head. A projection gives `h` another width; a lane serves whichever reach its unit.
 const UNITS = {{ cell.units }}u;
 const OUTPUTS = {{ cell.outputs }}u;
-// A projection gives `h` and `c` different widths; a lane serves whichever reach its unit.
 const WIDTH = max(UNITS, OUTPUTS);
-const GATES = {{ cell.gates }}u;
+const HEADS = {{ cell.heads }}u;
+alias Sums = array<f32, {{ cell.most_sums }}>;
+
+var<private> head: u32;
+
+// The heads take turns in the numbering of workgroups. Gives the number within the head.
+fn open_head(number: u32) -> u32 {
+    head = number % HEADS;
+    return number / HEADS;
+}
 
 // One unit of one row, for as long as a dispatch lasts.
 struct Lane {
     row: u32,
     unit: u32,
-    hidden: f32,
-    // An LSTM's cell state. A GRU with two phases passes a value between them here.
-    cell_state: f32,
-    // Each gate's bias; for a GRU, the fourth is the candidate's recurrent bias.
-    bias: vec4f,
-    peepholes: vec3f,
-    // What a reset sets `hidden` and `cell_state` to.
-    initial: vec2f,
-{% for feature in range(cell.narrow_inputs) %}
-    input_weights_{{ feature }}: vec4f,
+{% for name in cell.lane %}
+    {{ name }}: f32,
 {% endfor %}
 }
 
-// What a lane reads from memory for one timestep.
+// What a lane reads from memory for one timestep: forward each gate's sum over the input, or a
+// narrow input itself, and backward the tape.
 struct StepInputs {
     step: u32,
     flags: u32,
     valid: bool,
     resets: bool,
-    // Forward, each gate's sum over the input; backward, its whole sum. A narrow input lies here
-    // itself until it is decoded.
-    gates: vec4f,
-    // These three are for the backward pass.
-    hidden_before: f32,
-    saved: f32,
-    output_gradient: f32,
+{% for name in cell.fetched + cell.projected | map(attribute="name") | list %}
+    {{ name }}: f32,
+{% endfor %}
+}
+
+// A lane's column in an array with this many for each head.
+fn column_of(lane: Lane, width: u32) -> u32 {
+    return head * width + min(lane.unit, width - 1u);
 }
 
 // `constants` is a table with a column for each unit.
-fn constant(field: u32, unit: u32) -> f32 {
-    return constants[at(call.constants, field, 0u) + unit];
-}
-
-fn constant_vec4(field: u32, unit: u32) -> vec4f {
-    return vec4f({% for part in range(4) %}constant(field + {{ part }}u, unit), {% endfor %});
-}
-
 fn open_lane(row: u32, unit: u32) -> Lane {
     var lane: Lane;
     lane.row = row;
     lane.unit = unit;
-    lane.hidden = state[at(call.state, row, 0u) + min(unit, OUTPUTS - 1u)];
-{% if cell.uses_cell_state %}
-    lane.cell_state = state[at(call.state, row, 0u) + OUTPUTS + min(unit, UNITS - 1u)];
-{% endif %}
-    lane.bias = constant_vec4({{ cell.constants.bias }}u, unit);
-    lane.initial = vec2f(constant({{ cell.constants.initial_hidden }}u, unit), constant({{ cell.constants.initial_cell }}u, unit));
-{% if cell.peepholes %}
-    lane.peepholes = constant_vec4({{ cell.constants.peepholes }}u, unit).xyz;
-{% endif %}
-{% for feature in range(cell.narrow_inputs) %}
-    lane.input_weights_{{ feature }} = constant_vec4({{ cell.constants.input_weights + 4 * feature }}u, unit);
+{% for field in cell.state if keeps_carried or not field.is_carried %}
+    lane.{{ field.name }} = state[at(call.state, row, 0u) + {{ field.offset }}u + column_of(lane, {{ field.width }})];
+{% endfor %}
+{% for field in cell.constants %}
+    lane.{{ field.name }} = constants[at(call.constants, {{ loop.index0 }}u, 0u) + column_of(lane, {{ field.width }})];
 {% endfor %}
     return lane;
 }
 
 fn close_lane(lane: Lane) {
-    let index = at(call.state, lane.row, 0u) + lane.unit;
-    if lane.unit < OUTPUTS { state[index] = lane.hidden; }
-{% if cell.uses_cell_state %}
-    if lane.unit < UNITS { state[index + OUTPUTS] = lane.cell_state; }
-{% endif %}
+{% for field in cell.state if keeps_carried or not field.is_carried %}
+    if lane.unit < {{ field.width }} { state[at(call.state, lane.row, 0u) + {{ field.offset }}u + column_of(lane, {{ field.width }})] = lane.{{ field.name }}; }
+{% endfor %}
 }
 
 fn direction() -> u32 {
@@ -103,29 +90,22 @@ fn step_at(step_index: u32) -> u32 {
     return earliest + select(ahead, call.count - 1u - ahead, is_reverse() != {{ backward | lower }});
 }
 
+{% macro slot(place, lane) -%}
+gates[at(call.{{ place.view }}, lane.row, now.step) + {{ place.offset }}u + {% if place.means %}head * {{ place.means }}u{% else %}column_of({{ lane }}, {{ place.width }}){% endif %}]
+{%- endmacro %}
 // Only loads. Whatever uses a loaded value waits for it, so that is left to `decode`.
 fn prefetch(lane: Lane, step_index: u32) -> StepInputs {
     var now: StepInputs;
     now.step = step_at(step_index);
     now.flags = flags_at(lane.row, now.step);
-    let unit = min(lane.unit, UNITS - 1u);
-{% if input is defined %}
 {% for feature in range(cell.narrow_inputs) %}
-    now.gates[{{ feature }}] = input[at(call.input, lane.row, now.step) + {{ feature }}u];
+    now.feature_{{ feature }} = input[at(call.input, lane.row, now.step) + {{ feature }}u];
 {% endfor %}
-{% else %}
-{% for gate in range(cell.gates) %}
-    now.gates[{{ gate }}] = gates[at(call.gates, lane.row, now.step) + {{ gate }}u * UNITS + unit];
+{% for place in cell.taped %}
+    now.{{ place.name }} = {{ slot(place, "lane") }};
 {% endfor %}
-{% endif %}
-{% if backward %}
-    now.hidden_before = gates[at(call.tape, lane.row, now.step) + unit];
-{% if cell.tape.saved is defined %}
-    now.saved = gates[at(call.tape, lane.row, now.step) + {{ cell.tape.saved }}u + unit];
-{% endif %}
 {% if gradient is defined %}
-    now.output_gradient = gradient[at(call.gradient, lane.row, now.step) + min(lane.unit, OUTPUTS - 1u)];
-{% endif %}
+    now.output_gradient = gradient[at(call.gradient, lane.row, now.step) + column_of(lane, OUTPUTS)];
 {% endif %}
     return now;
 }
@@ -134,55 +114,46 @@ fn decode(lane: Lane, fetched: StepInputs) -> StepInputs {
     var now = fetched;
     now.valid = (now.flags & VALID) != 0u;
     now.resets = (now.flags & (RESET_FORWARD << u32(is_reverse()))) != 0u;
-{% if input is defined %}
-    now.gates = lane.bias{% for feature in range(cell.narrow_inputs) %} + lane.input_weights_{{ feature }} * fetched.gates[{{ feature }}]{% endfor %};
-{% endif %}
+{% for gate in cell.projected %}
+    now.{{ gate.name }} = lane.bias_{{ gate.index }}{% for feature in range(cell.narrow_inputs) %} + lane.weight_{{ feature }}_{{ gate.index }} * now.feature_{{ feature }}{% endfor %};
+{% endfor %}
     return now;
 }
+{% for stage in cell.stages %}
 
-// Masked steps leave zeros, so that they add nothing to the weights' gradients.
-fn record(lane: Lane, now: StepInputs, field: u32, value: f32) {
-{% if taped %}
-    gates[at(call.tape, lane.row, now.step) + field + lane.unit] = select(0.0, value, now.valid);
-{% endif %}
-}
-
-fn record_gate(lane: Lane, now: StepInputs, gate: u32, value: f32) {
-{% if taped %}
-    gates[at(call.gates, lane.row, now.step) + gate * UNITS + lane.unit] = select(0.0, value, now.valid);
-{% endif %}
-}
-
-{% if backward %}
-// The gradient of this step's `h`. A masked step passes the carried one on and adds nothing.
-fn hidden_gradient(lane: Lane, now: StepInputs) -> f32 {
-    return lane.hidden + now.output_gradient;
-}
-
-// Ends a timestep with the gradient of the `h` before it. None crosses a reset.
-fn leave(lane: ptr<function, Lane>, now: StepInputs, gradient: f32) {
-    lane.hidden = select(select(lane.hidden, gradient, now.valid), 0.0, now.resets);
-    lane.cell_state = select(lane.cell_state, 0.0, now.resets);
-}
-{% else %}
+// A masked step keeps the state, and leaves zeros in the output and on the tape.
+{% if loop.first %}
 fn enter(lane: ptr<function, Lane>, now: StepInputs) {
-    lane.hidden = select(lane.hidden, lane.initial.x, now.resets);
-    lane.cell_state = select(lane.cell_state, lane.initial.y, now.resets);
-    if lane.unit < OUTPUTS {
-        record(*lane, now, 0u, lane.hidden);
-        publish(*lane, lane.unit, lane.hidden);
-    }
-}
-
-// Ends a timestep with its new `h`.
-fn leave(lane: ptr<function, Lane>, now: StepInputs, hidden: f32) {
-    lane.hidden = select(lane.hidden, hidden, now.valid);
-{% if output is defined %}
-    if lane.unit < OUTPUTS {
-        output[at(call.output, lane.row, now.step) + lane.unit] = select(0.0, hidden, now.valid);
-    }
+{% for field in cell.state if not (backward or field.is_carried) %}
+    lane.{{ field.name }} = select(lane.{{ field.name }}, lane.initial_{{ field.name }}, now.resets);
+{% endfor %}
+{% else %}
+fn phase_{{ loop.index0 - 1 }}(lane: ptr<function, Lane>, now: StepInputs, sums: Sums) {
+{% endif %}
+{% for term in stage.terms %}
+    let t_{{ loop.index0 }} = {{ term.read if term.kind == "read" else terms.value(term, term.function) }};
+{% endfor %}
+{% for store in stage.stores %}
+{% set value = "t_" ~ store.term %}
+{% set only = "if lane.unit < " ~ ("1u" if store.means else store.width) ~ " " if store.means or cell.units != cell.outputs else "" %}
+{% if store.kind == "tape" %}
+    {{ only }}{ {{ slot(store, "*lane") }} = select(0.0, {{ value }}, now.valid); }
+{% elif store.kind == "publish" %}
+    {{ only }}{ publish(*lane, {{ store.offset }}u + lane.unit, {{ value }}); }
+{% elif store.kind == "carried" %}
+    lane.{{ store.name }} = {{ value }};
+{% elif backward %}
+    lane.{{ store.name }} = select(select(lane.{{ store.name }}, {{ value }}, now.valid), 0.0, now.resets);
+{% else %}
+    lane.{{ store.name }} = select(lane.{{ store.name }}, {{ value }}, now.valid);
+{% if store.name == "state_0" and output is defined %}
+    {{ only }}{ output[at(call.output, lane.row, now.step) + column_of(*lane, OUTPUTS)] = select(0.0, {{ value }}, now.valid); }
+{% endif %}
+{% endif %}
+{% endfor %}
+{# With more phases, a buffer holds vectors of different lengths in turn. #}
+{% if phases | length > 2 and not loop.last and not phases[loop.index0].is_mean %}
+    pad(*lane, {{ phases[loop.index0].k }}u, {{ 4 * phases[loop.index0].stride }}u);
 {% endif %}
 }
-{% endif %}
-
-{% include "cells/" ~ cell.name ~ ".wgsl" %}
+{% endfor %}

@@ -8,13 +8,8 @@
 {% macro helpers(cell) %}
 fn await_lane(loaded: Lane) -> Lane {
     var lane = loaded;
-    lane.hidden = opaque(lane.hidden);
-    lane.cell_state = opaque(lane.cell_state);
-    lane.bias = opaque4(lane.bias);
-    lane.initial = opaque4(vec4f(lane.initial, 0.0, 0.0)).xy;
-    lane.peepholes = opaque4(vec4f(lane.peepholes.xy, lane.peepholes.z, 0.0)).xyz;
-{% for feature in range(cell.narrow_inputs) %}
-    lane.input_weights_{{ feature }} = opaque4(lane.input_weights_{{ feature }});
+{% for name in cell.lane %}
+    lane.{{ name }} = opaque(lane.{{ name }});
 {% endfor %}
     return lane;
 }
@@ -23,7 +18,7 @@ fn await_lane(loaded: Lane) -> Lane {
 fn await_step(loaded: StepInputs, zero: u32) -> StepInputs {
     var now = loaded;
     now.flags ^= {% if flags is defined %}zero{% else %}0u{% endif %};
-{% for field in ["gates.x", "gates.y", "gates.z", "gates.w", "hidden_before", "saved", "output_gradient"] %}
+{% for field in cell.fetched %}
     now.{{ field }} = bitcast<f32>(bitcast<u32>(now.{{ field }}) ^ zero);
 {% endfor %}
     return now;
@@ -35,20 +30,23 @@ fn await_step(loaded: StepInputs, zero: u32) -> StepInputs {
     // Past the end of K the vector is zero, so any finite weights will do.
 {% for phase in phases %}
 {% set name = "resident_" ~ loop.index0 %}
-{% for unit in range(tile.units) %}
+{% for unit in range(tile.units) if not phase.is_mean %}
     let {{ name }}_line_{{ unit }} = {{ product.weights_of(phase, first_unit ~ " + " ~ unit * tile.unit_lanes ~ "u") }};
 {% for iteration in range(tile.resident) if iteration * tile.k_lanes < phase.k_vecs %}{% for gate in range(phase.gates) %}
     let {{ name }}_{{ iteration }}_{{ unit }}_{{ gate }} = opaque4(widen(weights[{{ name }}_line_{{ unit }}
-        + min(k_lane + {{ iteration * tile.k_lanes }}u, {{ phase.k_vecs - 1 }}u) + {{ gate * phase.units * phase.stride }}u]));
+        + min(k_lane + {{ iteration * tile.k_lanes }}u, {{ phase.k_vecs - 1 }}u) + {{ gate * phase.gate_stride }}u]));
 {% endfor %}{% endfor %}
 {% endfor %}
 {% endfor %}
 {% endmacro %}
 
-{# The sums of phase `number`, as far as its weights are in registers. #}
+{# The sums of phase `number`, as far as its weights are in registers, or its means. #}
 {% macro multiply_resident(tile, phase, number) %}
 {{ product.zero(tile, phase) }}
-{% for iteration in range(tile.resident) if iteration * tile.k_lanes < phase.k_vecs %}
+{% if phase.is_mean %}
+{% call(row, k_vec) product.average(tile, phase) %}published({{ row }}u, {{ k_vec }}){% endcall %}
+{% endif %}
+{% for iteration in range(tile.resident) if iteration * tile.k_lanes < phase.k_vecs and not phase.is_mean %}
 {% call(row) product.multiply(tile, phase, none, "resident_" ~ number ~ "_" ~ iteration) %}published({{ row }}u, k_lane + {{ iteration * tile.k_lanes }}u){% endcall %}
 {% endfor %}
 {% endmacro %}
@@ -76,7 +74,7 @@ fn await_step(loaded: StepInputs, zero: u32) -> StepInputs {
 {% endfor %}
 {% for index in range(tile.owned) %}
             if owns_{{ index }} {
-                var sums = vec4f();
+                var sums: Sums;
 {% for gate in range(phases[number].gates) %}
                 sums[{{ gate }}] = {{ caller(index, gate) }};
 {% endfor %}

@@ -9,6 +9,7 @@ use super::gradient::{Destination, WeightGradient};
 use super::groups::{Group, Groups};
 use super::plan::{self, Plan};
 use super::pool::{ThreadPool, Threads};
+use super::recurrent_backward::CellGradients;
 use super::tape::GroupTape;
 use super::values::absent_rows;
 use super::weights::Weights;
@@ -190,16 +191,24 @@ fn reduce(
             WeightGradient::reduce(&groups, threads, to, flat);
         }
         Kind::ScanBackward(index) => {
-            for (direction, cell) in weights.scans[index].iter().enumerate() {
-                let find = |role| {
-                    Some(program.model.range(program.scans[index].layer, direction, role)?.start)
-                };
-                let lists =
-                    tapes.iter().map(|it| it.scans[index][direction].of_weights(cell, &find));
-                let lists = Vec::from_iter(lists);
+            for (at, cell) in weights.scans[index].iter().enumerate() {
+                let range =
+                    |role| program.model.range(program.scans[index].layer, cell.direction, role);
+                let groups = Vec::from_iter(tapes.iter().map(|it| &it.scans[index][at]));
+                let lists = Vec::from_iter(
+                    groups.iter().map(|it| it.of_weights(cell, &|role| Some(range(role)?.start))),
+                );
                 for (matrix, &(_, to)) in lists[0].iter().enumerate() {
                     let groups = Vec::from_iter(lists.iter().map(|list| list[matrix].0));
                     WeightGradient::reduce(&groups, threads, to, flat);
+                }
+                if let Some(vectors) = range(cell.vector_role) {
+                    CellGradients::add_vectors(
+                        &groups,
+                        cell,
+                        weights.kernels.tile().lanes,
+                        &mut flat[vectors],
+                    );
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::s;
 
 use super::buffer::{self, Buffer, RowsMut};
-use super::layout::Layout;
+use super::layout::{Layout, Piece};
 use crate::{Result, State};
 
 /// `h` and `c` with a row for each batch row, for each of [`Layout::carried`]. A `c` that there is
@@ -73,11 +73,12 @@ impl Carry {
     ) {
         for (carried, buffers) in layout.carried.iter().zip(&mut self.cells) {
             let layer = &state.layers[carried.entry];
-            for (array, buffer) in std::iter::once(&layer.hidden).chain(&layer.cell).zip(buffers) {
-                let own = array.slice(s![carried.indices.clone(), .., ..]);
-                for (column, values) in (0..).step_by(array.dim().2).zip(own.outer_iter()) {
-                    for (values, row) in values.outer_iter().zip(rows.clone()) {
-                        buffer::import(values, &mut buffer.row_mut(row)[column..]);
+            let arrays = std::iter::once(&layer.hidden).chain(&layer.cell);
+            for ((array, buffer), pieces) in arrays.zip(buffers).zip(&carried.pieces) {
+                for Piece { index, columns, at } in pieces {
+                    let own = array.slice(s![*index, .., columns.clone()]);
+                    for (values, row) in own.outer_iter().zip(rows.clone()) {
+                        buffer::import(values, &mut buffer.row_mut(row)[*at..]);
                     }
                 }
             }
@@ -89,12 +90,11 @@ impl Carry {
         for (carried, buffers) in layout.carried.iter().zip(&self.cells) {
             let layer = &mut state.layers[carried.entry];
             let arrays = std::iter::once(&mut layer.hidden).chain(&mut layer.cell);
-            for (array, buffer) in arrays.zip(buffers) {
-                let columns = (0..).step_by(array.dim().2);
-                let mut own = array.slice_mut(s![carried.indices.clone(), .., ..]);
-                for (column, mut values) in columns.zip(own.outer_iter_mut()) {
-                    for (row, values) in values.outer_iter_mut().enumerate() {
-                        buffer::export(&buffer.row(row)[column..], values);
+            for ((array, buffer), pieces) in arrays.zip(buffers).zip(&carried.pieces) {
+                for Piece { index, columns, at } in pieces {
+                    let mut own = array.slice_mut(s![*index, .., columns.clone()]);
+                    for (row, values) in own.outer_iter_mut().enumerate() {
+                        buffer::export(&buffer.row(row)[*at..], values);
                     }
                 }
             }

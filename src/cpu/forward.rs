@@ -4,13 +4,15 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::buffer::{self, Buffer, Rows, RowsMut};
+use super::buffer::{self, Buffer, RowsMut};
 use super::carry::CarryRows;
+use super::cell::HIDDEN;
 use super::gather::Walk;
+use super::layout::Piece;
 use super::plan;
 use super::pointwise::{self, Registers};
 use super::pool::{Threads, shares};
-use super::recurrent::{CellValues, Scan};
+use super::recurrent::{CellValues, Scan, side_by_side};
 use super::sharing::Sharing;
 use super::values::ValueTable;
 use super::weights::Weights;
@@ -22,7 +24,7 @@ use crate::{Activation, Result};
 /// All that the ops of a program work in.
 pub(super) struct Workspace {
     pub values: ValueTable,
-    /// For each scan and direction.
+    /// For each scan, direction and head.
     pub cells: Vec<Vec<CellValues>>,
     /// For each thread that shares a pointwise op.
     registers: Vec<Registers>,
@@ -192,7 +194,7 @@ impl Workspace {
         }
     }
 
-    /// One cell keeps its `h` in the output's buffer. Two have their own, and are then copied.
+    /// One cell keeps its `h` in the output's buffer. Several have their own, and are then copied.
     #[inline]
     fn scan(&mut self, run: &Run, index: usize, [x, y]: [usize; 2], carry: &mut CarryRows) {
         let Run { weights, threads, batch, taped, .. } = *run;
@@ -200,33 +202,29 @@ impl Workspace {
         let mut output = self.values.take(weights, y);
         let (input, schedule) = (self.values.rows(weights, x), self.values.schedule_of(weights, y));
         let entry = weights.layout.carried_of(weights.program.scans[index].entry);
-        let mut states = carry.cells(entry, batch.origin().0);
+        let initial = weights.layout.carried[entry.clone()].iter().map(|it| &it.initial);
+        let mut states = initial.zip(carry.cells(entry, batch.origin().0));
         let mut state = || states.next().expect("each cell has a state");
         let scan = |cell| Scan { kernels: &*weights.kernels, cell, schedule, taped };
         if let ([cell], [own]) = (&cells[..], &mut own[..]) {
-            std::mem::swap(&mut own.states[0], &mut output.buffer);
-            scan(cell).run(threads, own, input, state());
-            std::mem::swap(&mut own.states[0], &mut output.buffer);
+            let (initial, state) = state();
+            std::mem::swap(&mut own.arrays[HIDDEN], &mut output.buffer);
+            scan(cell).run(threads, own, input, initial, state);
+            std::mem::swap(&mut own.arrays[HIDDEN], &mut output.buffer);
         } else {
-            let directions =
-                cells.iter().zip(&mut *own).map(|(cell, own)| (scan(cell), own, state()));
-            plan::each_direction(threads, directions, |threads, (scan, own, state)| {
-                scan.run(threads, own, input, state);
+            let each = cells.iter().zip(&mut *own).map(|(cell, own)| (scan(cell), own, state()));
+            plan::each_cell(threads, each, |threads, (scan, own, (initial, state))| {
+                scan.run(threads, own, input, initial, state);
             });
             if weights.program.scans[index].is_read {
-                let halves = [0, 1].map(|cell| own[cell].output(schedule));
-                side_by_side(halves, cells[0].outputs, output.rows());
+                side_by_side(
+                    own.iter().map(|it| it.output(schedule)),
+                    cells[0].outputs,
+                    output.rows(),
+                );
             }
         }
         self.values.put(output);
-    }
-}
-
-fn side_by_side([forward, reverse]: [Rows; 2], width: usize, mut target: RowsMut) {
-    for position in 0..target.count() {
-        let row = target.row(position);
-        buffer::copy(&forward.row(position)[..width], row);
-        buffer::copy(&reverse.row(position)[..width], &mut row[width..]);
     }
 }
 
@@ -261,17 +259,21 @@ fn each_of_state(
     let (cells, width) = (layout.carried_of(part.entry), entry.widths[part.array]);
     let states = carry.cells(cells.clone(), run.batch.origin().0);
     for (carried, mut state) in layout.carried[cells].iter().zip(states) {
-        // All columns of neighbouring steps are one piece.
-        let together = if part.columns.len() == width { carried.indices.len() } else { 1 };
-        let length = together * part.columns.len();
+        let count = part.columns.len();
         for row in 0..run.batch.rows() {
             let state = state[part.array].row(row);
-            for (at, index) in carried.indices.clone().enumerate().step_by(together) {
-                let start = index * part.columns.len();
+            if carried.history > 0 && count == width {
+                visit(row, 0..carried.widths[0], &mut state[..carried.widths[0]]);
+                continue;
+            }
+            for Piece { index, columns, at } in &carried.pieces[part.array] {
+                let (start, end) =
+                    (columns.start.max(part.columns.start), columns.end.min(part.columns.end));
+                let first = index * count + start - part.columns.start;
                 visit(
                     row,
-                    start..start + length,
-                    &mut state[at * width + part.columns.start..][..length],
+                    first..first + end - start,
+                    &mut state[at + start - columns.start..][..end - start],
                 );
             }
         }

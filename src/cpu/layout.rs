@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use ndarray::s;
+
 use super::buffer::{self, Buffer};
+use super::cell::interleaved_width;
 use crate::lower::{Kind, Program, Region};
-use crate::model::{ONCE, TimelineId};
-use crate::{Result, State};
+use crate::model::{ONCE, StateEntry, TimelineId};
+use crate::{LayerState, Model, Result, State};
 
 pub(super) struct Layout {
     /// For each value.
@@ -41,18 +44,76 @@ pub(super) struct Place {
     pub is_stored: bool,
 }
 
-/// One cell's `h` and `c`, or all of a window's history as an `h`.
+/// One head's `h` and other states, or all of a window's history as an `h`.
 pub(super) struct Carried {
     pub entry: usize,
-    /// The directions or steps of that entry that lie side by side in a row.
-    pub indices: Range<usize>,
+    /// The steps of a window; 0 for a cell.
+    pub history: usize,
+    /// What a row of each of the two holds.
+    pub pieces: [Vec<Piece>; 2],
     /// One row each.
     pub initial: [Buffer; 2],
     pub widths: [usize; 2],
 }
 
+/// Some columns of one direction or step of a state's array, and where they start in a row.
+pub(super) struct Piece {
+    pub index: usize,
+    pub columns: Range<usize>,
+    pub at: usize,
+}
+
+impl Carried {
+    fn all(model: &Model, entry: usize, initial: &LayerState, lanes: usize) -> Result<Vec<Self>> {
+        let StateEntry { layer, count, widths: [outputs, others] } = model.states()[entry];
+        let carried = |history, pieces: [Vec<Piece>; 2], widths: [usize; 2]| {
+            let mut rows = [Buffer::zeros(1, widths[0])?, Buffer::zeros(1, widths[1])?];
+            for ((array, row), pieces) in
+                [&initial.hidden].into_iter().chain(&initial.cell).zip(&mut rows).zip(&pieces)
+            {
+                for Piece { index, columns, at } in pieces {
+                    buffer::import(
+                        array.slice(s![*index, 0, columns.clone()]),
+                        &mut row.values_mut()[*at..],
+                    );
+                }
+            }
+            Ok(Self { entry, history, pieces, initial: rows, widths })
+        };
+        let Some(layer) = model.layers()[layer].as_recurrent() else {
+            let steps =
+                (0..count).map(|index| Piece { index, columns: 0..outputs, at: index * outputs });
+            return Ok(vec![carried(count, [steps.collect(), Vec::new()], [count * outputs, 0])?]);
+        };
+        let (heads, all_units) = (layer.cells()[0].heads, layer.cells()[0].units());
+        let (outputs, units, states) = (outputs / heads, all_units / heads, others / all_units);
+        // Several states take turns, a vector of units at a time.
+        let together = if states == 1 { units } else { lanes };
+        let head = |(index, head): (usize, usize)| {
+            let hidden =
+                vec![Piece { index, columns: head * outputs..(head + 1) * outputs, at: 0 }];
+            let others = ndarray::indices((units.div_ceil(together), states)).into_iter().map(
+                |(vector, state)| {
+                    let (first, unit) = (state * all_units + head * units, vector * together);
+                    Piece {
+                        index,
+                        columns: first + unit..first + units.min(unit + together),
+                        at: unit * states + state * together,
+                    }
+                },
+            );
+            carried(
+                0,
+                [hidden, others.collect()],
+                [outputs, interleaved_width(states, units, lanes)],
+            )
+        };
+        ndarray::indices((count, heads)).into_iter().map(head).collect()
+    }
+}
+
 impl Layout {
-    pub fn new(program: &Program) -> Result<Self> {
+    pub fn new(program: &Program, lanes: usize) -> Result<Self> {
         let (model, mut buffers) = (&program.model, HashMap::new());
         let mut places = Vec::from_iter(program.values.iter().enumerate().map(|(index, value)| {
             let next = buffers.len();
@@ -68,7 +129,10 @@ impl Layout {
             places[input].is_stored = port.vocabulary.is_none();
         }
         let mut gradient_in_place = vec![false; program.scans.len()];
-        let has_one_cell = |scan: usize| model.states()[program.scans[scan].entry].count == 1;
+        let has_one_cell = |scan: usize| {
+            let layer = model.layers()[program.scans[scan].layer].as_recurrent();
+            layer.is_some_and(|layer| layer.cells().len() * layer.cells()[0].heads == 1)
+        };
         for op in program.forward.iter().chain(&program.backward) {
             match (&op.kind, op.inputs.get(2)) {
                 (&Kind::Scan(scan), _) => places[op.outputs[0]].has_slots = has_one_cell(scan),
@@ -84,29 +148,14 @@ impl Layout {
 
         let (initial, mut carried, mut first_carried) =
             (State::first(model, 1)?, Vec::new(), vec![0]);
-        for (index, (entry, state)) in model.states().iter().zip(&initial.layers).enumerate() {
-            let is_window = model.layers()[entry.layer].as_recurrent().is_none();
-            let together = if is_window { entry.count } else { 1 };
-            for first in (0..entry.count).step_by(together) {
-                let widths = entry.widths.map(|width| together * width);
-                let mut rows = [Buffer::zeros(1, widths[0])?, Buffer::zeros(1, widths[1])?];
-                for (array, row) in [&state.hidden].into_iter().chain(&state.cell).zip(&mut rows) {
-                    let values = array.as_slice().expect("a new array is row-major");
-                    buffer::copy(&values[first * array.dim().2..], row.values_mut());
-                }
-                carried.push(Carried {
-                    entry: index,
-                    indices: first..first + together,
-                    initial: rows,
-                    widths,
-                });
-            }
+        for (entry, state) in initial.layers.iter().enumerate() {
+            carried.extend(Carried::all(model, entry, state, lanes)?);
             first_carried.push(carried.len());
         }
         let regions = [Region::Prologue, Region::Steps, Region::Epilogue];
         let sequences =
             (0..places.len()).filter(|&it| places[it].is_stored && program.has_steps(it));
-        let histories = carried.iter().map(|it| it.indices.len()).filter(|&steps| steps > 1);
+        let histories = carried.iter().map(|it| it.history).filter(|&steps| steps > 1);
         Ok(Self {
             step_width: sequences.map(|it| program.values[it].width).sum::<usize>().max(1),
             longest_history: histories.max().unwrap_or(0),

@@ -144,8 +144,8 @@ impl Matrix {
             parts => {
                 let starts = self.column_starts(parts);
                 let cycle = [[Access::columns(&starts, 1)]];
-                split(threads, [target], &cycle, 1, parts, |_, _, part, [target]| {
-                    multiply(share(count, part, parts), target.own);
+                split(threads, [target], &cycle, 1, parts, |_, _, part, pieces| {
+                    multiply(share(count, part, parts), pieces[0].own);
                 });
             }
         }

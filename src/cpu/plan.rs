@@ -203,7 +203,8 @@ fn op_time(weights: &Weights, op: &Op, rows: usize, threads: usize) -> f32 {
     };
     let (cells, cell) = (weights.scans[scan].len(), &weights.scans[scan][0]);
     if side_by_side(cells, threads) {
-        return step_time(cell, rows, 1) + (cells * cell.outputs * COPY_WORK) as f32 * rows as f32;
+        return cells.div_ceil(threads) as f32 * step_time(cell, rows, 1)
+            + (cells * cell.outputs * COPY_WORK) as f32 * rows as f32;
     }
     cells as f32 * step_time(cell, rows, unit_threads(cell, rows, threads))
 }
@@ -214,7 +215,8 @@ fn step_time(cell: &PackedCell, rows: usize, parts: usize) -> f32 {
     // Reading a weight takes as long as using it on this many rows. The two mostly overlap.
     let read =
         CACHES.iter().find(|cache| recurrent <= cache.0).map_or(UNCACHED_READ, |cache| cache.1);
-    let barriers = if parts > 1 { BARRIER_WORK * cell.phases.len() as f32 } else { 0.0 };
+    let barriers =
+        if parts > 1 { BARRIER_WORK * (cell.forward.turns.len() - 1) as f32 } else { 0.0 };
     recurrent * rows.powi(2).hypot(read * read).sqrt()
         + cell.input_weights() as f32 * share * rows
         + barriers
@@ -231,7 +233,7 @@ fn unit_threads(cell: &PackedCell, rows: usize, threads: usize) -> usize {
 
 /// The parts that those threads divide the units into: several each, where a step is long enough.
 pub(super) fn unit_parts(cell: &PackedCell, rows: usize, threads: usize) -> usize {
-    if threads == 1 {
+    if threads == 1 || cell.most_parts() == 1 {
         return 1;
     }
     let mut parts = unit_threads(cell, rows, threads);
@@ -249,12 +251,12 @@ pub(super) fn parts(way: Sharing, rows: usize, work: usize, threads: usize) -> u
 }
 
 fn side_by_side(cells: usize, threads: usize) -> bool {
-    cells == 2 && (2..4).contains(&threads)
+    threads > 1 && (cells >= threads || (cells, threads) == (2, 3))
 }
 
-/// Runs the cells of a layer: side by side on two threads, or else in turn on all of them.
+/// Runs the cells of a layer: side by side with a thread each, or else in turn on all threads.
 #[inline]
-pub(super) fn each_direction<T: Send>(
+pub(super) fn each_cell<T: Send>(
     threads: &Threads,
     cells: impl ExactSizeIterator<Item = T>,
     run: impl Fn(&Threads, T) + Sync,
@@ -270,7 +272,7 @@ pub(super) fn each_direction<T: Send>(
 /// The positions whose input is projected at once: enough to repay reading the weights, and few
 /// enough for their sums to stay in cache until the recurrence reads them.
 pub(super) fn block_positions(cell: &PackedCell) -> usize {
-    (32_768 / cell.phases[0].order.len()).clamp(96, 384)
+    (32_768 / (cell.sums[0].blocks * cell.units)).clamp(96, 384)
 }
 
 /// The positions whose values stay in cache from one op to the next.

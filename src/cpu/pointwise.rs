@@ -4,7 +4,6 @@ use arrayvec::ArrayVec;
 
 use super::buffer::{self, Buffer, Rows, RowsMut};
 use super::forward::Run;
-use super::kernels::backward_reads_output;
 use super::plan;
 use super::pool::shares;
 use super::sharing::Sharing;
@@ -17,7 +16,7 @@ const BLOCK_VALUES: usize = 1024;
 
 type Outputs<'a> = ArrayVec<RowsMut<'a>, MOST_VALUES>;
 
-/// A block for each term, and one more.
+/// A block for each term.
 #[derive(Default)]
 pub(super) struct Registers(Vec<Buffer>);
 
@@ -51,7 +50,7 @@ fn block_rows(expression: &Expression) -> usize {
 
 impl Registers {
     pub fn reserve(&mut self, expression: &Expression) -> Result<()> {
-        let count = expression.terms.len() + 1;
+        let count = expression.terms.len();
         self.0.resize_with(count.max(self.0.len()), Buffer::default);
         let values = block_rows(expression) * Buffer::stride(expression.width);
         self.0[..count].iter_mut().try_for_each(|register| register.reserve_values(values))
@@ -87,8 +86,7 @@ impl<'a> Evaluation<'a> {
         let Expression { width, terms, stores } = self.expression;
         let (count, stride) = (outputs[0].count(), Buffer::stride(*width));
         let block = block_rows(self.expression).min(count).max(1);
-        let (registers, [spare, ..]) = registers.split_at_mut(terms.len()) else { unreachable!() };
-        registers.iter_mut().chain([&mut *spare]).for_each(|it| it.reshape(block, stride));
+        registers[..terms.len()].iter_mut().for_each(|it| it.reshape(block, stride));
         let output_of = |value| self.op.outputs.iter().position(|&it| it == value).unwrap_or(0);
         // A last term that is all of a value is computed in its place.
         let direct = match stores[..] {
@@ -111,7 +109,7 @@ impl<'a> Evaluation<'a> {
                 let read = |term: usize| {
                     self.in_place(term, start).unwrap_or_else(|| earlier[term].rows())
                 };
-                self.compute(*term, start, read, spare, target);
+                self.compute(*term, start, read, target);
             }
             for store in stores.iter().filter(|_| direct.is_none()) {
                 let from = self
@@ -147,7 +145,6 @@ impl<'a> Evaluation<'a> {
         term: Term,
         start: usize,
         read: impl Fn(usize) -> Rows<'b>,
-        spare: &mut Buffer,
         mut target: RowsMut,
     ) {
         let (weights, width) = (self.run.weights, self.expression.width);
@@ -189,16 +186,8 @@ impl<'a> Evaluation<'a> {
                 }
             }
             Term::Activate(function, x) => kernels.activate(function, width, read(x), target),
-            Term::ActivateBackward(function, [x, dy]) => {
-                if backward_reads_output(function) {
-                    kernels.activate(function, width, read(x), spare.rows_mut().split_off(rows));
-                }
-                kernels.activate_backward(
-                    function,
-                    width,
-                    [read(x), spare.rows(), read(dy)],
-                    target,
-                );
+            Term::ActivateBackward(function, terms) => {
+                kernels.activate_backward(function, width, terms.map(read), target)
             }
             Term::Arithmetic(arithmetic, terms) => {
                 kernels.arithmetic(arithmetic, width, terms.map(read), target)

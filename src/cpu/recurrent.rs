@@ -2,26 +2,23 @@
 
 use std::ops::Range;
 
-use super::buffer::{self, Buffer, Rows};
+use arrayvec::ArrayVec;
+
+use super::buffer::{self, Buffer, Rows, RowsMut};
 use super::carry::CellState;
-use super::cell::PackedCell;
+use super::cell::{CELL, HIDDEN, PackedCell, SUMS, Sums, Turn, Turns};
 use super::kernels::{Frame, Kernels};
 use super::matrix::{Layout, Product};
 use super::plan;
 use super::pool::Threads;
 use super::schedule::{INITIAL_STATE, Links, Schedule};
-use super::view::{Access, Cells, Operand, Piece, split};
+use super::view::{Access, Cells, MOST_ARRAYS, Operand, split};
 use crate::Result;
 
-/// What one cell computes. Training keeps all of it as its tape.
+/// What one cell computes, in each of its [arrays](super::cell::Arrays). Training keeps all of it as
+/// its tape; otherwise an array with a row for each position holds only the current block of steps.
 pub(super) struct CellValues {
-    /// `h` and `c`, with a row for each slot of the schedule.
-    pub states: [Buffer; 2],
-    /// The sums of each phase, or in a one-phase GRU those of the input and of the state. Unless
-    /// they are taped, these and `inner` hold only the current block of steps.
-    pub sums: [Buffer; 2],
-    /// What the first of two phases gives.
-    pub inner: Buffer,
+    pub arrays: Vec<Buffer>,
 }
 
 /// One cell on one schedule.
@@ -33,21 +30,11 @@ pub(super) struct Scan<'a> {
     pub taped: bool,
 }
 
-/// One part's pieces of `h`, `c`, `inner` and the two arrays of sums, or of their gradients.
-pub(super) type Pieces<'a> = [Piece<'a>; 5];
-/// The indices in [`Pieces`]. The second sums follow the first.
-pub(super) const HIDDEN: usize = 0;
-pub(super) const CELL: usize = 1;
-pub(super) const INNER: usize = 2;
-pub(super) const SUMS: usize = 3;
+pub(super) type Own<'a> = ArrayVec<Cells<'a>, MOST_ARRAYS>;
 
 impl CellValues {
     pub fn new(cell: &PackedCell) -> Self {
-        Self {
-            states: [cell.outputs, cell.cell_width].map(Buffer::new),
-            sums: cell.sums_widths().map(Buffer::new),
-            inner: Buffer::new(cell.inner_width()),
-        }
+        Self { arrays: cell.widths.iter().map(|&width| Buffer::new(width)).collect() }
     }
 
     /// Unless it has its `own_hidden`, it is lent the buffer for `h`.
@@ -58,21 +45,26 @@ impl CellValues {
         taped: bool,
         own_hidden: bool,
     ) -> Result<()> {
-        let positions = schedule.capacity();
-        let slots = schedule.first_position_slot() + positions;
-        let mut states = self.states.iter_mut().skip(usize::from(!own_hidden));
-        states.try_for_each(|buffer| buffer.reserve(slots))?;
+        let (positions, arrays) = (schedule.capacity(), &cell.arrays);
         let kept = match taped {
             true => positions,
             false => positions.min(plan::block_positions(cell).max(schedule.rows)),
         };
-        self.sums.iter_mut().chain([&mut self.inner]).try_for_each(|buffer| buffer.reserve(kept))
+        for (index, buffer) in self.arrays.iter_mut().enumerate().skip(usize::from(!own_hidden)) {
+            buffer.reserve(match index {
+                HIDDEN | CELL => schedule.first_position_slot() + positions,
+                _ if index <= arrays.means() => kept,
+                _ if index == arrays.carried() => schedule.rows,
+                _ => usize::from(index == arrays.registers()),
+            })?;
+        }
+        Ok(())
     }
 
     /// `h` after each position.
     #[inline]
     pub fn output(&self, schedule: &Schedule) -> Rows<'_> {
-        self.states[0].rows().skip(schedule.first_position_slot())
+        self.arrays[HIDDEN].rows().skip(schedule.first_position_slot())
     }
 }
 
@@ -81,25 +73,28 @@ impl<'a> Scan<'a> {
         &self.schedule.links[usize::from(self.cell.reverse)]
     }
 
-    /// Runs every step from `state`, and leaves the final state there.
+    /// Runs every step from `state`, and leaves the final state there. A reset goes to `initial`.
     pub fn run(
         &self,
         threads: &Threads,
         values: &mut CellValues,
         input: Rows,
+        initial: &[Buffer; 2],
         mut state: CellState,
     ) {
         let Self { cell, schedule, .. } = *self;
-        for (index, slots) in values.states.iter_mut().enumerate() {
-            buffer::copy(cell.initial_state[index].values(), slots.row_mut(INITIAL_STATE));
-            let rows = schedule.rows;
-            buffer::copy(state[index].leading(rows), slots.rows_mut().skip(1).leading(rows));
+        for ((slots, initial), state) in values.arrays.iter_mut().zip(initial).zip(&mut state) {
+            buffer::copy(initial.values(), slots.row_mut(INITIAL_STATE));
+            buffer::copy(
+                state.leading(schedule.rows),
+                slots.rows_mut().skip(1).leading(schedule.rows),
+            );
         }
         let parts = plan::unit_parts(cell, schedule.rows, threads.count());
         for steps in schedule.blocks(plan::block_positions(cell), cell.reverse) {
             self.run_block(threads, parts, values, input, steps);
         }
-        for (slots, state) in values.states.iter().zip(&mut state) {
+        for (slots, state) in values.arrays.iter().zip(&mut state) {
             for (row, &slot) in self.links().last.iter().enumerate() {
                 buffer::copy(slots.row(slot as usize), state.row(row));
             }
@@ -111,155 +106,189 @@ impl<'a> Scan<'a> {
         &self,
         threads: &Threads,
         parts: usize,
-        CellValues { states: [hidden, cell_state], sums: [first, second], inner }: &mut CellValues,
+        values: &mut CellValues,
         input: Rows,
         steps: Range<usize>,
     ) {
         let Self { kernels, cell, schedule, .. } = *self;
-        let block = schedule.positions_of(steps.clone());
-        let (kept, first_slot) =
-            (if self.taped { block.start } else { 0 }, schedule.first_position_slot());
-        let arrays = [
-            hidden.rows_mut(),
-            cell_state.rows_mut(),
-            inner.rows_mut().skip(kept),
-            first.rows_mut().skip(kept),
-            second.rows_mut().skip(kept),
-        ];
+        let (block, turns) = (schedule.positions_of(steps.clone()), &cell.forward.turns);
+        let (input, kept) = (input.skip(block.start), if self.taped { block.start } else { 0 });
         // The positions of the step at this place in the order of running.
         let positions = |order: usize| {
             let step = if cell.reverse { steps.end - 1 - order } else { steps.start + order };
             schedule.positions_of(step..step + 1)
         };
-        let project = |index: usize, panels: Range<usize>, sums: Cells| {
-            let Some(weights) = &cell.phases[index].input else { return };
-            let product =
-                weights.forward.product(input.skip(block.start).into(), block.len(), sums);
-            kernels.multiply(&Product { panels, ..product });
+        // A part projects its own units, where the sums are divided as a product's are.
+        let follows = |index: usize| match cell.sums[index].recurrent {
+            _ if parts == 1 => None,
+            Some(_) => Some(index),
+            None => (turns[0].passes.is_empty()
+                && cell.sums[0].blocks == cell.sums[index].blocks
+                && turns[1].product == Some(0))
+            .then_some(0),
         };
+        let helpers = if parts == 1 && cell.most_parts() > 1 { &Threads::ONE } else { threads };
+        for (index, (sums, array)) in cell.sums.iter().zip(&mut values.arrays[SUMS..]).enumerate() {
+            if let (Some(part), None) = (&sums.input, follows(index)) {
+                let target = array.rows_mut().skip(kept).split_off(block.len());
+                part.matrix.forward.multiply(kernels, helpers, input, target, false);
+            }
+        }
+        let arrays = values.arrays.iter_mut().enumerate().map(|(index, array)| {
+            array.rows_mut().skip(if self.is_by_position(index) { kept } else { 0 })
+        });
 
         if parts == 1 {
             // One frame serves the whole block, since a small step has no time to make its own.
-            let [hidden, cell_state, inner, first, second] = arrays;
-            let whole = Piece::whole;
-            let mut pieces =
-                [whole(hidden), whole(cell_state), whole(inner), whole(first), whole(second)];
-            pieces[HIDDEN].own = pieces[HIDDEN].own.skip(first_slot + block.start);
-            let panels = |index: usize| 0..cell.phases[index].recurrent.forward.panels.len();
-            project(0, panels(0), pieces[SUMS].own);
-            let first = self.frame(0, 0..cell.phases[0].units, &pieces, block.clone(), 0);
-            if let ([phase], 1) = (cell.phases.as_slice(), schedule.rows) {
-                let weights = phase.recurrent_wide.as_ref().unwrap_or(&phase.recurrent);
-                return kernels.recur_single_row(&first, &weights.forward, cell.reverse);
+            let mut own = Own::new();
+            own.extend(arrays.map(Cells::from));
+            let hidden = own[HIDDEN];
+            own[HIDDEN] = hidden.skip(schedule.first_position_slot() + block.start);
+            let frame = self.frame(&own, hidden.into(), 0, block.clone());
+            if let ([first, turn], 1) = (&turns[..], schedule.rows)
+                && first.passes.is_empty()
+            {
+                let sums = &cell.sums[0];
+                let weights = &sums.recurrent_wide.as_ref().unwrap_or(sums.matrix()).forward;
+                return kernels.recur_single_row(
+                    &frame,
+                    &turn.passes,
+                    (weights, sums.input.is_some()),
+                    cell.units,
+                );
             }
-            let second = cell.phases.get(1).map(|phase| {
-                project(1, panels(1), pieces[SUMS + 1].own);
-                self.frame(1, 0..phase.units, &pieces, block.clone(), 0)
-            });
             for order in 0..steps.len() {
                 let Range { start, end } = positions(order);
-                let (rows, inner) = (start - block.start..end - block.start, pieces[INNER].shared);
-                self.step(0, order, &first, panels(0), inner, rows.clone());
-                if let Some(second) = &second {
-                    self.step(1, order, second, panels(1), inner, rows);
+                let rows = start - block.start..end - block.start;
+                for turn in &turns[usize::from(turns[0].passes.is_empty())..] {
+                    let sums = &cell.sums[turn.units_of];
+                    let left = sums.operand.map_or(hidden, |array| own[array]).into();
+                    self.take_turn(turn, order, (&frame, left), sums.part(0, 1), rows.clone());
                 }
             }
             return;
         }
 
-        let starts = cell.unit_starts(parts);
+        let (starts, first_slot) = (cell.unit_starts(parts), schedule.first_position_slot());
         let slots = (0..steps.len()).map(positions);
         let slots =
             Vec::from_iter(slots.map(|step| first_slot + step.start..first_slot + step.end));
-        let cycle = Vec::from_iter(starts.iter().enumerate().map(|(index, starts)| {
-            // A phase's product reads all units of `h` at earlier steps, or all of `inner`.
-            let mut access = self.divide_units(starts);
-            if index + 1 == cell.phases.len() {
-                access[HIDDEN] = Access::Write { starts, scale: 1, rows: Some(&slots) };
-                access[INNER] = Access::Read;
-            } else {
-                access[HIDDEN] = Access::Read;
-            }
+        let turns = &turns[usize::from(turns[0].passes.is_empty())..];
+        let cycle = Vec::from_iter(turns.iter().map(|turn| {
+            // A product reads all units of `h` at earlier steps, or all of its operand.
+            let starts = &starts[turn.units_of];
+            let mut access = self.divide_units(&cell.forward, starts);
+            access[HIDDEN] = Access::Write { starts, scale: 1, rows: Some(&slots) };
+            let operand = turn.product.and_then(|product| cell.sums[product].operand);
+            operand.into_iter().for_each(|array| access[array] = Access::Read);
             access
         }));
         split(threads, arrays, &cycle, steps.len(), parts, |order, index, part, pieces| {
-            let (panels, units) = cell.phases[index].part(part, parts);
-            if order == 0 {
-                project(index, panels.clone(), pieces[SUMS + index].own);
+            let (turn, positions) = (&turns[index], positions(order));
+            let (panels, units) = cell.sums[turn.units_of].part(part, parts);
+            for (index, Sums { input: weights, .. }) in
+                cell.sums.iter().enumerate().filter(|_| order == 0)
+            {
+                if let Some(weights) = weights
+                    .as_ref()
+                    .filter(|_| turn.product.is_some() && follows(index) == turn.product)
+                {
+                    let product = weights.matrix.forward.product(
+                        input.into(),
+                        block.len(),
+                        pieces[SUMS + index].own,
+                    );
+                    kernels.multiply(&Product { panels: panels.clone(), ..product });
+                }
             }
-            let positions = positions(order);
-            let (row, count) = (positions.start - block.start, positions.len());
-            let frame = self.frame(index, units, pieces, positions, row);
-            self.step(index, order, &frame, panels, pieces[INNER].shared.skip(row), 0..count);
+            let (row, count, mut own) =
+                (positions.start - block.start, positions.len(), Own::new());
+            own.extend(pieces.iter().enumerate().map(|(index, piece)| {
+                piece.own.skip(if self.is_by_position(index) { row } else { 0 })
+            }));
+            let frame = self.frame(&own, pieces[HIDDEN].shared, units.start, positions);
+            let left = cell.sums[turn.units_of]
+                .operand
+                .map_or(pieces[HIDDEN].shared, |array| pieces[array].shared.skip(row));
+            self.take_turn(turn, order, (&frame, left), (panels, units), 0..count);
         });
     }
 
-    /// Gives each part the columns of its units, which start at `starts`, in all of [`Pieces`].
-    pub fn divide_units<'b>(&self, starts: &'b [usize]) -> [Access<'b>; 5] {
-        let phases = &self.cell.phases;
-        let gates = |phase: usize| phases[phase].pointwise.update.gates();
-        [1, 1, 1, gates(0), gates(phases.len() - 1)].map(|scale| Access::columns(starts, scale))
+    #[inline(always)]
+    fn is_by_position(&self, array: usize) -> bool {
+        (SUMS..=self.cell.arrays.means()).contains(&array)
     }
 
-    /// One phase of one step, which has these `rows` of the frame and of `inner`: the product for
-    /// some panels, and the rule.
+    /// Gives each part the columns of its units, which start at `starts`, in every array.
+    pub fn divide_units<'b>(&self, turns: &Turns, starts: &'b [usize]) -> Vec<Access<'b>> {
+        let blocks = turns.blocks.iter().take(self.cell.widths.len());
+        blocks.map(|&scale| Access::columns(starts, scale)).collect()
+    }
+
+    /// One turn of one step, which has these `rows` of the frame: the product of `left` for some
+    /// panels, and the passes over their units.
     #[inline(always)]
-    fn step(
+    fn take_turn(
         &self,
-        index: usize,
+        turn: &Turn,
         order: usize,
-        frame: &Frame,
-        panels: Range<usize>,
-        inner: Operand,
+        (frame, left): (&Frame, Operand),
+        (panels, units): (Range<usize>, Range<usize>),
         rows: Range<usize>,
     ) {
-        let phase = &self.cell.phases[index];
-        let (left, layout) = match index {
-            0 => (frame.whole_hidden, Layout::Gathered(&frame.previous[rows.clone()])),
-            _ => (inner.skip(rows.start), Layout::Plain),
-        };
-        let apart = phase.keeps_sums_apart();
-        let target = if apart { frame.other_sums } else { frame.sums };
-        self.kernels.multiply(&Product {
-            layout,
-            panels,
-            accumulate: phase.input.is_some() && !apart,
-            sequential: true,
-            backwards: order % 2 == 1,
-            ..phase.recurrent.forward.product(left, rows.len(), target.skip(rows.start))
-        });
-        self.kernels.update(frame, rows);
+        if let Some(index) = turn.product {
+            let (sums, target) = (&self.cell.sums[index], frame.own[SUMS + index].skip(rows.start));
+            let (left, layout) = match sums.operand {
+                None => (left, Layout::Gathered(&frame.previous[rows.clone()])),
+                Some(_) => (left.skip(rows.start), Layout::Plain),
+            };
+            self.kernels.multiply(&Product {
+                layout,
+                panels,
+                accumulate: sums.input.is_some(),
+                sequential: true,
+                backwards: order % 2 == 1,
+                ..sums.matrix().forward.product(left, rows.len(), target)
+            });
+        }
+        self.kernels.run_passes(&turn.passes, frame, units.len(), rows);
     }
 
-    /// One phase's view of some units and positions. The part's own `h` starts at the first of
-    /// those positions, which is at `row` in the sums and in `inner`.
+    /// The view from one unit on of some positions, at the first of which the own `h` starts.
     #[inline(always)]
     fn frame<'b>(
         &self,
-        index: usize,
-        units: Range<usize>,
-        pieces: &Pieces<'b>,
+        own: &'b [Cells<'b>],
+        hidden: Operand<'b>,
+        first_unit: usize,
         positions: Range<usize>,
-        row: usize,
     ) -> Frame<'b>
     where
         'a: 'b,
     {
-        let (phase, is_last) = (&self.cell.phases[index], index + 1 == self.cell.phases.len());
-        let slot = self.schedule.first_position_slot() + positions.start;
+        let [hidden, vectors] =
+            [hidden, self.cell.vectors.rows().into()].map(|it| it.skip_columns(first_unit));
         Frame {
-            pointwise: &phase.pointwise,
-            usual: phase.usual,
-            units: units.len(),
-            peepholes: Operand::from(self.cell.peepholes.rows()).skip_columns(units.start),
+            own,
+            read: [hidden, hidden, vectors],
+            first_slot: self.schedule.first_position_slot() + positions.start,
             previous: &self.links().previous[positions],
-            whole_hidden: pieces[HIDDEN].shared,
-            old_hidden: pieces[HIDDEN].shared.skip_columns(units.start),
-            old_cell: pieces[CELL].own,
-            sums: pieces[SUMS + index].own.skip(row),
-            other_sums: pieces[SUMS + 1 - index].own.skip(row),
-            output: if is_last { pieces[HIDDEN].own } else { pieces[INNER].own.skip(row) },
-            cell: pieces[CELL].own.skip(slot),
+            positions: &[],
+            reverse: self.cell.reverse,
+        }
+    }
+}
+
+/// The rows of every position, with the cells' features side by side.
+pub(super) fn side_by_side<'a>(
+    cells: impl Iterator<Item = Rows<'a>> + Clone,
+    width: usize,
+    mut target: RowsMut,
+) {
+    for position in 0..target.count() {
+        let row = target.row(position);
+        for (index, cell) in cells.clone().enumerate() {
+            buffer::copy(&cell.row(position)[..width], &mut row[index * width..]);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::buffer::{self, Buffer};
 use super::carry::CarryRows;
+use super::cell::{BAND, HIDDEN, PackedCell};
 use super::embedding_gradient::EmbeddingGradient;
 use super::forward::{Run, Workspace, tokens};
 use super::gradient::{self, SumsGradient, WeightGradient};
@@ -56,13 +57,19 @@ impl GroupTape {
             let cells = &weights.scans[scan];
             let own_states =
                 usize::from(cells.len() > 1) + usize::from(!weights.layout.gradient_in_place[scan]);
-            let widths = cells.iter().flat_map(|cell| {
-                let ([first, second], inner) = (cell.sums_widths(), cell.inner_width());
-                [first, second, inner, inner, cell.cell_width]
-                    .into_iter()
-                    .chain([cell.outputs].repeat(own_states))
-            });
-            widths.map(Buffer::stride).sum()
+            let floats = |cell: &PackedCell| {
+                let taped = cell.widths.iter().take(cell.arrays.means() + 1).skip(1);
+                let operands =
+                    cell.sums.iter().filter_map(|sums| Some(&cell.widths[sums.operand?]));
+                let bands = cell
+                    .widths
+                    .get(cell.arrays.vector_gradients())
+                    .map_or(0, |it| it.div_ceil(BAND));
+                taped.chain(operands).map(|&width| Buffer::stride(width)).sum::<usize>()
+                    + own_states * Buffer::stride(cell.outputs)
+                    + bands
+            };
+            cells.iter().map(floats).sum()
         };
         // One more step stands for the slots of the initial states.
         let steps = Vec::from_iter(steps.iter().map(|steps| steps + 1));
@@ -167,7 +174,10 @@ impl GroupTape {
             (&weights.scans[index], &mut workspace.cells[index], &mut self.scans[index]);
         let (values, in_place) = (&mut workspace.values, weights.layout.gradient_in_place[index]);
         let schedule = values.schedule_of(weights, op.inputs[0]);
-        gradients.iter_mut().try_for_each(|cell| cell.begin(schedule, !in_place))?;
+        cells
+            .iter()
+            .zip(&mut *gradients)
+            .try_for_each(|(cell, it)| it.begin(cell, schedule, !in_place))?;
 
         // One cell has its `h` in the output's buffer, and may work in that of the gradient.
         let mut y = (cells.len() == 1).then(|| values.take(weights, op.inputs[1]));
@@ -177,18 +187,17 @@ impl GroupTape {
             y.iter_mut().for_each(|y| std::mem::swap(&mut y.buffer, tape));
             dy.iter_mut().for_each(|dy| std::mem::swap(&mut dy.buffer, gradient));
         };
-        exchange(&mut tapes[0].states[0], &mut gradients[0].hidden);
+        exchange(&mut tapes[0].arrays[HIDDEN], &mut gradients[0].arrays[HIDDEN]);
         let (x, schedule) =
             (values.rows(weights, op.inputs[0]), values.schedule_of(weights, op.inputs[0]));
-        for (direction, gradients) in gradients.iter_mut().enumerate().filter(|_| !in_place) {
+        for (cell, gradients) in gradients.iter_mut().enumerate().filter(|_| !in_place) {
             let (mut dh, width) = (gradients.output(schedule), cells[0].outputs);
             let dy = op.inputs.get(2).map(|&dy| values.rows(weights, dy));
             for position in 0..schedule.positions.len() {
                 match dy {
-                    Some(dy) => buffer::copy(
-                        &dy.row(position)[direction * width..][..width],
-                        dh.row(position),
-                    ),
+                    Some(dy) => {
+                        buffer::copy(&dy.row(position)[cell * width..][..width], dh.row(position))
+                    }
                     None => dh.row(position).fill(0.0),
                 }
             }
@@ -198,8 +207,8 @@ impl GroupTape {
         let scans = cells.iter().map(|cell| Scan { kernels, cell, schedule, taped: true });
         let entry = weights.layout.carried_of(weights.program.scans[index].entry);
         let states = Vec::from_iter(carry.cells(entry, batch.origin().0));
-        let directions = scans.clone().zip(&mut *tapes).zip(gradients.iter_mut().zip(states));
-        plan::each_direction(threads, directions, |threads, ((scan, tape), (gradients, state))| {
+        let each = scans.clone().zip(&mut *tapes).zip(gradients.iter_mut().zip(states));
+        plan::each_cell(threads, each, |threads, ((scan, tape), (gradients, state))| {
             scan.backward(threads, tape, gradients, state);
         });
         let wants_dx = weights.program.is_wanted(op.outputs[0], wanted);
@@ -208,7 +217,7 @@ impl GroupTape {
                 (wanted.counted.then_some(gradients), wants_dx.then(|| (dx.rows(), cell > 0)));
             scan.backward_projections(threads, &tapes[cell], gradients, x, dx);
         }
-        exchange(&mut tapes[0].states[0], &mut gradients[0].hidden);
+        exchange(&mut tapes[0].arrays[HIDDEN], &mut gradients[0].arrays[HIDDEN]);
         [y, dy, Some(dx)].into_iter().flatten().for_each(|target| values.put(target));
         Ok(())
     }

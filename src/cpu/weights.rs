@@ -45,10 +45,7 @@ impl Weights {
             program.linears.iter().map(|it| Packed::new(it.inputs, it.outputs, tile, trained));
         let scans = program.scans.iter().map(|scan| {
             let layer = program.model.layers()[scan.layer].as_recurrent().expect("it is a scan");
-            let cells = layer.cells().iter().enumerate();
-            cells
-                .map(|(at, cell)| PackedCell::new(cell, layer.is_reverse(at), tile, trained))
-                .collect()
+            PackedCell::all(layer, tile, trained)
         });
         let vectors = program.vectors.iter().map(|vector| {
             let mut row = Buffer::zeros(1, vector.width)?;
@@ -62,7 +59,7 @@ impl Weights {
             linears: linears.collect::<Result<_>>()?,
             scans: scans.collect::<Result<_>>()?,
             vectors: vectors.collect::<Result<_>>()?,
-            layout: Layout::new(&program)?,
+            layout: Layout::new(&program, tile.lanes)?,
             program,
             kernels,
             work: 0,
@@ -94,9 +91,9 @@ impl Weights {
             packed.forward.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
         }
         for (scan, cells) in program.scans.iter().zip(&mut self.scans) {
-            for (index, cell) in cells.iter_mut().enumerate() {
-                let ranges =
-                    Role::OF_CELL.map(|role| (role, program.model.range(scan.layer, index, role)));
+            for cell in cells {
+                let ranges = Role::OF_CELL
+                    .map(|role| (role, program.model.range(scan.layer, cell.direction, role)));
                 cell.load(threads, &move |role| {
                     let range = ranges.iter().find(|it| it.0 == role)?.1.clone()?;
                     Some(&flat(range.start)[..range.len()])

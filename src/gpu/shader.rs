@@ -15,6 +15,7 @@ macro_rules! sources {
 
 const SOURCES: &[(&str, &str)] = &sources![
     "copy",
+    "elementwise",
     "embed",
     "embed_backward",
     "enter",
@@ -42,9 +43,6 @@ const SOURCES: &[(&str, &str)] = &sources![
     "sum",
     "sum_features",
     "update",
-    "cells/gru",
-    "cells/lstm",
-    "cells/rnn",
     "parts/activations",
     "parts/compensated",
     "parts/cooperative",
@@ -59,6 +57,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "parts/recurrence",
     "parts/resident",
     "parts/stepping",
+    "parts/terms",
     "parts/vectors",
 ];
 
@@ -151,8 +150,8 @@ impl Shader {
 }
 
 /// An activation as `parts/activations.wgsl` takes it.
-pub(crate) fn activation_value(activation: Activation, clip: Option<f32>) -> Value {
+pub(crate) fn activation_value(activation: Activation) -> Value {
     let literal = |value: Option<f32>| value.map(|value| format!("({value:e}f)"));
     let (kind, alpha, beta) = activation.parts();
-    context! { kind, alpha => literal(alpha), beta => literal(beta), clip => literal(clip) }
+    context! { kind, alpha => literal(alpha), beta => literal(beta) }
 }

@@ -81,9 +81,10 @@ pub enum MatmulTile {
 /// The sizes that the choice of a [`Tile`] depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Problem {
-    /// For each phase of a timestep: its gates, its units, and the length of its sums.
+    /// For each phase of a timestep: its gates, the units of a head, and the length of its sums. A
+    /// phase that takes means has their number, and a length of 0.
     pub phases: Vec<[usize; 3]>,
-    /// 1 or 2.
+    /// The directions times the heads.
     pub directions: usize,
     /// The batch size, rounded up to a power of two, or from 64 to a power of four up to 4096.
     pub rows: usize,

@@ -26,8 +26,9 @@ pub(crate) enum Term {
     /// Zero or the dropout's scale, for these columns of what this layer reads.
     Dropout(usize, Spread),
     Activate(Activation, usize),
-    /// The activation's derivative at the first term, times the second.
-    ActivateBackward(Activation, [usize; 2]),
+    /// The activation's derivative at `x`, times `dy`, from `[x, y, dy]`. Where no backend needs its
+    /// value `y`, that may be `x` again.
+    ActivateBackward(Activation, [usize; 3]),
     Arithmetic(Arithmetic, [usize; 2]),
     /// The second term where the first is above zero, and otherwise the third.
     Select([usize; 3]),
@@ -75,13 +76,13 @@ impl Term {
     pub fn arguments(&self) -> &[usize] {
         match self {
             Self::Activate(_, argument) => std::slice::from_ref(argument),
-            Self::ActivateBackward(_, arguments) | Self::Arithmetic(_, arguments) => arguments,
-            Self::Select(arguments) => arguments,
+            Self::Arithmetic(_, arguments) => arguments,
+            Self::ActivateBackward(_, arguments) | Self::Select(arguments) => arguments,
             _ => &[],
         }
     }
 
-    fn mapped(self, outer: Spread, place: impl Fn(usize) -> usize) -> Self {
+    pub(super) fn mapped(self, outer: Spread, mut place: impl FnMut(usize) -> usize) -> Self {
         match self {
             Self::Value(value, spread) => Self::Value(value, spread.through(outer)),
             Self::Vector(vector, spread) => Self::Vector(vector, spread.through(outer)),
@@ -167,52 +168,63 @@ impl Expression {
     /// Adds the terms for the gradient of each term, given `dy`, that of `root`. Gives the index of
     /// each term's gradient, if it has one.
     pub(super) fn differentiate(&mut self, root: usize, dy: usize) -> Vec<Option<usize>> {
-        use Arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
         let mut gradients = vec![None; root + 1];
         gradients[root] = Some(dy);
         for index in (0..=root).rev() {
             let Some(dy) = gradients[index] else { continue };
-            let zero = self.push(Term::Number(0.0));
-            let found = match self.terms[index] {
-                Term::Activate(function, x) => {
-                    vec![(x, self.push(Term::ActivateBackward(function, [x, dy])))]
-                }
-                Term::Arithmetic(Add, [a, b]) => vec![(a, dy), (b, dy)],
-                Term::Arithmetic(Subtract, [a, b]) => {
-                    vec![(a, dy), (b, self.apply(Subtract, zero, dy))]
-                }
-                Term::Arithmetic(Multiply, [a, b]) => {
-                    vec![(a, self.apply(Multiply, dy, b)), (b, self.apply(Multiply, dy, a))]
-                }
-                Term::Arithmetic(Divide, [a, b]) => {
-                    let da = self.apply(Divide, dy, b);
-                    let product = self.apply(Multiply, da, index);
-                    vec![(a, da), (b, self.apply(Subtract, zero, product))]
-                }
-                Term::Arithmetic(kind @ (Maximum | Minimum), [a, b]) => {
-                    let half = self.with_number(Multiply, dy, 0.5);
-                    let (above, below) = (self.apply(Subtract, a, b), self.apply(Subtract, b, a));
-                    let mut share = |wins, loses| {
-                        let otherwise = self.push(Term::Select([loses, zero, half]));
-                        self.push(Term::Select([wins, dy, otherwise]))
-                    };
-                    let (larger, smaller) = (share(above, below), share(below, above));
-                    let [da, db] =
-                        if kind == Maximum { [larger, smaller] } else { [smaller, larger] };
-                    vec![(a, da), (b, db)]
-                }
-                Term::Select([test, a, b]) => vec![
-                    (a, self.push(Term::Select([test, dy, zero]))),
-                    (b, self.push(Term::Select([test, zero, dy]))),
-                ],
-                _ => Vec::new(),
-            };
-            for (argument, found) in found {
-                let total = gradients[argument].map(|before| self.apply(Add, before, found));
+            for (argument, found) in self.backward(index, dy, false) {
+                let total =
+                    gradients[argument].map(|before| self.apply(Arithmetic::Add, before, found));
                 gradients[argument] = total.or(Some(found));
             }
         }
         gradients
+    }
+
+    /// Adds the terms for what one term's gradient gives each of its arguments. If it
+    /// `names_output`, the terms have one form for all activations.
+    pub(super) fn backward(
+        &mut self,
+        index: usize,
+        dy: usize,
+        names_output: bool,
+    ) -> Vec<(usize, usize)> {
+        use Arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
+        let zero = self.push(Term::Number(0.0));
+        match self.terms[index] {
+            Term::Activate(function, x) => {
+                let y = if names_output || function.derivative_reads_output() { index } else { x };
+                vec![(x, self.push(Term::ActivateBackward(function, [x, y, dy])))]
+            }
+            Term::Arithmetic(Add, [a, b]) => vec![(a, dy), (b, dy)],
+            Term::Arithmetic(Subtract, [a, b]) => {
+                vec![(a, dy), (b, self.apply(Subtract, zero, dy))]
+            }
+            Term::Arithmetic(Multiply, [a, b]) => {
+                vec![(a, self.apply(Multiply, dy, b)), (b, self.apply(Multiply, dy, a))]
+            }
+            Term::Arithmetic(Divide, [a, b]) => {
+                let da = self.apply(Divide, dy, b);
+                let product = self.apply(Multiply, da, index);
+                vec![(a, da), (b, self.apply(Subtract, zero, product))]
+            }
+            Term::Arithmetic(kind @ (Maximum | Minimum), [a, b]) => {
+                let half = self.with_number(Multiply, dy, 0.5);
+                let (above, below) = (self.apply(Subtract, a, b), self.apply(Subtract, b, a));
+                let mut share = |wins, loses| {
+                    let otherwise = self.push(Term::Select([loses, zero, half]));
+                    self.push(Term::Select([wins, dy, otherwise]))
+                };
+                let (larger, smaller) = (share(above, below), share(below, above));
+                let [da, db] = if kind == Maximum { [larger, smaller] } else { [smaller, larger] };
+                vec![(a, da), (b, db)]
+            }
+            Term::Select([test, a, b]) => vec![
+                (a, self.push(Term::Select([test, dy, zero]))),
+                (b, self.push(Term::Select([test, zero, dy]))),
+            ],
+            _ => Vec::new(),
+        }
     }
 }
 

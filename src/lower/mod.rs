@@ -5,6 +5,7 @@
 //! they live ([`buffers`]). Whether time may be cut, and in which order, is decided here too.
 
 mod buffers;
+pub(crate) mod cell;
 mod differentiate;
 mod emit;
 mod expression;

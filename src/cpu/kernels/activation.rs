@@ -15,9 +15,14 @@ pub(super) const SPAN: usize = 1024;
 const SELU_SCALES: [f32; 2] =
     [Activation::SELU_SCALES[0] as f32, Activation::SELU_SCALES[1] as f32];
 
-/// A pointwise activation. The usual ones are inlined into their rule, and the rest are a call.
+/// A pointwise activation. The usual ones are inlined into their pass, and the rest are a call
+/// unless the function is `KNOWN` when compiling.
 #[inline(always)]
-pub(super) fn apply<S: Simd>(simd: S, function: Activation, x: Vector<S>) -> Vector<S> {
+pub(super) fn apply<S: Simd, const KNOWN: bool>(
+    simd: S,
+    function: Activation,
+    x: Vector<S>,
+) -> Vector<S> {
     match function {
         Activation::Linear => x,
         Activation::Tanh => math::tanh(simd, x),
@@ -26,21 +31,22 @@ pub(super) fn apply<S: Simd>(simd: S, function: Activation, x: Vector<S>) -> Vec
         Activation::HardSigmoid { alpha, beta } => {
             math::clamp(simd, x.mul_add(alpha, beta), 0.0, 1.0)
         }
+        _ if KNOWN => apply_any(simd, function, x),
         _ => apply_rare(simd, function, x),
     }
 }
 
 /// Takes the vector as a row, so that each function is written once.
+#[inline(always)]
+fn apply_any<S: Simd>(simd: S, function: Activation, x: Vector<S>) -> Vector<S> {
+    let mut y = x;
+    pointwise_row(simd, function, Vector::<S>::LEN, x.as_slice(), cells(y.as_mut_slice()));
+    y
+}
+
 #[inline(never)]
 fn apply_rare<S: Simd>(simd: S, function: Activation, x: Vector<S>) -> Vector<S> {
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            let mut y = x;
-            pointwise_row(simd, function, Vector::<S>::LEN, x.as_slice(), cells(y.as_mut_slice()));
-            y
-        },
-    )
+    vectorized!(simd, apply_any(simd, function, x))
 }
 
 #[inline(always)]
@@ -186,7 +192,7 @@ fn softmax<S: Simd>(simd: S, log: bool, width: usize, from: &[f32], to: &[Cell<f
 
 /// The derivative of a pointwise activation at `x`, where its value is `y`.
 #[inline(always)]
-pub(super) fn derivative<S: Simd>(
+pub(super) fn derivative<S: Simd, const KNOWN: bool>(
     simd: S,
     function: Activation,
     x: Vector<S>,
@@ -198,8 +204,17 @@ pub(super) fn derivative<S: Simd>(
         Activation::Tanh => (-y).mul_add(y, one),
         Activation::Sigmoid => y * (one - y),
         Activation::Relu => x.simd_le(0.0).select(zero, one),
+        _ if KNOWN => derivative_any(simd, function, x, y),
         _ => derivative_rare(simd, function, x, y),
     }
+}
+
+#[inline(always)]
+fn derivative_any<S: Simd>(simd: S, function: Activation, x: Vector<S>, y: Vector<S>) -> Vector<S> {
+    let (dy, mut dx) = (splat(simd, 1.0), x);
+    let (from, to) = ([x.as_slice(), y.as_slice(), dy.as_slice()], dx.as_mut_slice());
+    pointwise_row_backward(simd, function, Vector::<S>::LEN, from, cells(to));
+    dx
 }
 
 #[inline(never)]
@@ -209,15 +224,7 @@ fn derivative_rare<S: Simd>(
     x: Vector<S>,
     y: Vector<S>,
 ) -> Vector<S> {
-    simd.vectorize(
-        #[inline(always)]
-        || {
-            let (dy, mut dx) = (splat(simd, 1.0), x);
-            let (from, to) = ([x.as_slice(), y.as_slice(), dy.as_slice()], dx.as_mut_slice());
-            pointwise_row_backward(simd, function, Vector::<S>::LEN, from, cells(to));
-            dx
-        },
-    )
+    vectorized!(simd, derivative_any(simd, function, x, y))
 }
 
 /// The gradient `dx` of [`activate_row`]'s input `x`, from its output `y` and that one's `dy`.
@@ -234,13 +241,6 @@ pub(super) fn activate_row_backward<S: Simd>(
     } else {
         softmax_backward(simd, function == Activation::LogSoftmax, width, [y, dy], dx);
     }
-}
-
-/// Whether [`activate_row_backward`] reads `y`.
-pub(in crate::cpu) fn backward_reads_output(function: Activation) -> bool {
-    use Activation::{Exp, HardSigmoid, Reciprocal, Sigmoid, Sqrt, Tanh};
-    !function.is_pointwise()
-        || matches!(function, Tanh | Sigmoid | HardSigmoid { .. } | Exp | Sqrt | Reciprocal)
 }
 
 #[inline(always)]

@@ -5,6 +5,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use fearless_simd::prelude::*;
 
+use crate::Arithmetic;
 use crate::cpu::view::{Row, window};
 
 pub(super) type Vector<S> = <S as Simd>::f32s;
@@ -37,6 +38,19 @@ pub(super) fn store<S: Simd>(value: Vector<S>, row: &[Cell<f32>], column: usize)
 #[inline(always)]
 pub(super) fn splat<S: Simd>(simd: S, value: f32) -> Vector<S> {
     Vector::<S>::splat(simd, value)
+}
+
+/// In the larger and the smaller, a NaN on either side wins.
+#[inline(always)]
+pub(super) fn arithmetic<S: Simd>(how: Arithmetic, a: Vector<S>, b: Vector<S>) -> Vector<S> {
+    match how {
+        Arithmetic::Add => a + b,
+        Arithmetic::Subtract => a - b,
+        Arithmetic::Multiply => a * b,
+        Arithmetic::Divide => a / b,
+        Arithmetic::Maximum => (a.simd_gt(b) | a.is_nan()).select(a, b),
+        Arithmetic::Minimum => (a.simd_lt(b) | a.is_nan()).select(a, b),
+    }
 }
 
 /// Zero where the value has none of these exponent bits.

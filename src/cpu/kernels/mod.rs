@@ -1,12 +1,25 @@
 //! The code that is compiled once for each instruction set, behind one trait object.
 
+/// Evaluates the call with the instruction set of `$simd`.
+macro_rules! vectorized {
+    ($simd:ident, $call:expr) => {
+        $simd.vectorize(
+            #[inline(always)]
+            move || $call,
+        )
+    };
+}
+
 mod activation;
 mod gated;
 mod math;
 mod multiply;
+mod pass;
+#[cfg(test)]
+mod print;
+#[rustfmt::skip]
+mod printed;
 mod rows;
-mod rule;
-mod rule_backward;
 mod single_row;
 
 use std::ops::Range;
@@ -14,14 +27,13 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::buffer::{Rows, RowsMut};
+use super::cell::CellPass;
 use super::matrix::{Matrix, Product};
 use super::schedule::Position;
 use super::view::cells;
 use crate::model::Dropout;
 use crate::{Activation, Arithmetic};
-pub(super) use activation::backward_reads_output;
-pub(super) use rule::{Frame, Pointwise, Update};
-pub(super) use rule_backward::BackwardFrame;
+pub(super) use pass::Frame;
 
 /// The largest block of a product that the registers hold.
 #[derive(Clone, Copy)]
@@ -55,17 +67,21 @@ pub(super) trait Kernels: Send + Sync {
 
     fn multiply(&self, product: &Product);
 
-    /// Applies a cell's rule to the sums of some positions.
-    fn update(&self, frame: &Frame, positions: Range<usize>);
+    /// Takes some units at the positions of one step through a cell's passes.
+    fn run_passes(&self, passes: &[CellPass], frame: &Frame, units: usize, positions: Range<usize>);
 
-    /// Takes a one-phase cell through all positions of a frame, which are the steps of one row.
-    fn recur_single_row(&self, frame: &Frame, weights: &Matrix, reverse: bool);
+    /// Takes a cell whose one product is with `h` through all positions of a frame, which are the
+    /// steps of one row. `weights` come with whether they add to the input's sums.
+    fn recur_single_row(
+        &self,
+        frame: &Frame,
+        passes: &[CellPass],
+        weights: (&Matrix, bool),
+        units: usize,
+    );
 
     /// Applies an activation to the first `width` values of a row, for every row of `y`.
     fn activate(&self, function: Activation, width: usize, x: Rows, y: RowsMut);
-
-    /// The backward pass of [`update`](Self::update).
-    fn update_backward(&self, frame: &BackwardFrame, positions: Range<usize>);
 
     /// The backward pass of [`activate`](Self::activate), from `x`, `y` and `dy`.
     fn activate_backward(&self, function: Activation, width: usize, from: [Rows; 3], dx: RowsMut);
@@ -84,16 +100,6 @@ pub(super) trait Kernels: Send + Sync {
     fn dropout(&self, dropout: Dropout, key: u32, first_feature: usize, factors: &mut [f32]);
 }
 
-/// Evaluates the call with the instruction set of `$simd`.
-macro_rules! vectorized {
-    ($simd:ident, $call:expr) => {
-        $simd.vectorize(
-            #[inline(always)]
-            move || $call,
-        )
-    };
-}
-
 impl<S: Simd> Kernels for S {
     fn tile(&self) -> Tile {
         Tile::of::<S>()
@@ -103,15 +109,24 @@ impl<S: Simd> Kernels for S {
         multiply::multiply(*self, product);
     }
 
-    fn update(&self, frame: &Frame, positions: Range<usize>) {
-        rule::update(*self, frame, positions);
+    fn run_passes(
+        &self,
+        passes: &[CellPass],
+        frame: &Frame,
+        units: usize,
+        positions: Range<usize>,
+    ) {
+        passes.iter().for_each(|pass| pass::run(*self, pass, frame, units, positions.clone()));
     }
 
-    fn recur_single_row(&self, frame: &Frame, weights: &Matrix, reverse: bool) {
-        self.vectorize(
-            #[inline(always)]
-            || single_row::recur(*self, frame, weights, reverse),
-        );
+    fn recur_single_row(
+        &self,
+        frame: &Frame,
+        passes: &[CellPass],
+        weights: (&Matrix, bool),
+        units: usize,
+    ) {
+        vectorized!(self, single_row::recur(*self, frame, passes, weights, units));
     }
 
     fn activate(&self, function: Activation, width: usize, x: Rows, mut y: RowsMut) {
@@ -123,10 +138,6 @@ impl<S: Simd> Kernels for S {
                 }
             },
         );
-    }
-
-    fn update_backward(&self, frame: &BackwardFrame, positions: Range<usize>) {
-        rule_backward::update_backward(*self, frame, positions);
     }
 
     fn activate_backward(

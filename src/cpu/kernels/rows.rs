@@ -46,19 +46,15 @@ pub(super) fn arithmetic<S: Simd>(
     [a, b]: [Rows; 2],
     mut y: RowsMut,
 ) {
-    match how {
-        Arithmetic::Add => each_vector!(simd, width, y, |a, b| a + b),
-        Arithmetic::Subtract => each_vector!(simd, width, y, |a, b| a - b),
-        Arithmetic::Multiply => each_vector!(simd, width, y, |a, b| a * b),
-        Arithmetic::Divide => each_vector!(simd, width, y, |a, b| a / b),
-        // A NaN on either side wins.
-        Arithmetic::Maximum => {
-            each_vector!(simd, width, y, |a, b| (a.simd_gt(b) | a.is_nan()).select(a, b))
-        }
-        Arithmetic::Minimum => {
-            each_vector!(simd, width, y, |a, b| (a.simd_lt(b) | a.is_nan()).select(a, b))
-        }
+    /// A loop for each, with no branch inside.
+    macro_rules! each {
+        ($($how:ident),*) => {
+            match how {
+                $(Arithmetic::$how => each_vector!(simd, width, y, |a, b| math::arithmetic::<S>(Arithmetic::$how, a, b)),)*
+            }
+        };
     }
+    each!(Add, Subtract, Multiply, Divide, Maximum, Minimum);
 }
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! The recurrence of a single row, as one loop around the same tile and rule.
+//! The recurrence of a single row, as one loop around the same tile and passes.
 //!
 //! A step of a small layer takes about a hundred cycles, so the calls and the set-up of a general
 //! product would cost as much again.
@@ -7,8 +7,9 @@ use fearless_simd::prelude::*;
 
 use super::math::Vector;
 use super::multiply::{finish, tile};
-use super::rule::{self, Frame, Update};
-
+use super::pass::Frame;
+use super::printed;
+use crate::cpu::cell::{CellPass, HIDDEN, SUMS};
 use crate::cpu::matrix::Matrix;
 use crate::cpu::view::{Row, window};
 
@@ -16,18 +17,21 @@ use crate::cpu::view::{Row, window};
 pub(super) const VECTORS: usize = 12;
 
 #[inline(always)]
-pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, reverse: bool) {
-    // A copy is known not to change when values are stored.
-    let frame = *original;
+pub(super) fn recur<S: Simd>(
+    simd: S,
+    frame: &Frame,
+    passes: &[CellPass],
+    (weights, accumulate): (&Matrix, bool),
+    units: usize,
+) {
     let (positions, panels) = (frame.previous.len(), weights.panels.as_slice());
-    let apart = frame.pointwise.update == Update::Gru;
-    let targets = if apart { frame.other_sums } else { frame.sums };
+    let (targets, states) = (frame.own[SUMS], frame.read[HIDDEN].rows_from(0));
     let bias = Row::from(weights.bias.values());
     for order in 0..positions {
-        let position = if reverse { positions - 1 - order } else { order };
-        let hidden = frame.old_hidden.rows_from(0).pick([frame.previous[position] as usize]);
+        let position = if frame.reverse { positions - 1 - order } else { order };
+        let hidden = states.pick([frame.previous[position] as usize]);
         let target = targets.row(position);
-        let addend = if apart { bias } else { target.into() };
+        let addend = if accumulate { target.into() } else { bias };
         for index in 0..panels.len() {
             let panel = panels[if order % 2 == 1 { panels.len() - 1 - index } else { index }];
             macro_rules! widths {
@@ -59,10 +63,8 @@ pub(super) fn recur<S: Simd>(simd: S, original: &Frame, weights: &Matrix, revers
                 12 / 1
             );
         }
-        if frame.usual {
-            rule::each_position::<S, true>(simd, &frame, position..position + 1);
-        } else {
-            rule::update(simd, original, position..position + 1);
+        for pass in passes {
+            printed::run_inlined(simd, pass, frame, units, position..position + 1);
         }
     }
 }

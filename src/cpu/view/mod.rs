@@ -11,7 +11,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use super::buffer::{Rows, RowsMut};
-pub(super) use split::{Access, Piece, split};
+pub(super) use split::{Access, MOST_ARRAYS, split};
 
 /// The first `width` values of `count` rows, all within one allocation.
 #[derive(Clone, Copy)]
@@ -246,6 +246,12 @@ impl Row<'_> {
     pub fn window(self, start: usize, length: usize) -> Self {
         assert!(fits(start, length, self.length));
         Self { start: self.start.wrapping_add(start), length, ..self }
+    }
+
+    #[inline(always)]
+    pub fn get(self, index: usize) -> f32 {
+        // SAFETY: the window has one value, which this thread may read.
+        unsafe { self.window(index, 1).start.read() }
     }
 
     pub fn as_ptr(self) -> *const f32 {

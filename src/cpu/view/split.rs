@@ -7,9 +7,14 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
+
 use super::{Cells, Grid, Operand};
 use crate::cpu::buffer::RowsMut;
 use crate::cpu::pool::Threads;
+
+/// The arrays of a cell at its limits.
+pub(in crate::cpu) const MOST_ARRAYS: usize = 7 + 2 * crate::limits::CELL_OPERANDS;
 
 /// What the parts of one phase may do with an array.
 #[derive(Clone, Copy)]
@@ -35,15 +40,6 @@ pub(in crate::cpu) struct Piece<'a> {
     pub own: Cells<'a>,
     /// Starts where the array does.
     pub shared: Operand<'a>,
-}
-
-impl<'a> Piece<'a> {
-    /// For a thread that works alone: all of the array, in both ways.
-    #[inline(always)]
-    pub fn whole(rows: RowsMut<'a>) -> Self {
-        let own = Cells::from(rows);
-        Self { own, shared: own.into() }
-    }
 }
 
 impl<'a> Access<'a> {
@@ -86,29 +82,33 @@ impl Array {
 
 /// [`Threads::run`] for `rounds` rounds of a cycle of phases, each of which says how the arrays are
 /// divided. Calls `task(round, index in the cycle, part, pieces)`.
-pub(in crate::cpu) fn split<const N: usize>(
+pub(in crate::cpu) fn split<'a, 'b>(
     threads: &Threads,
-    arrays: [RowsMut; N],
-    cycle: &[[Access; N]],
+    arrays: impl IntoIterator<Item = RowsMut<'a>>,
+    cycle: &[impl AsRef<[Access<'b>]>],
     rounds: usize,
     parts: usize,
-    task: impl Fn(usize, usize, usize, &[Piece; N]) + Sync,
+    task: impl Fn(usize, usize, usize, &[Piece]) + Sync,
 ) {
-    for access in cycle.as_flattened() {
+    // A copy, since `as_ref` need not give the same twice.
+    let cycle = Vec::from_iter(cycle.iter().map(AsRef::as_ref));
+    for access in cycle.iter().copied().flatten() {
         if let Access::Write { starts, .. } = access {
             assert!(starts.len() == parts && starts.is_sorted(), "the parts' columns overlap");
         }
     }
-    let arrays = arrays.map(|rows| Array(Grid::of(rows)));
+    let arrays: ArrayVec<_, MOST_ARRAYS> =
+        arrays.into_iter().map(|rows| Array(Grid::of(rows))).collect();
     threads.run(rounds * cycle.len(), parts, |phase, part| {
         let (round, index) = (phase / cycle.len(), phase % cycle.len());
-        let pieces = std::array::from_fn(|array| {
+        let mut pieces = ArrayVec::<_, MOST_ARRAYS>::new();
+        pieces.extend(arrays.iter().zip(cycle[index]).map(|(array, access)| {
             // SAFETY: the arrays were borrowed exclusively, so they do not overlap, and they stay
             // borrowed until `run` is over. The task takes pieces of any lifetime, so it cannot
             // keep one past its call. Calls that `run` lets overlap have one phase, which alone
             // decides the access and the round, and different parts.
-            unsafe { arrays[array].piece(&cycle[index][array], round, part) }
-        });
+            unsafe { array.piece(access, round, part) }
+        }));
         task(round, index, part, &pieces);
     });
 }
@@ -125,8 +125,8 @@ mod tests {
         let mut buffer = Buffer::zeros(4, 16).unwrap();
         let job = || {
             let arrays = [buffer.rows_mut()];
-            split(&Threads::ONE, arrays, &[[access]], 2, 2, |round, _, part, &[piece]| {
-                task(round, part, piece);
+            split(&Threads::ONE, arrays, &[[access]], 2, 2, |round, _, part, pieces| {
+                task(round, part, pieces[0]);
             });
         };
         catch_unwind(AssertUnwindSafe(job)).ok().map(|()| buffer)

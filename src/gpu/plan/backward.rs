@@ -1,6 +1,6 @@
 //! The dispatches of a program's backward ops, over a piece whose forward pass was taped.
 
-use super::cells::{Field, Recurrence};
+use super::cells::{Column, GradientBlock, Recurrence};
 use super::dispatch::Dispatch;
 use super::matmul::{Matrix, Outer};
 use super::piece::Piece;
@@ -146,29 +146,34 @@ impl Planner {
     ) {
         for (direction, blocks) in layer.gradients.iter().enumerate() {
             let place = |field| match field {
-                Field::Input => input,
-                Field::Gates(column) => tape.starting(0, 0, direction * layer.sums + column),
-                Field::Tape(column) => {
+                Column::Input => input,
+                Column::Gates(column) => tape.starting(0, 0, direction * layer.sums + column),
+                Column::Tape(column) => {
                     tape.starting(0, 0, layer.tape_start() + direction * layer.tape_width + column)
                 }
             };
-            for block in blocks {
-                let ((left, height), (right, width)) = (block.left, block.right);
-                let (left, right) = (place(left), place(right));
-                self.add_outer(
-                    plan,
-                    positions,
-                    &Outer {
+            for &GradientBlock { left: (left, height), right, sum } in blocks {
+                let left = place(left);
+                if let Some((right, width, weights)) = right {
+                    let outer = Outer {
                         left,
                         height,
-                        right,
+                        right: place(right),
                         width,
-                        weights: block.weights,
-                        bias: block.bias,
+                        weights,
+                        bias: sum,
                         taps: 1,
-                    },
-                    flow,
-                );
+                    };
+                    self.add_outer(plan, positions, &outer, flow);
+                } else if let Some(offset) = sum {
+                    add_column_sums(
+                        plan,
+                        (positions, height),
+                        left,
+                        self.gradient_total(offset, flow),
+                        false,
+                    );
+                }
             }
         }
     }

@@ -1,24 +1,70 @@
 //! The recipes for a recurrent layer's buffers.
 
-use minijinja::context;
+use minijinja::{Value, context};
 
-use super::cells::{Block, Field, GradientBlock, Phases, resets_after};
+use super::cell_text::Text;
+use super::cells::{Column, GradientBlock, Phases, TapeLayout, vector_length};
 use super::matmul::Matrix;
 use super::packing::{Packing, Transfer};
+use super::stages::{self, Field, Place, Stages};
 use super::tensor::Tensor;
+use crate::lower::cell::{Block, Exchange, Product, Timestep};
 use crate::{Cell, Role};
 
-/// The rows of the constants table. The bias and each feature's input weights take four.
-pub(super) const BIAS: usize = 0;
-pub(super) const PEEPHOLES: usize = 4;
-pub(super) const INITIAL_HIDDEN: usize = 7;
-pub(super) const INITIAL_CELL: usize = 8;
-pub(super) const INPUT_WEIGHTS: usize = 9;
+/// A row of the table that has a column for each unit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Constant {
+    /// What a reset sets this state to.
+    Initial(usize),
+    Vector(usize),
+    /// Of a block that is not merged.
+    RecurrentBias(usize),
+    /// For a narrow input: a gate's bias, and a feature's weight for a gate.
+    Bias(usize),
+    Weight(usize, usize),
+}
 
 pub(super) struct CellPacker<'a, 'model> {
     pub cells: &'a [Cell],
+    pub step: &'a Timestep,
     pub layer: usize,
     pub packing: &'a mut Packing<'model>,
+}
+
+impl Constant {
+    /// The vectors are neighbours, in their order, and so are the gates of each of the last two.
+    pub fn all(forward: &Stages, gates: usize, narrow_inputs: usize) -> Vec<Self> {
+        let vectors = forward
+            .loads()
+            .filter_map(|it| if let Place::Vector(at) = it { Some(at + 1) } else { None });
+        let biases =
+            forward.loads().filter_map(|it| if let Place::Sum(_, row) = it { row } else { None });
+        let mut all = Vec::from_iter((0..forward.step.next_states.len()).map(Self::Initial));
+        all.extend(
+            (0..vectors.max().unwrap_or(0))
+                .map(Self::Vector)
+                .chain(biases.map(Self::RecurrentBias)),
+        );
+        all.extend((0..gates).filter(|_| narrow_inputs > 0).map(Self::Bias));
+        all.extend((0..narrow_inputs * gates).map(|at| Self::Weight(at / gates, at % gates)));
+        all
+    }
+}
+
+/// Each run of blocks whose rows are neighbours and which are `alike`, with its first's index.
+fn runs<'a>(
+    blocks: &'a [Block],
+    alike: impl Fn(&Block, &Block) -> bool + 'a,
+) -> impl Iterator<Item = (usize, &'a [Block])> {
+    blocks.chunk_by(move |a, b| a.row + 1 == b.row && alike(a, b)).scan(0, |first, run| {
+        *first += run.len();
+        Some((*first - run.len(), run))
+    })
+}
+
+/// Whether the gradients of two blocks lie side by side.
+fn are_neighbours(a: &Block, b: &Block) -> bool {
+    a.merged.map(|gate| gate + 1) == b.merged
 }
 
 impl CellPacker<'_, '_> {
@@ -26,8 +72,9 @@ impl CellPacker<'_, '_> {
     pub fn projection(&mut self) -> Matrix {
         let (directions, cell) = (self.cells.len(), &self.cells[0]);
         let (sums, inputs) = cell.input_weights.dim();
-        let sources: Vec<_> =
-            (0..directions).map(|direction| self.weights(direction, Role::InputWeights)).collect();
+        let sources = Vec::from_iter(
+            (0..directions).map(|direction| self.weights(direction, Role::InputWeights)),
+        );
         let biases = (0..directions)
             .flat_map(|direction| self.biases(direction, direction * sums, cell.units()))
             .collect();
@@ -38,134 +85,227 @@ impl CellPacker<'_, '_> {
         }
     }
 
-    /// The table with a column for each unit that `parts/recurrence.wgsl` reads.
-    pub fn constants(&mut self, narrow_inputs: usize) -> Tensor {
-        let (gates, units) = (self.cells[0].rule.gates(), self.cells[0].units());
-        let (height, row_stride) =
-            (INPUT_WEIGHTS + 4 * narrow_inputs, units.max(self.cells[0].outputs()));
-        let (mut transfers, mut fixed) = (Vec::new(), Vec::new());
+    pub fn constants(&mut self, rows: &[Constant]) -> Tensor {
+        let (units, inputs) = (self.cells[0].units(), self.cells[0].inputs());
+        let (row_stride, mut transfers, mut fixed) =
+            (units.max(self.cells[0].outputs()), Vec::new(), Vec::new());
+        let vectors = rows.iter().filter(|it| matches!(it, Constant::Vector(_))).count();
         for (direction, cell) in self.cells.iter().enumerate() {
-            let row = |row: usize| (direction * height + row) * row_stride;
-            let rows = |source, count, first| {
-                Transfer::block(source, count, units, row(first), row_stride)
-            };
-            if narrow_inputs > 0 {
-                transfers.extend(self.biases(direction, row(BIAS), row_stride));
-            }
-            if let Some(bias) =
-                self.offset(direction, Role::RecurrentBias).filter(|_| resets_after(cell))
-            {
-                transfers.push(rows(bias + 2 * units, 1, BIAS + 3));
-            }
-            transfers.extend(
-                self.offset(direction, Role::Peepholes).map(|source| rows(source, 3, PEEPHOLES)),
-            );
-            transfers.extend((0..narrow_inputs).map(|feature| Transfer {
-                strides: [units * narrow_inputs, narrow_inputs],
-                ..rows(
-                    self.weights(direction, Role::InputWeights) + feature,
-                    gates,
-                    INPUT_WEIGHTS + 4 * feature,
-                )
-            }));
-            for (first, values) in
-                [(INITIAL_HIDDEN, &cell.first_hidden), (INITIAL_CELL, &cell.first_cell)]
-            {
-                fixed.extend(values.iter().map(|values| (row(first), values.to_vec())));
+            for (row, &constant) in rows.iter().enumerate() {
+                let target = (direction * rows.len() + row) * row_stride;
+                let copy = |role, skipped: usize, count| {
+                    Some(Transfer::block(
+                        self.offset(direction, role)? + skipped,
+                        count,
+                        units,
+                        target,
+                        row_stride,
+                    ))
+                };
+                match constant {
+                    Constant::Initial(0) => {
+                        fixed.extend(cell.first_hidden.iter().map(|it| (target, it.to_vec())))
+                    }
+                    Constant::Initial(state) => {
+                        fixed.extend(cell.first_cell.iter().map(|it| {
+                            (target, it.to_vec()[(state - 1) * units..][..units].to_vec())
+                        }));
+                    }
+                    Constant::Vector(0) => transfers.extend(copy(cell.vector_role(), 0, vectors)),
+                    Constant::RecurrentBias(block) => {
+                        transfers.extend(copy(Role::RecurrentBias, block * units, 1))
+                    }
+                    Constant::Bias(0) => {
+                        transfers.extend(self.biases(direction, target, row_stride))
+                    }
+                    Constant::Weight(feature, 0) => {
+                        let weights = copy(Role::InputWeights, feature, cell.rule.gates());
+                        transfers.extend(
+                            weights.map(|it| Transfer { strides: [units * inputs, inputs], ..it }),
+                        );
+                    }
+                    _ => {}
+                }
             }
         }
-        let table = self.packing.floats(self.cells.len() * height, row_stride, transfers, fixed);
-        table.with_z_stride(height * row_stride)
+        let table =
+            self.packing.floats(self.cells.len() * rows.len(), row_stride, transfers, fixed);
+        table.with_z_stride(rows.len() * row_stride)
     }
 
-    /// Each phase's weights as `[gate, unit, k]`, K padded with zeros. The backward
-    /// pass takes the phases in the other order, each transposed, with all gates along K.
-    pub fn phases(&mut self, blocks: &[Block], backward: bool) -> Phases {
-        let mut blocks = blocks.to_vec();
-        if backward {
-            blocks.reverse();
+    /// A product's array, and the rows of each of its blocks and their length, for one head.
+    fn shape(&self, product: &Product) -> (Role, usize, usize) {
+        let [units, outputs] =
+            [self.cells[0].units(), self.cells[0].outputs()].map(|it| it / self.cells[0].heads);
+        if product.is_projection {
+            (Role::Projection, outputs, units)
+        } else {
+            (Role::RecurrentWeights, units, outputs)
         }
-        let size = |block: &Block| match block.size {
-            [gates, units, k] if backward => [1, k, gates * units],
-            size => size,
+    }
+
+    /// Each phase's weights as `[gate, head, unit, k]`, K padded with zeros. Going backward they are
+    /// transposed, with all gates along K.
+    pub fn phases(&mut self, text: &Text) -> Phases {
+        let (step, heads) = (&text.stages.step, self.cells[0].heads);
+        let size = |exchange: &Exchange| match exchange {
+            Exchange::Means(means) => [means.len(), self.cells[0].units() / heads, 0],
+            &Exchange::Product(index) => {
+                let ((_, rows, k), gates) =
+                    (self.shape(&step.products[index]), step.products[index].blocks.len());
+                if text.is_backward { [1, k, gates * rows] } else { [gates, rows, k] }
+            }
         };
-        let sizes: Vec<[usize; 3]> = blocks.iter().map(size).collect();
-        let length = |&[gates, units, k]: &[usize; 3]| gates * units * self.packing.stride(k);
+        let sizes = Vec::from_iter(step.exchanges.iter().map(size));
+        let length =
+            |&[gates, units, k]: &[usize; 3]| gates * heads * units * self.packing.stride(k);
         let direction_length: usize = sizes.iter().map(length).sum();
+        let stride =
+            self.packing.stride(sizes.iter().copied().map(vector_length).max().unwrap_or(1));
 
         let (mut transfers, mut values, mut start) = (Vec::new(), Vec::new(), 0);
-        for (block, &[gates, units, k]) in blocks.iter().zip(&sizes) {
-            let (columns, row_stride) = (block.size[2], self.packing.stride(k));
-            transfers.extend((0..self.cells.len()).map(|direction| {
-                let source = self.weights(direction, block.role) + block.first_row * columns;
-                Transfer {
-                    strides: if backward { [1, columns] } else { [columns, 1] },
-                    ..Transfer::block(
-                        source,
-                        gates * units,
-                        k,
-                        direction * direction_length + start,
-                        row_stride,
-                    )
+        for (exchange, size @ &[gates, units, k]) in step.exchanges.iter().zip(&sizes) {
+            let (row_stride, is_mean, k) = (self.packing.stride(k), k == 0, vector_length(*size));
+            for direction in 0..self.cells.len() {
+                if let Exchange::Product(index) = *exchange {
+                    let target = (direction * direction_length + start, row_stride);
+                    self.pack(
+                        &step.products[index],
+                        (direction, text.is_backward),
+                        target,
+                        &mut transfers,
+                    );
                 }
-            }));
-            let (k_vecs, stride, first_vec4) = (k.div_ceil(4), row_stride / 4, start / 4);
-            values.push(context! { gates, units, k, k_vecs, stride, first_vec4 });
-            start += gates * units * row_stride;
+            }
+            values.push(context! {
+                gates, units, k, is_mean, k_vecs => k.div_ceil(4), stride => row_stride / 4, first_vec4 => start / 4,
+                gate_stride => heads * units * row_stride / 4, head_vector => stride,
+            });
+            start += length(size);
         }
-        let stride = self.packing.stride(sizes.iter().map(|&[.., k]| k).max().unwrap_or(1));
-        let weights = self.packing.weights(self.cells.len() * direction_length, stride, transfers);
+        let weights =
+            self.packing.weights((self.cells.len() * direction_length).max(4), stride, transfers);
         // The matrix units read a last block of 16 units whole.
         let reach = direction_length + if self.packing.padded { 16 * stride } else { 0 };
-        let weights = weights.with_z_stride(direction_length);
-        Phases { sizes, weights, stride, reach, value: values.into() }
+        let (weights, cell) = (
+            weights.with_z_stride(direction_length),
+            text.value(sizes.iter().map(|it| it[0]).max().unwrap_or(1)),
+        );
+        Phases {
+            sizes,
+            weights,
+            stride,
+            reach,
+            value: Value::from(values),
+            cell,
+            entry_registers: text.entry_registers(),
+        }
     }
 
-    pub fn gradients(&self, direction: usize, blocks: &[Block]) -> Vec<GradientBlock> {
-        let (sums, inputs) = self.cells[0].input_weights.dim();
-        let input = GradientBlock {
-            left: (Field::Gates(0), sums),
-            right: (Field::Input, inputs),
-            weights: self.weights(direction, Role::InputWeights),
-            bias: self.offset(direction, Role::InputBias),
-        };
-        let recurrent = blocks.iter().map(|block| {
-            let [gates, units, k] = block.size;
-            let bias = self
-                .offset(direction, Role::RecurrentBias)
-                .filter(|_| block.role == Role::RecurrentWeights);
-            GradientBlock {
-                left: (block.gradient, gates * units),
-                right: (Field::Tape(block.vector), k),
-                weights: self.weights(direction, block.role) + block.first_row * k,
-                bias: bias.map(|bias| bias + block.first_row),
+    fn pack(
+        &self,
+        product: &Product,
+        (direction, is_backward): (usize, bool),
+        (target, row_stride): (usize, usize),
+        transfers: &mut Vec<Transfer>,
+    ) {
+        let ((role, rows, k), heads) = (self.shape(product), self.cells[0].heads);
+        for (first, run) in runs(&product.blocks, |_, _| heads == 1 || !is_backward) {
+            let source = self.weights(direction, role) + run[0].row * heads * rows * k;
+            if !is_backward {
+                transfers.push(Transfer::block(
+                    source,
+                    run.len() * heads * rows,
+                    k,
+                    target + first * heads * rows * row_stride,
+                    row_stride,
+                ));
+                continue;
             }
-        });
-        std::iter::once(input).chain(recurrent).collect()
+            transfers.extend((0..heads).map(|head| Transfer {
+                strides: [1, k],
+                ..Transfer::block(
+                    source + head * rows * k,
+                    k,
+                    run.len() * rows,
+                    target + head * k * row_stride + first * rows,
+                    row_stride,
+                )
+            }));
+        }
     }
 
-    /// The sum of both biases, a row for each gate. A GRU with the reset after scales its
-    /// candidate's recurrent bias, so that one stays out.
+    pub fn gradients(&self, direction: usize, tape: &TapeLayout) -> Vec<GradientBlock> {
+        let (cell, heads) = (&self.cells[direction], self.cells[0].heads);
+        let mut all = vec![GradientBlock {
+            left: (Column::Gates(0), cell.input_weights.nrows()),
+            right: Some((
+                Column::Input,
+                cell.inputs(),
+                self.weights(direction, Role::InputWeights),
+            )),
+            sum: self.offset(direction, Role::InputBias),
+        }];
+        for (index, product) in self.step.products.iter().enumerate() {
+            let ((role, rows, k), operand) =
+                (self.shape(product), tape.offset(stages::operand(self.step, index)));
+            let bias =
+                self.offset(direction, Role::RecurrentBias).filter(|_| !product.is_projection);
+            for (first, run) in runs(&product.blocks, |a, b| heads == 1 && are_neighbours(a, b)) {
+                all.extend((0..heads).map(|head| {
+                    let left = match stages::sums(self.step, index, first) {
+                        Place::Tape(field) => Column::Tape(tape.offset(field) + head * rows),
+                        _ => Column::Gates(run[0].merged.unwrap_or(0) * cell.units() + head * rows),
+                    };
+                    let row = (run[0].row * heads + head) * rows;
+                    let right = Some((
+                        Column::Tape(operand + head * k),
+                        k,
+                        self.weights(direction, role) + row * k,
+                    ));
+                    GradientBlock {
+                        left: (left, run.len() * rows),
+                        right,
+                        sum: bias.map(|bias| bias + row),
+                    }
+                }));
+            }
+        }
+        all.extend(self.packing.model.range(self.layer, direction, cell.vector_role()).map(
+            |vectors| {
+                let left = (Column::Tape(tape.offset(Field::VectorGradient(0))), vectors.len());
+                GradientBlock { left, right: None, sum: Some(vectors.start) }
+            },
+        ));
+        all
+    }
+
+    /// The input's bias, a row for each gate, plus the recurrent one of any block that is merged
+    /// with it.
     fn biases(&self, direction: usize, target: usize, row_stride: usize) -> Vec<Transfer> {
-        let cell = &self.cells[direction];
-        let (gates, units) = (cell.rule.gates(), cell.units());
+        let (cell, blocks) =
+            (&self.cells[direction], self.step.products.iter().flat_map(|it| &it.blocks));
         let [input, recurrent] =
             [Role::InputBias, Role::RecurrentBias].map(|role| self.offset(direction, role));
-        let joined = if resets_after(cell) { 2 } else { gates };
-        let both = input.or(recurrent).map(|source| Transfer {
-            addend: input.and(recurrent),
-            ..Transfer::block(source, joined, units, target, row_stride)
-        });
-        let alone = input.filter(|_| joined < gates).map(|source| {
-            Transfer::block(
-                source + joined * units,
-                1,
+        let rows = Vec::from_iter((0..cell.rule.gates()).map(|gate| {
+            (gate, blocks.clone().find(|it| it.merged == Some(gate)).map(|it| it.row))
+        }));
+        let transfer = |run: &[(usize, Option<usize>)]| {
+            let ((gate, row), units) = (run[0], cell.units());
+            let (input, recurrent) = (
+                input.map(|it| it + gate * units),
+                recurrent.zip(row).map(|(it, row)| it + row * units),
+            );
+            let block = Transfer::block(
+                input.or(recurrent)?,
+                run.len(),
                 units,
-                target + joined * row_stride,
+                target + gate * row_stride,
                 row_stride,
-            )
-        });
-        both.into_iter().chain(alone).collect()
+            );
+            Some(Transfer { addend: input.and(recurrent), ..block })
+        };
+        rows.chunk_by(|a, b| a.1.map(|row| row + 1) == b.1).filter_map(transfer).collect()
     }
 
     fn offset(&self, direction: usize, role: Role) -> Option<usize> {

@@ -1,15 +1,14 @@
-//! Each kind of cell as the recurrent kernels see it: its phases, its tape, and its weights.
+//! A recurrent layer as the kernels see it: its phases, its tape, and its weights.
 
-use minijinja::{Value, context};
+use minijinja::Value;
 
-use super::cell_packing::{
-    BIAS, CellPacker, INITIAL_CELL, INITIAL_HIDDEN, INPUT_WEIGHTS, PEEPHOLES,
-};
+use super::cell_packing::{CellPacker, Constant};
+use super::cell_text::Text;
 use super::matmul::Matrix;
 use super::packing::Packing;
+use super::stages::{self, Field, Place, Stages};
 use super::tensor::Tensor;
-use crate::gpu::shader::activation_value;
-use crate::{Cell, Direction, GruReset, Recurrent, Role, Rule};
+use crate::{Cell, Direction, Recurrent};
 
 /// Up to this many input features are cheaper to multiply inside the recurrent kernel than to
 /// send through memory as a sum for each gate.
@@ -19,8 +18,9 @@ const NARROW_INPUTS: usize = 4;
 #[derive(Debug)]
 pub(super) struct Recurrence {
     pub directions: usize,
+    pub heads: usize,
     pub inputs: usize,
-    /// The larger of `H` and `P`.
+    /// The larger of `H` and `P`, for one head.
     pub width: usize,
     /// `P`
     pub outputs: usize,
@@ -38,126 +38,117 @@ pub(super) struct Recurrence {
     pub projection: Option<Matrix>,
     pub constants: Tensor,
     pub constant_rows: usize,
-    gates: usize,
-    /// The values of `constants` that a lane keeps, beside its initial state.
-    kept_constants: usize,
     /// The forward pass, and in training the backward one.
     pub passes: Vec<Phases>,
     /// For each direction, the blocks of its parameters' gradients.
     pub gradients: Vec<Vec<GradientBlock>>,
-    /// The `cell` that the shaders see.
-    pub value: Value,
 }
 
-/// The products of one timestep.
+/// The exchanges of one timestep.
 #[derive(Debug)]
 pub(super) struct Phases {
-    /// The gates, units and K of each.
+    /// The gates, units and K of each, for one head. Means have no K.
     pub sizes: Vec<[usize; 3]>,
     pub weights: Tensor,
-    /// The longest sum with its padding.
+    /// The longest vector with its padding.
     pub stride: usize,
     /// The weights that kernels may read from a direction's first.
     pub reach: usize,
+    /// The `phases` and the `cell` that the shaders see.
     pub value: Value,
+    pub cell: Value,
+    /// The registers that a thread spends on each entry whose rule it applies: the state, the
+    /// addresses, and what it has read for this step and for the next.
+    pub entry_registers: usize,
+}
+
+/// The floats that a phase of this size reads. Each mean's are whole vec4s.
+pub(super) fn vector_length([gates, units, k]: [usize; 3]) -> usize {
+    if k > 0 { k } else { gates * units.next_multiple_of(4) }
 }
 
 impl Phases {
-    /// The longest sum.
-    pub fn k(&self) -> usize {
-        self.sizes.iter().map(|&[.., k]| k).max().unwrap_or(1)
+    pub fn longest_vector(&self) -> usize {
+        self.sizes.iter().copied().map(vector_length).max().unwrap_or(1)
     }
 }
 
-/// Where one side of a weight gradient's outer product lies.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Field {
+/// Where one side of a weight gradient's outer product starts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Column {
     Input,
     Gates(usize),
     Tape(usize),
 }
 
+/// Each side comes with its width, and the offsets are in the flat parameters.
 #[derive(Debug)]
 pub(super) struct GradientBlock {
-    pub left: (Field, usize),
-    pub right: (Field, usize),
-    /// Offsets in the flat parameters.
-    pub weights: usize,
-    pub bias: Option<usize>,
+    pub left: (Column, usize),
+    /// What it multiplied, and the weights.
+    pub right: Option<(Column, usize, usize)>,
+    /// What gets its plain sum over the positions: a bias, or vectors.
+    pub sum: Option<usize>,
 }
 
-/// One phase's weights: `gates·units` rows of a parameter array, from `first_row` on.
-#[derive(Clone, Copy)]
-pub(super) struct Block {
-    pub role: Role,
-    pub first_row: usize,
-    pub size: [usize; 3],
-    /// For its gradient: where the gradient of its sums lies, and the vector that it multiplied.
-    pub gradient: Field,
-    pub vector: usize,
+/// The floats of one direction's state in a row: `h`, the other states, and the values that pass
+/// between the dispatches of one timestep.
+pub(super) fn state_width(cell: &Cell, stages: &[Stages]) -> usize {
+    let carried = stages.iter().map(|it| it.carried).max().unwrap_or(0);
+    cell.outputs() + cell.cell_width() + carried * cell.units().max(cell.outputs())
 }
 
-/// The floats of one direction's state in a row: `h`, then `Lane::cell_state` if the cell uses it.
-pub(super) fn state_width(cell: &Cell) -> usize {
-    cell.outputs() + if uses_cell_state(cell) { cell.units() } else { 0 }
-}
-
-fn uses_cell_state(cell: &Cell) -> bool {
-    cell.has_cell_state() || matches!(cell.rule, Rule::Gru { reset: GruReset::Before, .. })
-}
-
-pub(super) fn resets_after(cell: &Cell) -> bool {
-    matches!(cell.rule, Rule::Gru { reset: GruReset::After, .. })
-}
-
-/// Offsets in a direction's tape, which starts with the old `h`. Each field is whole vec4s.
-struct TapeLayout {
-    saved: usize,
-    unprojected: usize,
-    hidden_gradient: usize,
-    width: usize,
+/// Where each field lies in a direction's tape.
+#[derive(Default)]
+pub(super) struct TapeLayout {
+    offsets: Vec<(Field, usize)>,
+    /// The means of one head. They lie side by side.
+    pub means: usize,
+    pub width: usize,
 }
 
 impl TapeLayout {
-    fn new(cell: &Cell) -> Self {
-        let [units, outputs] = [cell.units(), cell.outputs()].map(|size| size.next_multiple_of(4));
-        let (saved, unprojected, hidden_gradient) = (outputs, outputs + units, outputs + 2 * units);
-        let width = match cell.rule {
-            Rule::Elman { .. } => saved,
-            _ if cell.projection.is_some() => hidden_gradient + outputs,
-            _ => unprojected,
-        };
-        Self { saved, unprojected, hidden_gradient, width }
+    fn new(cell: &Cell, backward: &Stages) -> Self {
+        let (mut this, step) = (Self::default(), &backward.step);
+        let loaded = Vec::from_iter(
+            backward
+                .loads()
+                .filter_map(|it| if let Place::Tape(field) = it { Some(field) } else { None }),
+        );
+        let operands = (0..step.products.len()).map(|product| stages::operand(step, product));
+        for field in
+            operands.chain(loaded.iter().copied().filter(|it| matches!(it, Field::State(_))))
+        {
+            this.add([field], if field == Field::State(0) { cell.outputs() } else { cell.units() });
+        }
+        for (index, product) in step.products.iter().enumerate() {
+            let apart = (0..product.blocks.len()).filter(|&at| product.blocks[at].merged.is_none());
+            this.add(
+                apart.map(|at| Field::Block(index, at)),
+                if product.is_projection { cell.outputs() } else { cell.units() },
+            );
+        }
+        this.add((0..step.gradients[2].len()).map(Field::VectorGradient), cell.units());
+        let means = Vec::from_iter(loaded.into_iter().filter(|it| matches!(it, Field::Mean(_))));
+        this.means = means.len();
+        let end = this.width + (cell.heads * this.means).next_multiple_of(4);
+        this.add(means, 1);
+        Self { width: end, ..this }
     }
-}
 
-/// The blocks of recurrent weights whose gradients are one outer product each. They are the
-/// phases too, except that a GRU with the reset after takes both of its blocks in one.
-fn blocks(cell: &Cell, tape: &TapeLayout) -> Vec<Block> {
-    let (units, outputs) = (cell.units(), cell.outputs());
-    let block = |first_gate: usize, gates| Block {
-        role: Role::RecurrentWeights,
-        first_row: first_gate * units,
-        size: [gates, units, outputs],
-        gradient: Field::Gates(first_gate * units),
-        vector: 0,
-    };
-    match cell.rule {
-        Rule::Gru { reset: GruReset::After, .. } => {
-            vec![block(0, 2), Block { gradient: Field::Tape(tape.saved), ..block(2, 1) }]
+    /// Adds fields with no gap between them, unless they are there. The next starts a vec4.
+    fn add(&mut self, fields: impl IntoIterator<Item = Field>, width: usize) {
+        for field in fields {
+            if self.offsets.iter().all(|it| it.0 != field) {
+                self.offsets.push((field, self.width));
+                self.width += width;
+            }
         }
-        Rule::Gru { .. } => vec![block(0, 2), Block { vector: tape.saved, ..block(2, 1) }],
-        Rule::Lstm { .. } if cell.projection.is_some() => {
-            let projection = Block {
-                role: Role::Projection,
-                first_row: 0,
-                size: [1, outputs, units],
-                gradient: Field::Tape(tape.hidden_gradient),
-                vector: tape.unprojected,
-            };
-            vec![block(0, 4), projection]
-        }
-        rule => vec![block(0, rule.gates())],
+        self.width = self.width.next_multiple_of(4);
+    }
+
+    pub fn offset(&self, field: Field) -> usize {
+        self.offsets.iter().find(|it| it.0 == field).expect("the tape has it").1
     }
 }
 
@@ -165,44 +156,48 @@ impl Recurrence {
     pub fn new(
         layer: &Recurrent,
         index: usize,
+        stages: &[Stages],
         state: Vec<usize>,
-        training: bool,
         packing: &mut Packing,
     ) -> Self {
         let (cells, cell) = (layer.cells(), &layer.cells()[0]);
-        let (gates, tape) = (cell.rule.gates(), TapeLayout::new(cell));
-        let blocks = blocks(cell, &tape);
-        let phases = if resets_after(cell) {
-            vec![Block { size: [3, cell.units(), cell.units()], ..blocks[0] }]
-        } else {
-            blocks.clone()
-        };
+        let tape =
+            stages.get(1).map(|backward| TapeLayout::new(cell, backward)).unwrap_or_default();
         // Training has no binding to spare for the input.
         let narrow_inputs =
-            if cell.inputs() <= NARROW_INPUTS && !training { cell.inputs() } else { 0 };
-        let mut packer = CellPacker { cells, layer: index, packing };
-        let passes = [false, true].into_iter().filter(|&backward| training || !backward);
+            if cell.inputs() <= NARROW_INPUTS && stages.len() == 1 { cell.inputs() } else { 0 };
+        let mut packer = CellPacker { cells, step: &stages[0].step, layer: index, packing };
+        let constants = Constant::all(&stages[0], cell.rule.gates(), narrow_inputs);
+        let passes = stages.iter().enumerate().map(|(way, stages)| {
+            let text = Text {
+                layer,
+                stages,
+                tape: &tape,
+                constants: &constants,
+                narrow_inputs,
+                is_backward: way == 1,
+            };
+            packer.phases(&text)
+        });
         Self {
             directions: cells.len(),
+            heads: cell.heads,
             inputs: cell.inputs(),
-            width: cell.units().max(cell.outputs()),
+            width: cell.units().max(cell.outputs()) / cell.heads,
             outputs: cell.outputs(),
             sums: cell.input_weights.nrows(),
-            tape_width: if training { tape.width } else { 0 },
+            tape_width: tape.width,
             reverse: layer.direction() == Direction::Reverse,
             state,
-            state_width: state_width(cell),
+            state_width: state_width(cell, stages),
+            passes: passes.collect(),
             projection: (narrow_inputs == 0).then(|| packer.projection()),
-            constants: packer.constants(narrow_inputs),
-            constant_rows: INPUT_WEIGHTS + 4 * narrow_inputs,
-            gates,
-            kept_constants: gates * (narrow_inputs + usize::from(narrow_inputs > 0))
-                + 3 * usize::from(cells.iter().any(|cell| cell.peepholes.is_some())),
-            passes: passes.map(|backward| packer.phases(&phases, backward)).collect(),
+            constants: packer.constants(&constants),
+            constant_rows: constants.len(),
             gradients: (0..cells.len())
-                .map(|direction| packer.gradients(direction, &blocks))
+                .filter(|_| stages.len() > 1)
+                .map(|it| packer.gradients(it, &tape))
                 .collect(),
-            value: describe(layer, &tape, narrow_inputs),
         }
     }
 
@@ -215,57 +210,14 @@ impl Recurrence {
         (self.directions * self.sums).next_multiple_of(4)
     }
 
-    /// The floats of one direction's vector in the step kernel, at most.
+    /// The floats of one direction's vectors in the step kernel, at most.
     pub fn vector_width(&self) -> usize {
-        self.passes.iter().map(|pass| pass.stride).max().unwrap_or(4)
-    }
-
-    /// The registers that a thread spends on each entry whose rule it applies: the state, the
-    /// addresses, and what it has read for this step and for the next.
-    pub fn entry_registers(&self, backward: bool) -> usize {
-        let each_step = 1 + self.gates + if backward { 3 } else { 0 };
-        12 + self.kept_constants + 2 * each_step + if self.tape_width > 0 { 4 } else { 0 }
+        self.heads * self.passes.iter().map(|pass| pass.stride).max().unwrap_or(4)
     }
 
     /// The layer's own part of the rows' lines of state.
     pub fn own_state(&self, lines: Tensor) -> Tensor {
         let apart = self.state[self.directions - 1] - self.state[0];
         lines.starting(0, 0, self.state[0]).with_z_stride(apart)
-    }
-}
-
-fn describe(layer: &Recurrent, tape: &TapeLayout, narrow_inputs: usize) -> Value {
-    let (cells, cell) = (layer.cells(), &layer.cells()[0]);
-    let names: &[&str] = match cell.rule {
-        Rule::Elman { .. } => &["activate"],
-        Rule::Gru { .. } => &["gate", "candidate"],
-        Rule::Lstm { .. } => &["gate", "candidate", "cell_activation"],
-    };
-    let activations = names.iter().enumerate().map(|(index, &name)| {
-        // ONNX clips the sums of the gates and the candidate, but not the cell state.
-        let variant = |cell: &Cell| {
-            activation_value(cell.rule.activations()[index], cell.clip.filter(|_| index < 2))
-        };
-        let mut variants: Vec<Value> = cells.iter().map(variant).collect();
-        variants.dedup();
-        (name, variants)
-    });
-    let TapeLayout { saved, unprojected, hidden_gradient, .. } = *tape;
-    context! {
-        name => cell.rule.name(),
-        gates => cell.rule.gates(),
-        units => cell.units(),
-        outputs => cell.outputs(),
-        reverse => layer.direction() == Direction::Reverse,
-        uses_cell_state => uses_cell_state(cell),
-        peepholes => cells.iter().any(|cell| cell.peepholes.is_some()),
-        coupled => matches!(cell.rule, Rule::Lstm { coupled: true, .. }),
-        narrow_inputs,
-        activations => Value::from_pairs(activations),
-        tape => if tape.width > saved { context! { saved, unprojected, hidden_gradient } } else { context! {} },
-        constants => context! {
-            bias => BIAS, peepholes => PEEPHOLES, initial_hidden => INITIAL_HIDDEN,
-            initial_cell => INITIAL_CELL, input_weights => INPUT_WEIGHTS,
-        },
     }
 }

@@ -77,11 +77,11 @@ impl Planner {
         let pass = &layer.passes[usize::from(backward)];
         let problem = Problem {
             phases: pass.sizes.clone(),
-            directions: layer.directions,
+            directions: layer.directions * layer.heads,
             rows: row_class(rows),
             precision: self.precision,
         };
-        Question { problem, entry_registers: layer.entry_registers(backward), may_wait }
+        Question { problem, entry_registers: pass.entry_registers, may_wait }
     }
 
     pub(super) fn choose(&self, question: &Question) -> Result<Choice> {
@@ -133,7 +133,9 @@ impl Planner {
 
     fn questions(&self, rows: usize) -> impl Iterator<Item = Question> {
         self.outline.scans.iter().flat_map(move |layer| {
-            (0..layer.passes.len()).map(move |pass| self.question(layer, pass == 1, rows, true))
+            (0..layer.passes.len())
+                .filter(|&pass| !layer.passes[pass].sizes.is_empty())
+                .map(move |pass| self.question(layer, pass == 1, rows, true))
         })
     }
 

@@ -109,7 +109,7 @@ impl Planner {
             dispatch
                 .read_over("bias", matrix.bias, Extent::matrix(1, size[1]))
                 .write_over("output", output.widened(size[1]), positions.extent(size[1]))
-                .constant("activation", [activation_value(activation, None)]),
+                .constant("activation", [activation_value(activation)]),
         );
     }
 
@@ -127,7 +127,7 @@ impl Planner {
             .read_over("input", gradient.widened(size[2]), positions.extent(size[2]))
             .read_over("weights", matrix.weights, matrix.extent())
             .write_over("output", output.widened(size[1]), positions.extent(size[1]))
-            .constant("activation", [activation_value(Activation::Linear, None)])
+            .constant("activation", [activation_value(Activation::Linear)])
     }
 
     /// Adds to the parameters' gradients with one product over all positions. The sum is split
@@ -155,7 +155,7 @@ impl Planner {
                 .read_over("input", left.widened(height), positions.extent(height))
                 .read_over("other", right.widened(width), positions.extent(width))
                 .write_over("output", output.widened(width), Extent::matrix(height, width))
-                .constant("activation", [activation_value(Activation::Linear, None)]),
+                .constant("activation", [activation_value(Activation::Linear)]),
         );
         if taps > 1 {
             let (channels, ordered) = (width / taps, partials.in_slot(Slot::Reordered));

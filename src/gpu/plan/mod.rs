@@ -4,6 +4,7 @@
 mod backward;
 mod call;
 mod cell_packing;
+mod cell_text;
 mod cells;
 mod choice;
 mod cooperative;
@@ -19,6 +20,7 @@ mod pieces;
 mod pointwise;
 mod recurrence;
 mod small;
+mod stages;
 mod state;
 mod summary;
 mod tensor;

@@ -1,8 +1,9 @@
 //! A program, with the buffers that its kernels read its weights from.
 
-use super::cells::Recurrence;
+use super::cells::{Recurrence, state_width};
 use super::matmul::Matrix;
 use super::packing::{Packed, Packing, Transfer};
+use super::stages::Stages;
 use super::state::StateLayout;
 use super::tensor::Tensor;
 use crate::gpu::Precision;
@@ -33,7 +34,15 @@ pub(crate) struct Outline {
 impl Outline {
     pub fn new(program: Program, precision: Precision, matrix_units: bool) -> Result<Self> {
         let (model, padded) = (&program.model, matrix_units && precision == Precision::F16);
-        let state = StateLayout::new(model);
+        let recurrent = |layer: usize| model.layers()[layer].as_recurrent();
+        let stages = |layer| Some(Stages::all(recurrent(layer)?, program.is_training()));
+        let stages = Vec::from_iter((0..model.layers().len()).map(stages));
+        let state = StateLayout::new(model, |entry| {
+            match recurrent(entry.layer).zip(stages[entry.layer].as_ref()) {
+                Some((layer, stages)) => state_width(&layer.cells()[0], stages),
+                None => entry.widths[0],
+            }
+        });
         let mut packing = Packing { model, precision, padded, buffers: Vec::new() };
         let initial = state.pack(&State::first(model, 1)?, 0..1);
         let initial_state =
@@ -43,9 +52,10 @@ impl Outline {
         let tables = tables.map(|it| packing.table(it.offset, it.vocabulary, it.width)).collect();
         let linears = program.linears.iter().map(|linear| packing.linear(linear)).collect();
         let scans = program.scans.iter().map(|scan| {
-            let layer = model.layers()[scan.layer].as_recurrent().expect("it is a scan");
+            let (layer, stages) =
+                recurrent(scan.layer).zip(stages[scan.layer].as_ref()).expect("it is a scan");
             let offsets = state.offsets()[scan.entry].clone();
-            Recurrence::new(layer, scan.layer, offsets, program.is_training(), &mut packing)
+            Recurrence::new(layer, scan.layer, stages, offsets, &mut packing)
         });
         let scans = scans.collect();
 

@@ -24,7 +24,7 @@ impl Planner {
     /// The most steps whose exchanges, and whose copy of the tape, fit a chunk's buffers.
     pub(super) fn persistent_steps(&self, walk: &Walk) -> usize {
         let (layer, phases) = (walk.layer, walk.phases().sizes.len());
-        let exchanged = phases * layer.directions * walk.phases().k();
+        let exchanged = phases * layer.directions * layer.heads * walk.phases().longest_vector();
         let floats = walk.positions.rows * exchanged.max(layer.gates_width());
         (self.chunk_floats() / floats).min((MOST_INDICES - 1) / phases)
     }
@@ -53,7 +53,7 @@ impl Chunk<'_> {
             );
         }
 
-        let (slots, k) = (self.count * phases.sizes.len(), phases.k());
+        let (slots, k) = (self.count * phases.sizes.len(), layer.heads * phases.longest_vector());
         let exchange = Tensor::time_first(Slot::Exchange, positions.rows, slots, directions * k);
         plan.push(clear(Slot::Exchange, exchange.bytes as usize / 4));
         let turns = if profile.coresident { 1 + slots } else { 1 };
@@ -67,6 +67,7 @@ impl Chunk<'_> {
                 Extent { steps: slots, ..Extent::matrix(positions.rows, k) },
             )
             .write_over("timed_out", flag.of(Element::Atomic), one)
+            .constant("head_exchange", phases.longest_vector())
             .number("turns", turns)
             .number("patience", profile.patience)
             .number("zero", 0)

@@ -37,37 +37,21 @@ impl Planner {
         let name = |names: [&'static str; MOST_VALUES], all: &[usize], value| {
             names[all.iter().position(|&it| it == value).expect("the op lists its values")]
         };
-        let describe = |term: &Term| {
-            let mut arguments = [0; 3];
-            arguments[..term.arguments().len()].copy_from_slice(term.arguments());
-            let columns = |first: usize, spread: Spread| {
-                context! { column => first + spread.first(), moves => matches!(spread, Spread::From(_)) }
-            };
-            let (kind, more) = match *term {
-                Term::Value(value, spread) => (
-                    "read",
-                    context! { buffer => name(INPUTS, &op.inputs, value), ..columns(0, spread) },
-                ),
-                Term::Vector(vector, spread) => {
-                    let first = outline.vector_offsets[vector] - first_offset.unwrap_or(0);
-                    ("read", context! { buffer => "vectors", ..columns(first, spread) })
-                }
-                Term::Number(number) => ("number", context! { number => format!("{number:e}f") }),
-                Term::Dropout(layer, spread) => (
-                    "dropout",
-                    context! { layer => layer - first_layer.unwrap_or(0), ..columns(0, spread) },
-                ),
-                Term::Activate(function, _) => {
-                    ("activate", context! { activation => activation_value(function, None) })
-                }
-                Term::ActivateBackward(function, _) => (
-                    "activate_backward",
-                    context! { activation => activation_value(function, None) },
-                ),
-                Term::Arithmetic(arithmetic, _) => (symbol(arithmetic), context! {}),
-                Term::Select(_) => ("select", context! {}),
-            };
-            context! { kind, arguments => Value::from_iter(arguments), ..more }
+        let columns = |first: usize, spread: Spread| {
+            context! { column => first + spread.first(), moves => matches!(spread, Spread::From(_)) }
+        };
+        let describe = |term: &Term| match *term {
+            Term::Value(value, spread) => {
+                context! { kind => "read", buffer => name(INPUTS, &op.inputs, value), ..columns(0, spread) }
+            }
+            Term::Vector(vector, spread) => {
+                let first = outline.vector_offsets[vector] - first_offset.unwrap_or(0);
+                context! { kind => "read", buffer => "vectors", ..columns(first, spread) }
+            }
+            Term::Dropout(layer, spread) => {
+                context! { kind => "dropout", layer => layer - first_layer.unwrap_or(0), ..columns(0, spread) }
+            }
+            _ => describe_term(term),
         };
         let stores = stores.iter().map(|store| {
             let buffer = name(OUTPUTS, &op.outputs, store.value);
@@ -98,6 +82,27 @@ impl Planner {
         let floats = (op.inputs.len() + op.outputs.len()) * positions.count() * width;
         dispatch.doing(Work { bytes: 4.0 * floats as f64, ..Work::default() })
     }
+}
+
+/// A term that reads only other terms, as `parts/terms.wgsl` takes it.
+pub(super) fn describe_term(term: &Term) -> Value {
+    let mut arguments = [0; 3];
+    arguments[..term.arguments().len()].copy_from_slice(term.arguments());
+    let (kind, more) = match *term {
+        Term::Number(number) => ("number", context! { number => format!("{number:e}f") }),
+        Term::Activate(function, _) => {
+            ("activate", context! { activation => activation_value(function) })
+        }
+        Term::ActivateBackward(function, _) => {
+            ("activate_backward", context! { activation => activation_value(function) })
+        }
+        Term::Arithmetic(arithmetic, _) => (symbol(arithmetic), context! {}),
+        Term::Select(_) => ("select", context! {}),
+        Term::Value(..) | Term::Vector(..) | Term::Dropout(..) => {
+            unreachable!("{term:?} reads memory")
+        }
+    };
+    context! { kind, arguments => Value::from_iter(arguments), ..more }
 }
 
 fn symbol(arithmetic: Arithmetic) -> &'static str {

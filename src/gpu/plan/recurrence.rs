@@ -16,6 +16,8 @@ use crate::{Activation, Result};
 
 /// Debian's lavapipe silently ends a shader's loops after 65,535 iterations in all.
 const LOOP_ITERATIONS: usize = 50_000;
+/// The steps of a dispatch of the elementwise kernel: a few milliseconds of waiting for memory.
+const ELEMENTWISE_STEPS: usize = 1 << 14;
 /// The expected time of redoing a chunk after a time-out: still a tenth of a watchdog's. The standby
 /// is so slow on wide layers that a segment's time would cut every chunk short.
 const STANDBY_SECONDS: f64 = 0.2;
@@ -61,7 +63,9 @@ impl Walk<'_> {
 impl Planner {
     pub(super) fn recur(&self, plan: &mut Plan, walk: &Walk) -> Result<()> {
         let (Walk { layer, positions, .. }, backward) = (*walk, walk.is_backward());
-        let choice = self.choose(&self.question(layer, backward, positions.rows, walk.may_wait))?;
+        let question = self.question(layer, backward, positions.rows, walk.may_wait);
+        let choice =
+            (!walk.phases().sizes.is_empty()).then(|| self.choose(&question)).transpose()?;
         let chunk_steps = self.chunk_steps(walk, &choice);
         // A tape keeps the sums of every step; otherwise each chunk reuses the buffer.
         let kept_steps = if self.is_training() { positions.steps } else { chunk_steps };
@@ -84,28 +88,34 @@ impl Planner {
             }
             let chunk = Chunk { planner: self, walk, count, earliest, sums, tape };
             match choice {
-                Choice { layout, standby: Some(standby) } => chunk.persist(plan, &layout, &standby),
-                Choice { layout, .. } if layout.tile.kernel == Kernel::Sequence => {
+                None => plan.push(chunk.each_unit("elementwise").doing(chunk.elementwise_work())),
+                Some(Choice { layout, standby: Some(standby) }) => {
+                    chunk.persist(plan, &layout, &standby)
+                }
+                Some(Choice { layout, .. }) if layout.tile.kernel == Kernel::Sequence => {
                     plan.push(chunk.sequence(&layout))
                 }
-                Choice { layout, .. } => chunk.step(plan, &layout),
+                Some(Choice { layout, .. }) => chunk.step(plan, &layout),
             }
         }
         Ok(())
     }
 
-    fn chunk_steps(&self, walk: &Walk, Choice { layout, standby }: &Choice) -> usize {
+    fn chunk_steps(&self, walk: &Walk, choice: &Option<Choice>) -> usize {
         let Walk { layer, positions, .. } = *walk;
         let looping = |layout: &Layout, seconds: f64| {
             (LOOP_ITERATIONS / layout.iterations)
                 .min((seconds / layout.step_seconds(positions.rows)) as usize)
         };
-        let mut most = match standby {
-            Some(standby) => looping(layout, SEGMENT_SECONDS)
+        let mut most = match choice {
+            None => ELEMENTWISE_STEPS,
+            Some(Choice { layout, standby: Some(standby) }) => looping(layout, SEGMENT_SECONDS)
                 .min(looping(standby, STANDBY_SECONDS))
                 .min(self.persistent_steps(walk)),
-            None if layout.tile.kernel == Kernel::Sequence => looping(layout, SEGMENT_SECONDS),
-            None => MOST_INDICES,
+            Some(Choice { layout, .. }) if layout.tile.kernel == Kernel::Sequence => {
+                looping(layout, SEGMENT_SECONDS)
+            }
+            Some(_) => MOST_INDICES,
         };
         let step_multiplies =
             (positions.rows * layer.directions * layer.sums) as f64 * layer.width as f64;
@@ -129,7 +139,7 @@ impl Chunk<'_> {
         self.bind_cell(Dispatch::new(name).number("rows", positions.rows))
             .read_over("weights", weights, Extent::matrix(1, self.walk.phases().reach))
             .constant("tile", layout.value())
-            .workgroups(layout.workgroups(positions.rows, layer.width))
+            .workgroups(layer.heads * layout.workgroups(positions.rows, layer.width))
     }
 
     pub fn sequence(&self, layout: &Layout) -> Dispatch {
@@ -142,7 +152,7 @@ impl Chunk<'_> {
     pub fn work(&self, layout: &Layout, sizes: &[[usize; 3]], steps: usize) -> Work {
         let Walk { layer, positions, .. } = *self.walk;
         let total = |size: fn(&[usize; 3]) -> usize| {
-            layer.directions as f64 * sizes.iter().map(size).sum::<usize>() as f64
+            (layer.directions * layer.heads) as f64 * sizes.iter().map(size).sum::<usize>() as f64
         };
         let weights = total(|size| size.iter().product());
         let values = total(|[gates, units, _]| (gates + 1) * units);
@@ -173,17 +183,15 @@ impl Chunk<'_> {
             let all = Tensor::matrix(Slot::Vector(side), rows, layer.directions * extent.width);
             all.with_z_stride(extent.width).of(element)
         };
-        let enter =
-            elements("enter", Positions { steps: 1, flags: None, ..positions }, layer.width);
-        plan.push(self.bind_cell(enter).write_over("next_vector", vector(0), extent).write_over(
+        plan.push(self.each_unit("enter").write_over("next_vector", vector(0), extent).write_over(
             "other_vector",
             vector(1),
             extent,
         ));
 
         let per_index = phases.sizes.len();
-        let step = |side: usize| {
-            let phase = side % per_index;
+        let step = |turn: usize| {
+            let (phase, side) = (turn % per_index, turn % 2);
             let dispatch = match matrices(phase) {
                 Some(tile) => self
                     .product("step_cooperative", layout, phases.weights.unpacked())
@@ -200,8 +208,28 @@ impl Chunk<'_> {
                 .constant("phase", phase)
                 .doing(self.work(layout, &phases.sizes[phase..=phase], 1))
         };
-        let count = self.count * per_index;
-        plan.push(Launch { count, per_index, cycle: vec![step(0), step(1)] });
+        // The buffers swap at every dispatch, so an odd number of phases comes round after two steps.
+        let cycle = (0..per_index << (per_index % 2)).map(step).collect();
+        plan.push(Launch { count: self.count * per_index, per_index, cycle });
+    }
+
+    /// A kernel with a thread for each unit of each row.
+    fn each_unit(&self, name: &'static str) -> Dispatch {
+        let Walk { layer, positions, .. } = *self.walk;
+        self.bind_cell(elements(
+            name,
+            Positions { steps: 1, flags: None, ..positions },
+            layer.heads * layer.width,
+        ))
+    }
+
+    fn elementwise_work(&self) -> Work {
+        let Walk { layer, positions, .. } = *self.walk;
+        let floats = layer.gates_width() + layer.directions * layer.outputs;
+        Work {
+            bytes: 4.0 * (positions.rows * self.count) as f64 * floats as f64,
+            ..Work::default()
+        }
     }
 
     fn bind_cell(&self, dispatch: Dispatch) -> Dispatch {
@@ -231,16 +259,15 @@ impl Chunk<'_> {
             .read_over(
                 "constants",
                 layer.constants,
-                Extent::matrix(layer.constant_rows, layer.width),
+                Extent::matrix(layer.constant_rows, layer.heads * layer.width),
             )
             .write_over("state", layer.own_state(self.walk.state), state)
             .number("count", self.count)
             .number("earliest_0", self.earliest[0])
             .number("earliest_1", self.earliest[1])
-            .constant("cell", layer.value.clone())
+            .constant("cell", self.walk.phases().cell.clone())
             .constant("phases", self.walk.phases().value.clone())
             .constant("backward", self.walk.is_backward())
-            .constant("taped", training)
             .z_count(layer.directions)
     }
 }

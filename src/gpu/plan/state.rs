@@ -4,15 +4,14 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2, s};
 
-use super::cells::state_width;
 use super::tensor::{Slot, Tensor};
+use crate::model::StateEntry;
 use crate::{Model, State};
 
 /// Where each layer's state lies in a row's line: all that flows forward in time, then the reverse
 /// cells.
 ///
-/// A cell has its `h`, then an LSTM's `c`. A GRU with the reset before has `H` floats of scratch
-/// in that place. A window has the steps that it keeps, oldest first.
+/// A cell has its `h`, then its other states, such as an LSTM's `c`, and then any scratch. A window has the steps that it keeps, oldest first.
 #[derive(Clone, Debug)]
 pub struct StateLayout {
     offsets: Vec<Vec<usize>>,
@@ -21,16 +20,16 @@ pub struct StateLayout {
 }
 
 impl StateLayout {
-    pub(super) fn new(model: &Model) -> Self {
+    /// `width` gives the floats of one direction, or of one step of history, for each entry.
+    pub(super) fn new(model: &Model, width: impl Fn(&StateEntry) -> usize) -> Self {
         let mut offsets = Vec::from_iter(model.states().iter().map(|entry| vec![0; entry.count]));
         let mut end = 0;
         let [forward_width, width] = [false, true].map(|reverse| {
             for (entry, offsets) in model.states().iter().zip(&mut offsets) {
-                let layer = model.layers()[entry.layer].as_recurrent();
                 for (index, offset) in offsets.iter_mut().enumerate() {
                     if model.flows_in_reverse(entry, index) == reverse {
                         *offset = end;
-                        end += layer.map_or(entry.widths[0], |it| state_width(&it.cells()[index]));
+                        end += width(entry);
                     }
                 }
             }

@@ -12,6 +12,7 @@ use minijinja::Value;
 use minijinja::value::Serde;
 use serde::Serialize;
 
+use super::cells::vector_length;
 use crate::gpu::{Kernel, Problem, Profile, Tile};
 
 const CACHE_LATENCY: f64 = 300.0;
@@ -105,6 +106,11 @@ impl Division {
     /// The iterations of a thread over a sum of this length.
     fn iterations(&self, k: usize) -> usize {
         k.div_ceil(4 * self.k_lanes)
+    }
+
+    /// Those of the loop of a phase, if it takes means.
+    fn mean_iterations(&self, [_, units, k]: [usize; 3]) -> usize {
+        if k == 0 { self.iterations(units) } else { 0 }
     }
 
     fn shuffle_latency(&self) -> f64 {
@@ -231,6 +237,11 @@ impl Ranking<'_> {
 
     fn k(&self) -> usize {
         self.most(|[.., k]| k)
+    }
+
+    /// The floats of one row's vector in workgroup memory, which every split-K lane reads alike.
+    fn vector_stride(&self, k_lanes: usize) -> usize {
+        self.most(vector_length).next_multiple_of(4 * k_lanes)
     }
 
     fn most(&self, size: impl Fn([usize; 3]) -> usize) -> usize {

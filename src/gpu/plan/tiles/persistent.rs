@@ -3,6 +3,7 @@
 use super::{
     BARRIER_LATENCY, CACHE_LATENCY, Division, Layout, RULE_ISSUE, RULE_LATENCY, Ranking, pairs,
 };
+use crate::gpu::plan::cells::vector_length;
 use crate::gpu::profile::CACHE_BYTES_PER_CYCLE;
 use crate::gpu::{Kernel, Tile};
 
@@ -39,7 +40,7 @@ impl Ranking<'_> {
     pub(super) fn persistent(&self, tile: Tile) -> Option<Layout> {
         let mut division = self.divide(tile, tile.slices * tile.unit_lanes);
         division.resident = division.iterations(self.k());
-        division.vector_stride = 4 * division.resident * tile.slices;
+        division.vector_stride = self.vector_stride(tile.slices);
         let Division { threads, owned, resident, vector_stride, .. } = division;
         division.polls = (tile.rows * vector_stride).div_ceil(threads).min(MOST_POLLS);
         let weights = self.resident_registers(&division, resident);
@@ -59,9 +60,9 @@ impl Ranking<'_> {
 
         // Nothing else runs on the multiprocessor, so the parts of a step hide none of each other.
         let (mut cycles, mut loop_iterations) = (0.0, 1);
-        for &[gates, _, k] in &self.problem.phases {
+        for &size @ [gates, _, k] in &self.problem.phases {
             let (iterations, sums) = (division.iterations(k), tile.rows * tile.units * gates);
-            let values = tile.rows * 4 * iterations * tile.slices;
+            let values = tile.rows * vector_length(size).next_multiple_of(4 * tile.slices);
             let batches = values.div_ceil(threads * division.polls);
             let receive = (batches as f64 * CACHE_LATENCY)
                 .max(4.0 * values as f64 / CACHE_BYTES_PER_CYCLE)
@@ -76,7 +77,8 @@ impl Ranking<'_> {
                 + BARRIER_LATENCY
                 + (4 * gates * division.parts()) as f64
                 + owned as f64 * RULE_LATENCY.max(warps * RULE_ISSUE);
-            loop_iterations += 1 + tile.row_lanes * (2 + 2 * batches);
+            loop_iterations +=
+                1 + tile.row_lanes * (2 + 2 * batches + division.mean_iterations(size));
         }
         Some(Layout {
             tile,

@@ -40,7 +40,7 @@ impl Ranking<'_> {
             .next_multiple_of(granule.max(tile.slices));
         let mut division = self.divide(Tile { unit_lanes: threads / tile.slices, ..tile }, threads);
         let (most_iterations, parts) = (division.iterations(self.k()), division.parts());
-        division.vector_stride = 4 * most_iterations * tile.slices;
+        division.vector_stride = self.vector_stride(tile.slices);
         if parts == 1 {
             division.gates_at_once = 0;
         }
@@ -80,7 +80,7 @@ impl Ranking<'_> {
         let bytes_per_cycle = bytes_per_cycle * tile.slices.min(8) as f64 / 8.0;
 
         let (mut issue, mut latency, mut loop_iterations) = (0.0, 0.0, 1);
-        for &[gates, _, k] in &self.problem.phases {
+        for &size @ [gates, _, k] in &self.problem.phases {
             let (iterations, sums) = (division.iterations(k), entries * gates);
             let reduction = match tile.slices {
                 1 => 0,
@@ -93,7 +93,15 @@ impl Ranking<'_> {
                 + division.shuffle_latency()
                 + if parts > 1 { 2.0 * BARRIER_LATENCY } else { BARRIER_LATENCY }
                 + owned as f64 * RULE_LATENCY;
-            loop_iterations += 2 + iterations.saturating_sub(resident);
+            let means = division.mean_iterations(size);
+            issue += (2 * means * tile.rows * gates) as f64;
+            // A vector of another length than the one before is padded in a loop.
+            let padding = if self.problem.phases.len() > 2 {
+                owned * (1 + vector_stride / self.width())
+            } else {
+                0
+            };
+            loop_iterations += 2 + iterations.saturating_sub(resident) + means + padding;
         }
         let traffic = load.workgroups * leftover as f64 / bytes_per_cycle;
         let cycles = overlapped([load.warps * issue, traffic, load.rounds * latency]);

@@ -106,7 +106,13 @@ impl Ranking<'_> {
 
     pub(super) fn cooperative(&self, tile: Tile) -> Option<Layout> {
         let widest = MatrixTile::of_step(self.profile, tile, self.gates())?;
-        if self.problem.precision != Precision::F16 || tile.rows > 64 || tile.units > 128 {
+        // Vectors pass as f16, which is too coarse for a mean.
+        let has_means = self.problem.phases.iter().any(|&[.., k]| k == 0);
+        if has_means
+            || self.problem.precision != Precision::F16
+            || tile.rows > 64
+            || tile.units > 128
+        {
             return None;
         }
         let division = self.divide(tile, widest.threads);

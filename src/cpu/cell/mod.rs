@@ -1,0 +1,278 @@
+//! One head of one direction of a recurrent layer: its packed weights, and the passes between their
+//! products.
+
+mod place;
+mod turns;
+
+use std::ops::Range;
+
+use super::buffer::{self, Buffer};
+use super::kernels::Tile;
+use super::matrix::Packed;
+use super::memory::LINE;
+use super::plan;
+use super::pool::{Threads, share};
+use super::weights::Source;
+use crate::lower::cell::Timestep;
+use crate::{Cell, Recurrent, Result, Role};
+pub(super) use place::{Array, Column, Place, RowOf, Write};
+#[cfg(test)]
+pub(super) use turns::printable;
+pub(super) use turns::{Arrays, BAND, CELL, CellPass, HIDDEN, SUMS, Turn, Turns};
+
+pub(super) struct PackedCell {
+    pub direction: usize,
+    pub reverse: bool,
+    /// The width of `h`, and that of all else.
+    pub outputs: usize,
+    pub units: usize,
+    /// Those of each product, and then any of the input that are added to none.
+    pub sums: Vec<Sums>,
+    pub arrays: Arrays,
+    /// The forward timestep, and in training the backward one.
+    pub forward: Turns,
+    pub backward: Option<Turns>,
+    /// The width of each of the arrays.
+    pub widths: Vec<usize>,
+    /// A row for each, and where its units start in each row of the model's array.
+    pub vectors: Buffer,
+    pub vector_role: Role,
+    pub vector_columns: (usize, usize),
+}
+
+/// Blocks of sums that lie in one array. A row has the blocks of one vector of units together.
+pub(super) struct Sums {
+    pub blocks: usize,
+    pub units: usize,
+    pub input: Option<Part>,
+    pub recurrent: Option<Part>,
+    /// The array that `recurrent` multiplies, unless that is `h`.
+    pub operand: Option<usize>,
+    /// A small `recurrent` again, in the wide panels that a single row is fastest with.
+    pub recurrent_wide: Option<Packed>,
+    /// The panels and units at which threads may divide the product, from the first to the end.
+    cuts: Vec<(usize, usize)>,
+}
+
+/// Some rows of one of the model's matrices.
+pub(super) struct Part {
+    pub role: Role,
+    /// For each column of the sums, its row there.
+    pub order: Vec<usize>,
+    pub matrix: Packed,
+}
+
+impl PackedCell {
+    /// Each head of each direction, with all trainable values zero.
+    pub fn all(layer: &Recurrent, tile: Tile, trained: bool) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for (direction, cell) in layer.cells().iter().enumerate() {
+            let equations = cell.equations();
+            let step = Timestep::forward(&equations.0, false);
+            let arrays = Arrays::new(&step, equations.states().len());
+            let forward = Turns::forward(&step, &arrays);
+            let backward = trained
+                .then(|| Turns::backward(&step.clone().backward(&equations.0, true), &arrays));
+            for head in 0..cell.heads {
+                let (units, outputs) = (cell.units() / cell.heads, cell.outputs() / cell.heads);
+                let sums = (0..arrays.blocks.len())
+                    .map(|index| Sums::new((cell, head), (&step, &arrays), index, tile, trained));
+                let mut packed = Self {
+                    direction,
+                    reverse: layer.is_reverse(direction),
+                    outputs,
+                    units,
+                    sums: sums.collect::<Result<_>>()?,
+                    arrays: arrays.clone(),
+                    forward: forward.clone(),
+                    backward: backward.clone(),
+                    widths: Vec::new(),
+                    vectors: Buffer::zeros(equations.vectors().len(), units)?,
+                    vector_role: cell.vector_role(),
+                    vector_columns: (head * units, cell.units()),
+                };
+                packed.widths = packed.measure(tile.lanes);
+                all.push(packed);
+            }
+        }
+        Ok(all)
+    }
+
+    fn measure(&self, lanes: usize) -> Vec<usize> {
+        let (arrays, passes) = (&self.arrays, || [&self.forward].into_iter().chain(&self.backward));
+        let most = |array: usize| passes().map(|it| it.blocks[array]).max().unwrap_or(0);
+        let width = |array: usize| match (array, self.sums.get(array.wrapping_sub(SUMS))) {
+            (HIDDEN, _) => self.outputs,
+            // The last block of a last vector that is not full is read as a whole vector.
+            (_, Some(sums)) => {
+                sums.blocks * sums.units + sums.units.next_multiple_of(LINE) - sums.units
+            }
+            _ if array == arrays.means() => most(array),
+            _ => interleaved_width(
+                most(array),
+                self.units.max(self.outputs * usize::from(array == arrays.registers())),
+                lanes,
+            ),
+        };
+        let mut widths = Vec::from_iter((0..=arrays.registers()).map(width));
+        widths.truncate(widths.iter().rposition(|&width| width > 0).map_or(0, |last| last + 1));
+        widths
+    }
+
+    pub fn load(&mut self, threads: &Threads, source: &Source) {
+        self.sums.iter_mut().for_each(|sums| sums.load(threads, source));
+        let (first, stride) = self.vector_columns;
+        for (row, values) in source(self.vector_role).unwrap_or_default().chunks(stride).enumerate()
+        {
+            buffer::copy(&values[first..][..self.units], self.vectors.row_mut(row));
+        }
+    }
+
+    /// The multiplications of one step that must wait for the step before.
+    pub fn recurrent_weights(&self) -> usize {
+        self.sums.iter().flat_map(|sums| &sums.recurrent).map(Part::weights).sum()
+    }
+
+    pub fn input_weights(&self) -> usize {
+        self.sums.iter().flat_map(|sums| &sums.input).map(Part::weights).sum()
+    }
+
+    /// The most threads that can share a step. A mean needs all units in one.
+    pub fn most_parts(&self) -> usize {
+        if self.arrays.has_means { 1 } else { self.sums[0].cuts.len() - 1 }
+    }
+
+    /// The fraction of the units that the busiest of several threads has.
+    pub fn largest_share(&self, parts: usize) -> f32 {
+        let sums = &self.sums[0];
+        let largest = (0..parts).map(|part| sums.part(part, parts).1.len()).max();
+        largest.unwrap_or(0) as f32 / sums.units as f32
+    }
+
+    /// For each array of sums, the first unit of each part.
+    pub fn unit_starts(&self, parts: usize) -> Vec<Vec<usize>> {
+        let starts = |sums: &Sums| (0..parts).map(|part| sums.part(part, parts).1.start).collect();
+        self.sums.iter().map(starts).collect()
+    }
+}
+
+/// The room for some blocks that take turns, a whole vector of units at a time.
+pub(super) fn interleaved_width(blocks: usize, units: usize, lanes: usize) -> usize {
+    if blocks == 1 { units } else { blocks * units.next_multiple_of(lanes) }
+}
+
+impl Part {
+    fn weights(&self) -> usize {
+        self.order.len() * self.matrix.forward.k
+    }
+
+    /// The array of the bias that goes with its matrix.
+    pub fn bias(&self) -> Option<Role> {
+        match self.role {
+            Role::InputWeights => Some(Role::InputBias),
+            Role::RecurrentWeights => Some(Role::RecurrentBias),
+            _ => None,
+        }
+    }
+}
+
+impl Sums {
+    fn new(
+        (cell, head): (&Cell, usize),
+        (step, arrays): (&Timestep, &Arrays),
+        index: usize,
+        tile: Tile,
+        trained: bool,
+    ) -> Result<Self> {
+        let (product, blocks) = (step.products.get(index), arrays.blocks[index]);
+        let (role, all_units, k) = match product.is_some_and(|it| it.is_projection) {
+            true => (Role::Projection, cell.outputs(), cell.units() / cell.heads),
+            false => (Role::RecurrentWeights, cell.units(), cell.outputs() / cell.heads),
+        };
+        let units = all_units / cell.heads;
+        let part = |role, rows: Vec<usize>, k| {
+            let mut order = Vec::with_capacity(blocks * units);
+            for start in (0..units).step_by(tile.lanes) {
+                for first in rows.iter().map(|row| row * all_units + head * units) {
+                    order.extend(first + start..first + units.min(start + tile.lanes));
+                }
+            }
+            Ok(Part { role, matrix: Packed::new(k, order.len(), tile, trained)?, order })
+        };
+        let inputs = match product {
+            Some(product) => product.blocks.iter().map(|block| block.merged).collect(),
+            None => Some(arrays.lone_inputs.clone()),
+        };
+        let input = inputs.map(|rows| part(Role::InputWeights, rows, cell.inputs())).transpose()?;
+        let recurrent: Option<Part> = product
+            .map(|it| part(role, it.blocks.iter().map(|it| it.row).collect(), k))
+            .transpose()?;
+        let recurrent_wide = (recurrent.is_some() && k * blocks * units <= plan::WIDE_WEIGHTS)
+            .then(|| Packed::new(k, blocks * units, tile.of_single_row(), false))
+            .transpose()?;
+        let panels = &recurrent
+            .as_ref()
+            .or(input.as_ref())
+            .expect("sums have weights")
+            .matrix
+            .forward
+            .panels;
+        let cuts = (panels.iter().enumerate())
+            .filter(|(index, panel)| {
+                *index == 0
+                    || (product.is_some() && panel.column.is_multiple_of(blocks * tile.lanes))
+            })
+            .map(|(index, panel)| (index, panel.column / blocks))
+            .chain([(panels.len(), units)])
+            .collect();
+        Ok(Self {
+            blocks,
+            units,
+            input,
+            recurrent,
+            operand: arrays.operand(index),
+            recurrent_wide,
+            cuts,
+        })
+    }
+
+    /// The input's sums get both biases, if there are any.
+    fn load(&mut self, threads: &Threads, source: &Source) {
+        let bias_of = |part: &Part, column: usize| {
+            part.bias().and_then(source).map_or(0.0, |bias| bias[part.order[column]])
+        };
+        let parts = self.input.iter().chain(&self.recurrent);
+        let bias = Vec::from_iter(
+            (0..self.blocks * self.units)
+                .map(|column| parts.clone().map(|part| bias_of(part, column)).sum::<f32>()),
+        );
+        let has_input = self.input.is_some();
+        for (part, wide) in
+            [(&mut self.input, None), (&mut self.recurrent, self.recurrent_wide.as_mut())]
+        {
+            let Some(Part { role, order, matrix }) = part else { continue };
+            for form in wide.into_iter().chain([matrix]) {
+                form.load(threads, source(*role).expect("the cell has it"), &|column| {
+                    order[column]
+                });
+                if *role == Role::InputWeights || !has_input {
+                    form.forward.set_bias(&|column| bias[column]);
+                }
+            }
+        }
+    }
+
+    /// The matrix of a product.
+    #[inline(always)]
+    pub fn matrix(&self) -> &Packed {
+        &self.recurrent.as_ref().expect("they are a product's").matrix
+    }
+
+    /// The panels of one of several threads, and the units whose sums they give.
+    #[inline]
+    pub fn part(&self, part: usize, parts: usize) -> (Range<usize>, Range<usize>) {
+        let Range { start, end } = share(self.cuts.len() - 1, part, parts);
+        let (start, end) = (self.cuts[start], self.cuts[end]);
+        (start.0..end.0, start.1..end.1)
+    }
+}

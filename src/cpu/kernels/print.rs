@@ -1,0 +1,159 @@
+//! Prints the passes of the built-in cells as `printed.rs`, and checks that the file is current.
+
+use crate::Arithmetic::{Add, Divide, Multiply, Subtract};
+use crate::cpu::cell::{CellPass, Column, Place, printable};
+use crate::lower::Term;
+
+const HEAD: &str = "\
+//! The passes of the built-in cells, printed from their equations by `print.rs`. Do not edit; run
+//! `UPDATE_PRINTED=1 cargo test --lib printed`.
+//!
+//! Unless a pass is `USUAL`, it takes its activations and numbers from the cell.
+
+#![allow(unused_variables, clippy::excessive_precision)]
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::activation::{apply, derivative};
+use super::math::{arithmetic, splat};
+use super::pass::{Frame, Lanes};
+use crate::cpu::cell::{Array::*, CellPass, Column::*, Place, RowOf::*, Write::*};
+use crate::{Activation::*, Arithmetic::*};
+";
+
+const ARGUMENTS: &str = "pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>";
+/// The passes of the Elman, GRU and LSTM rules going forward, which come first.
+const INLINED: usize = 4;
+
+fn is_scalar(place: Place) -> bool {
+    matches!(place.2, Column::Scalar(_))
+}
+
+/// The statements of a pass: before all positions, for each position, and for each vector.
+fn statements(pass: &CellPass) -> [Vec<String>; 3] {
+    let (mut uniform, mut readers) = (Vec::new(), vec![0; pass.terms.len()]);
+    for term in &pass.terms {
+        term.arguments().iter().for_each(|&argument| readers[argument] += 1);
+        uniform.push(match *term {
+            Term::Value(load, _) => is_scalar(pass.loads[load]),
+            _ => term.arguments().iter().all(|&argument| uniform[argument]),
+        });
+    }
+    pass.stores.iter().for_each(|&(term, _)| readers[term] += 1);
+    // For each sum, a product that nothing else reads, with its factors and the other addend.
+    let fused = Vec::from_iter(pass.terms.iter().enumerate().map(|(index, term)| {
+        let Term::Arithmetic(Add, [a, b]) = *term else { return None };
+        [[a, b], [b, a]].into_iter().find_map(|[product, addend]| match pass.terms[product] {
+            Term::Arithmetic(Multiply, [x, y])
+                if readers[product] == 1 && uniform[product] == uniform[index] =>
+            {
+                Some([product, x, y, addend])
+            }
+            _ => None,
+        })
+    }));
+
+    let [mut once, mut position, mut vector] = <[Vec<String>; 3]>::default();
+    position.extend(pass.prefetches.iter().map(|place| format!("at.prefetch({place:?}, units);")));
+    for (index, term) in pass.terms.iter().enumerate() {
+        if let Term::Activate(function, _) | Term::ActivateBackward(function, _) = term {
+            once.push(format!(
+                "let f{index} = if USUAL {{ {function:?} }} else {{ pass.function({index}) }};"
+            ));
+        }
+        let value = match (*term, fused[index]) {
+            _ if fused.iter().flatten().any(|it| it[0] == index) => continue,
+            (_, Some([_, x, y, addend])) => format!("t{x}.mul_add(t{y}, t{addend})"),
+            (Term::Number(number), _) => {
+                once.push(format!("let t{index} = splat(simd, if USUAL {{ {number:?} }} else {{ pass.number({index}) }});"));
+                continue;
+            }
+            (Term::Value(load, _), _) => {
+                position.push(format!("let s{index} = at.source({:?});", pass.loads[load]));
+                format!(
+                    "s{index}.{}",
+                    if uniform[index] { "scalar(simd)" } else { "load(simd, lanes)" }
+                )
+            }
+            (Term::Activate(_, x), _) => format!("apply::<S, USUAL>(simd, f{index}, t{x})"),
+            (Term::ActivateBackward(_, [x, y, dy]), _) => {
+                format!("t{dy} * derivative::<S, USUAL>(simd, f{index}, t{x}, t{y})")
+            }
+            (Term::Arithmetic(how, [a, b]), _) => {
+                match [Add, Subtract, Multiply, Divide].iter().position(|&it| it == how) {
+                    Some(symbol) => format!("t{a} {} t{b}", ["+", "-", "*", "/"][symbol]),
+                    None => format!("arithmetic::<S>({how:?}, t{a}, t{b})"),
+                }
+            }
+            (Term::Select([test, a, b]), _) => format!("t{test}.simd_gt(0.0).select(t{a}, t{b})"),
+            (Term::Vector(..) | Term::Dropout(..), _) => unreachable!("no cell has {term:?}"),
+        };
+        (if uniform[index] { &mut position } else { &mut vector })
+            .push(format!("let t{index} = {value};"));
+    }
+    for (index, &(term, place)) in pass.stores.iter().enumerate() {
+        position.push(format!("let y{index} = at.target({place:?});"));
+        position
+            .extend(is_scalar(place).then(|| format!("let mut total{index} = splat(simd, 0.0);")));
+        vector.push(match is_scalar(place) {
+            true => format!("lanes.add(simd, &mut total{index}, t{term});"),
+            false => format!("y{index}.store(simd, lanes, t{term});"),
+        });
+    }
+    [once, position, vector]
+}
+
+fn function(index: usize, pass: &CellPass) -> String {
+    let indented = |depth: usize, lines: Vec<String>| {
+        String::from_iter(lines.iter().map(|line| format!("{}{line}\n", "    ".repeat(depth))))
+    };
+    let [once, position, vector] = statements(pass);
+    let means = pass.stores.iter().enumerate().filter(|(_, store)| is_scalar(store.1));
+    let means =
+        means.map(|(index, _)| format!("y{index}.store_mean::<S>(total{index}, units);")).collect();
+    format!(
+        "\n#[inline(always)]\nfn pass_{index}<S: Simd, const USUAL: bool>(simd: S, {ARGUMENTS}) {{\n{}    \
+         for at in frame.each(positions) {{\n{}        for lanes in Lanes::each::<S>(units) {{\n{}        }}\n{}    }}\n}}\n",
+        indented(1, once),
+        indented(2, position),
+        indented(3, vector),
+        indented(2, means),
+    )
+}
+
+fn file() -> String {
+    let call = |index: usize, usual: &str| {
+        format!("pass_{index}::<S, {usual}>(simd, pass, frame, units, positions)")
+    };
+    let called = (0..printable().len()).map(|index| {
+        format!(
+            "        {index} => simd.vectorize(#[inline(always)] || {}),\n",
+            call(index, "USUAL")
+        )
+    });
+    let inlined = (0..INLINED)
+        .map(|index| format!("        Some(({index}, true)) => {},\n", call(index, "true")));
+    let functions = printable().iter().enumerate().map(|(index, pass)| function(index, pass));
+    format!(
+        "{HEAD}\n#[inline(always)]\npub(super) fn run<S: Simd, const USUAL: bool>(simd: S, index: usize, {ARGUMENTS}) {{\n    \
+         match index {{\n{}        _ => unreachable!(\"no other pass is printed\"),\n    }}\n}}\n\n\
+         /// With no call, if it is among the commonest.\n\
+         #[inline(always)]\npub(super) fn run_inlined<S: Simd>(simd: S, {ARGUMENTS}) {{\n    \
+         match pass.printed {{\n{}        _ => super::pass::run(simd, pass, frame, units, positions),\n    }}\n}}\n{}",
+        String::from_iter(called),
+        String::from_iter(inlined),
+        String::from_iter(functions),
+    )
+}
+
+#[test]
+fn the_printed_passes_are_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/cpu/kernels/printed.rs");
+    if std::env::var_os("UPDATE_PRINTED").is_some() {
+        std::fs::write(path, file()).unwrap();
+    }
+    let found = std::fs::read_to_string(path).unwrap();
+    assert!(found.lines().eq(file().lines()), "run `UPDATE_PRINTED=1 cargo test --lib printed`");
+}
