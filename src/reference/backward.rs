@@ -26,24 +26,27 @@ impl<'a> Sums<'a> {
         &mut self.flat[self.model.range(self.layer, self.cell, role).unwrap_or_default()]
     }
 
-    /// Adds to the gradient of a bias, if there is one.
-    pub fn add_bias(&mut self, role: Role, gradient: &Vector) {
-        self.of(role).iter_mut().zip(gradient).for_each(|(sum, gradient)| *sum += gradient);
+    /// Adds to the gradient of an array at these indices, if the layer has that array.
+    pub fn add_at(&mut self, role: Role, indices: impl Iterator<Item = usize>, gradient: &Vector) {
+        if let sums @ [_, ..] = self.of(role) {
+            indices.zip(gradient).for_each(|(at, gradient)| sums[at] += gradient);
+        }
     }
 
-    /// From the gradient of `weights·x`, adds to that of the weights and gives that of `x`.
+    /// From the gradient of some rows of `weights·x`, adds to that of the weights and gives that of `x`.
     pub fn product_backward(
         &mut self,
         role: Role,
-        weights: &Array2<f32>,
+        (weights, rows): (&Array2<f32>, impl Iterator<Item = usize>),
         x: &Vector,
         gradient: &Vector,
     ) -> Vector {
         let x = x.to_vec();
         let mut result = vec![0.0; x.len()];
-        let rows = weights.as_slice().expect("a model's arrays are row-major").chunks(x.len());
-        for ((weights, sums), gradient) in rows.zip(self.of(role).chunks_mut(x.len())).zip(gradient)
-        {
+        let weights = weights.as_slice().expect("a model's arrays are row-major");
+        let sums = self.of(role);
+        for (row, gradient) in rows.zip(gradient) {
+            let (weights, sums) = (&weights[row * x.len()..], &mut sums[row * x.len()..]);
             sums.iter_mut().zip(&x).for_each(|(sum, x)| *sum += gradient * x);
             result.iter_mut().zip(weights).for_each(|(sum, &w)| *sum += gradient * f64::from(w));
         }
@@ -99,16 +102,16 @@ impl Row<'_> {
                 let activation = model.activation(index, layer.activation);
                 let dsums =
                     activate_backward(activation, &affine(&layer.weights, x, &layer.bias), dy);
-                sums.add_bias(Role::Bias, &dsums);
-                sums.product_backward(Role::Weights, &layer.weights, x, &dsums)
+                sums.add_at(Role::Bias, 0.., &dsums);
+                sums.product_backward(Role::Weights, (&layer.weights, 0..), x, &dsums)
             }),
             Layer::Activation(activation) => each_step(&mut |x, dy| {
                 activate_backward(model.activation(index, *activation), x, dy)
             }),
             Layer::Norm(layer) => each_step(&mut |x, dy| {
                 let (standard, deviation) = standardize(layer, x);
-                sums.add_bias(Role::Bias, dy);
-                sums.add_bias(Role::Weights, &(dy * &standard));
+                sums.add_at(Role::Bias, 0.., dy);
+                sums.add_at(Role::Weights, 0.., &(dy * &standard));
                 let dy = layer.scale.as_ref().map_or(dy.clone(), |it| dy * it.mapv(f64::from));
                 let mean = |values: &Vector| values.sum() / values.len() as f64;
                 let shift = if layer.kind == NormKind::Layer { mean(&dy) } else { 0.0 };

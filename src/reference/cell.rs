@@ -1,13 +1,13 @@
-//! One timestep of one row, as the textbook writes it.
+//! One timestep of one row, in which each head is a cell of its own.
 
-use ndarray::{Array1, Array2, Array3, s};
+use ndarray::{Array3, s};
 
-use super::activation::activate;
-use super::{Vector, affine, narrow};
-use crate::{Activation, Cell, GruReset, LayerState, Rule};
+use super::autodiff::{Head, Variable};
+use super::backward::Sums;
+use super::{Vector, narrow, rules};
+use crate::{Cell, LayerState};
 
-/// `h` and, for an LSTM, `c`; for other cells `c` stays zero. Also their gradients, and one
-/// step of a window's history.
+/// `h`, and the other states side by side. Also their gradients, and one step of a window's history.
 #[derive(Clone)]
 pub(super) struct Carry {
     pub hidden: Vector,
@@ -15,13 +15,11 @@ pub(super) struct Carry {
 }
 
 impl Carry {
-    pub fn initial(cell: &Cell) -> Self {
-        let or_zero = |stored: &Option<Array1<f32>>, width| {
-            stored.as_ref().map_or_else(|| Vector::zeros(width), |values| values.mapv(f64::from))
-        };
-        Self {
-            hidden: or_zero(&cell.first_hidden, cell.outputs()),
-            cell: or_zero(&cell.first_cell, cell.units()),
+    /// Goes back to the cell's initial state.
+    pub fn reset(&mut self, cell: &Cell) {
+        for (part, stored) in [&cell.first_hidden, &cell.first_cell].into_iter().enumerate() {
+            self.part(part).fill(0.0);
+            stored.iter().for_each(|values| *self.part(part) = values.mapv(f64::from));
         }
     }
 
@@ -32,8 +30,10 @@ impl Carry {
 
     pub fn load(state: &LayerState, cell: usize, row: usize) -> Self {
         let load = |array: &Array3<f32>| array.slice(s![cell, row, ..]).mapv(f64::from);
-        let hidden = load(&state.hidden);
-        Self { cell: state.cell.as_ref().map_or_else(|| Vector::zeros(hidden.len()), load), hidden }
+        Self {
+            hidden: load(&state.hidden),
+            cell: state.cell.as_ref().map(load).unwrap_or_default(),
+        }
     }
 
     pub fn store(&self, state: &mut LayerState, cell: usize, row: usize) {
@@ -42,58 +42,61 @@ impl Carry {
             cells.slice_mut(s![cell, row, ..]).assign(&narrow(&self.cell));
         }
     }
-}
 
-/// One gate's part of the sums.
-pub(super) fn block(cell: &Cell, sums: &Vector, gate: usize) -> Vector {
-    sums.slice(s![gate * cell.units()..(gate + 1) * cell.units()]).to_owned()
+    fn states<'a>(&self, head: &'a Head) -> Vec<Variable<'a>> {
+        let others = self.cell.len() / head.cell.units();
+        (0..=others).map(|state| head.given(self.get(head, state))).collect()
+    }
+
+    fn get(&self, head: &Head, state: usize) -> Vector {
+        let part = if state == 0 { &self.hidden } else { &self.cell };
+        indices(head, state).map(|at| part[at]).collect()
+    }
+
+    fn set(&mut self, head: &Head, state: usize, values: &Vector) {
+        indices(head, state).zip(values).for_each(|(at, &value)| self.part(state)[at] = value);
+    }
 }
 
 pub(super) fn step(cell: &Cell, x: &Vector, before: &Carry) -> Carry {
-    let units = cell.units();
-    let block = |sums: &Vector, gate: usize| block(cell, sums, gate);
-    let clip = cell.clip.map_or(f64::INFINITY, f64::from);
-    let clipped = |activation: Activation, sums: Vector| {
-        activate(activation, &sums.mapv(|x| x.clamp(-clip, clip)))
-    };
-    let recur = |h: &Vector| affine(&cell.recurrent_weights, h, &cell.recurrent_bias);
+    let mut after = before.clone();
+    for head in heads(cell) {
+        let next = rules::step(&head, head.given(x.clone()), &before.states(&head));
+        next.iter().enumerate().for_each(|(state, it)| after.set(&head, state, &it.value()));
+    }
+    after
+}
 
-    let h = &before.hidden;
-    let from_input = affine(&cell.input_weights, x, &cell.input_bias);
-    let from_state = recur(h);
-    let sums = &from_input + &from_state;
-    match cell.rule {
-        Rule::Elman { activation } => Carry { hidden: clipped(activation, sums), ..before.clone() },
-        Rule::Gru { gate, candidate, reset } => {
-            let r = clipped(gate, block(&sums, 0));
-            let z = clipped(gate, block(&sums, 1));
-            let recalled = match reset {
-                GruReset::Before => block(&recur(&(r * h)), 2),
-                GruReset::After => r * block(&from_state, 2),
-            };
-            let n = clipped(candidate, block(&from_input, 2) + recalled);
-            Carry { hidden: (1.0 - &z) * n + z * h, ..before.clone() }
+/// The gradients of `x` and of the state before the step, from that of the state after it.
+pub(super) fn step_backward(
+    cell: &Cell,
+    x: &Vector,
+    before: &Carry,
+    dafter: &Carry,
+    sums: &mut Sums,
+) -> (Vector, Carry) {
+    let (mut dx, mut dbefore) = (Vector::zeros(x.len()), dafter.clone());
+    for head in heads(cell) {
+        let (x, states) = (head.given(x.clone()), before.states(&head));
+        let next = rules::step(&head, x, &states);
+        let given = next.iter().enumerate().map(|(state, it)| (it.node, dafter.get(&head, state)));
+        let gradients = head.backward(given, sums);
+        dx += &gradients[x.node];
+        for (state, variable) in states.iter().enumerate() {
+            dbefore.set(&head, state, &gradients[variable.node]);
         }
-        Rule::Lstm { gate, candidate, output, coupled } => {
-            let peep = |row: usize, c: &Vector| {
-                let weighted = |weights: &Array2<f32>| weights.row(row).mapv(f64::from) * c;
-                cell.peepholes.as_ref().map_or_else(|| Vector::zeros(units), weighted)
-            };
-            let i = clipped(gate, block(&sums, 0) + peep(0, &before.cell));
-            let f = if coupled {
-                1.0 - &i
-            } else {
-                clipped(gate, block(&sums, 1) + peep(1, &before.cell))
-            };
-            let g = clipped(candidate, block(&sums, 2));
-            let c = f * &before.cell + i * g;
-            let o = clipped(gate, block(&sums, 3) + peep(2, &c));
-            let m = o * activate(output, &c);
-            let hidden = match &cell.projection {
-                Some(projection) => affine(projection, &m, &None),
-                None => m,
-            };
-            Carry { hidden, cell: c }
-        }
+    }
+    (dx, dbefore)
+}
+
+fn heads(cell: &Cell) -> impl Iterator<Item = Head<'_>> {
+    (0..cell.heads).map(|index| Head::new(cell, index))
+}
+
+/// Where a head has a state: in `hidden` for state 0, and otherwise in `cell`.
+fn indices(head: &Head, state: usize) -> impl Iterator<Item = usize> {
+    match state {
+        0 => head.share(0..1, head.cell.outputs()),
+        _ => head.share(state - 1..state, head.cell.units()),
     }
 }

@@ -70,22 +70,27 @@ impl Scalar {
         terms.reduce(|best, next| if wins(&next, &best) { next } else { best }).unwrap_or_default()
     }
 
-    fn apply(self, arithmetic: Arithmetic, other: Self) -> Self {
-        let (a, b) = (self.value, other.value);
-        let choose = |first: bool| match (a == b, first || a.is_nan()) {
-            (true, _) => (a, 0.5, 0.5),
-            (_, true) => (a, 1.0, 0.0),
-            _ => (b, 0.0, 1.0),
-        };
-        let (value, da, db) = match arithmetic {
-            Arithmetic::Add => (a + b, 1.0, 1.0),
-            Arithmetic::Subtract => (a - b, 1.0, -1.0),
-            Arithmetic::Multiply => (a * b, b, a),
-            Arithmetic::Divide => (a / b, 1.0 / b, -a / (b * b)),
-            Arithmetic::Maximum => choose(a > b),
-            Arithmetic::Minimum => choose(a < b),
-        };
+    fn apply(self, how: Arithmetic, other: Self) -> Self {
+        let (value, da, db) = arithmetic(how, self.value, other.value);
         Self::of(value, [(self, da), (other, db)])
+    }
+}
+
+/// The result, and its derivatives by `a` and by `b`. At a tie, each side of a choice has half.
+#[inline]
+pub(super) fn arithmetic(how: Arithmetic, a: f64, b: f64) -> (f64, f64, f64) {
+    let choose = |first: bool| match (a == b, first || a.is_nan()) {
+        (true, _) => (a, 0.5, 0.5),
+        (_, true) => (a, 1.0, 0.0),
+        _ => (b, 0.0, 1.0),
+    };
+    match how {
+        Arithmetic::Add => (a + b, 1.0, 1.0),
+        Arithmetic::Subtract => (a - b, 1.0, -1.0),
+        Arithmetic::Multiply => (a * b, b, a),
+        Arithmetic::Divide => (a / b, 1.0 / b, -a / (b * b)),
+        Arithmetic::Maximum => choose(a > b),
+        Arithmetic::Minimum => choose(a < b),
     }
 }
 

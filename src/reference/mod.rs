@@ -2,12 +2,13 @@
 //! one step at a time, in f64, with no arithmetic in common with the fast paths.
 
 mod activation;
+mod autodiff;
 mod backward;
 mod cell;
-mod cell_backward;
 mod elements;
 mod forward;
 mod recurrent;
+mod rules;
 
 use ndarray::{
     Array1, Array2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis, aview_mut1, aview1, s,
@@ -85,14 +86,22 @@ fn zeros_like(sequence: &Sequence) -> Sequence {
 
 /// `weights·x + bias`
 fn affine(weights: &Array2<f32>, x: &Vector, bias: &Option<Array1<f32>>) -> Vector {
-    let x = x.to_vec();
-    let rows = weights.as_slice().expect("a model's arrays are row-major").chunks(x.len());
-    let product: Vector =
-        rows.map(|row| row.iter().zip(&x).map(|(&w, x)| f64::from(w) * x).sum()).collect();
-    match bias {
-        Some(bias) => product + bias.mapv(f64::from),
-        None => product,
-    }
+    affine_rows(weights, 0..weights.nrows(), x, bias.as_ref())
+}
+
+/// Some rows of the same.
+fn affine_rows(
+    weights: &Array2<f32>,
+    rows: impl Iterator<Item = usize>,
+    x: &Vector,
+    bias: Option<&Array1<f32>>,
+) -> Vector {
+    let (x, weights) = (x.to_vec(), weights.as_slice().expect("a model's arrays are row-major"));
+    let sum = |row: usize| {
+        let products = weights[row * x.len()..].iter().zip(&x).map(|(&w, x)| f64::from(w) * x);
+        products.sum::<f64>() + bias.map_or(0.0, |bias| bias[row].into())
+    };
+    rows.map(sum).collect()
 }
 
 fn narrow(values: &Vector) -> Array1<f32> {

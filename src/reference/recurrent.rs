@@ -4,7 +4,7 @@ use ndarray::{Axis, s};
 
 use super::backward::Sums;
 use super::cell::{self, Carry};
-use super::{Sequence, Vector, cell_backward};
+use super::{Sequence, Vector};
 use crate::model::step;
 use crate::{Direction, Merge, Recurrent};
 
@@ -50,7 +50,7 @@ pub(super) fn backward(
                 (&inputs[step], &gradients[step], &mut result[step])
             {
                 carry.hidden += &merge_backward(layer.direction(), &after[step], index, dy);
-                let (dx, dbefore) = cell_backward::step(cell, x, &before[step][index], carry, sums);
+                let (dx, dbefore) = cell::step_backward(cell, x, &before[step][index], carry, sums);
                 *sum += &dx;
                 *carry = dbefore;
             }
@@ -75,7 +75,7 @@ fn walk(
     let (cell, reverse) = (&layer.cells()[index], layer.is_reverse(index));
     for step in order(inputs.len(), reverse) {
         if flags[step] & step::reset_bit(reverse) != 0 {
-            carry = Carry::initial(cell);
+            carry.reset(cell);
         }
         if let Some(x) = &inputs[step] {
             let after = cell::step(cell, x, &carry);
