@@ -93,9 +93,20 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
         let cells = case(&kernel.to_string(), every_cell(), 3, forced(kernel));
         cases.extend([FORWARD, Task::Backward, HALVED].map(|task| cells.doing(task)));
     }
+    // Means, more than two states, heads, and an odd number of phases.
+    let normalized =
+        Model::builder(5).recurrent(Rule::LAYER_NORM_LSTM, 22).heads(2).recurrent(Rule::SLstm, 9);
+    for kernel in [Kernel::Sequence, Kernel::Step] {
+        cases.extend(
+            case(&format!("{kernel} with means"), normalized.clone(), 3, forced(kernel))
+                .both_ways(),
+        );
+    }
+    let elementwise = Model::builder(3).recurrent(Rule::MinGru, 7).recurrent(Rule::IND_RNN, 70);
+    cases.extend(plain("elementwise", elementwise.bidirectional(Merge::Sum)).both_ways());
     let lstm = || Model::builder(5).lstm(70);
     let onnx_only = lstm().peepholes().clip(0.5).bidirectional(Merge::Mean);
-    cases.push(plain("peepholes and clip", onnx_only).doing(FORWARD));
+    cases.extend(plain("peepholes and clip", onnx_only).both_ways());
     cases.push(case("rolled step", lstm(), 3, forced(Kernel::RolledStep)).doing(FORWARD));
 
     // Several workgroups, each with two groups of rows, whatever the chip would choose.
@@ -107,6 +118,10 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
     // With a dispatch for each exchange nothing waits, so no standby can answer for the kernel.
     persistent.profile.coresident = false;
     cases.extend(persistent.clone().both_ways());
+    cases.extend(
+        Case { name: "persistent with means".into(), model: normalized, ..persistent.clone() }
+            .both_ways(),
+    );
     (persistent.model, persistent.profile.coresident) = (Model::builder(5).lstm(19), true);
     if profile.coresident {
         cases.extend(

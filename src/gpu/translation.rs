@@ -90,6 +90,13 @@ fn every_shader_translates_for_every_platform() {
     let models = [
         windows.layer(Selector::Mean).build(0).unwrap(),
         every_cell(),
+        Model::builder(2)
+            .recurrent(Rule::SLstm, 6)
+            .heads(2)
+            .recurrent(Rule::MinGru, 3)
+            .build(0)
+            .unwrap(),
+        Model::builder(2).recurrent(Rule::LAYER_NORM_GRU, 6).build(0).unwrap(),
         tokens.dense(40, Activation::Softmax).build(0).unwrap(),
         onnx_only.build(0).unwrap(),
     ];
@@ -115,6 +122,9 @@ fn every_shader_translates_for_every_platform() {
         let (tuning, masked) =
             (Tuning { kernel: Some(kernel), matmul, ..Tuning::default() }, index % 2 == 0);
         for model in &models {
+            if kernel == Kernel::CooperativeStep && model.layers()[0].kind() == "lngru" {
+                continue;
+            }
             let planner = Planner::new(model, profile.clone(), precision, tuning.clone()).unwrap();
             sources.extend(planner.plan(33, 4, masked).unwrap().sources().unwrap());
             if kernel != Kernel::CooperativeStep {

@@ -88,7 +88,9 @@ impl<'a> Probe<'a> {
     /// What the whole batch gives, from a run of its first `rows`.
     fn result(&self, options: Options, rows: usize) -> Result<Array1<f32>> {
         let source: Vec<usize> = (0..self.job.batch).map(|row| row % rows).collect();
-        self.with_input(rows, CHECKED_STEPS, |input| {
+        // Windows and flattening may need all the steps.
+        let is_enough = self.model.check_steps(&self.model.steps_for(CHECKED_STEPS)).is_ok();
+        self.with_input(rows, if is_enough { CHECKED_STEPS } else { self.job.steps }, |input| {
             if !self.job.training {
                 let output = Runner::new(self.model, options)?.run(input)?;
                 return Ok(output.select(Axis(0), &source).iter().copied().collect());

@@ -16,9 +16,9 @@ use super::weights::Source;
 use crate::lower::cell::Timestep;
 use crate::{Cell, Recurrent, Result, Role};
 pub(super) use place::{Array, Column, Place, RowOf, Write};
-#[cfg(test)]
-pub(super) use turns::printable;
 pub(super) use turns::{Arrays, BAND, CELL, CellPass, HIDDEN, SUMS, Turn, Turns};
+#[cfg(test)]
+pub(super) use turns::{is_fixed, printable};
 
 pub(super) struct PackedCell {
     pub direction: usize,

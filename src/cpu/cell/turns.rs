@@ -55,8 +55,7 @@ pub(in crate::cpu) struct CellPass {
     pub stores: Vec<(usize, Place)>,
     /// Rows of the tape to ask for a step ahead.
     pub prefetches: Vec<Place>,
-    /// Its index among the [`printable`] passes, and whether it has that one's very activations
-    /// and numbers.
+    /// Its index among the [`printable`] passes, and whether it has that one's activations.
     pub printed: Option<(usize, bool)>,
     /// Otherwise it is interpreted: the array of registers, and each term's.
     pub registers: (usize, Vec<usize>),
@@ -242,9 +241,12 @@ impl Turns {
 
     fn matched(mut self, arrays: &Arrays) -> Self {
         for pass in self.turns.iter_mut().flat_map(|turn| &mut turn.passes) {
-            let same = printable().iter().position(|it| it == pass).map(|index| (index, true));
-            pass.printed = same
-                .or_else(|| Some((printable().iter().position(|it| it.has_form_of(pass))?, false)));
+            let find = |usual| {
+                printable()
+                    .iter()
+                    .position(|(it, is_open)| (usual || *is_open) && it.matches(pass, usual))
+            };
+            pass.printed = [true, false].into_iter().find_map(|usual| Some((find(usual)?, usual)));
             if pass.printed.is_none() {
                 pass.registers = (arrays.registers(), pass.allocate_registers());
                 let count = &mut self.blocks[arrays.registers()];
@@ -354,12 +356,12 @@ fn place_backward(step: &Timestep, arrays: &Arrays, placement: &mut Placement<Pl
 }
 
 impl CellPass {
-    /// Whether the two differ in their activations and numbers at most.
-    fn has_form_of(&self, other: &Self) -> bool {
+    /// Whether the two differ at most in their numbers, and unless `usual` in their activations.
+    fn matches(&self, other: &Self, usual: bool) -> bool {
         let form = |term: &Term| match *term {
-            Term::Number(_) => Term::Number(0.0),
-            Term::Activate(_, x) => Term::Activate(Activation::Linear, x),
-            Term::ActivateBackward(_, arguments) => {
+            Term::Number(number) if !is_fixed(number) => Term::Number(2.0),
+            Term::Activate(_, x) if !usual => Term::Activate(Activation::Linear, x),
+            Term::ActivateBackward(_, arguments) if !usual => {
                 Term::ActivateBackward(Activation::Linear, arguments)
             }
             other => other,
@@ -387,20 +389,25 @@ impl CellPass {
     }
 }
 
-/// The passes of the built-in cells, which are printed as Rust. The forward ones come first.
-pub(in crate::cpu) fn printable() -> &'static [CellPass] {
-    static PASSES: LazyLock<Vec<CellPass>> = LazyLock::new(|| {
+/// Whether a printed pass has this number in its text. It takes any other from the cell.
+pub(in crate::cpu) fn is_fixed(number: f32) -> bool {
+    number == 0.0 || number == 1.0
+}
+
+/// The passes of the built-in cells, which are printed as Rust, the forward ones first. Each comes
+/// with whether it has a second copy, which takes its activations from the cell.
+pub(in crate::cpu) fn printable() -> &'static [(CellPass, bool)] {
+    static PASSES: LazyLock<Vec<(CellPass, bool)>> = LazyLock::new(|| {
         let cell = |rule| Cell::new(rule, Default::default(), Default::default());
         let (gate, candidate) = (Activation::Sigmoid, Activation::Tanh);
-        let others = [
-            cell(Rule::Gru { gate, candidate, reset: GruReset::Before }),
-            Cell { projection: Some(Default::default()), ..cell(Rule::LSTM) },
-        ];
-        let all = Vec::from_iter(Rule::USUAL.map(cell).iter().chain(&others).map(Cell::equations));
-        let mut passes = Vec::new();
-        for (is_backward, equations) in
-            [false, true].into_iter().flat_map(|way| all.iter().map(move |it| (way, it)))
+        let mut cells = Vec::from(Rule::USUAL.map(cell));
+        cells.push(cell(Rule::Gru { gate, candidate, reset: GruReset::Before }));
+        cells.push(Cell { projection: Some(Default::default()), ..cell(Rule::LSTM) });
+        let mut passes: Vec<(CellPass, bool)> = Vec::new();
+        for (is_backward, cell) in
+            [false, true].into_iter().flat_map(|way| cells.iter().map(move |it| (way, it)))
         {
+            let equations = cell.equations();
             let step = Timestep::forward(&equations.0, false);
             let arrays = Arrays::new(&step, equations.states().len());
             let step = if is_backward { step.backward(&equations.0, true) } else { step };
@@ -409,7 +416,8 @@ pub(in crate::cpu) fn printable() -> &'static [CellPass] {
                 .into_iter()
                 .flat_map(|it| it.passes)
             {
-                passes.extend((!passes.contains(&pass)).then_some(pass));
+                let is_new = passes.iter().all(|it| it.0 != pass);
+                passes.extend(is_new.then_some((pass, !cell.rule.activations().is_empty())));
             }
         }
         passes

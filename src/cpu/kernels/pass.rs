@@ -208,10 +208,7 @@ pub(super) fn run<S: Simd>(
     positions: Range<usize>,
 ) {
     match pass.printed {
-        Some((index, true)) => printed::run::<S, true>(simd, index, pass, frame, units, positions),
-        Some((index, false)) => {
-            printed::run::<S, false>(simd, index, pass, frame, units, positions)
-        }
+        Some(copy) => printed::run(simd, copy, pass, frame, units, positions),
         None => simd.vectorize(
             #[inline(always)]
             || {

@@ -1,16 +1,18 @@
 //! Prints the passes of the built-in cells as `printed.rs`, and checks that the file is current.
 
+use std::collections::BTreeSet;
+
 use crate::Arithmetic::{Add, Divide, Multiply, Subtract};
-use crate::cpu::cell::{CellPass, Column, Place, printable};
+use crate::cpu::cell::{CellPass, Column, Place, is_fixed, printable};
 use crate::lower::Term;
 
 const HEAD: &str = "\
 //! The passes of the built-in cells, printed from their equations by `print.rs`. Do not edit; run
 //! `UPDATE_PRINTED=1 cargo test --lib printed`.
 //!
-//! Unless a pass is `USUAL`, it takes its activations and numbers from the cell.
+//! Unless a pass is `USUAL`, it takes its activations from the cell.
 
-#![allow(unused_variables, clippy::excessive_precision)]
+#![allow(unused_variables)]
 
 use std::ops::Range;
 
@@ -67,7 +69,12 @@ fn statements(pass: &CellPass) -> [Vec<String>; 3] {
             _ if fused.iter().flatten().any(|it| it[0] == index) => continue,
             (_, Some([_, x, y, addend])) => format!("t{x}.mul_add(t{y}, t{addend})"),
             (Term::Number(number), _) => {
-                once.push(format!("let t{index} = splat(simd, if USUAL {{ {number:?} }} else {{ pass.number({index}) }});"));
+                let number = if is_fixed(number) {
+                    format!("{number:?}")
+                } else {
+                    format!("pass.number({index})")
+                };
+                once.push(format!("let t{index} = splat(simd, {number});"));
                 continue;
             }
             (Term::Value(load, _), _) => {
@@ -124,21 +131,23 @@ fn function(index: usize, pass: &CellPass) -> String {
 }
 
 fn file() -> String {
-    let call = |index: usize, usual: &str| {
+    let call = |index: usize, usual: bool| {
         format!("pass_{index}::<S, {usual}>(simd, pass, frame, units, positions)")
     };
-    let called = (0..printable().len()).map(|index| {
+    let copies =
+        printable().iter().enumerate().flat_map(|(index, it)| [(index, true), (index, !it.1)]);
+    let called = BTreeSet::from_iter(copies).into_iter().map(|(index, usual)| {
         format!(
-            "        {index} => simd.vectorize(#[inline(always)] || {}),\n",
-            call(index, "USUAL")
+            "        ({index}, {usual}) => simd.vectorize(#[inline(always)] || {}),\n",
+            call(index, usual)
         )
     });
     let inlined = (0..INLINED)
-        .map(|index| format!("        Some(({index}, true)) => {},\n", call(index, "true")));
-    let functions = printable().iter().enumerate().map(|(index, pass)| function(index, pass));
+        .map(|index| format!("        Some(({index}, true)) => {},\n", call(index, true)));
+    let functions = printable().iter().enumerate().map(|(index, (pass, _))| function(index, pass));
     format!(
-        "{HEAD}\n#[inline(always)]\npub(super) fn run<S: Simd, const USUAL: bool>(simd: S, index: usize, {ARGUMENTS}) {{\n    \
-         match index {{\n{}        _ => unreachable!(\"no other pass is printed\"),\n    }}\n}}\n\n\
+        "{HEAD}\n#[inline(always)]\npub(super) fn run<S: Simd>(simd: S, copy: (usize, bool), {ARGUMENTS}) {{\n    \
+         match copy {{\n{}        _ => unreachable!(\"no other pass is printed\"),\n    }}\n}}\n\n\
          /// With no call, if it is among the commonest.\n\
          #[inline(always)]\npub(super) fn run_inlined<S: Simd>(simd: S, {ARGUMENTS}) {{\n    \
          match pass.printed {{\n{}        _ => super::pass::run(simd, pass, frame, units, positions),\n    }}\n}}\n{}",

@@ -138,7 +138,7 @@ fn slstm(step: &Timestep) -> Vec<Term<'_>> {
     let [h, c, n, m] = ["h", "c", "n", "m"].map(|name| step.state(name));
     let [i, f, z, o] = ["i", "f", "z", "o"].map(|name| sum(step, name, h));
     let kept = m - (-f).activate(Activation::Softplus);
-    // Both gates are scaled so that the larger is 1, and so `n` stays at least 1. With nothing
+    // Both gates are scaled so that the larger is 1, so from zero `n` stays at least 1. With nothing
     // kept yet, the larger is the input gate.
     let kept = n.if_positive(kept, i);
     let m = kept.max(i);
