@@ -182,6 +182,7 @@ impl Cell {
                     "a custom rule needs its equations; use `Cell::custom` or `Builder::cell`",
                 );
             }
+            Rule::Custom { .. } => equations.check_as_custom()?,
             _ => {}
         }
 

@@ -132,6 +132,14 @@ impl Equations {
         definition.check_uses()?;
         Ok(Self(Arc::new(definition)))
     }
+
+    /// A built-in cell's equations can be given to a custom one, and some hold what no file can.
+    pub(super) fn check_as_custom(&self) -> Result<()> {
+        if self.0.formulas.iter().any(|it| matches!(it, Formula::Projection(_))) {
+            return self.0.fault("only the built-in LSTM has a projection");
+        }
+        self.0.check_uses()
+    }
 }
 
 impl Definition {
