@@ -7,7 +7,15 @@ KERAS_BACKEND=torch python scripts/make_fixtures.py
 from pathlib import Path
 
 import torch
-from fixtures import activations, from_keras, from_onnx, from_pytorch, layers, training
+from fixtures import (
+    activations,
+    cells,
+    from_keras,
+    from_onnx,
+    from_pytorch,
+    layers,
+    training,
+)
 from fixtures.common import save
 
 torch.set_num_threads(1)
@@ -18,3 +26,4 @@ save(folder / "onnx.safetensors", from_onnx.fixtures())
 save(folder / "activations.safetensors", activations.fixtures())
 save(folder / "training.safetensors", training.fixtures())
 layers.save(folder / "layers.safetensors")
+cells.save(folder / "cells.safetensors")
