@@ -5,10 +5,8 @@ In training a trained shift comes before the layer, so that its input needs a gr
 
 import argparse
 import json
-import statistics
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +14,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import save_file
-from tables import OURS, Table
+from tables import OURS, Table, median_seconds
 from torch import Tensor, nn
 
 SIZES = ["1,100,40", "8,300,96", "32,200,256"]
@@ -108,16 +106,15 @@ def time_pytorch(layer: Layer, size: list[int], train: bool, seconds: float) -> 
         x, shift = x.transpose(1, 2).contiguous(), shift[:, None]
     parameters = [shift.requires_grad_(), *layer.tensors.values()]
     ones = torch.ones_like(layer.function(x))
-    times: list[float] = []
+
+    def call() -> None:
+        if train:
+            torch.autograd.grad(layer.function(x + shift), parameters, ones)
+        else:
+            layer.function(x)
+
     with torch.set_grad_enabled(train):
-        while len(times) < 3 or sum(times) < seconds:
-            start = time.perf_counter()
-            if train:
-                torch.autograd.grad(layer.function(x + shift), parameters, ones)
-            else:
-                layer.function(x)
-            times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        return median_seconds(call, seconds)
 
 
 def main() -> None:

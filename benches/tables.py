@@ -1,7 +1,8 @@
-"""The tables of times and ratios that `peers.py` and `gpu_report.py` print."""
+"""The tables of times and ratios that the benchmarks print."""
 
 import statistics
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 OURS = "wgpu-rnn"
@@ -60,3 +61,13 @@ def show(seconds: float, variant: str) -> str:
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}" + (
         f" ({variant})" if variant else ""
     )
+
+
+def median_seconds(call: Callable[[], None], seconds: float) -> float:
+    """Of at least three calls, and of as many as fill this time."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < seconds:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
