@@ -110,6 +110,13 @@ fn the_streaming_examples_match_whole_runs() {
 }
 
 #[test]
+fn a_cell_of_the_examples_own_learns_and_comes_back_from_its_file() {
+    let printed = example("custom_cell", &[]).unwrap();
+    assert!(figure(&printed, "after training:") < figure(&printed, "before training:") / 50.0);
+    assert!(printed.contains("the loaded model matches"), "{printed}");
+}
+
+#[test]
 fn a_column_reads_the_same_however_it_was_saved() {
     let files = [
         ("day,rain\n1,0.5\n2,-12\n", None),
