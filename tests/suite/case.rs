@@ -144,6 +144,32 @@ pub fn check_runner(name: &str, runner: &Runner, case: &Case) {
     assert_states_close(name, &state, &expected_state);
 }
 
+/// Streams a case of features with no lengths in chunks of each size, against one call of the
+/// reference.
+#[track_caller]
+pub fn check_stream(name: &str, runner: &Runner, case: &Case, chunks: &[usize]) {
+    let ((rows, steps), (expected, expected_state)) = (case.size(), case.expected());
+    let mut stream = runner.stream(rows).unwrap();
+    for &chunk in chunks {
+        match &case.state {
+            Some(state) => stream.set_state(state).unwrap(),
+            None => stream.reset().unwrap(),
+        }
+        let mut y = Array3::from_elem((rows, steps, case.model.outputs()), f32::NAN);
+        for start in (0..steps).step_by(chunk) {
+            let now = start..steps.min(start + chunk);
+            let (flags, values) = (s![.., now.clone()], s![.., now, ..]);
+            let mut input = Input::features(case.features.slice(values));
+            input = case.mask.iter().fold(input, |input, it| input.mask(it.slice(flags)));
+            input = case.resets.iter().fold(input, |input, it| input.resets(it.slice(flags)));
+            stream.run_into(input, y.slice_mut(values)).unwrap();
+        }
+        let what = format!("{name} in chunks of {chunk}");
+        assert_close(&what, &y, &expected, TOLERANCE);
+        assert_states_close(&what, &stream.state().unwrap(), &expected_state);
+    }
+}
+
 #[track_caller]
 pub fn assert_states_close(name: &str, actual: &State, expected: &State) {
     assert_eq!(actual.arrays().count(), expected.arrays().count(), "{name}: arrays of the state");

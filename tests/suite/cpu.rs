@@ -71,8 +71,7 @@ fn every_level_matches_the_reference_at_odd_sizes() {
 #[test]
 fn every_level_has_the_right_gradients_on_any_model() {
     for (seed, (name, options)) in (10..).zip(levels()) {
-        for (space, count) in [(Space::TRAINABLE, 40), (Space { width: 70, ..Space::TRAINABLE }, 8)]
-        {
+        for (space, count) in [(Space::SMALL, 40), (Space { width: 70, ..Space::SMALL }, 8)] {
             for_each_case(space, count, seed, |case| check_gradients(&name, &options, case));
         }
     }

@@ -112,6 +112,44 @@ pub fn lower_budget(
     [enough, too_few].into_iter().find(|&budget| count(budget).is_some()).unwrap()
 }
 
+/// The sum whose gradient [`gradients`] finds, from the forward pass alone.
+fn objective(case: &Case) -> f64 {
+    let ((y, state), (dy, dstate)) = (case.expected(), upstream(case));
+    let values = y.iter().chain(state.arrays().flatten());
+    let weights = dy.iter().chain(dstate.arrays().flatten());
+    let terms = values.zip(weights).filter(|(_, weight)| !weight.is_nan());
+    terms.map(|(&value, &weight)| f64::from(value) * f64::from(weight)).sum()
+}
+
+/// Holds each of the reference's gradients against its own forward pass.
+pub fn check_finite_differences(case: &Case) {
+    let state = State::random(&case.model, case.size().0, 0.5, 3).ok();
+    let case = &Case { state, ..case.clone() };
+    let found = gradients(&mut Backprop::new(&case.model, Backend::Reference).unwrap(), case);
+    for parameter in case.model.parameters() {
+        let what = format!("{:?} of layer {}", parameter.role, parameter.layer);
+        check_derivative(
+            &what,
+            (case, objective),
+            &found.parameters[parameter.range.clone()],
+            |case, by| {
+                let mut flat = case.model.flat_parameters();
+                add(&mut flat[parameter.range.clone()], by);
+                case.model.set_flat_parameters(&flat).unwrap();
+            },
+        );
+    }
+    let state: Vec<f32> = found.state.arrays().flatten().copied().collect();
+    check_derivative("state", (case, objective), &state, |case, by| {
+        add(case.state.as_mut().unwrap().arrays_mut().flatten(), by);
+    });
+    if let Some(input) = found.input {
+        check_derivative("input", (case, objective), &input.flatten().to_vec(), |case, by| {
+            add(&mut case.features, by);
+        });
+    }
+}
+
 /// Compares a gradient with an objective's derivative along a random direction. `shift` adds to the
 /// values that it is the gradient of. A ReLU's corner may lie close by on one side, and short steps
 /// drown in rounding, so it is enough that one side or length agrees.

@@ -2,56 +2,20 @@
 
 use ndarray::{Array3, ArrayD, Axis, IxDyn, arr0, aview1};
 use wgpu_rnn::train::Backprop;
-use wgpu_rnn::{Activation, Backend, Direction, Error, Input, Merge, Model, Rule, Selector, State};
+use wgpu_rnn::{Activation, Backend, Direction, Error, Input, Merge, Model, Selector, State};
 
 use crate::case::{Case, assert_states_close, one_way, two_way};
 use crate::fixture::load;
 use crate::gradient_check::{
-    add, assert_near, check_backprop, check_derivative, check_gradients, cut_into, gradients,
-    upstream,
+    assert_near, check_backprop, check_finite_differences, check_gradients, cut_into, gradients,
 };
 use crate::strategy::{Space, for_each_case};
 use crate::support::{TOLERANCE, assert_close, backends, random};
 
-/// The sum whose gradient [`gradients`] finds, from the forward pass alone.
-fn objective(case: &Case) -> f64 {
-    let ((y, state), (dy, dstate)) = (case.expected(), upstream(case));
-    let values = y.iter().chain(state.arrays().flatten());
-    let weights = dy.iter().chain(dstate.arrays().flatten());
-    let terms = values.zip(weights).filter(|(_, weight)| !weight.is_nan());
-    terms.map(|(&value, &weight)| f64::from(value) * f64::from(weight)).sum()
-}
-
 #[test]
 fn the_reference_matches_finite_differences() {
-    let space = Space { width: 4, rows: 2, steps: 4, ..Space::TRAINABLE };
-    for_each_case(space, 300, 0, |case| {
-        let state = State::random(&case.model, case.size().0, 0.5, 3).ok();
-        let case = &Case { state, ..case.clone() };
-        let found = gradients(&mut Backprop::new(&case.model, Backend::Reference).unwrap(), case);
-        for parameter in case.model.parameters() {
-            let what = format!("{:?} of layer {}", parameter.role, parameter.layer);
-            check_derivative(
-                &what,
-                (case, objective),
-                &found.parameters[parameter.range.clone()],
-                |case, by| {
-                    let mut flat = case.model.flat_parameters();
-                    add(&mut flat[parameter.range.clone()], by);
-                    case.model.set_flat_parameters(&flat).unwrap();
-                },
-            );
-        }
-        let state: Vec<f32> = found.state.arrays().flatten().copied().collect();
-        check_derivative("state", (case, objective), &state, |case, by| {
-            add(case.state.as_mut().unwrap().arrays_mut().flatten(), by);
-        });
-        if let Some(input) = found.input {
-            check_derivative("input", (case, objective), &input.flatten().to_vec(), |case, by| {
-                add(&mut case.features, by);
-            });
-        }
-    });
+    let space = Space { width: 4, rows: 2, steps: 4, ..Space::SMALL };
+    for_each_case(space, 300, 0, check_finite_differences);
 }
 
 #[test]
@@ -80,7 +44,7 @@ fn the_reference_matches_autograd() {
 fn every_backend_matches_the_reference_whole_and_in_segments() {
     for (seed, (name, options)) in (0..).zip(backends()) {
         let count = if name.starts_with("gpu") { 3 } else { 100 };
-        for_each_case(Space { layers: 3, ..Space::TRAINABLE }, count, seed, |case| {
+        for_each_case(Space { layers: 3, ..Space::SMALL }, count, seed, |case| {
             let mut backprop = Backprop::new(&case.model, options.clone()).unwrap();
             check_backprop(&name, &mut backprop, case);
             cut_into(&mut backprop, case, 4);
@@ -161,19 +125,8 @@ fn new_parameters_replace_the_models() {
 
 #[test]
 fn what_cannot_be_differentiated_is_refused() {
-    let Rule::Lstm { gate, candidate, output, .. } = Rule::LSTM else { unreachable!() };
-    let coupled = Rule::Lstm { gate, candidate, output, coupled: true };
     let case = Case::new(one_way(), 2, 3, 0);
     for (name, options) in backends() {
-        for (builder, option) in [
-            (Model::builder(1).lstm(2).peepholes(), "peepholes"),
-            (Model::builder(1).gru(2).clip(1.0), "a clip"),
-            (Model::builder(1).recurrent(coupled, 2), "coupled gates"),
-        ] {
-            let refused = Backprop::new(&builder.build(0).unwrap(), options.clone());
-            assert!(matches!(refused, Err(Error::Unsupported(text)) if text.contains(option)));
-        }
-
         let mut backprop = Backprop::new(&case.model, options).unwrap();
         let (y, tape) = backprop.forward(case.input()).unwrap();
         let wrong = tape.backward(y.view(), Some(&State::zeros(&case.model, 3).unwrap()));

@@ -7,6 +7,7 @@ mod strategy;
 mod support;
 
 mod activations;
+mod cells;
 mod checkpoints;
 mod edge_cases;
 mod examples;

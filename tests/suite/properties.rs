@@ -15,7 +15,7 @@ fn every_backend_matches_the_reference() {
 
 #[test]
 fn a_row_of_the_reference_does_not_depend_on_its_batch() {
-    for_each_case(Space::TRAINABLE, 100, 1, |case| {
+    for_each_case(Space::SMALL, 100, 1, |case| {
         let (output, mut state) = case.expected();
         let row = case.size().0 - 1;
         let (alone, alone_state) = case.row(row).expected();

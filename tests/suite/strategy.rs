@@ -29,7 +29,7 @@ pub const POINTWISE: [Activation; 13] = [
     Activation::Softplus,
 ];
 
-/// The largest sizes that a strategy draws, and whether it keeps to what can be trained.
+/// The largest sizes that a strategy draws.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
     /// Of the input and of every layer.
@@ -38,12 +38,10 @@ pub struct Space {
     pub layers: usize,
     pub rows: usize,
     pub steps: usize,
-    pub trainable: bool,
 }
 
 impl Space {
-    pub const SMALL: Self = Self { width: 21, layers: 2, rows: 6, steps: 9, trainable: false };
-    pub const TRAINABLE: Self = Self { trainable: true, ..Self::SMALL };
+    pub const SMALL: Self = Self { width: 21, layers: 2, rows: 6, steps: 9 };
 }
 
 /// Runs `check` on `count` cases, the same ones every time, and shrinks the first that panics.
@@ -113,7 +111,7 @@ fn models(space: Space) -> impl Strategy<Value = Model> {
         move |((inputs, vocabulary), blocks, (activation, selector, dense), stored_state, seed)| {
             let mut builder = vocabulary
                 .map_or(Model::builder(inputs), |tokens| Model::token_builder(tokens, inputs));
-            builder = blocks.iter().fold(builder, |builder, block| block.add_to(builder, space));
+            builder = blocks.iter().fold(builder, |builder, block| block.add_to(builder));
             builder =
                 if selector == Some(Selector::Final) { builder.final_state() } else { builder };
             builder = activation.into_iter().fold(builder, Builder::activation);
@@ -135,7 +133,7 @@ fn blocks(space: Space) -> impl Strategy<Value = Block> {
     let biases = select(&[Biases::Two, Biases::One, Biases::None]);
     let dense = maybe(0.2, (width.clone(), select(&POINTWISE)));
     let flags = [0.3, 0.2].map(proptest::bool::weighted);
-    (dense, rules(space), width.clone(), direction, biases, maybe(0.3, width), flags).prop_map(
+    (dense, rules(), width.clone(), direction, biases, maybe(0.3, width), flags).prop_map(
         |(dense, rule, units, direction, biases, projection, [peepholes, clip])| Block {
             dense,
             rule,
@@ -149,7 +147,7 @@ fn blocks(space: Space) -> impl Strategy<Value = Block> {
     )
 }
 
-fn rules(space: Space) -> impl Strategy<Value = Rule> {
+fn rules() -> impl Strategy<Value = Rule> {
     let mostly = |usual| prop_oneof![2 => Just(usual), 1 => select(&POINTWISE)];
     let (gate, squash) = (|| mostly(Activation::Sigmoid), || mostly(Activation::Tanh));
     let reset = select(&[GruReset::After, GruReset::Before]);
@@ -158,25 +156,25 @@ fn rules(space: Space) -> impl Strategy<Value = Rule> {
         2 => (gate(), squash(), reset)
             .prop_map(|(gate, candidate, reset)| Rule::Gru { gate, candidate, reset }),
         2 => (gate(), squash(), squash(), proptest::bool::weighted(0.2)).prop_map(
-            move |(gate, candidate, output, coupled)| {
-                Rule::Lstm { gate, candidate, output, coupled: coupled && !space.trainable }
+            |(gate, candidate, output, coupled)| {
+                Rule::Lstm { gate, candidate, output, coupled }
             }
         ),
     ]
 }
 
 impl Block {
-    fn add_to(&self, builder: Builder, space: Space) -> Builder {
+    fn add_to(&self, builder: Builder) -> Builder {
         let lstm = matches!(self.rule, Rule::Lstm { .. });
         let mut builder = add_dense(builder, self.dense)
             .recurrent(self.rule, self.units)
             .direction(self.direction)
             .biases(self.biases);
         builder = self.projection.filter(|_| lstm).into_iter().fold(builder, Builder::projection);
-        if self.peepholes && lstm && !space.trainable {
+        if self.peepholes && lstm {
             builder = builder.peepholes();
         }
-        if self.clip && !space.trainable { builder.clip(0.4) } else { builder }
+        if self.clip { builder.clip(0.4) } else { builder }
     }
 }
 
@@ -193,7 +191,8 @@ pub fn with_stored_state(model: &Model, seed: u64) -> Model {
     });
     for (cell, seed) in cells.zip((seed..).step_by(2)) {
         cell.first_hidden = Some(random(cell.outputs(), seed) / 2.0);
-        cell.first_cell = cell.has_cell_state().then(|| random(cell.units(), seed + 1) / 2.0);
+        let others = (cell.equations().states().len() - 1) * cell.units();
+        cell.first_cell = (others > 0).then(|| random(others, seed + 1) / 2.0);
     }
     Model::new(layers).unwrap()
 }

@@ -3,31 +3,15 @@
 use ndarray::{Array3, Axis, s};
 use wgpu_rnn::{Error, Input, Runner, State};
 
-use crate::case::{Case, assert_states_close, one_way, two_way};
+use crate::case::{Case, check_stream, one_way, two_way};
 use crate::strategy::with_stored_state;
 use crate::support::{TOLERANCE, assert_close, backends, random};
 
 #[test]
 fn chunks_of_any_size_equal_one_call() {
     let case = Case::new(one_way(), 3, 70, 0).with_random_mask(1).with_random_resets(2);
-    let (expected, expected_state) = case.expected();
-    let (mask, resets) = (case.mask.as_ref().unwrap(), case.resets.as_ref().unwrap());
     for (name, options) in backends() {
-        let mut stream = Runner::new(&case.model, options).unwrap().stream(3).unwrap();
-        for chunk in [1, 7, 64] {
-            stream.set_state(case.state.as_ref().unwrap()).unwrap();
-            let mut y = Array3::from_elem((3, 70, case.model.outputs()), f32::NAN);
-            for start in (0..70).step_by(chunk) {
-                let steps = start..70.min(start + chunk);
-                let (flags, values) = (s![.., steps.clone()], s![.., steps, ..]);
-                let input = Input::features(case.features.slice(values));
-                let input = input.mask(mask.slice(flags)).resets(resets.slice(flags));
-                stream.run_into(input, y.slice_mut(values)).unwrap();
-            }
-            let what = format!("{name} in chunks of {chunk}");
-            assert_close(&what, &y, &expected, TOLERANCE);
-            assert_states_close(&what, &stream.state().unwrap(), &expected_state);
-        }
+        check_stream(&name, &Runner::new(&case.model, options).unwrap(), &case, &[1, 7, 64]);
     }
 }
 

@@ -46,7 +46,7 @@ fn wide_layers_are_right_in_every_variant() {
 
 #[test]
 fn random_models_are_right_in_every_variant() {
-    let space = Space { width: 70, layers: 1, rows: 20, steps: 5, trainable: false };
+    let space = Space { width: 70, layers: 1, rows: 20, steps: 5 };
     for (seed, (name, options)) in (100..).zip(each_variant()) {
         for_each_case(space, 3, seed, |case| check_against_reference(&name, &options, case));
     }
@@ -60,11 +60,9 @@ fn many_random_models_are_right_in_every_variant() {
     let variants =
         each_variant().chain([("gpu as a large card".into(), options(&large, Tuning::default()))]);
     for (seed, (name, options)) in (200..).zip(variants) {
-        let space = Space { width: 90, layers: 2, rows: 40, steps: 7, trainable: false };
+        let space = Space { width: 90, layers: 2, rows: 40, steps: 7 };
         for_each_case(space, 12, seed, |case| check_against_reference(&name, &options, case));
-        for_each_case(Space { trainable: true, ..space }, 4, seed, |case| {
-            check_gradients(&name, &options, case)
-        });
+        for_each_case(space, 4, seed, |case| check_gradients(&name, &options, case));
     }
 }
 

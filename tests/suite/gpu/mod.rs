@@ -7,8 +7,8 @@ mod chips;
 #[cfg(feature = "cli")]
 mod command;
 mod faults;
-mod kernels;
+pub mod kernels;
 mod persistent;
 mod planner;
-mod precision;
+pub mod precision;
 pub mod recording;

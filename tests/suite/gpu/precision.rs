@@ -11,7 +11,7 @@ use crate::case::{Case, check_runner};
 use crate::support::assert_close;
 
 /// The same case with weights that f16 holds exactly.
-fn rounded(mut case: Case) -> Case {
+pub fn rounded(mut case: Case) -> Case {
     let flat: Vec<f32> = case
         .model
         .flat_parameters()

@@ -1,11 +1,10 @@
 //! Seeded random graphs: the reference against calculus, and every backend against the reference.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use ndarray::{Axis, aview1, concatenate};
 use wgpu_rnn::train::{Backprop, Settings, Trainer};
-use wgpu_rnn::{Backend, InstructionSet, Loss, Model, Optimizer, Options, Runner, State};
+use wgpu_rnn::{Backend, Loss, Model, Optimizer, Options, Runner, State};
 
 use super::case::{GraphCase, assert_outputs_close};
 use super::draw::{Need, for_each_graph};
@@ -13,19 +12,7 @@ use crate::case::assert_states_close;
 use crate::gpu::devices;
 use crate::gpu::recording::stepping;
 use crate::gradient_check::{add, check_derivative, lower_budget};
-use crate::support::{TOLERANCE, assert_close};
-
-/// Each instruction set and each GPU kernel, with seeds of its own.
-fn fast_backends(cpu_cases: u64, gpu_cases: u64) -> Vec<(String, Options, Range<u64>)> {
-    let sets = Vec::from_iter(InstructionSet::available());
-    let each = cpu_cases.div_ceil(sets.len() as u64);
-    let cpu = sets
-        .into_iter()
-        .map(|set| ((set.to_string(), Options::new(Backend::Cpu).instructions(set)), each));
-    let gpu = devices::each_kernel().map(|kernel| (kernel, gpu_cases.div_ceil(3)));
-    let seeded = |(first, ((name, options), count))| (name, options, first..first + count);
-    (0..).step_by(100_000).zip(gpu.into_iter().chain(cpu)).map(seeded).collect()
-}
+use crate::support::{TOLERANCE, assert_close, fast_backends};
 
 #[test]
 fn the_draw_has_every_kind_of_layer() {

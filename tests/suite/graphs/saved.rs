@@ -8,17 +8,7 @@ use wgpu_rnn::{
     Pooling, Rescale, Selector, Window,
 };
 
-use crate::support::backends;
-
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
-
-/// With exact weights, so that it does not depend on a random generator.
-fn fixed(model: wgpu_rnn::Result<Model>) -> Model {
-    let mut model = model.unwrap();
-    let weights = (0..model.parameter_count()).map(|index| (index * 7 % 17) as f32 / 16.0 - 0.5);
-    model.set_flat_parameters(&Vec::from_iter(weights)).unwrap();
-    model
-}
+use crate::support::{FIXTURES, backends, fixed};
 
 /// Every kind of input, layer and setting that version 2 added.
 fn everything() -> Model {
