@@ -72,4 +72,5 @@ pub use runner::{Backend, Options, Runner, Stream};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/graphs.md")]
+#[doc = include_str!("../docs/cells.md")]
 struct Manual;

@@ -66,8 +66,7 @@ pub struct Gradients {
 }
 
 impl Backprop {
-    /// Prepares the model on a [`Backend`], or as [`Options`] say. Peepholes, coupled gates and
-    /// the clip are [`Error::Unsupported`].
+    /// Prepares the model on a [`Backend`], or as [`Options`] say.
     pub fn new(model: &Model, options: impl Into<Options>) -> Result<Self> {
         let (engine, backend) = super::open(model, &options.into(), false)?;
         let budget = super::DEFAULT_MEMORY_BUDGET;

@@ -49,8 +49,7 @@ pub struct Trainer {
 }
 
 impl Trainer {
-    /// Prepares the model on a [`Backend`], or as [`Options`] say. Peepholes, coupled gates and
-    /// the clip are [`Error::Unsupported`].
+    /// Prepares the model on a [`Backend`], or as [`Options`] say.
     pub fn new(model: &Model, settings: Settings, options: impl Into<Options>) -> Result<Self> {
         settings.validate()?;
         if settings.carry_state {

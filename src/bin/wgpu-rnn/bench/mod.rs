@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(value_name = "MODEL")]
     models: Vec<PathBuf>,
     /// A stack with random weights, CELL:INPUTS,HIDDEN,LAYERS,BATCH,STEPS with `:bi` after it for
-    /// both directions; CELL is rnn, gru or lstm
+    /// both directions; CELL is rnn, gru, lstm, lnlstm, lngru, slstm, mingru or indrnn
     #[arg(long = "shape", value_name = "SHAPE")]
     shapes: Vec<Shape>,
     /// The layers to take from each MODEL, as for `run`
