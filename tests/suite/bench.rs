@@ -41,6 +41,14 @@ fn json_has_a_line_for_each_shape() {
 }
 
 #[test]
+fn a_chaotic_model_is_checked_on_the_steps_that_rounding_leaves_alone() {
+    for train in [&[][..], &["--train"]] {
+        let record = &records(&[&["--shape", "lnlstm:64,64,1,1,500"], train].concat())[0];
+        assert!((1e-9..=1e-4).contains(&record["max_error"].as_f64().unwrap()), "{record}");
+    }
+}
+
+#[test]
 fn training_is_checked_and_timed() {
     for shape in ["rnn:3,5,2,4,6", "gru:2,9,1,4,9000", "lstm:2,3,1,2,13000:bi"] {
         assert_measured(&records(&["--shape", shape, "--train", "--unequal"])[0], shape);

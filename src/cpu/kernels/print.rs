@@ -148,9 +148,9 @@ fn file() -> String {
     format!(
         "{HEAD}\n#[inline(always)]\npub(super) fn run<S: Simd>(simd: S, copy: (usize, bool), {ARGUMENTS}) {{\n    \
          match copy {{\n{}        _ => unreachable!(\"no other pass is printed\"),\n    }}\n}}\n\n\
-         /// With no call, if it is among the commonest.\n\
-         #[inline(always)]\npub(super) fn run_inlined<S: Simd>(simd: S, {ARGUMENTS}) {{\n    \
-         match pass.printed {{\n{}        _ => super::pass::run(simd, pass, frame, units, positions),\n    }}\n}}\n{}",
+         /// With no call and on a copy of the frame, if it is among the commonest.\n\
+         #[inline(always)]\npub(super) fn run_inlined<S: Simd>(simd: S, original: &Frame, {ARGUMENTS}) {{\n    \
+         match pass.printed {{\n{}        _ => super::pass::run(simd, pass, original, units, positions),\n    }}\n}}\n{}",
         String::from_iter(called),
         String::from_iter(inlined),
         String::from_iter(functions),

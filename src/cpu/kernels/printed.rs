@@ -77,15 +77,15 @@ pub(super) fn run<S: Simd>(simd: S, copy: (usize, bool), pass: &CellPass, frame:
     }
 }
 
-/// With no call, if it is among the commonest.
+/// With no call and on a copy of the frame, if it is among the commonest.
 #[inline(always)]
-pub(super) fn run_inlined<S: Simd>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
+pub(super) fn run_inlined<S: Simd>(simd: S, original: &Frame, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
     match pass.printed {
         Some((0, true)) => pass_0::<S, true>(simd, pass, frame, units, positions),
         Some((1, true)) => pass_1::<S, true>(simd, pass, frame, units, positions),
         Some((2, true)) => pass_2::<S, true>(simd, pass, frame, units, positions),
         Some((3, true)) => pass_3::<S, true>(simd, pass, frame, units, positions),
-        _ => super::pass::run(simd, pass, frame, units, positions),
+        _ => super::pass::run(simd, pass, original, units, positions),
     }
 }
 

@@ -19,11 +19,14 @@ pub(super) const VECTORS: usize = 12;
 #[inline(always)]
 pub(super) fn recur<S: Simd>(
     simd: S,
-    frame: &Frame,
+    original: &Frame,
     passes: &[CellPass],
     (weights, accumulate): (&Matrix, bool),
     units: usize,
 ) {
+    // A copy is known not to change when values are stored. The inlined passes have four arrays.
+    let own: [_; 4] = std::array::from_fn(|array| original.own[array.min(original.own.len() - 1)]);
+    let frame = &Frame { own: &own, ..*original };
     let (positions, panels) = (frame.previous.len(), weights.panels.as_slice());
     let (targets, states) = (frame.own[SUMS], frame.read[HIDDEN].rows_from(0));
     let bias = Row::from(weights.bias.values());
@@ -64,7 +67,7 @@ pub(super) fn recur<S: Simd>(
             );
         }
         for pass in passes {
-            printed::run_inlined(simd, pass, frame, units, position..position + 1);
+            printed::run_inlined(simd, original, pass, frame, units, position..position + 1);
         }
     }
 }

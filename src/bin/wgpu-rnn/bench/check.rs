@@ -30,13 +30,44 @@ struct Sample {
 }
 
 impl Sample {
-    fn new(problem: &Problem, work: usize) -> Self {
+    /// Runs a check on as many steps as the reference has time for. In a chaotic model, such as an
+    /// untrained LayerNorm LSTM, rounding grows at every step, so a check that fails there is made
+    /// again on fewer.
+    fn check(
+        problem: &Problem,
+        work: usize,
+        mut check: impl FnMut(&Self) -> Result<f32>,
+    ) -> Result<f32> {
+        let mut sample = Self::new(problem, work, usize::MAX);
+        loop {
+            let result = check(&sample);
+            let fewer = result.is_err().then(|| Self::new(problem, work, sample.steps.div_ceil(2)));
+            match fewer.filter(|fewer| fewer.steps < sample.steps) {
+                Some(fewer) if sample.is_chaotic(problem)? => sample = fewer,
+                _ => return result,
+            }
+        }
+    }
+
+    /// Whether the reference's own output moves by many times a change in the weights' last bits.
+    fn is_chaotic(&self, problem: &Problem) -> Result<bool> {
+        let (part, mut nudged) = (problem.part(&self.rows, self.steps), problem.model.clone());
+        nudged.set_flat_parameters(&Vec::from_iter(
+            nudged.flat_parameters().into_iter().map(f32::next_up),
+        ))?;
+        let run = |model| Runner::new(model, Backend::Reference)?.run(part.input());
+        Ok((run(&problem.model)? - run(&nudged)?)
+            .iter()
+            .any(|change| change.abs() > TOLERANCE / 50.0))
+    }
+
+    fn new(problem: &Problem, work: usize, most_steps: usize) -> Self {
         let ((batch, all_steps), model) = (problem.size(), &problem.model);
         let mut rows = vec![0, batch / 2, batch - 1];
         rows.dedup();
         // Short vectors cost the reference more than their multiplications.
         let step_work = model.parameter_count() + 2000 * model.layers().len();
-        let steps = all_steps.min((work / rows.len() / step_work).max(3));
+        let steps = all_steps.min(most_steps).min((work / rows.len() / step_work).max(3));
         if check_chunks(model).is_ok() && model.output_ports()[0].has_time {
             return Self { rows, steps, is_causal: true, shorter: None };
         }
@@ -60,7 +91,18 @@ pub fn output(
     output: &ArrayD<f32>,
     precision: Precision,
 ) -> Result<f32> {
-    let sample = Sample::new(problem, REFERENCE_WORK);
+    Sample::check(problem, REFERENCE_WORK, |sample| {
+        sampled_output(problem, sample, runner, output, precision)
+    })
+}
+
+fn sampled_output(
+    problem: &Problem,
+    sample: &Sample,
+    runner: &Runner,
+    output: &ArrayD<f32>,
+    precision: Precision,
+) -> Result<f32> {
     let shorter = sample.shorter.as_ref().map(|shorter| runner.run(shorter.input())).transpose()?;
     let output = shorter.as_ref().unwrap_or(output);
     let leading = output.slice_each_axis(|axis| sample.slice(axis.axis));
@@ -82,7 +124,12 @@ pub fn output(
 /// The error of the gradients of a weighted sum of the sampled outputs.
 /// The plain sum of a softmax is constant, and its gradient only rounding.
 pub fn gradients(problem: &Problem, backprop: &mut Backprop) -> Result<f32> {
-    let sample = Sample::new(problem, REFERENCE_WORK / 4);
+    Sample::check(problem, REFERENCE_WORK / 4, |sample| {
+        sampled_gradients(problem, sample, backprop)
+    })
+}
+
+fn sampled_gradients(problem: &Problem, sample: &Sample, backprop: &mut Backprop) -> Result<f32> {
     let subject = sample.shorter.as_ref().unwrap_or(problem);
     let shape = subject.output_shape()?;
     let mut weights = ArrayD::from_shape_vec(&shape[..], filled(&shape, || 0.0)?)?;
