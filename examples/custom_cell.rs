@@ -51,7 +51,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "mean squared error before training: {:.4}",
         trainer.evaluate(held_out.view(), sums.view())?
     );
-    for _ in 0..400 {
+    for _ in 0..1500 {
         let (x, sums) = problems(32, &mut random);
         trainer.step(x.view(), sums.view())?;
     }
