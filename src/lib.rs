@@ -18,7 +18,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `pytorch`, `onnx`, `keras` | that file format; safetensors is always read |
+//! | `pytorch`, `onnx`, `keras`, `numpy` | that file format; safetensors is always read |
 //! | `cli` | the `wgpu-rnn` command, and every format |
 
 pub mod check;

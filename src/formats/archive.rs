@@ -1,4 +1,4 @@
-//! The zip container of `torch.save` and of `.keras` files.
+//! The zip container of `torch.save`, `.keras` and `.npz` files.
 
 use std::io::{self, Cursor, Read};
 
@@ -28,6 +28,11 @@ impl Archive {
             (folder.is_empty() || folder.ends_with('/')).then(|| folder.to_string())
         });
         folders.min_by_key(String::len)
+    }
+
+    /// The entries' names, in the archive's order.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.zip.file_names().flatten().map(|name| name.to_string())
     }
 
     pub fn contains(&self, name: &str) -> bool {

@@ -38,10 +38,10 @@ pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Source>>
         [] => refuse("the file is empty"),
         // The length of a JSON header, and its first brace.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => super::safetensors::open(bytes),
-        #[cfg(any(feature = "pytorch", feature = "keras"))]
+        #[cfg(any(feature = "pytorch", feature = "keras", feature = "numpy"))]
         [b'P', b'K', 3, 4, ..] => open_zip(bytes),
-        #[cfg(not(any(feature = "pytorch", feature = "keras")))]
-        [b'P', b'K', 3, 4, ..] => needs("pytorch` or `keras"),
+        #[cfg(not(any(feature = "pytorch", feature = "keras", feature = "numpy")))]
+        [b'P', b'K', 3, 4, ..] => needs("pytorch`, `keras` or `numpy"),
         #[cfg(feature = "keras")]
         [0x89, b'H', b'D', b'F', ..] => super::keras::open_hdf5(bytes, path),
         #[cfg(not(feature = "keras"))]
@@ -78,7 +78,7 @@ pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Source>>
     }
 }
 
-#[cfg(any(feature = "pytorch", feature = "keras"))]
+#[cfg(any(feature = "pytorch", feature = "keras", feature = "numpy"))]
 fn open_zip(bytes: Bytes) -> Result<Box<dyn Source>> {
     let archive = super::archive::Archive::new(bytes)?;
     match (archive.folder_of("data.pkl"), archive.folder_of("model.weights.h5")) {
@@ -96,15 +96,25 @@ fn open_zip(bytes: Bytes) -> Result<Box<dyn Source>> {
         _ if ["config.json", "metadata.json"].iter().all(|file| archive.contains(file)) => {
             Err(Error::Format(NO_WEIGHTS.into()))
         }
+        #[cfg(feature = "pytorch")]
+        _ if archive.contains("_stable_baselines3_version") => {
+            super::pytorch::open_stable_baselines(archive)
+        }
+        #[cfg(not(feature = "pytorch"))]
+        _ if archive.contains("_stable_baselines3_version") => needs("pytorch"),
+        #[cfg(feature = "numpy")]
+        _ if archive.names().all(|name| name.ends_with(".npy")) => super::numpy::open(archive),
+        #[cfg(not(feature = "numpy"))]
+        _ if archive.names().all(|name| name.ends_with(".npy")) => needs("numpy"),
         (None, None) => Err(Error::Format(
-            "the zip archive is neither from torch.save nor a .keras file; if it holds a model \
-             file, unpack that, and save NumPy arrays as safetensors under PyTorch's names"
+            "the zip archive is not from torch.save, Keras, Stable-Baselines3 or numpy.savez; if it \
+             holds a model file, unpack that"
                 .into(),
         )),
     }
 }
 
-#[cfg(not(all(feature = "pytorch", feature = "onnx", feature = "keras")))]
+#[cfg(not(all(feature = "pytorch", feature = "onnx", feature = "keras", feature = "numpy")))]
 fn needs(feature: &str) -> Result<Box<dyn Source>> {
     Err(Error::Unsupported(format!("reading this file needs wgpu-rnn's cargo feature `{feature}`")))
 }

@@ -1,12 +1,12 @@
 //! Model files: each importer yields a [`Model`], or single tensors as the file stores them.
 
 // Some of the shared parts serve only the optional formats.
-#![cfg_attr(not(all(feature = "pytorch", feature = "onnx", feature = "keras")), allow(dead_code))]
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
-#[cfg(any(feature = "pytorch", feature = "keras"))]
+#[cfg(any(feature = "pytorch", feature = "keras", feature = "numpy"))]
 mod archive;
 mod atomic;
-#[cfg(any(feature = "pytorch", feature = "onnx", feature = "keras"))]
+#[cfg(any(feature = "pytorch", feature = "onnx", feature = "keras", feature = "numpy"))]
 mod bounds;
 mod catalog;
 mod chain;
@@ -17,6 +17,8 @@ mod layout;
 mod list;
 mod names;
 mod native;
+#[cfg(feature = "numpy")]
+mod numpy;
 mod obstacles;
 mod offer;
 #[cfg(feature = "onnx")]
@@ -51,8 +53,9 @@ use stated::Stated;
 
 /// An opened model file, from which the whole network, a list of layers or a tensor can be taken.
 ///
-/// The file's kind comes from its content. Safetensors is always read; PyTorch pickles, ONNX and
-/// Keras need the cargo features `pytorch`, `onnx` and `keras`. `Display` lists the layers.
+/// The file's kind comes from its content. Safetensors is always read; PyTorch pickles, ONNX, Keras
+/// and `.npz` need the cargo features `pytorch`, `onnx`, `keras` and `numpy`. `Display` lists the
+/// layers.
 ///
 /// ```
 /// use wgpu_rnn::{Activation, Model, Weights};

@@ -17,6 +17,7 @@ mod objective;
 mod operation;
 mod outline;
 mod parameters;
+mod prune;
 mod recurrent;
 mod rule;
 mod shape;

@@ -212,9 +212,9 @@ def refusals(cases: Cases) -> None:
     cases.refusal("integers.pt", "root", "f16, bf16, f32 or f64")
     torch.save(Command(), cases.path("call.pt"))
     cases.refusal("call.pt", None, "state_dict()")
-    with zipfile.ZipFile(cases.path("arrays.npz"), "w") as archive:
-        archive.writestr("weights.npy", b"")
-    cases.refusal("arrays.npz", None, "neither")
+    with zipfile.ZipFile(cases.path("other.zip"), "w") as archive:
+        archive.writestr("notes.txt", b"")
+    cases.refusal("other.zip", None, "not from torch.save")
 
 
 class Linear(nn.Linear):

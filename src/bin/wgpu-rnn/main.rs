@@ -4,7 +4,10 @@ mod bench;
 mod check;
 mod device;
 mod model_file;
+mod named;
 mod npy;
+#[path = "../../formats/numpy/header.rs"]
+mod npy_header;
 mod output;
 mod pieces;
 mod run;
@@ -32,7 +35,7 @@ struct CommandLine {
 enum Command {
     /// Print a model's layers, or the layers that can be taken from a file
     Summary(ModelFile),
-    /// Run a model on a NumPy array
+    /// Run a model on NumPy arrays
     Run(run::Arguments),
     /// Check and time models on the GPU and the CPU
     Bench(Box<bench::Arguments>),

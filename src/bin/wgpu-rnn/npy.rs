@@ -1,27 +1,23 @@
-//! NumPy arrays of any float or integer type and byte order, in C or Fortran order.
+//! NumPy arrays of any float or integer type and byte order, in C or Fortran order, alone or in a
+//! `.npz` archive.
 
-use std::io::{self, Write};
+use std::io::{self, Cursor, Read, Write};
 use std::path::Path;
 
 use half::f16;
-use ndarray_npy::npy::header::Header;
 use ndarray_npy::{WriteNpyError, WriteNpyExt};
+use wgpu_rnn::NamedArrays;
 use wgpu_rnn::ndarray::{ArrayD, IxDyn, ShapeBuilder};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::Result;
-
-/// NumPy's own limit.
-const LONGEST_HEADER: usize = 10_000;
-const TYPES: &str = "save float16, float32, float64 or integers";
+use crate::npy_header::Header;
 
 /// A file whose data fits its header.
 pub struct Npy {
     header: Header,
-    /// Such as `f4`.
-    kind: String,
-    is_big_endian: bool,
     bytes: Vec<u8>,
-    data_start: usize,
 }
 
 impl Npy {
@@ -30,22 +26,37 @@ impl Npy {
         parse().map_err(|error| format!("{}: {error}", path.display()).into())
     }
 
+    /// The arrays of a `.npz` file, by name.
+    pub fn read_archive(path: &Path) -> Result<Vec<(String, Self)>> {
+        let parse = || Self::parse_archive(std::fs::read(path)?);
+        parse().map_err(|error| format!("{}: {error}", path.display()).into())
+    }
+
     fn parse(bytes: Vec<u8>) -> Result<Self> {
-        let data_start = header_end(&bytes)?;
-        let header = Header::from_reader(&mut &bytes[..data_start]).map_err(|_| DAMAGED)?;
-        let descriptor = header.type_descriptor.as_string().map_or("", String::as_str);
-        let kind = descriptor.trim_start_matches(['<', '>', '|', '=']).to_string();
-        let size = match kind.as_bytes() {
-            [b'f', size @ (b'2' | b'4' | b'8')]
-            | [b'i' | b'u', size @ (b'1' | b'2' | b'4' | b'8')] => usize::from(size - b'0'),
-            _ => return Err(format!("the type is {}; {TYPES}", header.type_descriptor).into()),
-        };
-        let needed = header.shape.iter().fold(size, |size, &axis| size.saturating_mul(axis));
-        if needed != bytes.len() - data_start {
-            let fault = if needed > bytes.len() - data_start { "short" } else { "long" };
-            return Err(format!("the file is too {fault} for one array {:?}", header.shape).into());
+        if !bytes.starts_with(b"\x93NUMPY") {
+            return Err(other_kind(&bytes).into());
         }
-        Ok(Self { is_big_endian: descriptor.starts_with('>'), header, kind, bytes, data_start })
+        let header = Header::parse(&bytes)?;
+        if header.number_size().is_none() {
+            let types = "save float16, float32, float64 or integers";
+            return Err(format!("the type is {}; {types}", header.kind.escape_debug()).into());
+        }
+        Ok(Self { header, bytes })
+    }
+
+    fn parse_archive(bytes: Vec<u8>) -> Result<Vec<(String, Self)>> {
+        let advice = "not a whole .npz file; write the arrays by name with numpy.savez";
+        let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(|_| advice)?;
+        let count = archive.len();
+        let array = |index| {
+            let (mut entry, mut bytes) = (archive.by_index(index)?, Vec::new());
+            let name = entry.name()?.strip_suffix(".npy").ok_or(advice)?.to_string();
+            let read = entry.read_to_end(&mut bytes).map_err(Into::into);
+            let array = read.and_then(|_| Self::parse(bytes));
+            let array = array.map_err(|error| format!("{name:?}: {error}"))?;
+            Ok((name, array))
+        };
+        (0..count).map(array).collect()
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -53,7 +64,7 @@ impl Npy {
     }
 
     pub fn has_floats(&self) -> bool {
-        self.kind.starts_with('f')
+        self.header.kind.starts_with('f')
     }
 
     /// Every value passes through an f64, which holds any float, token or length exactly.
@@ -63,7 +74,7 @@ impl Npy {
                 self.decode(|bytes| convert(<$kind>::from_le_bytes(bytes) as f64))
             };
         }
-        let values = match &*self.kind {
+        let values = match &*self.header.kind {
             "f2" => self.decode(|bytes| convert(f16::from_le_bytes(bytes).into())),
             "f4" => decode!(f32),
             "f8" => self.decode(|bytes| convert(f64::from_le_bytes(bytes))),
@@ -71,23 +82,23 @@ impl Npy {
             "i2" => decode!(i16),
             "i4" => decode!(i32),
             "i8" => decode!(i64),
-            "u1" => decode!(u8),
+            "u1" | "b1" => decode!(u8),
             "u2" => decode!(u16),
             "u4" => decode!(u32),
             _ => decode!(u64),
         };
-        let shape = IxDyn(self.shape()).set_f(self.header.layout.is_fortran());
+        let shape = IxDyn(self.shape()).set_f(self.header.is_fortran);
         Ok(ArrayD::from_shape_vec(shape, values)?)
     }
 
     fn decode<const N: usize, T>(&self, from_le_bytes: impl Fn([u8; N]) -> T) -> Vec<T> {
         let value = |&(mut bytes): &[u8; N]| {
-            if self.is_big_endian {
+            if self.header.is_big_endian {
                 bytes.reverse();
             }
             from_le_bytes(bytes)
         };
-        self.bytes[self.data_start..].as_chunks().0.iter().map(value).collect()
+        self.bytes[self.header.data_start..].as_chunks().0.iter().map(value).collect()
     }
 }
 
@@ -98,23 +109,15 @@ pub fn write(array: &ArrayD<f32>, file: &mut dyn Write) -> io::Result<()> {
     })
 }
 
-const DAMAGED: &str = "the .npy file is cut short or damaged";
-
-/// Where the data starts. It also bounds the header, as the parser allocates the declared length
-/// and takes time exponential in the nesting of brackets.
-fn header_end(bytes: &[u8]) -> Result<usize> {
-    let (start, length) =
-        match *bytes.strip_prefix(b"\x93NUMPY").ok_or_else(|| other_kind(bytes))? {
-            [1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
-            [_, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
-            _ => return Err(DAMAGED.into()),
-        };
-    let text = bytes[start..].get(..length).filter(|_| length <= LONGEST_HEADER).ok_or(DAMAGED)?;
-    // An array of numbers has a brace for its dictionary and a parenthesis for its shape.
-    if text.iter().filter(|byte| b"{[(".contains(byte)).count() > 2 {
-        return Err(format!("the array has a structured or nested type; {TYPES}").into());
+/// Writes what `numpy.savez` does.
+pub fn write_archive(arrays: &NamedArrays, file: &mut dyn Write) -> io::Result<()> {
+    let mut archive = ZipWriter::new_stream(file);
+    let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    for (name, array) in &arrays.0 {
+        archive.start_file(format!("{name}.npy"), stored.large_file(true))?;
+        write(array, &mut archive)?;
     }
-    Ok(start + length)
+    Ok(archive.finish().map(drop)?)
 }
 
 /// What a file is that is not a `.npy` file, and how to make one of it.
@@ -127,7 +130,8 @@ fn other_kind(bytes: &[u8]) -> &'static str {
              write them as [time, channels] with numpy.save"
         }
         [b'P', b'K', 3, 4, ..] => {
-            "a zip archive such as .npz or .pt, not a .npy file; write one array with numpy.save"
+            "a zip archive such as .npz or .pt, not a .npy file; write one array with numpy.save, or \
+             for named arrays end the names of the input and the output in .npz"
         }
         // The two marks are UTF-16's.
         _ if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])

@@ -52,7 +52,7 @@ impl Pieces {
     pub fn run(self, runner: &Runner, sequences: &Sequences) -> Result<ArrayD<f32>> {
         let (model, (rows, steps)) = (runner.model(), sequences.size());
         if rows == 0 || steps == 0 || self.size((rows, steps)) == (rows, steps) {
-            let _spinner = progress(0, "{spinner} running for {elapsed}")?;
+            let _spinner = spinner()?;
             return Ok(runner.run(sequences.input(
                 0..rows,
                 0..steps,
@@ -83,6 +83,11 @@ pub fn check_chunks(model: &Model) -> Result<()> {
         Err(format!("layer `{}` has a stride, so it cannot run in chunks", name.escape_debug())
             .into())
     })
+}
+
+/// Shows the time so far, until it is dropped.
+pub fn spinner() -> Result<ProgressBar> {
+    progress(0, "{spinner} running for {elapsed}")
 }
 
 fn progress(length: usize, template: &str) -> Result<ProgressBar> {

@@ -1,14 +1,15 @@
-//! `wgpu-rnn run`: a model, an input array, an output array.
+//! `wgpu-rnn run`: a model, input arrays, output arrays.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use wgpu_rnn::{Backend, Runner, Weights};
+use wgpu_rnn::{Backend, InputLayout, Model, Runner, Weights};
 
 use crate::device::{DeviceFlags, report_time_out};
+use crate::named::NamedInputs;
 use crate::npy::{self, Npy};
 use crate::output::OutputFile;
-use crate::pieces::{Pieces, check_chunks};
+use crate::pieces::{Pieces, check_chunks, spinner};
 use crate::sequences::{Axes, Layout, Sequences, check_one_sequence, read_lengths};
 use crate::{ModelFile, Result};
 
@@ -17,11 +18,14 @@ pub struct Arguments {
     #[command(flatten)]
     file: ModelFile,
     /// A .npy array: floats (batch, time, features), or tokens (batch, time) before an embedding;
-    /// the batch axis may be left out
+    /// the batch axis may be left out. Or a .npz file with an array for each input, under its name
     input: PathBuf,
-    /// Where to write the float32 result
-    #[arg(short, long, value_name = "OUTPUT.npy")]
+    /// Where to write the float32 result: a .npy file, or for a .npz input a .npz file
+    #[arg(short, long)]
     output: PathBuf,
+    /// The outputs or inner layers to give; inputs that they do not need may be left out
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    outputs: Vec<String>,
     /// The order of the first two axes, in the input and the output; needed for a time-first
     /// graph, and otherwise batch-first
     #[arg(long)]
@@ -40,41 +44,90 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { file, input, output, lengths, chunk, .. } = arguments;
+    let Arguments { file, input, output, lengths, outputs, .. } = arguments;
     let weights = Weights::open(&file.model)?;
     let external = weights.external_files();
     let inputs = [&file.model, input].into_iter().chain(lengths).chain(&external);
     let inputs = inputs.chain(&arguments.device.tuning);
-    let output = OutputFile::check(output, "npy", inputs)?;
-    let (model, graph_layout) = file.take_with_layout(&weights)?;
+    let is_named = is_archive(input);
+    let output = OutputFile::check(output, if is_named { "npz" } else { "npy" }, inputs)?;
+    let (whole, graph_layout) = file.take_with_layout(&weights)?;
     drop(weights);
-    check_one_sequence(&model)?;
-    if chunk.is_some() {
-        check_chunks(&model)?;
-    }
+    let all_inputs = Vec::from_iter(whole.input_ports().iter().map(|port| port.name.clone()));
+    let model = if outputs.is_empty() { whole } else { { whole }.pruned_to(outputs)? };
 
-    let lengths = lengths.as_deref().map(read_lengths).transpose()?;
-    let array = Npy::read(input)?;
-    let about_input = |error| format!("{}: {error}", input.display());
-    let axes = Axes::of(&array, &model, graph_layout, arguments.layout).map_err(about_input)?;
-    let sequences = Sequences::new(array, axes, lengths, &model).map_err(about_input)?;
-
-    let pieces = match chunk {
-        Some(steps) => Pieces::Steps(steps.get()),
-        None => Pieces::choose(&model, sequences.size()),
+    let runner = match is_named {
+        true => run_named(arguments, (&model, graph_layout), &all_inputs, output)?,
+        false => run_sequences(arguments, (&model, graph_layout), output)?,
     };
-    let (rows, steps) = pieces.size(sequences.size());
-    let options = arguments.device.options(arguments.backend, None)?.hint(rows, steps);
-    let runner = Runner::new(&model, options)?;
-    if let Some(context) = runner.gpu_context() {
-        let name = file.model.display().to_string();
-        arguments.device.report_unused_tuning((&name, &model), context.profile(), rows, false)?;
-    }
-    let result = axes.restore(pieces.run(&runner, &sequences)?);
     runner.gpu_context().map(report_time_out);
-    output.write(|file| npy::write(&result, file))?;
     if arguments.backend == Backend::Auto {
         eprintln!("used the {} backend", runner.backend());
     }
     Ok(())
+}
+
+fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npz"))
+}
+
+fn run_sequences(
+    arguments: &Arguments,
+    (model, graph_layout): (&Model, InputLayout),
+    output: OutputFile,
+) -> Result<Runner> {
+    let Arguments { input, lengths, chunk, layout, .. } = arguments;
+    check_one_sequence(model).map_err(|error| format!("{error}; give and ask for .npz files"))?;
+    if chunk.is_some() {
+        check_chunks(model)?;
+    }
+    let lengths = lengths.as_deref().map(read_lengths).transpose()?;
+    let array = Npy::read(input)?;
+    let about_input = |error| format!("{}: {error}", input.display());
+    let axes = Axes::of(&array, model, graph_layout, *layout).map_err(about_input)?;
+    let sequences = Sequences::new(array, axes, lengths, model).map_err(about_input)?;
+
+    let pieces = match chunk {
+        Some(steps) => Pieces::Steps(steps.get()),
+        None => Pieces::choose(model, sequences.size()),
+    };
+    let runner = runner(arguments, model, pieces.size(sequences.size()))?;
+    let result = axes.restore(pieces.run(&runner, &sequences)?);
+    output.write(|file| npy::write(&result, file))?;
+    Ok(runner)
+}
+
+fn run_named(
+    arguments: &Arguments,
+    (model, graph_layout): (&Model, InputLayout),
+    all_inputs: &[String],
+    output: OutputFile,
+) -> Result<Runner> {
+    let Arguments { input, lengths, chunk, layout, .. } = arguments;
+    if chunk.is_some() {
+        return Err("--chunk is for a .npy input".into());
+    }
+    if graph_layout == InputLayout::TimeFirst && layout.is_none() {
+        return Err("the graph takes time first; pass --layout time-first or batch-first".into());
+    }
+    let lengths = lengths.as_deref().map(read_lengths).transpose()?;
+    let about_input = |error| format!("{}: {error}", input.display());
+    let inputs = NamedInputs::new(Npy::read_archive(input)?, model, all_inputs);
+    let is_time_first = *layout == Some(Layout::TimeFirst);
+    inputs.map_err(about_input)?.with(lengths.as_deref(), is_time_first, |input| {
+        let runner = runner(arguments, model, input.size())?;
+        let results = spinner().and_then(|_spinner| Ok(runner.run_all(input)?))?;
+        output.write(|file| npy::write_archive(&results, file))?;
+        Ok(runner)
+    })
+}
+
+fn runner(arguments: &Arguments, model: &Model, (rows, steps): (usize, usize)) -> Result<Runner> {
+    let options = arguments.device.options(arguments.backend, None)?.hint(rows, steps);
+    let runner = Runner::new(model, options)?;
+    if let Some(context) = runner.gpu_context() {
+        let name = arguments.file.model.display().to_string();
+        arguments.device.report_unused_tuning((&name, model), context.profile(), rows, false)?;
+    }
+    Ok(runner)
 }

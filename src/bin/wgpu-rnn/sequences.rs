@@ -87,7 +87,7 @@ pub fn check_one_sequence(model: &Model) -> Result<()> {
     let [inputs, outputs] = [model.input_ports(), model.output_ports()]
         .map(|ports| Vec::from_iter(ports.iter().map(|port| &port.name)));
     let found = format!("the model takes {inputs:?} and gives {outputs:?}");
-    Err(format!("{found}; this command needs one sequence in and one array out").into())
+    Err(format!("{found}; this needs one sequence in and one array out").into())
 }
 
 fn misfit(array: &Npy, model: &Model, stated: Option<Layout>) -> String {
@@ -114,7 +114,7 @@ fn misfit(array: &Npy, model: &Model, stated: Option<Layout>) -> String {
 }
 
 /// A number that counts something, whatever type it was stored in.
-fn whole(value: f64) -> Option<u32> {
+pub fn whole(value: f64) -> Option<u32> {
     Some(value as u32).filter(|&count| f64::from(count) == value)
 }
 

@@ -38,6 +38,17 @@ pub(super) fn open_zip(mut archive: Archive, folder: &str) -> Result<Box<dyn Sou
     finish(&pickle, &storages)
 }
 
+/// Stable-Baselines3 zips a `torch.save` file of the policy's state dict with its other data.
+pub(super) fn open_stable_baselines(mut archive: Archive) -> Result<Box<dyn Source>> {
+    let policy = archive.read("policy.pth")?;
+    if !policy.starts_with(b"PK") {
+        return open_legacy(policy);
+    }
+    let policy = Archive::new(policy)?;
+    let folder = policy.folder_of("data.pkl");
+    open_zip(policy, &folder.ok_or_else(|| damaged("PyTorch", "policy.pth has no data.pkl"))?)
+}
+
 /// The pickles are a magic number, a version, facts about the machine, the saved object, and the
 /// keys of its storages. Then comes each storage, after the number of its elements.
 pub(super) fn open_legacy(bytes: Bytes) -> Result<Box<dyn Source>> {

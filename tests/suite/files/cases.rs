@@ -39,6 +39,11 @@ fn pytorch_files_match_pytorch() {
 }
 
 #[test]
+fn numpy_and_stable_baselines_archives_match_pytorch() {
+    check_folder("archives");
+}
+
+#[test]
 fn convolutions_norms_and_pools_in_a_list_match_pytorch() {
     check_folder("lists");
 }

@@ -10,11 +10,12 @@ use wgpu_rnn::{Error, Model, Weights};
 use super::{field, read, sample};
 
 /// Each file, with a layer list that reads its weights.
-const SAMPLES: [(&str, &str); 17] = [
+const SAMPLES: [(&str, &str); 18] = [
     ("saved/version1.safetensors", "embed,stack"),
     ("pytorch/projected.safetensors", "rnn,fc"),
     ("pytorch/lightning.ckpt", "rnn,fc"),
     ("pytorch/deflated.pt", "rnn,fc"),
+    ("archives/fortran_big_endian.npz", "rnn,fc"),
     ("pytorch/cuda_views_legacy.pt", "rnn,fc"),
     ("pytorch/attributes_legacy.pt", "padded"),
     ("lists/layers.safetensors", "conv,bn,act:prelu,norm:layer_norm,depthwise"),

@@ -8,6 +8,7 @@ mod desk;
 mod gates;
 mod listing;
 mod lists;
+mod numpy;
 mod outputs;
 mod saved;
 mod tensors;

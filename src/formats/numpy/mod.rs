@@ -1,0 +1,47 @@
+//! NumPy's `.npz`: a zip archive of arrays, read as a state dict.
+
+mod header;
+
+use bytes::Bytes;
+
+use super::archive::Archive;
+use super::state_dict::{Entry, StateDict};
+use super::tensor::{Element, Tensor};
+use super::{Source, bounds, damaged};
+use crate::{Error, Result, limits};
+use header::Header;
+
+pub(super) fn open(mut archive: Archive) -> Result<Box<dyn Source>> {
+    let files = Vec::from_iter(archive.names());
+    limits::check("the number of arrays", bounds::PARTS, files.len())?;
+    let entry = |file: &String| {
+        let broken = |reason| damaged("NumPy", format_args!("{file}: {reason}"));
+        let bytes = archive.read(file)?;
+        let header = Header::parse(&bytes).map_err(broken)?;
+        limits::check("the axes of an array", bounds::AXES, header.shape.len())?;
+        let name = file.strip_suffix(".npy").unwrap_or(file).to_string();
+        Ok::<_, Error>((name, Entry::Tensor(tensor(header, &bytes))))
+    };
+    Ok(Box::new(StateDict::new(files.iter().map(entry).collect::<Result<Vec<_>>>()?)))
+}
+
+fn tensor(header: Header, file: &Bytes) -> Tensor {
+    let (element, size) = match &*header.kind {
+        "f2" => (Element::F16, 2),
+        "f4" => (Element::F32, 4),
+        "f8" => (Element::F64, 8),
+        "O" => return Tensor::unreadable("pickled"),
+        other => {
+            return Tensor::row_major(Element::Other(other.into()), header.shape, Bytes::new());
+        }
+    };
+    let mut storage = file.slice(header.data_start..);
+    if header.is_big_endian {
+        storage = storage.chunks(size).flat_map(|value| value.iter().rev()).copied().collect();
+    }
+    let column_major = header.shape.iter().scan(1, |stride: &mut usize, &axis| {
+        Some(std::mem::replace(stride, stride.saturating_mul(axis)))
+    });
+    let strides = header.is_fortran.then(|| column_major.collect());
+    Tensor { element, shape: header.shape, strides, offset: 0, storage }
+}
