@@ -80,6 +80,12 @@ trait Source: Send + Sync {
     /// The whole network, or [`Error::Unsupported`] with the reason that it is not a chain.
     fn network(&self) -> Result<(Model, InputLayout)>;
 
+    /// What [`network`](Self::network) gave, with the file's names for its inputs and outputs, or
+    /// [`Error::Unsupported`] if it lacks one of them or has other axes.
+    fn as_declared(&self, model: Model, _layout: InputLayout) -> Result<Model> {
+        Ok(model)
+    }
+
     /// The tensors that it stores, in the file's order.
     fn tensors(&self) -> Vec<TensorInfo>;
 
@@ -169,6 +175,14 @@ impl Weights {
             Error::Unsupported(reason) => Error::Unsupported(format!("{reason}\n{self}")),
             other => other,
         })
+    }
+
+    /// [`network_with_layout`](Self::network_with_layout) for writing the network again, with an
+    /// ONNX graph's own names for its input and output. [`Error::Unsupported`] names those that the
+    /// model would leave out, such as states and lengths, or would give other axes.
+    pub fn network_as_declared(&self) -> Result<(Model, InputLayout)> {
+        let (model, layout) = self.network_with_layout()?;
+        Ok((self.source.as_declared(model, layout)?, layout))
     }
 
     /// One float tensor in the file's own layout, as row-major f32.

@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod convert;
 mod device;
 mod model_file;
 mod npy;
@@ -34,6 +35,8 @@ enum Command {
     Summary(ModelFile),
     /// Run a model on a NumPy array
     Run(run::Arguments),
+    /// Write a model as ONNX or safetensors
+    Convert(convert::Arguments),
     /// Check and time models on the GPU and the CPU
     Bench(Box<bench::Arguments>),
     /// Run every GPU kernel against the reference on this adapter
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
     let result = match CommandLine::parse().command {
         Command::Summary(file) => summary::summary(&file),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Convert(arguments) => convert::convert(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Check => check::check(),
     };

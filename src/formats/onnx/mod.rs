@@ -2,6 +2,8 @@
 //! supported layers, and otherwise offers its nodes with weights to a layer list.
 
 mod constants;
+mod declared;
+mod export;
 mod flow;
 mod graph;
 mod growth;
@@ -207,6 +209,10 @@ impl Source for Graph {
         let outputs = results.iter().map(|&(_, id)| id);
         let others = Tracer::new(self, PROBES[0], false)?.obstacles(outputs);
         Err(obstacles::refusal([reason].into_iter().chain(others)))
+    }
+
+    fn as_declared(&self, model: Model, layout: InputLayout) -> Result<Model> {
+        self.declare(&model, layout)
     }
 
     fn tensors(&self) -> Vec<TensorInfo> {

@@ -5,6 +5,8 @@ mod command_line;
 mod corpus;
 mod damaged;
 mod desk;
+mod export;
+mod export_cases;
 mod gates;
 mod listing;
 mod lists;

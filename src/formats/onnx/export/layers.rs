@@ -1,0 +1,176 @@
+//! The nodes of each layer. A sequence is `[time, batch, features]`, as ONNX Runtime's recurrent
+//! nodes need it, so a `[batch, features]` value broadcasts over its steps.
+
+use ndarray::Array1;
+
+use super::nodes::{ABSENT, Id, Nodes};
+use super::proto::{float, integer};
+use crate::{
+    Arithmetic, Direction, Layer, Merge, Model, Norm, NormKind, Operation, Selector, Value,
+};
+
+/// The layers of a model that have been written so far.
+pub(super) struct Layers<'a> {
+    model: &'a Model,
+    nodes: &'a Nodes,
+    inputs: Vec<Id>,
+    /// `[batch, 1]`, to which a stored vector is expanded.
+    rows: Id,
+    /// For each layer its value, and then any final states, with an axis for their directions.
+    written: Vec<Vec<Id>>,
+}
+
+impl<'a> Layers<'a> {
+    pub fn new(model: &'a Model, nodes: &'a Nodes, inputs: Vec<Id>) -> Self {
+        nodes.enter(&model.input_ports()[0].name);
+        let rows = nodes.size_of_axis(inputs[0], model.input_ports()[0].has_time.into(), 1);
+        Self { model, nodes, inputs, rows, written: vec![Vec::new(); model.layers().len()] }
+    }
+
+    pub fn id(&self, value: Value) -> Id {
+        match value {
+            Value::Input(index) => self.inputs[index],
+            Value::Layer(index) => self.written[index][0],
+        }
+    }
+
+    fn has_time(&self, value: Value) -> bool {
+        self.model.timelines()[self.model.type_of(value).timeline].has_steps()
+    }
+
+    /// Comes after the layers that it reads.
+    pub fn write(&mut self, index: usize) {
+        let (nodes, sources) = (self.nodes, &self.model.sources()[index]);
+        nodes.enter(&self.model.names()[index]);
+        let ids = Vec::from_iter(sources.iter().map(|&source| self.id(source)));
+        let (x, width) =
+            (ids.first().copied().unwrap_or(ABSENT), self.model.type_of(Value::Layer(index)).width);
+        let y = match &self.model.layers()[index] {
+            Layer::Recurrent(layer) => {
+                let mut outputs = nodes.recurrent(layer, &ids, self.rows);
+                outputs[0] =
+                    nodes.merge(layer.direction(), layer.cells()[0].units(), outputs[0], true);
+                self.written[index] = outputs;
+                return;
+            }
+            Layer::Embedding(layer) => {
+                nodes.apply("Gather", &[nodes.array("table", &layer.table), x])
+            }
+            Layer::Dense(layer) => {
+                let y = nodes.apply("MatMul", &[x, nodes.array("weights", &layer.weights.t())]);
+                nodes.activate(layer.activation, nodes.each("Add", y, "bias", &layer.bias))
+            }
+            Layer::Convolution(layer) => nodes.convolution(layer, x),
+            Layer::Norm(layer) => nodes.norm(layer, width, x),
+            Layer::Rescale(layer) => {
+                let scaled = nodes.each("Mul", x, "scale", [&layer.scale]);
+                nodes.each("Add", scaled, "shift", [&layer.shift])
+            }
+            Layer::Prelu(layer) => nodes.each("PRelu", x, "slopes", [&layer.slopes]),
+            Layer::Constant(layer) => {
+                nodes.apply("Expand", &[nodes.array("values", &layer.values), self.rows])
+            }
+            Layer::Activation(activation) => nodes.activate(*activation, x),
+            Layer::Select(selector) => self.select(*selector, sources[0]),
+            Layer::Operation(operation) => self.operate(*operation, sources, &ids, width),
+        };
+        self.written[index] = vec![y];
+    }
+
+    fn select(&self, selector: Selector, source: Value) -> Id {
+        let (nodes, x) = (self.nodes, self.id(source));
+        match selector {
+            Selector::Last => nodes.pick(x, 0, -1),
+            Selector::Step(index) => nodes.pick(x, 0, index as i64),
+            Selector::Sum => nodes.reduce("ReduceSum", x, 0, false),
+            Selector::Mean => nodes.reduce("ReduceMean", x, 0, false),
+            Selector::Max => nodes.reduce("ReduceMax", x, 0, false),
+            Selector::Final | Selector::FinalCell => {
+                let Value::Layer(index) = source else { unreachable!("the graph was checked") };
+                let layer = self.model.layers()[index].as_recurrent().expect("it was checked");
+                let (slot, direction) = match (selector, layer.direction()) {
+                    (Selector::Final, direction) => (1, direction),
+                    (_, Direction::Both(_)) => (2, Direction::Both(Merge::Concat)),
+                    (_, direction) => (2, direction),
+                };
+                nodes.merge(direction, layer.cells()[0].units(), self.written[index][slot], false)
+            }
+        }
+    }
+
+    fn operate(&self, operation: Operation, sources: &[Value], ids: &[Id], width: usize) -> Id {
+        let (nodes, x) = (self.nodes, ids[0]);
+        let repeat_like = |x, steps| nodes.apply("Expand", &[x, nodes.size_of_axis(steps, 0, 2)]);
+        match operation {
+            Operation::Arithmetic(arithmetic) => nodes.apply(operator(arithmetic), ids),
+            Operation::Concat => {
+                let sequence = sources.iter().find(|&&source| self.has_time(source));
+                let part = |&source: &Value| match sequence {
+                    Some(&steps) if !self.has_time(source) => {
+                        repeat_like(self.id(source), self.id(steps))
+                    }
+                    _ => self.id(source),
+                };
+                nodes.concat(&Vec::from_iter(sources.iter().map(part)), -1)
+            }
+            Operation::Features { start, end } => nodes.slice(x, -1, [start as i64, end as i64, 1]),
+            Operation::SumFeatures => nodes.reduce("ReduceSum", x, -1, true),
+            Operation::Pool(pooling, window) => nodes.pool(pooling, window, width, x),
+            Operation::Steps { start, end, stride } => {
+                let end = end.map_or(i64::MAX, |end| end as i64);
+                nodes.slice(x, 0, [start as i64, end, stride as i64])
+            }
+            Operation::Reverse => nodes.reverse(x),
+            Operation::SoftmaxOverTime => nodes.with("Softmax", &[x], [integer("axis", 0)]),
+            Operation::Repeat(steps) => {
+                nodes.apply("Expand", &[x, nodes.list(&[steps as i64, 1, 1])])
+            }
+            Operation::RepeatLike => repeat_like(x, ids[1]),
+            Operation::Flatten(_) => nodes.reshape(nodes.transpose(x, &[1, 0, 2]), &[0, width]),
+            Operation::Unflatten(steps) => {
+                nodes.transpose(nodes.reshape(x, &[0, steps, width]), &[1, 0, 2])
+            }
+        }
+    }
+}
+
+fn operator(arithmetic: Arithmetic) -> &'static str {
+    match arithmetic {
+        Arithmetic::Add => "Add",
+        Arithmetic::Subtract => "Sub",
+        Arithmetic::Multiply => "Mul",
+        Arithmetic::Divide => "Div",
+        Arithmetic::Maximum => "Max",
+        Arithmetic::Minimum => "Min",
+    }
+}
+
+impl Nodes {
+    pub fn reverse(&self, x: Id) -> Id {
+        self.slice(x, 0, [-1, -i64::MAX, -1])
+    }
+
+    /// Applies the operator to `x` and a vector, if there is one.
+    fn each<'a>(
+        &self,
+        operator: &str,
+        x: Id,
+        what: &str,
+        vector: impl IntoIterator<Item = &'a Array1<f32>>,
+    ) -> Id {
+        vector.into_iter().fold(x, |x, vector| self.apply(operator, &[x, self.array(what, vector)]))
+    }
+
+    fn norm(&self, layer: &Norm, width: usize, x: Id) -> Id {
+        if layer.kind == NormKind::Layer {
+            let scale = self.array("scale", layer.scale.as_ref().unwrap_or(&Array1::ones(width)));
+            let shift = layer.shift.as_ref().map_or(ABSENT, |shift| self.array("shift", shift));
+            let epsilon = float("epsilon", layer.epsilon);
+            return self.with("LayerNormalization", &[x, scale, shift], [epsilon]);
+        }
+        let mean = self.reduce("ReduceMean", self.apply("Mul", &[x, x]), -1, true);
+        let root = self.apply("Sqrt", &[self.apply("Add", &[mean, self.number(layer.epsilon)])]);
+        let scaled = self.each("Mul", self.apply("Div", &[x, root]), "scale", &layer.scale);
+        self.each("Add", scaled, "shift", &layer.shift)
+    }
+}
