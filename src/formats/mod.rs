@@ -180,7 +180,7 @@ impl Weights {
         })
     }
 
-    /// [`network_with_layout`](Self::network_with_layout) for writing the network again, with an
+    /// [`network_with_layout`](Self::network_with_layout) as a stand-in for the file, with an
     /// ONNX graph's own names for its input and output. [`Error::Unsupported`] names those that the
     /// model would leave out, such as states and lengths, or would give other axes.
     pub fn network_as_declared(&self) -> Result<(Model, InputLayout)> {

@@ -9,10 +9,23 @@ use crate::{Error, Result};
 const GRU_FROM_UPDATE_FIRST: &[usize] = &[1, 0, 2];
 /// ONNX stores an LSTM as input, output, forget, candidate.
 const LSTM_FROM_ONNX: &[usize] = &[0, 2, 3, 1];
-/// ONNX stores peepholes as input, output, forget.
-const PEEPHOLES_FROM_ONNX: &[usize] = &[0, 2, 1];
+
+impl Rule {
+    /// Its ONNX operator, and where that has each of our gate blocks.
+    pub(crate) fn in_onnx(self) -> Option<(&'static str, &'static [usize])> {
+        match self {
+            Self::Elman { .. } => Some(("RNN", &[0])),
+            Self::Gru { .. } => Some(("GRU", GRU_FROM_UPDATE_FIRST)),
+            Self::Lstm { .. } => Some(("LSTM", LSTM_FROM_ONNX)),
+            _ => None,
+        }
+    }
+}
 
 impl Cell {
+    /// Where ONNX has each of our rows of peepholes.
+    pub(crate) const PEEPHOLES_IN_ONNX: &[usize] = &[0, 2, 1];
+
     /// From PyTorch's `weight_ih`, `weight_hh`, `(bias_ih, bias_hh)` and `weight_hr`.
     pub fn from_pytorch(
         rule: Rule,
@@ -64,11 +77,8 @@ impl Cell {
         b: Option<ArrayView1<f32>>,
         p: Option<ArrayView1<f32>>,
     ) -> Result<Self> {
-        let order = match rule {
-            Rule::Elman { .. } => &[0],
-            Rule::Gru { .. } => GRU_FROM_UPDATE_FIRST,
-            Rule::Lstm { .. } => LSTM_FROM_ONNX,
-            _ => return Err(Error::Unsupported(format!("ONNX has no {} cell", rule.name()))),
+        let Some((_, order)) = rule.in_onnx() else {
+            return Err(Error::Unsupported(format!("ONNX has no {} cell", rule.name())));
         };
         let mut cell = Self::new(rule, reorder("W", w, order)?, reorder("R", r, order)?);
         if let Some(b) = b {
@@ -80,7 +90,7 @@ impl Cell {
             let units = cell.units();
             Error::check_shape("P", &[3 * units], p.shape())?;
             let peephole =
-                |(gate, unit): (usize, usize)| p[PEEPHOLES_FROM_ONNX[gate] * units + unit];
+                |(gate, unit): (usize, usize)| p[Self::PEEPHOLES_IN_ONNX[gate] * units + unit];
             cell.peepholes = Some(Array::from_shape_fn((3, units), peephole));
         }
         Ok(cell)

@@ -191,6 +191,11 @@ impl Model {
         Ok(self.with_steps_reversed(true))
     }
 
+    #[cfg(feature = "onnx")]
+    pub(crate) fn with_input_name(self, name: &str) -> Self {
+        self.edit(|structure| structure.inputs[0].name = name.into())
+    }
+
     pub(crate) fn with_steps_reversed(self, reversed: bool) -> Self {
         self.edit(|structure| structure.reversed_output = reversed)
     }

@@ -26,10 +26,7 @@ pub fn convert(Arguments { file, output: path }: &Arguments) -> Result<()> {
     let weights = Weights::open(&file.model)?;
     let external = weights.external_files();
     let output = OutputFile::check(path, ending, external.iter().chain([&file.model]))?;
-    let (model, layout) = match file.layers {
-        Some(_) => file.take_with_layout(&weights)?,
-        None => weights.network_as_declared()?,
-    };
+    let (model, layout) = file.take_as_declared(&weights)?;
     drop(weights);
     let bytes = match (ending, layout) {
         ("onnx", _) => model.to_onnx_with_layout(layout)?,

@@ -26,6 +26,14 @@ impl ModelFile {
         Ok(self.take_with_layout(&Weights::open(&self.model)?)?.0)
     }
 
+    /// The model with the file's own inputs and outputs unless there is a layer list.
+    pub fn take_as_declared(&self, weights: &Weights) -> wgpu_rnn::Result<(Model, InputLayout)> {
+        match self.layers {
+            Some(_) => self.take_with_layout(weights),
+            None => weights.network_as_declared(),
+        }
+    }
+
     /// The model, and how its graph takes its input. A layer list is always batch-first.
     pub fn take_with_layout(&self, weights: &Weights) -> wgpu_rnn::Result<(Model, InputLayout)> {
         match &self.layers {

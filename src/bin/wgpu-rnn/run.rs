@@ -51,7 +51,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let inputs = inputs.chain(&arguments.device.tuning);
     let is_named = is_archive(input);
     let output = OutputFile::check(output, if is_named { "npz" } else { "npy" }, inputs)?;
-    let (whole, graph_layout) = file.take_with_layout(&weights)?;
+    let take = if is_named { ModelFile::take_as_declared } else { ModelFile::take_with_layout };
+    let (whole, graph_layout) = take(file, &weights)?;
     drop(weights);
     let all_inputs = Vec::from_iter(whole.input_ports().iter().map(|port| port.name.clone()));
     let model = if outputs.is_empty() { whole } else { { whole }.pruned_to(outputs)? };
@@ -104,16 +105,14 @@ fn run_named(
     output: OutputFile,
 ) -> Result<Runner> {
     let Arguments { input, lengths, chunk, layout, .. } = arguments;
-    if chunk.is_some() {
-        return Err("--chunk is for a .npy input".into());
-    }
-    if graph_layout == InputLayout::TimeFirst && layout.is_none() {
-        return Err("the graph takes time first; pass --layout time-first or batch-first".into());
+    if chunk.is_some() || layout.is_some() {
+        let reason = "--chunk and --layout are for a .npy input; a .npz has the file's own layout";
+        return Err(reason.into());
     }
     let lengths = lengths.as_deref().map(read_lengths).transpose()?;
     let about_input = |error| format!("{}: {error}", input.display());
     let inputs = NamedInputs::new(Npy::read_archive(input)?, model, all_inputs);
-    let is_time_first = *layout == Some(Layout::TimeFirst);
+    let is_time_first = graph_layout == InputLayout::TimeFirst;
     inputs.map_err(about_input)?.with(lengths.as_deref(), is_time_first, |input| {
         let runner = runner(arguments, model, input.size())?;
         let results = spinner().and_then(|_spinner| Ok(runner.run_all(input)?))?;

@@ -6,12 +6,11 @@ use super::flow::Tracer;
 use super::graph::{Graph, Id, Origin};
 use super::growth::Growth;
 use crate::formats::shown;
-use crate::model::{Declared, Node};
 use crate::{Error, InputLayout, Model, Port, Result};
 
 impl Graph {
     /// The graph's chain under the graph's names.
-    pub(super) fn declare(&self, model: &Model, layout: InputLayout) -> Result<Model> {
+    pub(super) fn declare(&self, model: Model, layout: InputLayout) -> Result<Model> {
         let shapes = Tracer::new(self, PROBES[0], false)?.constants.shapes;
         let inputs = self.values.iter().enumerate().filter_map(|(id, value)| match &value.origin {
             Origin::Input(name, _) => Some((&**name, id)),
@@ -37,7 +36,10 @@ impl Graph {
         check("input", &inputs, input, &model.input_ports()[0]);
         check("output", &outputs, output, &model.output_ports()[0]);
         match (input, output) {
-            (Some(input), Some(output)) if reasons.is_empty() => renamed(model, input.0, output.0),
+            (Some(input), Some(output)) if reasons.is_empty() => {
+                let value = model.output_ports()[0].value;
+                model.with_input_name(input.0).with_outputs([(output.0, value)])
+            }
             _ => Err(Error::Unsupported(format!(
                 "the graph's inputs and outputs cannot be kept:\n  {}\nA layer list takes its \
                  layers with one batch-first input and one output.",
@@ -61,17 +63,4 @@ fn has_axes_of(port: &Port, layout: InputLayout, shape: &[(usize, Growth)]) -> b
     };
     leading.iter().zip(outer).all(follows)
         && features.len() == usize::from(port.vocabulary.is_none())
-}
-
-fn renamed(model: &Model, input: &str, output: &str) -> Result<Model> {
-    let input = Declared { name: input.into(), ..model.input_ports()[0].declared() };
-    let node = |index: usize| Node {
-        name: model.names()[index].clone(),
-        layer: model.layers()[index].clone(),
-        sources: model.sources()[index].clone(),
-    };
-    let nodes = (0..model.layers().len()).map(node).collect();
-    let output = (output.into(), model.output_ports()[0].value);
-    let renamed = Model::assemble(vec![input], nodes, vec![output])?;
-    Ok(renamed.with_steps_reversed(model.has_reversed_output()))
 }

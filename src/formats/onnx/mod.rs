@@ -212,7 +212,7 @@ impl Source for Graph {
     }
 
     fn as_declared(&self, model: Model, layout: InputLayout) -> Result<Model> {
-        self.declare(&model, layout)
+        self.declare(model, layout)
     }
 
     fn tensors(&self) -> Vec<TensorInfo> {

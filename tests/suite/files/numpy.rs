@@ -4,7 +4,7 @@ use std::fs::File;
 
 use ndarray_npy::{ReadNpyExt, WriteNpyExt};
 use wgpu_rnn::ndarray::{ArrayD, array};
-use wgpu_rnn::{Activation, Backend, Graph, Input, Model, NamedArrays, Runner};
+use wgpu_rnn::{Activation, Backend, Graph, Input, InputLayout, Model, NamedArrays, Runner};
 use zip::write::SimpleFileOptions;
 
 use super::desk::Desk;
@@ -61,17 +61,12 @@ fn named_arrays_give_what_the_library_does() {
     let desk = Desk::new(&model);
     let (words, extra) = (words.mapv(|token| token as f32).into_dyn(), extra.clone().into_dyn());
 
-    put(&desk, &[("words", words.clone()), ("extra", extra.clone())]);
+    put(&desk, &[("words", words.clone()), ("extra", extra)]);
     assert_eq!(outputs(&desk, "").unwrap(), expected);
     desk.put("lengths", &array![3, 1]);
     let shortened = runner.run_all(Input::named(&parts).lengths(&[3, 1])).unwrap();
     assert_eq!(outputs(&desk, "--lengths lengths").unwrap(), shortened);
     assert_eq!(outputs(&desk, "--outputs tags").unwrap().0, expected.0[1..]);
-
-    put(&desk, &[("words", words.t().to_owned()), ("extra", extra)]);
-    let time_first = outputs(&desk, "--layout time-first").unwrap();
-    assert_eq!(time_first["tags"], expected["tags"].view().permuted_axes(&[1, 0, 2][..]));
-    assert_eq!(time_first["score"], expected["score"]);
 
     put(&desk, &[("words", words.clone())]);
     let inner = outputs(&desk, "--outputs encoder,tags").unwrap();
@@ -79,6 +74,23 @@ fn named_arrays_give_what_the_library_does() {
     desk.put("x", &words);
     assert_eq!(desk.output("--outputs encoder").shape(), [2, 3, 4]);
     desk.refuses("", 1, ".npz");
+}
+
+#[test]
+fn an_onnx_graph_takes_named_arrays_in_its_own_layout() {
+    let mut graph = Graph::new();
+    let frames = graph.sequence("frames", 2);
+    let scores = graph.chain(frames, |layers| layers.gru(3));
+    graph.output("scores", scores);
+    let (model, x) = (graph.build(0).unwrap(), random((4, 4, 2), 1));
+    let desk = Desk::new(&model);
+    let file = model.to_onnx_with_layout(InputLayout::TimeFirst).unwrap();
+    std::fs::write(desk.path("model"), file).unwrap();
+
+    let runner = Runner::new(&model, Backend::Cpu).unwrap();
+    let expected = runner.run_all(Input::features(x.view()).time_first()).unwrap();
+    put(&desk, &[("frames", x.into_dyn())]);
+    assert_eq!(outputs(&desk, "").unwrap(), expected);
 }
 
 #[test]
@@ -96,6 +108,7 @@ fn named_arrays_that_do_not_fit_are_refused_by_name() {
         (good.clone(), "--outputs tag", r#"named "tag""#),
         (good.clone(), "--outputs tags,tags", "tags"),
         (good.clone(), "--chunk 1", "--chunk"),
+        (good.clone(), "--layout time-first", "--layout"),
     ] {
         put(&desk, &arrays);
         let error = outputs(&desk, flags).unwrap_err();

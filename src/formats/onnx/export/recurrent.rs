@@ -7,19 +7,6 @@ use super::nodes::{ABSENT, Id, Nodes};
 use super::proto::{Attribute, float, floats, integer, text, texts};
 use crate::{Cell, Direction, GruReset, Merge, Recurrent, Rule};
 
-/// Our rows of peepholes, in ONNX's order: input, output, forget.
-const PEEPHOLES: [usize; 3] = [0, 2, 1];
-
-/// A rule's operator, and our gate blocks in that operator's order.
-pub(super) fn operator(rule: Rule) -> Option<(&'static str, &'static [usize])> {
-    match rule {
-        Rule::Elman { .. } => Some(("RNN", &[0])),
-        Rule::Gru { .. } => Some(("GRU", &[1, 0, 2])),
-        Rule::Lstm { .. } => Some(("LSTM", &[0, 3, 1, 2])),
-        _ => None,
-    }
-}
-
 /// Whether one node, which has one clip, can hold both directions. The RNN of ONNX Runtime 1.22
 /// also aborts if only one direction's activation has a parameter.
 fn share_a_node(forward: &Cell, reverse: &Cell) -> bool {
@@ -67,9 +54,10 @@ fn attributes(cells: &[Cell], is_reverse: bool) -> Vec<Attribute> {
     attributes
 }
 
-/// The indices of these blocks of `units`, one block after the other.
-fn in_order(blocks: &[usize], units: usize) -> impl Iterator<Item = usize> {
-    blocks.iter().flat_map(move |block| block * units..(block + 1) * units)
+/// Our rows in the order of ONNX, which has each of our blocks of `units` at its place.
+fn in_order(places: &[usize], units: usize) -> impl Iterator<Item = usize> {
+    let blocks = (0..places.len()).filter_map(|place| places.iter().position(|&it| it == place));
+    blocks.flat_map(move |block| block * units..(block + 1) * units)
 }
 
 /// A row of the recurrent matrix, with zeros outside the block of its head.
@@ -114,7 +102,7 @@ impl Nodes {
 
     /// One node.
     fn cells(&self, cells: &[Cell], is_reverse: bool, x: Id, [h, c]: [Id; 2]) -> Vec<Id> {
-        let (operator, order) = operator(cells[0].rule).expect("others were refused");
+        let (operator, order) = cells[0].rule.in_onnx().expect("others were refused");
         let (count, units) = (cells.len(), cells[0].units());
         let height = order.len() * units;
         let rows = || cells.iter().flat_map(|it| in_order(order, units).map(move |row| (it, row)));
@@ -132,7 +120,7 @@ impl Nodes {
         };
         let values = cells.iter().flat_map(|cell| {
             let value = |at| cell.peepholes.as_ref().map_or(0.0, |it| it[[at / units, at % units]]);
-            in_order(&PEEPHOLES, units).map(value)
+            in_order(Cell::PEEPHOLES_IN_ONNX, units).map(value)
         });
         let p = match cells.iter().any(|cell| cell.peepholes.is_some()) {
             true => self.floats("P", &[count, 3 * units], values),

@@ -1,7 +1,7 @@
 //! All that keeps a model from being written, found before any array is copied.
 
 use super::activation::in_cell;
-use super::recurrent::operator;
+
 use crate::formats::shown;
 use crate::{Cell, Error, Layer, Model, Operation, Pooling, Result, Value};
 
@@ -51,7 +51,7 @@ fn of_ports(model: &Model) -> Vec<String> {
 }
 
 fn of_cell(cell: &Cell) -> Vec<String> {
-    if operator(cell.rule).is_none() {
+    if cell.rule.in_onnx().is_none() {
         return vec![format!("has a {} cell, which ONNX lacks", cell.rule.name())];
     }
     let lacking = cell.rule.activations().into_iter().filter(|&it| in_cell(it).is_none());
