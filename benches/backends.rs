@@ -1,4 +1,4 @@
-//! The GPU against the CPU, host to host: forward, training, and each way into a model.
+//! The GPU against the CPU, host to host: forward, training, each way in, and a user's cells.
 //!
 //! Run with `cargo bench --bench backends -- FILTER`. With no GPU adapter only the CPU is timed.
 
@@ -7,7 +7,9 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use wgpu_rnn::ndarray::{Array2, Array3, s};
 use wgpu_rnn::train::Backprop;
-use wgpu_rnn::{Activation, Backend, Error, Input, InstructionSet, Model, Options, Runner, Shape};
+use wgpu_rnn::{
+    Activation, Backend, Equations, Error, Input, InstructionSet, Model, Options, Runner, Shape,
+};
 
 const SHAPES: [&str; 6] = [
     "lstm:1,40,1,1,2048",
@@ -98,5 +100,39 @@ fn ways_in(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, shapes, ways_in);
+/// An LSTM as a user writes it. With a number added to its forget gate it is no built-in cell, so
+/// the CPU interprets it.
+fn users_lstm(forget_bias: Option<f32>) -> Equations {
+    let equations = Equations::new("mine", |step| {
+        let (h, c) = (step.state("h"), step.state("c"));
+        let [i, f, g, o] =
+            ["i", "f", "g", "o"].map(|name| step.input(name) + step.product(name, h));
+        let c = forget_bias.map_or(f, |bias| f + bias).sigmoid() * c + i.sigmoid() * g.tanh();
+        [o.sigmoid() * c.tanh(), c]
+    });
+    equations.unwrap()
+}
+
+fn users_cells(criterion: &mut Criterion) {
+    const WIDTH: usize = 150;
+    let (x, mut y) = (noise((12, 90, WIDTH)), Array3::ones((12, 90, WIDTH)));
+    let mut group = criterion.benchmark_group("cells");
+    for (name, layers) in [
+        ("built-in", Model::builder(WIDTH).lstm(WIDTH)),
+        ("the same equations", Model::builder(WIDTH).cell(&users_lstm(None), WIDTH)),
+        ("interpreted", Model::builder(WIDTH).cell(&users_lstm(Some(1.0)), WIDTH)),
+    ] {
+        let model = layers.build(0).unwrap();
+        let runner = Runner::new(&model, Backend::Cpu).unwrap();
+        group.bench_function(BenchmarkId::new("forward", name), |bencher| {
+            bencher.iter(|| runner.run_into(x.view(), y.view_mut()).unwrap());
+        });
+        let mut backprop = Backprop::new(&model, Backend::Cpu).unwrap();
+        group.bench_function(BenchmarkId::new("train", name), |bencher| {
+            bencher.iter(|| backprop.parameter_gradients(x.view(), y.view()).unwrap());
+        });
+    }
+}
+
+criterion_group!(benches, shapes, ways_in, users_cells);
 criterion_main!(benches);
