@@ -21,7 +21,7 @@ fn visit(worker: Worker) {
 {% elif loss == "binary_cross_entropy" %}
         let goal = targets[wanted + column];
         total += keep_nan(x, (max(x, 0.0) - goal * x) + log1p(decay(x)));
-        let derivative = logistic(x) - goal;
+        let derivative = value_of_sigmoid(x) - goal;
 {% else %}
         let error = x - targets[wanted + column];
         total += error * error;

@@ -1,15 +1,12 @@
-// Each exponential has an argument of at most zero. The built-in tanh overflows to NaN on some
-// drivers, and is good to only 1e-5 on others.
+{# The primitives, and the activations that are printed over them. A kernel keeps only those that
+   it uses, so each is a paragraph of its own, after those that it calls. #}
 
+// exp(-|x|), which cannot overflow.
 fn decay(x: f32) -> f32 {
     return exp(max(-abs(x), -100.0));
 }
 
-fn logistic(x: f32) -> f32 {
-    let e = decay(x);
-    return select(1.0, e, x < 0.0) / (1.0 + e);
-}
-
+// The built-in tanh overflows to NaN on some drivers, and is good to only 1e-5 on others.
 fn safe_tanh(x: f32) -> f32 {
     let e = decay(2.0 * x);
     let far = (1.0 - e) / (1.0 + e);
@@ -17,12 +14,6 @@ fn safe_tanh(x: f32) -> f32 {
     let s = x * x;
     let near = x + x * s * (-0.33333334 + s * (0.13333334 + s * (-0.053968254 + s * 0.021869488)));
     return select(select(far, -far, x < 0.0), near, abs(x) < 0.2);
-}
-
-// 1 - tanh², without the cancellation.
-fn tanh_derivative(x: f32) -> f32 {
-    let e = decay(2.0 * x);
-    return 4.0 * e / square(1.0 + e);
 }
 
 // exp(x) - 1 for x ≤ 0. Near zero the difference would cancel.
@@ -38,14 +29,5 @@ fn log1p(x: f32) -> f32 {
     return ratio * ({% for term in range(6) %}2.0 / {{ 2 * term + 1 }}.0 + s * ({% endfor %}2.0 / 13.0{{ ")" * 7 }};
 }
 
-fn softplus(x: f32) -> f32 {
-    return max(x, 0.0) + log1p(decay(x));
-}
-
-fn square(x: f32) -> f32 {
-    return x * x;
-}
-
-{% include "parts/gated.wgsl" %}
-
 {% include "parts/maths.wgsl" %}
+{% include "parts/printed_activations.wgsl" %}

@@ -1,9 +1,11 @@
-// Plain functions on the whole range of f32, each within 5e-7 relative to its result. WGSL leaves
-// infinite and NaN results undefined, so those are put together from bits.
-
+{# Plain functions on the whole range of f32, each within 5e-7 relative to its result. WGSL leaves
+   infinite and NaN results undefined, so those are put together from bits. #}
 const SIGN_BIT = 0x80000000u;
+
 const INFINITY_BITS = 0x7f800000u;
+
 const NAN_BITS = 0x7fc00000u;
+
 // ln 2 in two parts, of which the first times any exponent is exact.
 const LN_2 = vec2f(0.693359375, -2.1219444e-4);
 
@@ -42,6 +44,7 @@ fn sqrt_full_range(x: f32) -> f32 {
     return replace_bits(root, NAN_BITS, bits > SIGN_BIT);
 }
 
-fn reciprocal(x: f32) -> f32 {
-    return keep_nan(x, replace_bits(1.0 / x, (bitcast<u32>(x) & SIGN_BIT) | INFINITY_BITS, x == 0.0));
+// For a positive numerator.
+fn divide_full_range(numerator: f32, x: f32) -> f32 {
+    return keep_nan(x, replace_bits(numerator / x, (bitcast<u32>(x) & SIGN_BIT) | INFINITY_BITS, x == 0.0));
 }

@@ -50,9 +50,9 @@ const SOURCES: &[(&str, &str)] = &sources![
     "parts/epilogue",
     "parts/episodes",
     "parts/functions",
-    "parts/gated",
     "parts/maths",
     "parts/prelude",
+    "parts/printed_activations",
     "parts/product",
     "parts/recurrence",
     "parts/resident",
@@ -145,13 +145,39 @@ impl Shader {
         let values = Value::from_pairs(bindings.chain(lists).chain(self.constants.clone()));
         let render = |name: &str| TEMPLATES.get_template(name)?.render(values.clone());
         let both = || Ok(render("parts/prelude.wgsl")? + &render(&format!("{}.wgsl", self.name))?);
-        both().map_err(|error: minijinja::Error| Error::Gpu(format!("{error:#}")))
+        let source = both().map_err(|error: minijinja::Error| Error::Gpu(format!("{error:#}")))?;
+        Ok(without_unused(&source))
+    }
+}
+
+/// Drops each paragraph that is one function or constant which no other paragraph names.
+fn without_unused(source: &str) -> String {
+    let paragraphs = source.split("\n\n").map(|it| it.trim_matches('\n'));
+    let mut kept = Vec::from_iter(paragraphs.filter(|it| !it.is_empty()));
+    // Callers come later, so they go first.
+    for index in (0..kept.len()).rev() {
+        if let Some(name) = sole_declaration(kept[index])
+            && kept.iter().filter(|it| it.contains(name)).count() == 1
+        {
+            kept.remove(index);
+        }
+    }
+    kept.join("\n\n") + "\n"
+}
+
+/// A constant's name, or a function's with its opening parenthesis.
+fn sole_declaration(paragraph: &str) -> Option<&str> {
+    let outermost = paragraph.lines().filter(|line| !line.starts_with([' ', '/']));
+    match *Vec::from_iter(outermost) {
+        [line] if line.ends_with(';') => line.strip_prefix("const ")?.split([' ', ':']).next(),
+        [line, "}"] => line.strip_prefix("fn ")?.split_inclusive('(').next(),
+        _ => None,
     }
 }
 
 /// An activation as `parts/activations.wgsl` takes it.
 pub(crate) fn activation_value(activation: Activation) -> Value {
-    let literal = |value: Option<f32>| value.map(|value| format!("({value:e}f)"));
     let (kind, alpha, beta) = activation.parts();
-    context! { kind, alpha => literal(alpha), beta => literal(beta) }
+    let parameters = alpha.into_iter().chain(beta).map(|value| format!(", {value:e}f"));
+    context! { kind, parameters => String::from_iter(parameters) }
 }

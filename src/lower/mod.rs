@@ -4,6 +4,7 @@
 //! ops are derived from the forward ones ([`differentiate`]), and values get buffers by how long
 //! they live ([`buffers`]). Whether time may be cut, and in which order, is decided here too.
 
+pub(crate) mod activation;
 mod buffers;
 pub(crate) mod cell;
 mod differentiate;

@@ -154,12 +154,6 @@ impl Activation {
         }
     }
 
-    /// Whether its derivative is cheapest from its value.
-    pub(crate) fn derivative_reads_output(self) -> bool {
-        use Activation::{Exp, HardSigmoid, Reciprocal, Sigmoid, Sqrt, Tanh};
-        matches!(self, Tanh | Sigmoid | HardSigmoid { .. } | Exp | Sqrt | Reciprocal)
-    }
-
     pub(crate) fn validate(self) -> Result<()> {
         let (_, alpha, beta) = self.parts();
         let rule = if !alpha.into_iter().chain(beta).all(f32::is_finite) {

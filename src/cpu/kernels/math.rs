@@ -61,19 +61,33 @@ pub(super) fn flush<S: Simd>(simd: S, x: Vector<S>, exponents: u32) -> Vector<S>
 
 /// `x²` for a polynomial. The offset is lost in its first sum, and keeps the square normal.
 #[inline(always)]
-pub(super) fn square<S: Simd>(x: Vector<S>) -> Vector<S> {
+fn square<S: Simd>(x: Vector<S>) -> Vector<S> {
     x.mul_add(x, 1e-20)
 }
 
+/// On NaN, x86's `min` and `max` give the second operand and Arm's give NaN. Others may drop it.
+const KEEPS_NAN: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+
 #[inline(always)]
-pub(super) fn clamp<S: Simd>(simd: S, x: Vector<S>, low: f32, high: f32) -> Vector<S> {
-    let (low, high) = (splat(simd, low), splat(simd, high));
-    if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
-        // On NaN, x86 gives the second operand and Arm gives NaN. Elsewhere it may be dropped.
-        high.min(low.max(x))
-    } else {
-        x.simd_gt(high).select(high, x.simd_lt(low).select(low, x))
-    }
+pub(super) fn min<S: Simd>(x: Vector<S>, high: Vector<S>) -> Vector<S> {
+    if KEEPS_NAN { high.min(x) } else { x.simd_gt(high).select(high, x) }
+}
+
+#[inline(always)]
+pub(super) fn clamp<S: Simd, T: SimdInto<Vector<S>, S>>(
+    simd: S,
+    x: Vector<S>,
+    low: T,
+    high: T,
+) -> Vector<S> {
+    let (low, high): (Vector<S>, Vector<S>) = (low.simd_into(simd), high.simd_into(simd));
+    min::<S>(if KEEPS_NAN { low.max(x) } else { x.simd_lt(low).select(low, x) }, high)
+}
+
+/// Zero at zero.
+#[inline(always)]
+pub(super) fn sign<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
+    x.abs().simd_gt(0.0).select(splat(simd, 1.0).copysign(x), x)
 }
 
 /// `scale·tanh(scale·x) / x`, where the scale is a power of two that folds into the constants.
@@ -178,11 +192,7 @@ pub(super) fn ln_1p<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
 
 /// The coefficients start with the constant one.
 #[inline(always)]
-pub(super) fn polynomial<S: Simd, const N: usize>(
-    simd: S,
-    x: Vector<S>,
-    coefficients: [f32; N],
-) -> Vector<S> {
+fn polynomial<S: Simd, const N: usize>(simd: S, x: Vector<S>, coefficients: [f32; N]) -> Vector<S> {
     let mut sum = splat(simd, coefficients[N - 1]);
     for power in (0..N - 1).rev() {
         sum = sum.mul_add(x, splat(simd, coefficients[power]));

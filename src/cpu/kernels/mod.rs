@@ -11,7 +11,6 @@ macro_rules! vectorized {
 }
 
 mod activation;
-mod gated;
 mod math;
 mod multiply;
 mod pass;
@@ -19,6 +18,8 @@ mod pass;
 mod print;
 #[rustfmt::skip]
 mod printed;
+#[rustfmt::skip]
+mod printed_activations;
 mod rows;
 mod single_row;
 

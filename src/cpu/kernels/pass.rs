@@ -248,9 +248,9 @@ fn interpret<S: Simd>(simd: S, pass: &CellPass, at: At, units: usize) {
                 source => fill!(lanes; => source.load(simd, lanes)),
             },
             Term::Number(number) => fill!(lanes; => splat(simd, number)),
-            Term::Activate(function, x) => fill!(lanes; x => apply::<S, false>(simd, function, x)),
+            Term::Activate(function, x) => fill!(lanes; x => apply(simd, function, x)),
             Term::ActivateBackward(function, [x, value, dy]) => {
-                fill!(lanes; x, value, dy => dy * derivative::<S, false>(simd, function, x, value));
+                fill!(lanes; x, value, dy => dy * derivative(simd, function, x, value));
             }
             Term::Arithmetic(Arithmetic::Add, [a, b]) => fill!(lanes; a, b => a + b),
             Term::Arithmetic(Arithmetic::Multiply, [a, b]) => fill!(lanes; a, b => a * b),

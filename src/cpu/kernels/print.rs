@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use crate::Activation;
 use crate::Arithmetic::{Add, Divide, Multiply, Subtract};
 use crate::cpu::cell::{CellPass, Column, Place, is_fixed, printable};
 use crate::lower::Term;
+use crate::lower::activation::print::derivative_call;
 
 const HEAD: &str = "\
 //! The passes of the built-in cells, printed from their equations by `print.rs`. Do not edit; run
@@ -19,10 +21,11 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::activation::{apply, derivative};
-use super::math::{arithmetic, splat};
+use super::math::{self, arithmetic, splat};
 use super::pass::{Frame, Lanes};
+use super::printed_activations as known;
 use crate::cpu::cell::{Array::*, CellPass, Column::*, Place, RowOf::*, Write::*};
-use crate::{Activation::*, Arithmetic::*};
+use crate::{Activation::Linear, Arithmetic::*};
 ";
 
 const ARGUMENTS: &str = "pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>";
@@ -60,9 +63,9 @@ fn statements(pass: &CellPass) -> [Vec<String>; 3] {
     let [mut once, mut position, mut vector] = <[Vec<String>; 3]>::default();
     position.extend(pass.prefetches.iter().map(|place| format!("at.prefetch({place:?}, units);")));
     for (index, term) in pass.terms.iter().enumerate() {
-        if let Term::Activate(function, _) | Term::ActivateBackward(function, _) = term {
+        if let Term::Activate(..) | Term::ActivateBackward(..) = term {
             once.push(format!(
-                "let f{index} = if USUAL {{ {function:?} }} else {{ pass.function({index}) }};"
+                "let f{index} = if USUAL {{ Linear }} else {{ pass.function({index}) }};"
             ));
         }
         let value = match (*term, fused[index]) {
@@ -84,9 +87,18 @@ fn statements(pass: &CellPass) -> [Vec<String>; 3] {
                     if uniform[index] { "scalar(simd)" } else { "load(simd, lanes)" }
                 )
             }
-            (Term::Activate(_, x), _) => format!("apply::<S, USUAL>(simd, f{index}, t{x})"),
-            (Term::ActivateBackward(_, [x, y, dy]), _) => {
-                format!("t{dy} * derivative::<S, USUAL>(simd, f{index}, t{x}, t{y})")
+            // Inlining the choice among all functions, only to fold it, takes minutes to compile.
+            (Term::Activate(function, x), _) => {
+                let usual = match function {
+                    Activation::Sigmoid => format!("math::sigmoid(simd, t{x})"),
+                    _ => format!("known::{}(simd, t{x})", function.parts().0),
+                };
+                format!("if USUAL {{ {usual} }} else {{ apply(simd, f{index}, t{x}) }}")
+            }
+            (Term::ActivateBackward(function, [x, y, dy]), _) => {
+                let usual = derivative_call(function, [x, y].map(|it| format!("t{it}")));
+                let any = format!("derivative(simd, f{index}, t{x}, t{y})");
+                format!("t{dy} * if USUAL {{ known::{usual} }} else {{ {any} }}")
             }
             (Term::Arithmetic(how, [a, b]), _) => {
                 match [Add, Subtract, Multiply, Divide].iter().position(|&it| it == how) {

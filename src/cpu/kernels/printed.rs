@@ -10,10 +10,11 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::activation::{apply, derivative};
-use super::math::{arithmetic, splat};
+use super::math::{self, arithmetic, splat};
 use super::pass::{Frame, Lanes};
+use super::printed_activations as known;
 use crate::cpu::cell::{Array::*, CellPass, Column::*, Place, RowOf::*, Write::*};
-use crate::{Activation::*, Arithmetic::*};
+use crate::{Activation::Linear, Arithmetic::*};
 
 #[inline(always)]
 pub(super) fn run<S: Simd>(simd: S, copy: (usize, bool), pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
@@ -91,13 +92,13 @@ pub(super) fn run_inlined<S: Simd>(simd: S, original: &Frame, pass: &CellPass, f
 
 #[inline(always)]
 fn pass_0<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Tanh } else { pass.function(1) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(2), Position, Tight(0, 1), Gradient));
         let y0 = at.target(Place(Own(0), Position, Whole(0, 1), State));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { known::tanh(simd, t0) } else { apply(simd, f1, t0) };
             y0.store(simd, lanes, t1);
         }
     }
@@ -106,9 +107,9 @@ fn pass_0<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
 #[inline(always)]
 fn pass_1<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
     let t0 = splat(simd, 1.0);
-    let f4 = if USUAL { Sigmoid } else { pass.function(4) };
-    let f10 = if USUAL { Sigmoid } else { pass.function(10) };
-    let f14 = if USUAL { Tanh } else { pass.function(14) };
+    let f4 = if USUAL { Linear } else { pass.function(4) };
+    let f10 = if USUAL { Linear } else { pass.function(10) };
+    let f14 = if USUAL { Linear } else { pass.function(14) };
     for at in frame.each(positions) {
         let s1 = at.source(Place(Own(3), Position, Tight(1, 3), Gradient));
         let s2 = at.source(Place(Own(2), Position, Tight(1, 3), Gradient));
@@ -122,16 +123,16 @@ fn pass_1<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
             let t1 = s1.load(simd, lanes);
             let t2 = s2.load(simd, lanes);
             let t3 = t1 + t2;
-            let t4 = apply::<S, USUAL>(simd, f4, t3);
+            let t4 = if USUAL { math::sigmoid(simd, t3) } else { apply(simd, f4, t3) };
             let t5 = t0 - t4;
             let t6 = s6.load(simd, lanes);
             let t7 = s7.load(simd, lanes);
             let t8 = s8.load(simd, lanes);
             let t9 = t7 + t8;
-            let t10 = apply::<S, USUAL>(simd, f10, t9);
+            let t10 = if USUAL { math::sigmoid(simd, t9) } else { apply(simd, f10, t9) };
             let t11 = s11.load(simd, lanes);
             let t13 = t10.mul_add(t11, t6);
-            let t14 = apply::<S, USUAL>(simd, f14, t13);
+            let t14 = if USUAL { known::tanh(simd, t13) } else { apply(simd, f14, t13) };
             let t16 = s16.load(simd, lanes);
             let t17 = t4 * t16;
             let t18 = t5.mul_add(t14, t17);
@@ -142,9 +143,9 @@ fn pass_1<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
 
 #[inline(always)]
 fn pass_2<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
-    let f5 = if USUAL { Sigmoid } else { pass.function(5) };
-    let f7 = if USUAL { Tanh } else { pass.function(7) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
+    let f5 = if USUAL { Linear } else { pass.function(5) };
+    let f7 = if USUAL { Linear } else { pass.function(7) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(2), Position, Tight(1, 4), Gradient));
         let s2 = at.source(Place(Own(1), Previous, Whole(0, 1), Plain));
@@ -153,12 +154,12 @@ fn pass_2<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
         let y0 = at.target(Place(Own(1), Slot, Whole(0, 1), State));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t4 = s4.load(simd, lanes);
-            let t5 = apply::<S, USUAL>(simd, f5, t4);
+            let t5 = if USUAL { math::sigmoid(simd, t4) } else { apply(simd, f5, t4) };
             let t6 = s6.load(simd, lanes);
-            let t7 = apply::<S, USUAL>(simd, f7, t6);
+            let t7 = if USUAL { known::tanh(simd, t6) } else { apply(simd, f7, t6) };
             let t8 = t5 * t7;
             let t9 = t1.mul_add(t2, t8);
             y0.store(simd, lanes, t9);
@@ -168,17 +169,17 @@ fn pass_2<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
 
 #[inline(always)]
 fn pass_3<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
-    let f3 = if USUAL { Tanh } else { pass.function(3) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
+    let f3 = if USUAL { Linear } else { pass.function(3) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(2), Position, Tight(3, 4), Gradient));
         let s2 = at.source(Place(Own(1), Slot, Whole(0, 1), State));
         let y0 = at.target(Place(Own(0), Position, Whole(0, 1), State));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
-            let t3 = apply::<S, USUAL>(simd, f3, t2);
+            let t3 = if USUAL { known::tanh(simd, t2) } else { apply(simd, f3, t2) };
             let t4 = t1 * t3;
             y0.store(simd, lanes, t4);
         }
@@ -283,11 +284,11 @@ fn pass_6<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
     let t2 = splat(simd, pass.number(2));
     let t5 = splat(simd, 1.0);
     let t8 = splat(simd, pass.number(8));
-    let f10 = if USUAL { Sqrt } else { pass.function(10) };
-    let f22 = if USUAL { Sqrt } else { pass.function(22) };
-    let f30 = if USUAL { Sigmoid } else { pass.function(30) };
-    let f46 = if USUAL { Sigmoid } else { pass.function(46) };
-    let f60 = if USUAL { Tanh } else { pass.function(60) };
+    let f10 = if USUAL { Linear } else { pass.function(10) };
+    let f22 = if USUAL { Linear } else { pass.function(22) };
+    let f30 = if USUAL { Linear } else { pass.function(30) };
+    let f46 = if USUAL { Linear } else { pass.function(46) };
+    let f60 = if USUAL { Linear } else { pass.function(60) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(3), Position, Tight(1, 4), Gradient));
         let s1 = at.source(Place(Own(4), Position, Scalar(0), Plain));
@@ -296,7 +297,7 @@ fn pass_6<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
         let s6 = at.source(Place(Own(4), Position, Scalar(1), Plain));
         let t6 = s6.scalar(simd);
         let t9 = t6.mul_add(t2, t8);
-        let t10 = apply::<S, USUAL>(simd, f10, t9);
+        let t10 = if USUAL { known::sqrt(simd, t9) } else { apply(simd, f10, t9) };
         let t11 = t5 / t10;
         let s13 = at.source(Place(Read(2), Fixed(1), Whole(0, 1), Plain));
         let s15 = at.source(Place(Own(2), Position, Tight(1, 4), Gradient));
@@ -306,7 +307,7 @@ fn pass_6<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
         let s19 = at.source(Place(Own(4), Position, Scalar(3), Plain));
         let t19 = s19.scalar(simd);
         let t21 = t19.mul_add(t2, t8);
-        let t22 = apply::<S, USUAL>(simd, f22, t21);
+        let t22 = if USUAL { known::sqrt(simd, t21) } else { apply(simd, f22, t21) };
         let t23 = t5 / t22;
         let s25 = at.source(Place(Read(2), Fixed(5), Whole(0, 1), Plain));
         let s27 = at.source(Place(Read(2), Fixed(9), Whole(0, 1), Plain));
@@ -336,7 +337,7 @@ fn pass_6<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
             let t27 = s27.load(simd, lanes);
             let t28 = t24.mul_add(t25, t27);
             let t29 = t12.mul_add(t13, t28);
-            let t30 = apply::<S, USUAL>(simd, f30, t29);
+            let t30 = if USUAL { math::sigmoid(simd, t29) } else { apply(simd, f30, t29) };
             let t31 = s31.load(simd, lanes);
             let t33 = s33.load(simd, lanes);
             let t34 = t33 - t3;
@@ -349,7 +350,7 @@ fn pass_6<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
             let t43 = s43.load(simd, lanes);
             let t44 = t40.mul_add(t41, t43);
             let t45 = t35.mul_add(t36, t44);
-            let t46 = apply::<S, USUAL>(simd, f46, t45);
+            let t46 = if USUAL { math::sigmoid(simd, t45) } else { apply(simd, f46, t45) };
             let t47 = s47.load(simd, lanes);
             let t48 = t47 - t3;
             let t49 = t48 * t11;
@@ -361,7 +362,7 @@ fn pass_6<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
             let t57 = s57.load(simd, lanes);
             let t58 = t54.mul_add(t55, t57);
             let t59 = t49.mul_add(t50, t58);
-            let t60 = apply::<S, USUAL>(simd, f60, t59);
+            let t60 = if USUAL { known::tanh(simd, t59) } else { apply(simd, f60, t59) };
             let t61 = t46 * t60;
             let t62 = t30.mul_add(t31, t61);
             lanes.add(simd, &mut total0, t62);
@@ -394,11 +395,11 @@ fn pass_8<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
     let t2 = splat(simd, pass.number(2));
     let t5 = splat(simd, 1.0);
     let t8 = splat(simd, pass.number(8));
-    let f10 = if USUAL { Sqrt } else { pass.function(10) };
-    let f22 = if USUAL { Sqrt } else { pass.function(22) };
-    let f30 = if USUAL { Sigmoid } else { pass.function(30) };
-    let f36 = if USUAL { Sqrt } else { pass.function(36) };
-    let f43 = if USUAL { Tanh } else { pass.function(43) };
+    let f10 = if USUAL { Linear } else { pass.function(10) };
+    let f22 = if USUAL { Linear } else { pass.function(22) };
+    let f30 = if USUAL { Linear } else { pass.function(30) };
+    let f36 = if USUAL { Linear } else { pass.function(36) };
+    let f43 = if USUAL { Linear } else { pass.function(43) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(3), Position, Tight(3, 4), Gradient));
         let s1 = at.source(Place(Own(4), Position, Scalar(0), Plain));
@@ -407,7 +408,7 @@ fn pass_8<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
         let s6 = at.source(Place(Own(4), Position, Scalar(1), Plain));
         let t6 = s6.scalar(simd);
         let t9 = t6.mul_add(t2, t8);
-        let t10 = apply::<S, USUAL>(simd, f10, t9);
+        let t10 = if USUAL { known::sqrt(simd, t9) } else { apply(simd, f10, t9) };
         let t11 = t5 / t10;
         let s13 = at.source(Place(Read(2), Fixed(3), Whole(0, 1), Plain));
         let s15 = at.source(Place(Own(2), Position, Tight(3, 4), Gradient));
@@ -417,7 +418,7 @@ fn pass_8<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
         let s19 = at.source(Place(Own(4), Position, Scalar(3), Plain));
         let t19 = s19.scalar(simd);
         let t21 = t19.mul_add(t2, t8);
-        let t22 = apply::<S, USUAL>(simd, f22, t21);
+        let t22 = if USUAL { known::sqrt(simd, t21) } else { apply(simd, f22, t21) };
         let t23 = t5 / t22;
         let s25 = at.source(Place(Read(2), Fixed(7), Whole(0, 1), Plain));
         let s27 = at.source(Place(Read(2), Fixed(11), Whole(0, 1), Plain));
@@ -427,7 +428,7 @@ fn pass_8<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
         let s34 = at.source(Place(Own(4), Position, Scalar(5), Plain));
         let t34 = s34.scalar(simd);
         let t35 = t34 + t8;
-        let t36 = apply::<S, USUAL>(simd, f36, t35);
+        let t36 = if USUAL { known::sqrt(simd, t35) } else { apply(simd, f36, t35) };
         let t37 = t5 / t36;
         let s39 = at.source(Place(Read(2), Fixed(12), Whole(0, 1), Plain));
         let s41 = at.source(Place(Read(2), Fixed(13), Whole(0, 1), Plain));
@@ -444,14 +445,14 @@ fn pass_8<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, u
             let t27 = s27.load(simd, lanes);
             let t28 = t24.mul_add(t25, t27);
             let t29 = t12.mul_add(t13, t28);
-            let t30 = apply::<S, USUAL>(simd, f30, t29);
+            let t30 = if USUAL { math::sigmoid(simd, t29) } else { apply(simd, f30, t29) };
             let t31 = s31.load(simd, lanes);
             let t33 = t31 - t32;
             let t38 = t33 * t37;
             let t39 = s39.load(simd, lanes);
             let t41 = s41.load(simd, lanes);
             let t42 = t38.mul_add(t39, t41);
-            let t43 = apply::<S, USUAL>(simd, f43, t42);
+            let t43 = if USUAL { known::tanh(simd, t42) } else { apply(simd, f43, t42) };
             let t44 = t30 * t43;
             y0.store(simd, lanes, t44);
         }
@@ -560,13 +561,13 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
     let t0 = splat(simd, 1.0);
     let t3 = splat(simd, pass.number(3));
     let t8 = splat(simd, pass.number(8));
-    let f10 = if USUAL { Sqrt } else { pass.function(10) };
-    let f22 = if USUAL { Sqrt } else { pass.function(22) };
-    let f30 = if USUAL { Sigmoid } else { pass.function(30) };
-    let f39 = if USUAL { Sqrt } else { pass.function(39) };
-    let f59 = if USUAL { Sigmoid } else { pass.function(59) };
-    let f65 = if USUAL { Sqrt } else { pass.function(65) };
-    let f74 = if USUAL { Tanh } else { pass.function(74) };
+    let f10 = if USUAL { Linear } else { pass.function(10) };
+    let f22 = if USUAL { Linear } else { pass.function(22) };
+    let f30 = if USUAL { Linear } else { pass.function(30) };
+    let f39 = if USUAL { Linear } else { pass.function(39) };
+    let f59 = if USUAL { Linear } else { pass.function(59) };
+    let f65 = if USUAL { Linear } else { pass.function(65) };
+    let f74 = if USUAL { Linear } else { pass.function(74) };
     for at in frame.each(positions) {
         let s1 = at.source(Place(Own(3), Position, Tight(1, 3), Gradient));
         let s2 = at.source(Place(Own(4), Position, Scalar(0), Plain));
@@ -575,7 +576,7 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s6 = at.source(Place(Own(4), Position, Scalar(1), Plain));
         let t6 = s6.scalar(simd);
         let t9 = t6.mul_add(t3, t8);
-        let t10 = apply::<S, USUAL>(simd, f10, t9);
+        let t10 = if USUAL { known::sqrt(simd, t9) } else { apply(simd, f10, t9) };
         let t11 = t0 / t10;
         let s13 = at.source(Place(Read(2), Fixed(1), Whole(0, 1), Plain));
         let s15 = at.source(Place(Own(2), Position, Tight(1, 3), Gradient));
@@ -585,7 +586,7 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s19 = at.source(Place(Own(4), Position, Scalar(3), Plain));
         let t19 = s19.scalar(simd);
         let t21 = t19.mul_add(t3, t8);
-        let t22 = apply::<S, USUAL>(simd, f22, t21);
+        let t22 = if USUAL { known::sqrt(simd, t21) } else { apply(simd, f22, t21) };
         let t23 = t0 / t22;
         let s25 = at.source(Place(Read(2), Fixed(3), Whole(0, 1), Plain));
         let s27 = at.source(Place(Read(2), Fixed(5), Whole(0, 1), Plain));
@@ -596,7 +597,7 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s37 = at.source(Place(Own(4), Position, Scalar(5), Plain));
         let t37 = s37.scalar(simd);
         let t38 = t37 + t8;
-        let t39 = apply::<S, USUAL>(simd, f39, t38);
+        let t39 = if USUAL { known::sqrt(simd, t38) } else { apply(simd, f39, t38) };
         let t40 = t0 / t39;
         let s42 = at.source(Place(Read(2), Fixed(6), Whole(0, 1), Plain));
         let s44 = at.source(Place(Read(2), Fixed(8), Whole(0, 1), Plain));
@@ -611,7 +612,7 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s63 = at.source(Place(Own(4), Position, Scalar(7), Plain));
         let t63 = s63.scalar(simd);
         let t64 = t63 + t8;
-        let t65 = apply::<S, USUAL>(simd, f65, t64);
+        let t65 = if USUAL { known::sqrt(simd, t64) } else { apply(simd, f65, t64) };
         let t66 = t0 / t65;
         let s68 = at.source(Place(Read(2), Fixed(7), Whole(0, 1), Plain));
         let s70 = at.source(Place(Read(2), Fixed(9), Whole(0, 1), Plain));
@@ -628,7 +629,7 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t27 = s27.load(simd, lanes);
             let t28 = t24.mul_add(t25, t27);
             let t29 = t12.mul_add(t13, t28);
-            let t30 = apply::<S, USUAL>(simd, f30, t29);
+            let t30 = if USUAL { math::sigmoid(simd, t29) } else { apply(simd, f30, t29) };
             let t31 = t0 - t30;
             let t32 = s32.load(simd, lanes);
             let t34 = s34.load(simd, lanes);
@@ -648,7 +649,7 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t56 = s56.load(simd, lanes);
             let t57 = t53.mul_add(t54, t56);
             let t58 = t48.mul_add(t49, t57);
-            let t59 = apply::<S, USUAL>(simd, f59, t58);
+            let t59 = if USUAL { math::sigmoid(simd, t58) } else { apply(simd, f59, t58) };
             let t60 = s60.load(simd, lanes);
             let t62 = t60 - t61;
             let t67 = t62 * t66;
@@ -656,7 +657,7 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t70 = s70.load(simd, lanes);
             let t71 = t67.mul_add(t68, t70);
             let t73 = t59.mul_add(t71, t45);
-            let t74 = apply::<S, USUAL>(simd, f74, t73);
+            let t74 = if USUAL { known::tanh(simd, t73) } else { apply(simd, f74, t73) };
             let t75 = t30 * t74;
             let t76 = t31.mul_add(t32, t75);
             y0.store(simd, lanes, t76);
@@ -667,7 +668,7 @@ fn pass_11<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 #[inline(always)]
 fn pass_12<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
     let t2 = splat(simd, 0.0);
-    let f5 = if USUAL { Softplus } else { pass.function(5) };
+    let f5 = if USUAL { Linear } else { pass.function(5) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(1), Previous, Whole(1, 3), Plain));
         let s1 = at.source(Place(Own(1), Previous, Whole(2, 3), Plain));
@@ -680,7 +681,7 @@ fn pass_12<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t1 = s1.load(simd, lanes);
             let t3 = s3.load(simd, lanes);
             let t4 = t2 - t3;
-            let t5 = apply::<S, USUAL>(simd, f5, t4);
+            let t5 = if USUAL { known::softplus(simd, t4) } else { apply(simd, f5, t4) };
             let t6 = t1 - t5;
             let t7 = s7.load(simd, lanes);
             let t8 = t0.simd_gt(0.0).select(t6, t7);
@@ -693,10 +694,10 @@ fn pass_12<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_13<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
-    let f5 = if USUAL { Exp } else { pass.function(5) };
-    let f10 = if USUAL { Exp } else { pass.function(10) };
-    let f12 = if USUAL { Tanh } else { pass.function(12) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
+    let f5 = if USUAL { Linear } else { pass.function(5) };
+    let f10 = if USUAL { Linear } else { pass.function(10) };
+    let f12 = if USUAL { Linear } else { pass.function(12) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(2), Position, Tight(3, 4), Gradient));
         let s2 = at.source(Place(Own(4), InStep, Whole(0, 1), Plain));
@@ -710,17 +711,17 @@ fn pass_13<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y2 = at.target(Place(Own(1), Slot, Whole(1, 3), State));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t3 = s3.load(simd, lanes);
             let t4 = t2 - t3;
-            let t5 = apply::<S, USUAL>(simd, f5, t4);
+            let t5 = if USUAL { known::exp(simd, t4) } else { apply(simd, f5, t4) };
             let t6 = s6.load(simd, lanes);
             let t8 = s8.load(simd, lanes);
             let t9 = t8 - t3;
-            let t10 = apply::<S, USUAL>(simd, f10, t9);
+            let t10 = if USUAL { known::exp(simd, t9) } else { apply(simd, f10, t9) };
             let t11 = s11.load(simd, lanes);
-            let t12 = apply::<S, USUAL>(simd, f12, t11);
+            let t12 = if USUAL { known::tanh(simd, t11) } else { apply(simd, f12, t11) };
             let t13 = t10 * t12;
             let t14 = t5.mul_add(t6, t13);
             let t15 = t1 * t14;
@@ -737,7 +738,7 @@ fn pass_13<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 #[inline(always)]
 fn pass_14<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
     let t0 = splat(simd, 1.0);
-    let f2 = if USUAL { Sigmoid } else { pass.function(2) };
+    let f2 = if USUAL { Linear } else { pass.function(2) };
     for at in frame.each(positions) {
         let s1 = at.source(Place(Own(2), Position, Tight(0, 2), Gradient));
         let s4 = at.source(Place(Read(0), Previous, Whole(0, 1), Plain));
@@ -745,7 +746,7 @@ fn pass_14<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y0 = at.target(Place(Own(0), Position, Whole(0, 1), State));
         for lanes in Lanes::each::<S>(units) {
             let t1 = s1.load(simd, lanes);
-            let t2 = apply::<S, USUAL>(simd, f2, t1);
+            let t2 = if USUAL { math::sigmoid(simd, t1) } else { apply(simd, f2, t1) };
             let t3 = t0 - t2;
             let t4 = s4.load(simd, lanes);
             let t6 = s6.load(simd, lanes);
@@ -758,7 +759,7 @@ fn pass_14<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_15<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f5 = if USUAL { Relu } else { pass.function(5) };
+    let f5 = if USUAL { Linear } else { pass.function(5) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(2), Position, Tight(0, 1), Gradient));
         let s1 = at.source(Place(Read(2), Fixed(0), Whole(0, 1), Plain));
@@ -769,7 +770,7 @@ fn pass_15<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t1 = s1.load(simd, lanes);
             let t2 = s2.load(simd, lanes);
             let t4 = t1.mul_add(t2, t0);
-            let t5 = apply::<S, USUAL>(simd, f5, t4);
+            let t5 = if USUAL { known::relu(simd, t4) } else { apply(simd, f5, t4) };
             y0.store(simd, lanes, t5);
         }
     }
@@ -777,14 +778,14 @@ fn pass_15<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_16<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(2), Position, Tight(0, 2), Gradient));
         let s2 = at.source(Place(Read(0), Previous, Whole(0, 1), Plain));
         let y0 = at.target(Place(Own(4), Position, Whole(0, 1), State));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t3 = t1 * t2;
             y0.store(simd, lanes, t3);
@@ -795,8 +796,8 @@ fn pass_16<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 #[inline(always)]
 fn pass_17<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
     let t0 = splat(simd, 1.0);
-    let f2 = if USUAL { Sigmoid } else { pass.function(2) };
-    let f5 = if USUAL { Tanh } else { pass.function(5) };
+    let f2 = if USUAL { Linear } else { pass.function(2) };
+    let f5 = if USUAL { Linear } else { pass.function(5) };
     for at in frame.each(positions) {
         let s1 = at.source(Place(Own(2), Position, Tight(1, 2), Gradient));
         let s4 = at.source(Place(Own(3), Position, Tight(0, 1), Gradient));
@@ -804,10 +805,10 @@ fn pass_17<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y0 = at.target(Place(Own(0), Position, Whole(0, 1), State));
         for lanes in Lanes::each::<S>(units) {
             let t1 = s1.load(simd, lanes);
-            let t2 = apply::<S, USUAL>(simd, f2, t1);
+            let t2 = if USUAL { math::sigmoid(simd, t1) } else { apply(simd, f2, t1) };
             let t3 = t0 - t2;
             let t4 = s4.load(simd, lanes);
-            let t5 = apply::<S, USUAL>(simd, f5, t4);
+            let t5 = if USUAL { known::tanh(simd, t4) } else { apply(simd, f5, t4) };
             let t7 = s7.load(simd, lanes);
             let t8 = t2 * t7;
             let t9 = t3.mul_add(t5, t8);
@@ -818,11 +819,11 @@ fn pass_17<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_18<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
-    let f5 = if USUAL { Sigmoid } else { pass.function(5) };
-    let f7 = if USUAL { Tanh } else { pass.function(7) };
-    let f11 = if USUAL { Sigmoid } else { pass.function(11) };
-    let f12 = if USUAL { Tanh } else { pass.function(12) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
+    let f5 = if USUAL { Linear } else { pass.function(5) };
+    let f7 = if USUAL { Linear } else { pass.function(7) };
+    let f11 = if USUAL { Linear } else { pass.function(11) };
+    let f12 = if USUAL { Linear } else { pass.function(12) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(2), Position, Tight(1, 4), Gradient));
         let s2 = at.source(Place(Own(1), Previous, Whole(0, 1), Plain));
@@ -833,17 +834,17 @@ fn pass_18<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y1 = at.target(Place(Own(4), Position, Whole(0, 1), State));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t4 = s4.load(simd, lanes);
-            let t5 = apply::<S, USUAL>(simd, f5, t4);
+            let t5 = if USUAL { math::sigmoid(simd, t4) } else { apply(simd, f5, t4) };
             let t6 = s6.load(simd, lanes);
-            let t7 = apply::<S, USUAL>(simd, f7, t6);
+            let t7 = if USUAL { known::tanh(simd, t6) } else { apply(simd, f7, t6) };
             let t8 = t5 * t7;
             let t9 = t1.mul_add(t2, t8);
             let t10 = s10.load(simd, lanes);
-            let t11 = apply::<S, USUAL>(simd, f11, t10);
-            let t12 = apply::<S, USUAL>(simd, f12, t9);
+            let t11 = if USUAL { math::sigmoid(simd, t10) } else { apply(simd, f11, t10) };
+            let t12 = if USUAL { known::tanh(simd, t9) } else { apply(simd, f12, t9) };
             let t13 = t11 * t12;
             y0.store(simd, lanes, t9);
             y1.store(simd, lanes, t13);
@@ -865,7 +866,7 @@ fn pass_19<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_20<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f3 = if USUAL { Tanh } else { pass.function(3) };
+    let f3 = if USUAL { Linear } else { pass.function(3) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(2), Position, Tight(0, 1), Gradient), units);
         at.prefetch(Place(Read(0), Slot, Whole(0, 1), Plain), units);
@@ -878,7 +879,7 @@ fn pass_20<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t0 = s0.load(simd, lanes);
             let t1 = s1.load(simd, lanes);
             let t2 = s2.load(simd, lanes);
-            let t3 = t2 * derivative::<S, USUAL>(simd, f3, t0, t1);
+            let t3 = t2 * if USUAL { known::tanh_derivative(simd, t1) } else { derivative(simd, f3, t0, t1) };
             y0.store(simd, lanes, t3);
         }
     }
@@ -886,14 +887,14 @@ fn pass_20<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_21<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f3 = if USUAL { Sigmoid } else { pass.function(3) };
-    let f8 = if USUAL { Tanh } else { pass.function(8) };
+    let f3 = if USUAL { Linear } else { pass.function(3) };
+    let f8 = if USUAL { Linear } else { pass.function(8) };
     let t10 = splat(simd, 1.0);
-    let f14 = if USUAL { Sigmoid } else { pass.function(14) };
-    let f17 = if USUAL { Tanh } else { pass.function(17) };
-    let f19 = if USUAL { Sigmoid } else { pass.function(19) };
+    let f14 = if USUAL { Linear } else { pass.function(14) };
+    let f17 = if USUAL { Linear } else { pass.function(17) };
+    let f19 = if USUAL { Linear } else { pass.function(19) };
     let t22 = splat(simd, 0.0);
-    let f26 = if USUAL { Sigmoid } else { pass.function(26) };
+    let f26 = if USUAL { Linear } else { pass.function(26) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(3), Position, Tight(0, 3), Gradient), units);
         at.prefetch(Place(Own(2), Position, Tight(0, 3), Gradient), units);
@@ -917,26 +918,26 @@ fn pass_21<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t0 = s0.load(simd, lanes);
             let t1 = s1.load(simd, lanes);
             let t2 = t0 + t1;
-            let t3 = apply::<S, USUAL>(simd, f3, t2);
+            let t3 = if USUAL { math::sigmoid(simd, t2) } else { apply(simd, f3, t2) };
             let t4 = s4.load(simd, lanes);
             let t5 = s5.load(simd, lanes);
             let t7 = t3.mul_add(t5, t4);
-            let t8 = apply::<S, USUAL>(simd, f8, t7);
+            let t8 = if USUAL { known::tanh(simd, t7) } else { apply(simd, f8, t7) };
             let t9 = s9.load(simd, lanes);
             let t11 = s11.load(simd, lanes);
             let t12 = s12.load(simd, lanes);
             let t13 = t11 + t12;
-            let t14 = apply::<S, USUAL>(simd, f14, t13);
+            let t14 = if USUAL { math::sigmoid(simd, t13) } else { apply(simd, f14, t13) };
             let t15 = t10 - t14;
             let t16 = t9 * t15;
-            let t17 = t16 * derivative::<S, USUAL>(simd, f17, t7, t8);
+            let t17 = t16 * if USUAL { known::tanh_derivative(simd, t8) } else { derivative(simd, f17, t7, t8) };
             let t18 = t17 * t5;
-            let t19 = t18 * derivative::<S, USUAL>(simd, f19, t2, t3);
+            let t19 = t18 * if USUAL { known::sigmoid_derivative(simd, t3) } else { derivative(simd, f19, t2, t3) };
             let t20 = s20.load(simd, lanes);
             let t23 = t9 * t8;
             let t24 = t22 - t23;
             let t25 = t9.mul_add(t20, t24);
-            let t26 = t25 * derivative::<S, USUAL>(simd, f26, t13, t14);
+            let t26 = t25 * if USUAL { known::sigmoid_derivative(simd, t14) } else { derivative(simd, f26, t13, t14) };
             let t27 = t17 * t3;
             let t28 = t9 * t14;
             y0.store(simd, lanes, t19);
@@ -952,16 +953,16 @@ fn pass_21<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_22<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
-    let f4 = if USUAL { Tanh } else { pass.function(4) };
-    let f7 = if USUAL { Sigmoid } else { pass.function(7) };
-    let f9 = if USUAL { Tanh } else { pass.function(9) };
-    let f12 = if USUAL { Tanh } else { pass.function(12) };
-    let f14 = if USUAL { Sigmoid } else { pass.function(14) };
-    let f16 = if USUAL { Sigmoid } else { pass.function(16) };
-    let f19 = if USUAL { Sigmoid } else { pass.function(19) };
-    let f21 = if USUAL { Tanh } else { pass.function(21) };
-    let f23 = if USUAL { Sigmoid } else { pass.function(23) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
+    let f4 = if USUAL { Linear } else { pass.function(4) };
+    let f7 = if USUAL { Linear } else { pass.function(7) };
+    let f9 = if USUAL { Linear } else { pass.function(9) };
+    let f12 = if USUAL { Linear } else { pass.function(12) };
+    let f14 = if USUAL { Linear } else { pass.function(14) };
+    let f16 = if USUAL { Linear } else { pass.function(16) };
+    let f19 = if USUAL { Linear } else { pass.function(19) };
+    let f21 = if USUAL { Linear } else { pass.function(21) };
+    let f23 = if USUAL { Linear } else { pass.function(23) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(2), Position, Tight(0, 4), Gradient), units);
         at.prefetch(Place(Read(1), Slot, Whole(0, 1), Plain), units);
@@ -981,29 +982,29 @@ fn pass_22<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y4 = at.target(Place(Own(1), Batch, Whole(0, 1), CarryGradient));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t3 = s3.load(simd, lanes);
-            let t4 = apply::<S, USUAL>(simd, f4, t3);
+            let t4 = if USUAL { known::tanh(simd, t3) } else { apply(simd, f4, t3) };
             let t5 = s5.load(simd, lanes);
             let t6 = s6.load(simd, lanes);
-            let t7 = apply::<S, USUAL>(simd, f7, t6);
+            let t7 = if USUAL { math::sigmoid(simd, t6) } else { apply(simd, f7, t6) };
             let t8 = t5 * t7;
-            let t9 = t8 * derivative::<S, USUAL>(simd, f9, t3, t4);
+            let t9 = t8 * if USUAL { known::tanh_derivative(simd, t4) } else { derivative(simd, f9, t3, t4) };
             let t10 = t2 + t9;
             let t11 = s11.load(simd, lanes);
-            let t12 = apply::<S, USUAL>(simd, f12, t11);
+            let t12 = if USUAL { known::tanh(simd, t11) } else { apply(simd, f12, t11) };
             let t13 = t10 * t12;
-            let t14 = t13 * derivative::<S, USUAL>(simd, f14, t0, t1);
+            let t14 = t13 * if USUAL { known::sigmoid_derivative(simd, t1) } else { derivative(simd, f14, t0, t1) };
             let t15 = s15.load(simd, lanes);
-            let t16 = apply::<S, USUAL>(simd, f16, t15);
+            let t16 = if USUAL { math::sigmoid(simd, t15) } else { apply(simd, f16, t15) };
             let t17 = s17.load(simd, lanes);
             let t18 = t10 * t17;
-            let t19 = t18 * derivative::<S, USUAL>(simd, f19, t15, t16);
+            let t19 = t18 * if USUAL { known::sigmoid_derivative(simd, t16) } else { derivative(simd, f19, t15, t16) };
             let t20 = t10 * t1;
-            let t21 = t20 * derivative::<S, USUAL>(simd, f21, t11, t12);
+            let t21 = t20 * if USUAL { known::tanh_derivative(simd, t12) } else { derivative(simd, f21, t11, t12) };
             let t22 = t5 * t4;
-            let t23 = t22 * derivative::<S, USUAL>(simd, f23, t6, t7);
+            let t23 = t22 * if USUAL { known::sigmoid_derivative(simd, t7) } else { derivative(simd, f23, t6, t7) };
             let t24 = t10 * t16;
             y0.store(simd, lanes, t14);
             y1.store(simd, lanes, t19);
@@ -1018,14 +1019,14 @@ fn pass_22<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 fn pass_23<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
     let t3 = splat(simd, 1.0);
     let t5 = splat(simd, pass.number(5));
-    let f7 = if USUAL { Sqrt } else { pass.function(7) };
-    let f14 = if USUAL { Tanh } else { pass.function(14) };
+    let f7 = if USUAL { Linear } else { pass.function(7) };
+    let f14 = if USUAL { Linear } else { pass.function(14) };
     let t18 = splat(simd, pass.number(18));
-    let f24 = if USUAL { Sqrt } else { pass.function(24) };
-    let f36 = if USUAL { Sqrt } else { pass.function(36) };
-    let f44 = if USUAL { Sigmoid } else { pass.function(44) };
-    let f46 = if USUAL { Tanh } else { pass.function(46) };
-    let f50 = if USUAL { Sigmoid } else { pass.function(50) };
+    let f24 = if USUAL { Linear } else { pass.function(24) };
+    let f36 = if USUAL { Linear } else { pass.function(36) };
+    let f44 = if USUAL { Linear } else { pass.function(44) };
+    let f46 = if USUAL { Linear } else { pass.function(46) };
+    let f50 = if USUAL { Linear } else { pass.function(50) };
     for at in frame.each(positions) {
         at.prefetch(Place(Read(1), Slot, Whole(0, 1), Plain), units);
         at.prefetch(Place(Own(0), Slot, Whole(0, 1), Plain), units);
@@ -1037,7 +1038,7 @@ fn pass_23<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s4 = at.source(Place(Own(4), Position, Scalar(5), Plain));
         let t4 = s4.scalar(simd);
         let t6 = t4 + t5;
-        let t7 = apply::<S, USUAL>(simd, f7, t6);
+        let t7 = if USUAL { known::sqrt(simd, t6) } else { apply(simd, f7, t6) };
         let t8 = t3 / t7;
         let s10 = at.source(Place(Read(2), Fixed(12), Whole(0, 1), Plain));
         let s12 = at.source(Place(Read(2), Fixed(13), Whole(0, 1), Plain));
@@ -1049,7 +1050,7 @@ fn pass_23<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s21 = at.source(Place(Own(4), Position, Scalar(1), Plain));
         let t21 = s21.scalar(simd);
         let t23 = t21.mul_add(t18, t5);
-        let t24 = apply::<S, USUAL>(simd, f24, t23);
+        let t24 = if USUAL { known::sqrt(simd, t23) } else { apply(simd, f24, t23) };
         let t25 = t3 / t24;
         let s27 = at.source(Place(Read(2), Fixed(3), Whole(0, 1), Plain));
         let s29 = at.source(Place(Own(2), Position, Tight(3, 4), Gradient));
@@ -1059,7 +1060,7 @@ fn pass_23<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s33 = at.source(Place(Own(4), Position, Scalar(3), Plain));
         let t33 = s33.scalar(simd);
         let t35 = t33.mul_add(t18, t5);
-        let t36 = apply::<S, USUAL>(simd, f36, t35);
+        let t36 = if USUAL { known::sqrt(simd, t35) } else { apply(simd, f36, t35) };
         let t37 = t3 / t36;
         let s39 = at.source(Place(Read(2), Fixed(7), Whole(0, 1), Plain));
         let s41 = at.source(Place(Read(2), Fixed(11), Whole(0, 1), Plain));
@@ -1079,7 +1080,7 @@ fn pass_23<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t10 = s10.load(simd, lanes);
             let t12 = s12.load(simd, lanes);
             let t13 = t9.mul_add(t10, t12);
-            let t14 = apply::<S, USUAL>(simd, f14, t13);
+            let t14 = if USUAL { known::tanh(simd, t13) } else { apply(simd, f14, t13) };
             let t15 = s15.load(simd, lanes);
             let t16 = s16.load(simd, lanes);
             let t20 = t16 - t19;
@@ -1092,13 +1093,13 @@ fn pass_23<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t41 = s41.load(simd, lanes);
             let t42 = t38.mul_add(t39, t41);
             let t43 = t26.mul_add(t27, t42);
-            let t44 = apply::<S, USUAL>(simd, f44, t43);
+            let t44 = if USUAL { math::sigmoid(simd, t43) } else { apply(simd, f44, t43) };
             let t45 = t15 * t44;
-            let t46 = t45 * derivative::<S, USUAL>(simd, f46, t13, t14);
+            let t46 = t45 * if USUAL { known::tanh_derivative(simd, t14) } else { derivative(simd, f46, t13, t14) };
             let t47 = t46 * t10;
             let t48 = t47 * t2;
             let t49 = t15 * t14;
-            let t50 = t49 * derivative::<S, USUAL>(simd, f50, t43, t44);
+            let t50 = t49 * if USUAL { known::sigmoid_derivative(simd, t44) } else { derivative(simd, f50, t43, t44) };
             let t51 = t50 * t26;
             let t52 = t50 * t38;
             let t53 = t46 * t9;
@@ -1120,21 +1121,21 @@ fn pass_24<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
     let t0 = splat(simd, 0.0);
     let t2 = splat(simd, 1.0);
     let t4 = splat(simd, pass.number(4));
-    let f6 = if USUAL { Sqrt } else { pass.function(6) };
-    let f13 = if USUAL { Sqrt } else { pass.function(13) };
+    let f6 = if USUAL { Linear } else { pass.function(6) };
+    let f13 = if USUAL { Linear } else { pass.function(13) };
     for at in frame.each(positions) {
         let s1 = at.source(Place(Own(5), InStep, Whole(0, 8), Plain));
         let s3 = at.source(Place(Own(4), Position, Scalar(5), Plain));
         let t3 = s3.scalar(simd);
         let t5 = t3 + t4;
-        let t6 = apply::<S, USUAL>(simd, f6, t5);
+        let t6 = if USUAL { known::sqrt(simd, t5) } else { apply(simd, f6, t5) };
         let t7 = t2 / t6;
         let s9 = at.source(Place(Own(4), Position, Scalar(6), Plain));
         let t9 = s9.scalar(simd);
         let t10 = t9 / t6;
         let t11 = t10 * t7;
         let t12 = t0 - t11;
-        let t13 = t12 * derivative::<S, USUAL>(simd, f13, t5, t6);
+        let t13 = t12 * if USUAL { known::sqrt_derivative(simd, t6) } else { derivative(simd, f13, t5, t6) };
         let s14 = at.source(Place(Read(1), Slot, Whole(0, 1), Plain));
         let s15 = at.source(Place(Own(4), Position, Scalar(4), Plain));
         let t15 = s15.scalar(simd);
@@ -1161,14 +1162,14 @@ fn pass_25<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
     let t2 = splat(simd, pass.number(2));
     let t5 = splat(simd, 1.0);
     let t8 = splat(simd, pass.number(8));
-    let f10 = if USUAL { Sqrt } else { pass.function(10) };
-    let f22 = if USUAL { Sqrt } else { pass.function(22) };
-    let f30 = if USUAL { Tanh } else { pass.function(30) };
-    let f49 = if USUAL { Sigmoid } else { pass.function(49) };
-    let f51 = if USUAL { Tanh } else { pass.function(51) };
-    let f55 = if USUAL { Sigmoid } else { pass.function(55) };
-    let f72 = if USUAL { Sigmoid } else { pass.function(72) };
-    let f75 = if USUAL { Sigmoid } else { pass.function(75) };
+    let f10 = if USUAL { Linear } else { pass.function(10) };
+    let f22 = if USUAL { Linear } else { pass.function(22) };
+    let f30 = if USUAL { Linear } else { pass.function(30) };
+    let f49 = if USUAL { Linear } else { pass.function(49) };
+    let f51 = if USUAL { Linear } else { pass.function(51) };
+    let f55 = if USUAL { Linear } else { pass.function(55) };
+    let f72 = if USUAL { Linear } else { pass.function(72) };
+    let f75 = if USUAL { Linear } else { pass.function(75) };
     for at in frame.each(positions) {
         let s0 = at.source(Place(Own(3), Position, Tight(2, 4), Gradient));
         let s1 = at.source(Place(Own(4), Position, Scalar(0), Plain));
@@ -1177,7 +1178,7 @@ fn pass_25<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s6 = at.source(Place(Own(4), Position, Scalar(1), Plain));
         let t6 = s6.scalar(simd);
         let t9 = t6.mul_add(t2, t8);
-        let t10 = apply::<S, USUAL>(simd, f10, t9);
+        let t10 = if USUAL { known::sqrt(simd, t9) } else { apply(simd, f10, t9) };
         let t11 = t5 / t10;
         let s13 = at.source(Place(Read(2), Fixed(2), Whole(0, 1), Plain));
         let s15 = at.source(Place(Own(2), Position, Tight(2, 4), Gradient));
@@ -1187,7 +1188,7 @@ fn pass_25<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s19 = at.source(Place(Own(4), Position, Scalar(3), Plain));
         let t19 = s19.scalar(simd);
         let t21 = t19.mul_add(t2, t8);
-        let t22 = apply::<S, USUAL>(simd, f22, t21);
+        let t22 = if USUAL { known::sqrt(simd, t21) } else { apply(simd, f22, t21) };
         let t23 = t5 / t22;
         let s25 = at.source(Place(Read(2), Fixed(6), Whole(0, 1), Plain));
         let s27 = at.source(Place(Read(2), Fixed(10), Whole(0, 1), Plain));
@@ -1243,7 +1244,7 @@ fn pass_25<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t27 = s27.load(simd, lanes);
             let t28 = t24.mul_add(t25, t27);
             let t29 = t12.mul_add(t13, t28);
-            let t30 = apply::<S, USUAL>(simd, f30, t29);
+            let t30 = if USUAL { known::tanh(simd, t29) } else { apply(simd, f30, t29) };
             let t31 = s31.load(simd, lanes);
             let t32 = s32.load(simd, lanes);
             let t33 = t31 + t32;
@@ -1259,12 +1260,12 @@ fn pass_25<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t46 = s46.load(simd, lanes);
             let t47 = t43.mul_add(t44, t46);
             let t48 = t38.mul_add(t39, t47);
-            let t49 = apply::<S, USUAL>(simd, f49, t48);
+            let t49 = if USUAL { math::sigmoid(simd, t48) } else { apply(simd, f49, t48) };
             let t50 = t35 * t49;
-            let t51 = t50 * derivative::<S, USUAL>(simd, f51, t29, t30);
+            let t51 = t50 * if USUAL { known::tanh_derivative(simd, t30) } else { derivative(simd, f51, t29, t30) };
             let t52 = t51 * t25;
             let t54 = t35 * t30;
-            let t55 = t54 * derivative::<S, USUAL>(simd, f55, t48, t49);
+            let t55 = t54 * if USUAL { known::sigmoid_derivative(simd, t49) } else { derivative(simd, f55, t48, t49) };
             let t56 = t55 * t44;
             let t57 = t56 * t42;
             let t58 = t52.mul_add(t18, t57);
@@ -1279,10 +1280,10 @@ fn pass_25<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t69 = s69.load(simd, lanes);
             let t70 = t66.mul_add(t67, t69);
             let t71 = t61.mul_add(t62, t70);
-            let t72 = apply::<S, USUAL>(simd, f72, t71);
+            let t72 = if USUAL { math::sigmoid(simd, t71) } else { apply(simd, f72, t71) };
             let t73 = s73.load(simd, lanes);
             let t74 = t35 * t73;
-            let t75 = t74 * derivative::<S, USUAL>(simd, f75, t71, t72);
+            let t75 = t74 * if USUAL { known::sigmoid_derivative(simd, t72) } else { derivative(simd, f75, t71, t72) };
             let t76 = t75 * t67;
             let t78 = t76.mul_add(t65, t58);
             let t79 = s79.load(simd, lanes);
@@ -1339,23 +1340,23 @@ fn pass_26<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
     let t2 = splat(simd, 1.0);
     let t4 = splat(simd, pass.number(4));
     let t6 = splat(simd, pass.number(6));
-    let f8 = if USUAL { Sqrt } else { pass.function(8) };
-    let f15 = if USUAL { Sqrt } else { pass.function(15) };
-    let f58 = if USUAL { Sqrt } else { pass.function(58) };
-    let f65 = if USUAL { Sqrt } else { pass.function(65) };
+    let f8 = if USUAL { Linear } else { pass.function(8) };
+    let f15 = if USUAL { Linear } else { pass.function(15) };
+    let f58 = if USUAL { Linear } else { pass.function(58) };
+    let f65 = if USUAL { Linear } else { pass.function(65) };
     for at in frame.each(positions) {
         let s1 = at.source(Place(Own(5), InStep, Whole(0, 8), Plain));
         let s3 = at.source(Place(Own(4), Position, Scalar(3), Plain));
         let t3 = s3.scalar(simd);
         let t7 = t3.mul_add(t4, t6);
-        let t8 = apply::<S, USUAL>(simd, f8, t7);
+        let t8 = if USUAL { known::sqrt(simd, t7) } else { apply(simd, f8, t7) };
         let t9 = t2 / t8;
         let s11 = at.source(Place(Own(4), Position, Scalar(8), Plain));
         let t11 = s11.scalar(simd);
         let t12 = t11 / t8;
         let t13 = t12 * t9;
         let t14 = t0 - t13;
-        let t15 = t14 * derivative::<S, USUAL>(simd, f15, t7, t8);
+        let t15 = t14 * if USUAL { known::sqrt_derivative(simd, t8) } else { derivative(simd, f15, t7, t8) };
         let t16 = t15 * t4;
         let s17 = at.source(Place(Own(2), Position, Tight(2, 4), Gradient));
         let s18 = at.source(Place(Own(4), Position, Scalar(2), Plain));
@@ -1372,14 +1373,14 @@ fn pass_26<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s55 = at.source(Place(Own(4), Position, Scalar(1), Plain));
         let t55 = s55.scalar(simd);
         let t57 = t55.mul_add(t4, t6);
-        let t58 = apply::<S, USUAL>(simd, f58, t57);
+        let t58 = if USUAL { known::sqrt(simd, t57) } else { apply(simd, f58, t57) };
         let t59 = t2 / t58;
         let s61 = at.source(Place(Own(4), Position, Scalar(10), Plain));
         let t61 = s61.scalar(simd);
         let t62 = t61 / t58;
         let t63 = t62 * t59;
         let t64 = t0 - t63;
-        let t65 = t64 * derivative::<S, USUAL>(simd, f65, t57, t58);
+        let t65 = t64 * if USUAL { known::sqrt_derivative(simd, t58) } else { derivative(simd, f65, t57, t58) };
         let t66 = t65 * t4;
         let s67 = at.source(Place(Own(3), Position, Tight(2, 4), Gradient));
         let s68 = at.source(Place(Own(4), Position, Scalar(0), Plain));
@@ -1544,18 +1545,18 @@ fn pass_27<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 fn pass_28<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
     let t3 = splat(simd, 1.0);
     let t5 = splat(simd, pass.number(5));
-    let f7 = if USUAL { Sqrt } else { pass.function(7) };
+    let f7 = if USUAL { Linear } else { pass.function(7) };
     let t16 = splat(simd, pass.number(16));
-    let f22 = if USUAL { Sqrt } else { pass.function(22) };
-    let f34 = if USUAL { Sqrt } else { pass.function(34) };
-    let f42 = if USUAL { Sigmoid } else { pass.function(42) };
-    let f48 = if USUAL { Sqrt } else { pass.function(48) };
-    let f57 = if USUAL { Tanh } else { pass.function(57) };
-    let f72 = if USUAL { Sigmoid } else { pass.function(72) };
-    let f74 = if USUAL { Tanh } else { pass.function(74) };
-    let f81 = if USUAL { Sigmoid } else { pass.function(81) };
+    let f22 = if USUAL { Linear } else { pass.function(22) };
+    let f34 = if USUAL { Linear } else { pass.function(34) };
+    let f42 = if USUAL { Linear } else { pass.function(42) };
+    let f48 = if USUAL { Linear } else { pass.function(48) };
+    let f57 = if USUAL { Linear } else { pass.function(57) };
+    let f72 = if USUAL { Linear } else { pass.function(72) };
+    let f74 = if USUAL { Linear } else { pass.function(74) };
+    let f81 = if USUAL { Linear } else { pass.function(81) };
     let t85 = splat(simd, 0.0);
-    let f90 = if USUAL { Sigmoid } else { pass.function(90) };
+    let f90 = if USUAL { Linear } else { pass.function(90) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(3), Position, Tight(2, 3), Gradient), units);
         at.prefetch(Place(Own(2), Position, Tight(0, 3), Gradient), units);
@@ -1566,7 +1567,7 @@ fn pass_28<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s4 = at.source(Place(Own(4), Position, Scalar(5), Plain));
         let t4 = s4.scalar(simd);
         let t6 = t4 + t5;
-        let t7 = apply::<S, USUAL>(simd, f7, t6);
+        let t7 = if USUAL { known::sqrt(simd, t6) } else { apply(simd, f7, t6) };
         let t8 = t3 / t7;
         let s10 = at.source(Place(Read(2), Fixed(6), Whole(0, 1), Plain));
         let s12 = at.source(Place(Read(2), Fixed(8), Whole(0, 1), Plain));
@@ -1577,7 +1578,7 @@ fn pass_28<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s19 = at.source(Place(Own(4), Position, Scalar(1), Plain));
         let t19 = s19.scalar(simd);
         let t21 = t19.mul_add(t16, t5);
-        let t22 = apply::<S, USUAL>(simd, f22, t21);
+        let t22 = if USUAL { known::sqrt(simd, t21) } else { apply(simd, f22, t21) };
         let t23 = t3 / t22;
         let s25 = at.source(Place(Read(2), Fixed(0), Whole(0, 1), Plain));
         let s27 = at.source(Place(Own(2), Position, Tight(0, 3), Gradient));
@@ -1587,7 +1588,7 @@ fn pass_28<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s31 = at.source(Place(Own(4), Position, Scalar(3), Plain));
         let t31 = s31.scalar(simd);
         let t33 = t31.mul_add(t16, t5);
-        let t34 = apply::<S, USUAL>(simd, f34, t33);
+        let t34 = if USUAL { known::sqrt(simd, t33) } else { apply(simd, f34, t33) };
         let t35 = t3 / t34;
         let s37 = at.source(Place(Read(2), Fixed(2), Whole(0, 1), Plain));
         let s39 = at.source(Place(Read(2), Fixed(4), Whole(0, 1), Plain));
@@ -1597,7 +1598,7 @@ fn pass_28<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s46 = at.source(Place(Own(4), Position, Scalar(7), Plain));
         let t46 = s46.scalar(simd);
         let t47 = t46 + t5;
-        let t48 = apply::<S, USUAL>(simd, f48, t47);
+        let t48 = if USUAL { known::sqrt(simd, t47) } else { apply(simd, f48, t47) };
         let t49 = t3 / t48;
         let s51 = at.source(Place(Read(2), Fixed(7), Whole(0, 1), Plain));
         let s53 = at.source(Place(Read(2), Fixed(9), Whole(0, 1), Plain));
@@ -1651,7 +1652,7 @@ fn pass_28<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t39 = s39.load(simd, lanes);
             let t40 = t36.mul_add(t37, t39);
             let t41 = t24.mul_add(t25, t40);
-            let t42 = apply::<S, USUAL>(simd, f42, t41);
+            let t42 = if USUAL { math::sigmoid(simd, t41) } else { apply(simd, f42, t41) };
             let t43 = s43.load(simd, lanes);
             let t45 = t43 - t44;
             let t50 = t45 * t49;
@@ -1659,7 +1660,7 @@ fn pass_28<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t53 = s53.load(simd, lanes);
             let t54 = t50.mul_add(t51, t53);
             let t56 = t42.mul_add(t54, t13);
-            let t57 = apply::<S, USUAL>(simd, f57, t56);
+            let t57 = if USUAL { known::tanh(simd, t56) } else { apply(simd, f57, t56) };
             let t58 = s58.load(simd, lanes);
             let t59 = s59.load(simd, lanes);
             let t60 = t59 - t17;
@@ -1672,22 +1673,22 @@ fn pass_28<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t69 = s69.load(simd, lanes);
             let t70 = t66.mul_add(t67, t69);
             let t71 = t61.mul_add(t62, t70);
-            let t72 = apply::<S, USUAL>(simd, f72, t71);
+            let t72 = if USUAL { math::sigmoid(simd, t71) } else { apply(simd, f72, t71) };
             let t73 = t58 * t72;
-            let t74 = t73 * derivative::<S, USUAL>(simd, f74, t56, t57);
+            let t74 = t73 * if USUAL { known::tanh_derivative(simd, t57) } else { derivative(simd, f74, t56, t57) };
             let t75 = t74 * t42;
             let t76 = t75 * t51;
             let t77 = t76 * t45;
             let t78 = t74 * t10;
             let t79 = t78 * t2;
             let t80 = t74 * t54;
-            let t81 = t80 * derivative::<S, USUAL>(simd, f81, t41, t42);
+            let t81 = t80 * if USUAL { known::sigmoid_derivative(simd, t42) } else { derivative(simd, f81, t41, t42) };
             let t82 = t81 * t37;
             let t86 = s86.load(simd, lanes);
             let t87 = t58 * t86;
             let t88 = t85 - t87;
             let t89 = t58.mul_add(t57, t88);
-            let t90 = t89 * derivative::<S, USUAL>(simd, f90, t71, t72);
+            let t90 = t89 * if USUAL { known::sigmoid_derivative(simd, t72) } else { derivative(simd, f90, t71, t72) };
             let t91 = t90 * t67;
             let t92 = t91 * t65;
             let t93 = t82.mul_add(t30, t92);
@@ -1737,28 +1738,28 @@ fn pass_29<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
     let t0 = splat(simd, 0.0);
     let t2 = splat(simd, 1.0);
     let t4 = splat(simd, pass.number(4));
-    let f6 = if USUAL { Sqrt } else { pass.function(6) };
-    let f13 = if USUAL { Sqrt } else { pass.function(13) };
-    let f24 = if USUAL { Sqrt } else { pass.function(24) };
-    let f31 = if USUAL { Sqrt } else { pass.function(31) };
+    let f6 = if USUAL { Linear } else { pass.function(6) };
+    let f13 = if USUAL { Linear } else { pass.function(13) };
+    let f24 = if USUAL { Linear } else { pass.function(24) };
+    let f31 = if USUAL { Linear } else { pass.function(31) };
     let t41 = splat(simd, pass.number(41));
-    let f44 = if USUAL { Sqrt } else { pass.function(44) };
-    let f51 = if USUAL { Sqrt } else { pass.function(51) };
-    let f74 = if USUAL { Sqrt } else { pass.function(74) };
-    let f81 = if USUAL { Sqrt } else { pass.function(81) };
+    let f44 = if USUAL { Linear } else { pass.function(44) };
+    let f51 = if USUAL { Linear } else { pass.function(51) };
+    let f74 = if USUAL { Linear } else { pass.function(74) };
+    let f81 = if USUAL { Linear } else { pass.function(81) };
     for at in frame.each(positions) {
         let s1 = at.source(Place(Own(5), InStep, Whole(0, 6), Plain));
         let s3 = at.source(Place(Own(4), Position, Scalar(7), Plain));
         let t3 = s3.scalar(simd);
         let t5 = t3 + t4;
-        let t6 = apply::<S, USUAL>(simd, f6, t5);
+        let t6 = if USUAL { known::sqrt(simd, t5) } else { apply(simd, f6, t5) };
         let t7 = t2 / t6;
         let s9 = at.source(Place(Own(4), Position, Scalar(8), Plain));
         let t9 = s9.scalar(simd);
         let t10 = t9 / t6;
         let t11 = t10 * t7;
         let t12 = t0 - t11;
-        let t13 = t12 * derivative::<S, USUAL>(simd, f13, t5, t6);
+        let t13 = t12 * if USUAL { known::sqrt_derivative(simd, t6) } else { derivative(simd, f13, t5, t6) };
         let s14 = at.source(Place(Own(2), Position, Tight(2, 3), Gradient));
         let s15 = at.source(Place(Own(4), Position, Scalar(6), Plain));
         let t15 = s15.scalar(simd);
@@ -1766,14 +1767,14 @@ fn pass_29<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s22 = at.source(Place(Own(4), Position, Scalar(5), Plain));
         let t22 = s22.scalar(simd);
         let t23 = t22 + t4;
-        let t24 = apply::<S, USUAL>(simd, f24, t23);
+        let t24 = if USUAL { known::sqrt(simd, t23) } else { apply(simd, f24, t23) };
         let t25 = t2 / t24;
         let s27 = at.source(Place(Own(4), Position, Scalar(10), Plain));
         let t27 = s27.scalar(simd);
         let t28 = t27 / t24;
         let t29 = t28 * t25;
         let t30 = t0 - t29;
-        let t31 = t30 * derivative::<S, USUAL>(simd, f31, t23, t24);
+        let t31 = t30 * if USUAL { known::sqrt_derivative(simd, t24) } else { derivative(simd, f31, t23, t24) };
         let s32 = at.source(Place(Own(3), Position, Tight(2, 3), Gradient));
         let s33 = at.source(Place(Own(4), Position, Scalar(4), Plain));
         let t33 = s33.scalar(simd);
@@ -1781,14 +1782,14 @@ fn pass_29<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s40 = at.source(Place(Own(4), Position, Scalar(3), Plain));
         let t40 = s40.scalar(simd);
         let t43 = t40.mul_add(t41, t4);
-        let t44 = apply::<S, USUAL>(simd, f44, t43);
+        let t44 = if USUAL { known::sqrt(simd, t43) } else { apply(simd, f44, t43) };
         let t45 = t2 / t44;
         let s47 = at.source(Place(Own(4), Position, Scalar(12), Plain));
         let t47 = s47.scalar(simd);
         let t48 = t47 / t44;
         let t49 = t48 * t45;
         let t50 = t0 - t49;
-        let t51 = t50 * derivative::<S, USUAL>(simd, f51, t43, t44);
+        let t51 = t50 * if USUAL { known::sqrt_derivative(simd, t44) } else { derivative(simd, f51, t43, t44) };
         let t52 = t51 * t41;
         let s53 = at.source(Place(Own(2), Position, Tight(0, 3), Gradient));
         let s54 = at.source(Place(Own(4), Position, Scalar(2), Plain));
@@ -1800,14 +1801,14 @@ fn pass_29<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let s71 = at.source(Place(Own(4), Position, Scalar(1), Plain));
         let t71 = s71.scalar(simd);
         let t73 = t71.mul_add(t41, t4);
-        let t74 = apply::<S, USUAL>(simd, f74, t73);
+        let t74 = if USUAL { known::sqrt(simd, t73) } else { apply(simd, f74, t73) };
         let t75 = t2 / t74;
         let s77 = at.source(Place(Own(4), Position, Scalar(14), Plain));
         let t77 = s77.scalar(simd);
         let t78 = t77 / t74;
         let t79 = t78 * t75;
         let t80 = t0 - t79;
-        let t81 = t80 * derivative::<S, USUAL>(simd, f81, t73, t74);
+        let t81 = t80 * if USUAL { known::sqrt_derivative(simd, t74) } else { derivative(simd, f81, t73, t74) };
         let t82 = t81 * t41;
         let s83 = at.source(Place(Own(3), Position, Tight(0, 3), Gradient));
         let s84 = at.source(Place(Own(4), Position, Scalar(0), Plain));
@@ -1943,18 +1944,18 @@ fn pass_30<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_31<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f3 = if USUAL { Exp } else { pass.function(3) };
+    let f3 = if USUAL { Linear } else { pass.function(3) };
     let t5 = splat(simd, 0.0);
-    let f15 = if USUAL { Sigmoid } else { pass.function(15) };
-    let f19 = if USUAL { Tanh } else { pass.function(19) };
-    let f22 = if USUAL { Exp } else { pass.function(22) };
-    let f27 = if USUAL { Softplus } else { pass.function(27) };
-    let f35 = if USUAL { Exp } else { pass.function(35) };
-    let f40 = if USUAL { Exp } else { pass.function(40) };
+    let f15 = if USUAL { Linear } else { pass.function(15) };
+    let f19 = if USUAL { Linear } else { pass.function(19) };
+    let f22 = if USUAL { Linear } else { pass.function(22) };
+    let f27 = if USUAL { Linear } else { pass.function(27) };
+    let f35 = if USUAL { Linear } else { pass.function(35) };
+    let f40 = if USUAL { Linear } else { pass.function(40) };
     let t44 = splat(simd, pass.number(44));
-    let f56 = if USUAL { Softplus } else { pass.function(56) };
-    let f59 = if USUAL { Tanh } else { pass.function(59) };
-    let f62 = if USUAL { Sigmoid } else { pass.function(62) };
+    let f56 = if USUAL { Linear } else { pass.function(56) };
+    let f59 = if USUAL { Linear } else { pass.function(59) };
+    let f62 = if USUAL { Linear } else { pass.function(62) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(2), Position, Tight(0, 4), Gradient), units);
         at.prefetch(Place(Read(1), Slot, Whole(2, 3), Plain), units);
@@ -1986,7 +1987,7 @@ fn pass_31<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t0 = s0.load(simd, lanes);
             let t1 = s1.load(simd, lanes);
             let t2 = t0 - t1;
-            let t3 = apply::<S, USUAL>(simd, f3, t2);
+            let t3 = if USUAL { known::exp(simd, t2) } else { apply(simd, f3, t2) };
             let t4 = s4.load(simd, lanes);
             let t6 = s6.load(simd, lanes);
             let t7 = s7.load(simd, lanes);
@@ -1997,17 +1998,17 @@ fn pass_31<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t12 = t4 + t11;
             let t13 = s13.load(simd, lanes);
             let t14 = s14.load(simd, lanes);
-            let t15 = apply::<S, USUAL>(simd, f15, t14);
+            let t15 = if USUAL { math::sigmoid(simd, t14) } else { apply(simd, f15, t14) };
             let t17 = t8.mul_add(t15, t13);
             let t18 = s18.load(simd, lanes);
-            let t19 = apply::<S, USUAL>(simd, f19, t18);
+            let t19 = if USUAL { known::tanh(simd, t18) } else { apply(simd, f19, t18) };
             let t21 = t17.mul_add(t19, t12);
-            let t22 = t21 * derivative::<S, USUAL>(simd, f22, t2, t3);
+            let t22 = t21 * if USUAL { known::exp_derivative(simd, t3) } else { derivative(simd, f22, t2, t3) };
             let t23 = s23.load(simd, lanes);
             let t24 = s24.load(simd, lanes);
             let t25 = s25.load(simd, lanes);
             let t26 = t5 - t25;
-            let t27 = apply::<S, USUAL>(simd, f27, t26);
+            let t27 = if USUAL { known::softplus(simd, t26) } else { apply(simd, f27, t26) };
             let t28 = t24 - t27;
             let t29 = t23.simd_gt(0.0).select(t28, t0);
             let t30 = t0 - t29;
@@ -2015,11 +2016,11 @@ fn pass_31<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t32 = t5 - t22;
             let t33 = t31 + t32;
             let t34 = t29 - t1;
-            let t35 = apply::<S, USUAL>(simd, f35, t34);
+            let t35 = if USUAL { known::exp(simd, t34) } else { apply(simd, f35, t34) };
             let t37 = s37.load(simd, lanes);
             let t38 = t17 * t37;
             let t39 = t12.mul_add(t23, t38);
-            let t40 = t39 * derivative::<S, USUAL>(simd, f40, t34, t35);
+            let t40 = t39 * if USUAL { known::exp_derivative(simd, t35) } else { derivative(simd, f40, t34, t35) };
             let t41 = t5 - t40;
             let t42 = t33 + t41;
             let t43 = t29 - t0;
@@ -2034,13 +2035,13 @@ fn pass_31<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t53 = t48 + t52;
             let t54 = t23.simd_gt(0.0).select(t51, t5);
             let t55 = t5 - t54;
-            let t56 = t55 * derivative::<S, USUAL>(simd, f56, t26, t27);
+            let t56 = t55 * if USUAL { known::softplus_derivative(simd, t26) } else { derivative(simd, f56, t26, t27) };
             let t57 = t5 - t56;
             let t58 = t17 * t3;
-            let t59 = t58 * derivative::<S, USUAL>(simd, f59, t18, t19);
+            let t59 = t58 * if USUAL { known::tanh_derivative(simd, t19) } else { derivative(simd, f59, t18, t19) };
             let t60 = s60.load(simd, lanes);
             let t61 = t8 * t60;
-            let t62 = t61 * derivative::<S, USUAL>(simd, f62, t14, t15);
+            let t62 = t61 * if USUAL { known::sigmoid_derivative(simd, t15) } else { derivative(simd, f62, t14, t15) };
             let t63 = t17 * t35;
             let t64 = t12 * t35;
             y0.store(simd, lanes, t53);
@@ -2056,9 +2057,9 @@ fn pass_31<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_32<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
     let t5 = splat(simd, 0.0);
-    let f10 = if USUAL { Sigmoid } else { pass.function(10) };
+    let f10 = if USUAL { Linear } else { pass.function(10) };
     let t12 = splat(simd, 1.0);
     for at in frame.each(positions) {
         at.prefetch(Place(Own(2), Position, Tight(0, 2), Gradient), units);
@@ -2072,14 +2073,14 @@ fn pass_32<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y2 = at.target(Place(Own(0), Previous, Whole(0, 1), AddGradient));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t3 = s3.load(simd, lanes);
             let t6 = s6.load(simd, lanes);
             let t7 = t2 * t6;
             let t8 = t5 - t7;
             let t9 = t2.mul_add(t3, t8);
-            let t10 = t9 * derivative::<S, USUAL>(simd, f10, t0, t1);
+            let t10 = t9 * if USUAL { known::sigmoid_derivative(simd, t1) } else { derivative(simd, f10, t0, t1) };
             let t11 = t2 * t1;
             let t13 = t12 - t1;
             let t14 = t2 * t13;
@@ -2092,7 +2093,7 @@ fn pass_32<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_33<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f7 = if USUAL { Relu } else { pass.function(7) };
+    let f7 = if USUAL { Linear } else { pass.function(7) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(2), Position, Tight(0, 1), Gradient), units);
         at.prefetch(Place(Read(0), Slot, Whole(0, 1), Plain), units);
@@ -2112,7 +2113,7 @@ fn pass_33<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t4 = t1.mul_add(t2, t0);
             let t5 = s5.load(simd, lanes);
             let t6 = s6.load(simd, lanes);
-            let t7 = t6 * derivative::<S, USUAL>(simd, f7, t4, t5);
+            let t7 = t6 * if USUAL { known::relu_derivative(simd, t4) } else { derivative(simd, f7, t4, t5) };
             let t8 = t7 * t1;
             let t9 = t7 * t2;
             y0.store(simd, lanes, t7);
@@ -2124,10 +2125,10 @@ fn pass_33<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_34<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Tanh } else { pass.function(1) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
     let t3 = splat(simd, 1.0);
-    let f5 = if USUAL { Sigmoid } else { pass.function(5) };
-    let f8 = if USUAL { Tanh } else { pass.function(8) };
+    let f5 = if USUAL { Linear } else { pass.function(5) };
+    let f8 = if USUAL { Linear } else { pass.function(8) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(3), Position, Tight(0, 1), Gradient), units);
         at.prefetch(Place(Own(0), Slot, Whole(0, 1), Plain), units);
@@ -2140,13 +2141,13 @@ fn pass_34<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y2 = at.target(Place(Own(6), InStep, Whole(1, 2), Plain));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { known::tanh(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t4 = s4.load(simd, lanes);
-            let t5 = apply::<S, USUAL>(simd, f5, t4);
+            let t5 = if USUAL { math::sigmoid(simd, t4) } else { apply(simd, f5, t4) };
             let t6 = t3 - t5;
             let t7 = t2 * t6;
-            let t8 = t7 * derivative::<S, USUAL>(simd, f8, t0, t1);
+            let t8 = t7 * if USUAL { known::tanh_derivative(simd, t1) } else { derivative(simd, f8, t0, t1) };
             y0.store(simd, lanes, t8);
             y1.store(simd, lanes, t5);
             y2.store(simd, lanes, t1);
@@ -2156,10 +2157,10 @@ fn pass_34<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_35<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
-    let f5 = if USUAL { Sigmoid } else { pass.function(5) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
+    let f5 = if USUAL { Linear } else { pass.function(5) };
     let t10 = splat(simd, 0.0);
-    let f15 = if USUAL { Sigmoid } else { pass.function(15) };
+    let f15 = if USUAL { Linear } else { pass.function(15) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(4), Position, Whole(0, 1), Plain), units);
         let s0 = at.source(Place(Own(2), Position, Tight(0, 2), Gradient));
@@ -2174,11 +2175,11 @@ fn pass_35<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y2 = at.target(Place(Own(0), Previous, Whole(0, 1), AddGradient));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t3 = s3.load(simd, lanes);
             let t4 = t2 * t3;
-            let t5 = t4 * derivative::<S, USUAL>(simd, f5, t0, t1);
+            let t5 = t4 * if USUAL { known::sigmoid_derivative(simd, t1) } else { derivative(simd, f5, t0, t1) };
             let t6 = s6.load(simd, lanes);
             let t7 = s7.load(simd, lanes);
             let t8 = s8.load(simd, lanes);
@@ -2186,7 +2187,7 @@ fn pass_35<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
             let t12 = t8 * t11;
             let t13 = t10 - t12;
             let t14 = t8.mul_add(t3, t13);
-            let t15 = t14 * derivative::<S, USUAL>(simd, f15, t6, t7);
+            let t15 = t14 * if USUAL { known::sigmoid_derivative(simd, t7) } else { derivative(simd, f15, t6, t7) };
             let t17 = t2 * t1;
             let t18 = t8.mul_add(t7, t17);
             y0.store(simd, lanes, t5);
@@ -2211,16 +2212,16 @@ fn pass_36<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
 
 #[inline(always)]
 fn pass_37<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, units: usize, positions: Range<usize>) {
-    let f1 = if USUAL { Sigmoid } else { pass.function(1) };
-    let f4 = if USUAL { Tanh } else { pass.function(4) };
-    let f7 = if USUAL { Sigmoid } else { pass.function(7) };
-    let f9 = if USUAL { Tanh } else { pass.function(9) };
-    let f12 = if USUAL { Tanh } else { pass.function(12) };
-    let f14 = if USUAL { Sigmoid } else { pass.function(14) };
-    let f16 = if USUAL { Sigmoid } else { pass.function(16) };
-    let f19 = if USUAL { Sigmoid } else { pass.function(19) };
-    let f21 = if USUAL { Tanh } else { pass.function(21) };
-    let f23 = if USUAL { Sigmoid } else { pass.function(23) };
+    let f1 = if USUAL { Linear } else { pass.function(1) };
+    let f4 = if USUAL { Linear } else { pass.function(4) };
+    let f7 = if USUAL { Linear } else { pass.function(7) };
+    let f9 = if USUAL { Linear } else { pass.function(9) };
+    let f12 = if USUAL { Linear } else { pass.function(12) };
+    let f14 = if USUAL { Linear } else { pass.function(14) };
+    let f16 = if USUAL { Linear } else { pass.function(16) };
+    let f19 = if USUAL { Linear } else { pass.function(19) };
+    let f21 = if USUAL { Linear } else { pass.function(21) };
+    let f23 = if USUAL { Linear } else { pass.function(23) };
     for at in frame.each(positions) {
         at.prefetch(Place(Own(2), Position, Tight(0, 4), Gradient), units);
         at.prefetch(Place(Read(1), Slot, Whole(0, 1), Plain), units);
@@ -2240,29 +2241,29 @@ fn pass_37<S: Simd, const USUAL: bool>(simd: S, pass: &CellPass, frame: &Frame, 
         let y4 = at.target(Place(Own(1), Batch, Whole(0, 1), CarryGradient));
         for lanes in Lanes::each::<S>(units) {
             let t0 = s0.load(simd, lanes);
-            let t1 = apply::<S, USUAL>(simd, f1, t0);
+            let t1 = if USUAL { math::sigmoid(simd, t0) } else { apply(simd, f1, t0) };
             let t2 = s2.load(simd, lanes);
             let t3 = s3.load(simd, lanes);
-            let t4 = apply::<S, USUAL>(simd, f4, t3);
+            let t4 = if USUAL { known::tanh(simd, t3) } else { apply(simd, f4, t3) };
             let t5 = s5.load(simd, lanes);
             let t6 = s6.load(simd, lanes);
-            let t7 = apply::<S, USUAL>(simd, f7, t6);
+            let t7 = if USUAL { math::sigmoid(simd, t6) } else { apply(simd, f7, t6) };
             let t8 = t5 * t7;
-            let t9 = t8 * derivative::<S, USUAL>(simd, f9, t3, t4);
+            let t9 = t8 * if USUAL { known::tanh_derivative(simd, t4) } else { derivative(simd, f9, t3, t4) };
             let t10 = t2 + t9;
             let t11 = s11.load(simd, lanes);
-            let t12 = apply::<S, USUAL>(simd, f12, t11);
+            let t12 = if USUAL { known::tanh(simd, t11) } else { apply(simd, f12, t11) };
             let t13 = t10 * t12;
-            let t14 = t13 * derivative::<S, USUAL>(simd, f14, t0, t1);
+            let t14 = t13 * if USUAL { known::sigmoid_derivative(simd, t1) } else { derivative(simd, f14, t0, t1) };
             let t15 = s15.load(simd, lanes);
-            let t16 = apply::<S, USUAL>(simd, f16, t15);
+            let t16 = if USUAL { math::sigmoid(simd, t15) } else { apply(simd, f16, t15) };
             let t17 = s17.load(simd, lanes);
             let t18 = t10 * t17;
-            let t19 = t18 * derivative::<S, USUAL>(simd, f19, t15, t16);
+            let t19 = t18 * if USUAL { known::sigmoid_derivative(simd, t16) } else { derivative(simd, f19, t15, t16) };
             let t20 = t10 * t1;
-            let t21 = t20 * derivative::<S, USUAL>(simd, f21, t11, t12);
+            let t21 = t20 * if USUAL { known::tanh_derivative(simd, t12) } else { derivative(simd, f21, t11, t12) };
             let t22 = t5 * t4;
-            let t23 = t22 * derivative::<S, USUAL>(simd, f23, t6, t7);
+            let t23 = t22 * if USUAL { known::sigmoid_derivative(simd, t7) } else { derivative(simd, f23, t6, t7) };
             let t24 = t10 * t16;
             y0.store(simd, lanes, t14);
             y1.store(simd, lanes, t19);

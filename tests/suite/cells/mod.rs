@@ -5,6 +5,7 @@ mod draw;
 mod fixtures;
 mod random;
 mod refusals;
+mod rendered;
 mod saved;
 
 use wgpu_rnn::{Equations, Rule};
