@@ -2,7 +2,8 @@
 formats, with their outputs. Keras 2 also writes ONNX through tf2onnx.
 
     pip install keras torch safetensors && KERAS_BACKEND=torch python tests/imports/make_keras.py
-    pip install 'tensorflow-cpu==2.15.*' tf2onnx safetensors && python tests/imports/make_keras.py
+    pip install 'tensorflow-cpu==2.15.*' 'onnx==1.16.*' tf2onnx safetensors
+    python tests/imports/make_keras.py
 """
 
 import json
@@ -198,22 +199,18 @@ def functional(cases: Cases) -> None:
     whole(cases, "masking_functional", masked, X * (tokens()[..., None] % 3 != 0))
 
     first = keras.Input((4,))
-    model = randomise(keras.Model([x, first], layers.GRU(4)(x, initial_state=first)))
+    y = layers.GRU(4, name="gru")(x, initial_state=first)
+    model = randomise(keras.Model([x, first], y))
     save(cases, model, "state_in.keras")
-    cases.answer("state_in.keras", None, X, predict(model, [X, np.zeros((3, 4))]))
+    cases.answer("state_in.keras", "gru", X, predict(model, [X, np.zeros((3, 4))]))
 
     recurrent = layers.GRU(3, name="kept", **STEPS)
     others = {
-        "residual": (layers.Add()([x, recurrent(x)]), "Add"),
-        "norm": (layers.LayerNormalization()(recurrent(x)), "LayerNormalization"),
-        "exponential": (layers.Dense(2, "exponential")(recurrent(x)), "exponential"),
-        "cell_state": (layers.Dense(2)(c), "state"),
-        "carried_state": (layers.GRU(4)(x, initial_state=h), "state"),
+        "norm": (layers.GroupNormalization(1)(recurrent(x)), "GroupNormalization"),
         "always_dropout": (
             layers.Dropout(0.5)(recurrent(x), training=True),
             "training",
         ),
-        "softmax_over_time": (layers.Softmax(axis=1)(recurrent(x)), "axis"),
     }
     for name, (output, word) in others.items():
         save(cases, keras.Model(x, output), f"not_{name}.keras")
@@ -400,15 +397,15 @@ def causes(cases: Cases) -> None:
     cases.answer("short_names.keras", names, tokens(), predict(model, tokens()))
     cases.refusal("short_names.keras", None, "cannot be taken: it has no weights")
 
-    parts = [layers.Conv1D(2, 1), layers.Conv1D(2, 1), layers.GRU(2, **STEPS)]
-    model = chain(*parts, layers.LayerNormalization(), layers.Dense(2, "exponential"))
+    parts = [layers.UpSampling1D(), layers.UpSampling1D(), layers.GRU(2, **STEPS)]
+    model = chain(*parts, layers.GroupNormalization(1), layers.Lambda(lambda x: -x))
     refused(cases, "several", model, "several things")
 
     x = keras.Input((None, 3))
     y = layers.GRU(3, name="gru")(layers.Dense(3, "relu", name="front")(x))
     actor = layers.Dense(2, "softmax", name="actor")(y)
-    critic = layers.Dense(1, name="critic")(layers.LayerNormalization()(y))
-    refused(cases, "two_heads", randomise(keras.Model(x, [actor, critic])), "2 outputs")
+    critic = layers.Dense(1, name="critic")(layers.GroupNormalization(1)(y))
+    refused(cases, "two_heads", randomise(keras.Model(x, [actor, critic])), "GroupNorm")
     names = "front:relu,gru,@final,actor:softmax"
     cases.answer("not_two_heads.keras", names, X, predict(keras.Model(x, actor), X))
 

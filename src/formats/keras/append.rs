@@ -1,69 +1,42 @@
-//! From planned layers and their calls to a chain.
+//! Adds the parts that a layer list names to a chain.
 
-use super::graph::{Call, Mask, OWN_MASK};
+use std::collections::HashSet;
+
 use super::plan::{Plan, RecurrentPlan};
 use super::store::Variable;
+use super::wiring::{MASK_NONE, Mask, OWN_MASK, Wiring};
 use super::{Keras, Part, cell};
 use crate::formats::tensor::with_rank;
 use crate::formats::{Chain, Stated, shown};
 use crate::{
-    Activation, Dense, Embedding, Error, Layer, Model, Padding, Recurrent, Result, Rule, Selector,
+    Activation, Cell, Dense, Embedding, Error, Layer, Padding, Recurrent, Result, Rule, Selector,
 };
 
 impl Keras {
-    /// The model that gives what Keras gives for these calls.
-    pub fn model(&self, calls: &[Call]) -> Result<Model> {
-        let mut chain = Chain::default();
-        self.append_calls(calls, &mut chain)?;
-        self.check_recurrent(calls, chain.is_masked(), false)?;
-        chain.finish()
-    }
-
-    /// Refuses what a layer list may take, but is not what Keras computes: a stateful layer, and
-    /// one that Keras runs on the padding too. Returns whether the mask has ended after the calls.
-    fn check_recurrent(
-        &self,
-        calls: &[Call],
-        is_masked: bool,
-        mut has_ended: bool,
-    ) -> Result<bool> {
-        for call in calls {
-            has_ended &= !matches!(call.mask, Mask::Given(_));
-            match &self.parts[call.layer] {
-                (_, Ok(Part::Model(calls))) => {
-                    has_ended = self.check_recurrent(calls, is_masked, has_ended)?
-                }
-                (name, Ok(Part::Layer(Plan::Recurrent(plan)))) if plan.is_stateful => {
-                    return Err(refuse(name, STATEFUL));
-                }
-                (name, Ok(Part::Layer(Plan::Recurrent(_)))) if is_masked && has_ended => {
-                    return Err(refuse(
-                        name,
-                        "it does not get the mask in Keras 3.16, which drops it after a recurrent \
-                         or TimeDistributed layer; a layer list masks every layer, as Keras 3.15 does",
-                    ));
-                }
-                _ => has_ended |= self.mask_ends.contains(&call.layer),
-            }
-        }
-        Ok(has_ended)
-    }
-
-    fn append_calls(&self, calls: &[Call], chain: &mut Chain) -> Result<()> {
-        for call in calls {
-            let (name, was_masked) = (&self.parts[call.layer].0, chain.is_masked());
-            self.append_part(call.layer, Stated::default(), chain)?;
+    fn append_model(&self, name: &str, wiring: &Wiring, chain: &mut Chain) -> Result<()> {
+        let no_chain = || refuse(name, "it is not a chain; list its layers one by one");
+        let mut nested = HashSet::new();
+        for (call, result) in wiring.path().ok_or_else(no_chain)? {
+            let ((name, part), was_masked) = (&self.parts[call.part], chain.is_masked());
+            let fits = match part {
+                // Repeated at each level, it would take exponential time.
+                Ok(Part::Model(_)) => result == 0 && nested.insert(call.part),
+                Ok(Part::Layer(Plan::Recurrent(plan))) if plan.cells.len() == 1 => result <= 1,
+                _ => result == 0,
+            };
+            fits.then_some(()).ok_or_else(no_chain)?;
+            self.append_part(call.part, Stated::default(), chain)?;
             match call.mask {
-                Mask::Given(Padding::Value(value)) if value.is_nan() && !was_masked => {}
-                Mask::Given(padding) if chain.padding() != Some(padding) => {
+                Mask::Given(Padding::Value(value), _) if value.is_nan() && !was_masked => {}
+                Mask::Given(padding, input) if input != 0 || chain.padding() != Some(padding) => {
                     return Err(refuse(name, OWN_MASK));
                 }
                 Mask::None if was_masked && self.dialect.obeys_mask_none() => {
-                    return Err(refuse(name, "it is called with mask=None in a masked model"));
+                    return Err(refuse(name, MASK_NONE));
                 }
                 _ => {}
             }
-            if call.takes_state {
+            if result == 1 {
                 chain.select(Selector::Final)?;
             }
         }
@@ -72,41 +45,64 @@ impl Keras {
 
     pub fn append_part(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
         let (name, part) = &self.parts[index];
-        let plan = match part.as_ref().map_err(|reason| Error::Unsupported(reason.clone()))? {
-            Part::Model(calls) => {
-                return stated.check_empty(name).and_then(|()| self.append_calls(calls, chain));
+        match part.as_ref().map_err(|reason| Error::Unsupported(reason.clone()))? {
+            Part::Model(wiring) => {
+                stated.check_empty(name).and_then(|()| self.append_model(name, wiring, chain))
             }
-            Part::Layer(plan) => plan,
-        };
-        let layer: Layer = match plan {
-            Plan::Flatten if !chain.has_selector() => {
-                return Err(refuse(name, "Flatten over the steps of a sequence is not supported"));
-            }
-            Plan::Nothing | Plan::Flatten => return stated.check_empty(name),
-            Plan::Masking(value) => {
-                return stated
-                    .check_empty(name)
-                    .and_then(|()| chain.pad(name, Padding::Value(*value)));
-            }
-            Plan::Recurrent(plan) => return append_recurrent(name, plan, stated, chain),
-            Plan::Activation(activation) => (*activation).into(),
-            Plan::Embedding { table, mask_zero } => {
-                if *mask_zero {
-                    chain.pad(name, Padding::Token(0))?;
-                }
-                embedding(table)?
-            }
-            Plan::Matrix(table) if chain.is_empty() && stated.activation.is_none() => {
-                embedding(table)?
-            }
-            Plan::Matrix(kernel) => dense(name, kernel, None, stated.activation)?,
-            Plan::Dense { kernel, bias, activation } => {
-                dense(name, kernel, bias.as_ref(), activation.or(stated.activation))?
-            }
-        };
-        chain.push(name, stated.reconcile(layer, name)?)
+            Part::Layer(plan) => append_layer(name, plan, stated, chain, false),
+        }
     }
 }
+
+/// `is_wrapped` says that the layer is within `TimeDistributed`.
+fn append_layer(
+    name: &str,
+    plan: &Plan,
+    stated: Stated,
+    chain: &mut Chain,
+    is_wrapped: bool,
+) -> Result<()> {
+    let last_axis = if is_wrapped || chain.has_selector() { 1 } else { 2 };
+    let layer: Layer = match plan {
+        Plan::EachStep(plan) => return append_layer(name, plan, stated, chain, true),
+        Plan::Flatten { .. } if last_axis == 2 => {
+            return Err(refuse(name, "in a layer list, write `@flatten=STEPS` in its place"));
+        }
+        Plan::Nothing | Plan::Flatten { .. } => return stated.check_empty(name),
+        Plan::Weightless(_) => return Err(refuse(name, ONLY_WHOLE)),
+        Plan::Featurewise(plan) if [-1, last_axis].contains(&plan.axis) => plan.build()?,
+        Plan::Featurewise(_) => return Err(refuse(name, "its axis is not the features")),
+        Plan::Convolution(plan) => {
+            let window = plan.window.at(None).map_err(|reason| refuse(name, &reason))?;
+            let mut layers = plan.build(name, window);
+            let (_, last) = layers.pop().expect("a convolution has a kernel");
+            layers.into_iter().try_for_each(|(name, layer)| chain.push(&name, layer.into()))?;
+            last.into()
+        }
+        Plan::Masking(value) => {
+            return stated.check_empty(name).and_then(|()| chain.pad(name, Padding::Value(*value)));
+        }
+        Plan::Recurrent(plan) => return append_recurrent(name, plan, stated, chain),
+        Plan::Activation(activation) => (*activation).into(),
+        Plan::Embedding { table, mask_zero } => {
+            if *mask_zero {
+                chain.pad(name, Padding::Token(0))?;
+            }
+            embedding(table)?
+        }
+        Plan::Matrix(table) if chain.is_empty() && stated.activation.is_none() => embedding(table)?,
+        Plan::Matrix(kernel) => dense(name, kernel, None, stated.activation)?,
+        Plan::Dense { kernel, bias, activation } => {
+            dense(name, kernel, bias.as_ref(), activation.or(stated.activation))?
+        }
+    };
+    chain.push(name, stated.reconcile(layer, name)?)
+}
+
+pub(super) const ONLY_WHOLE: &str = "it loads only with the whole model; a list has `@` entries";
+
+pub(super) const ZEROES_FINAL: &str = "with zero_output_for_mask a row that ends in padding outputs \
+                                       zero, and not its final state, which is not supported";
 
 pub(super) const STATEFUL: &str = "it is stateful, so Keras starts each batch from the state of \
                                    the one before; take it by a layer list, and run it as a stream";
@@ -115,11 +111,11 @@ pub(super) fn refuse(name: &str, reason: &str) -> Error {
     Error::Unsupported(format!("layer `{}`: {reason}", shown(name)))
 }
 
-fn embedding(table: &Variable) -> Result<Layer> {
+pub(super) fn embedding(table: &Variable) -> Result<Layer> {
     Ok(Embedding { table: cell::matrix(table)?.to_owned() }.into())
 }
 
-fn dense(
+pub(super) fn dense(
     name: &str,
     kernel: &Variable,
     bias: Option<&Variable>,
@@ -145,13 +141,23 @@ fn append_recurrent(
         )));
     }
     if chain.is_masked() && plan.zeroes_masked && plan.final_only {
-        let reason = "with zero_output_for_mask a row that ends in padding outputs zero, and not \
-                      its final state, which is not supported";
-        return Err(refuse(name, reason));
+        return Err(refuse(name, ZEROES_FINAL));
     }
     if plan.backwards {
         chain.flip();
     }
+    let cells = cells(name, plan, stated)?;
+    let layers = match plan.merge {
+        Some(merge) => vec![Recurrent::from_cells(crate::Direction::Both(merge), cells)?],
+        None => cells.into_iter().map(Recurrent::forward).collect(),
+    };
+    for layer in layers {
+        chain.push(name, stated.reconcile(layer.into(), name)?)?;
+    }
+    if plan.final_only { chain.select(Selector::Final) } else { Ok(()) }
+}
+
+pub(super) fn cells(name: &str, plan: &RecurrentPlan, stated: Stated) -> Result<Vec<Cell>> {
     let cells = plan.cells.iter().map(|(variables, recorded)| {
         let is_stated =
             stated.activation.is_some() && (stated.gate.is_some() || variables.rule == Rule::ELMAN);
@@ -162,15 +168,7 @@ fn append_recurrent(
         };
         variables.build(rule)
     });
-    let cells: Vec<_> = cells.collect::<Result<_>>()?;
-    let layers = match plan.merge {
-        Some(merge) => vec![Recurrent::from_cells(crate::Direction::Both(merge), cells)?],
-        None => cells.into_iter().map(Recurrent::forward).collect(),
-    };
-    for layer in layers {
-        chain.push(name, stated.reconcile(layer.into(), name)?)?;
-    }
-    if plan.final_only { chain.select(Selector::Final) } else { Ok(()) }
+    cells.collect()
 }
 
 pub(super) fn usual_activations(rule: Rule) -> &'static str {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::config::flag;
+use super::config::{class, flag};
 use super::known;
 use super::plan::Planned;
 use crate::formats::shown;
@@ -21,9 +21,8 @@ impl<'a> Reference<'a> {
 }
 
 pub(super) struct Arguments<'a> {
-    pub input: Reference<'a>,
-    /// Initial states, and a nested model's further inputs.
-    pub others: Vec<Reference<'a>>,
+    /// At least one. A recurrent layer's initial states follow its sequence.
+    pub inputs: Vec<Reference<'a>>,
     /// `None` if the call does not mention one, and empty for `mask=None`.
     pub masks: Option<Vec<Reference<'a>>>,
     pub is_training: bool,
@@ -48,6 +47,12 @@ impl<'a> Arguments<'a> {
                 (Some(node), &[][..], &tensor.unwrap_or(&node[0])[3])
             }
         };
+        // An operation's second operand is an input, or else a constant that its plan has read.
+        let (operand, positional) = match positional {
+            [operand] if class(layer).starts_with("ops.") => (Some(operand), &[][..]),
+            _ => (None, positional),
+        };
+        let first = first.filter(|first| operand.is_none() || Reference::of(first).is_some());
         if positional.len() > accepted.len() {
             return Err("it is called with more arguments than are supported".into());
         }
@@ -71,8 +76,11 @@ impl<'a> Arguments<'a> {
                 _ => return Err(format!("its argument `{}` is not supported", shown(name))),
             }
         }
-        let (&input, rest) = inputs.split_first().ok_or("it has no input")?;
-        Ok(Self { input, others: [rest, &states].concat(), masks, is_training })
+        inputs.extend(operand.and_then(Reference::of));
+        if inputs.is_empty() {
+            return Err("it has no input".into());
+        }
+        Ok(Self { inputs: [inputs, states].concat(), masks, is_training })
     }
 }
 

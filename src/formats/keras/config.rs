@@ -1,7 +1,9 @@
 //! A Keras configuration: its JSON, and the values in it.
 
+use ndarray::Array1;
 use serde_json::Value;
 
+use super::plan::Planned;
 use crate::formats::damaged;
 use crate::{Result, limits};
 
@@ -30,14 +32,16 @@ fn quote_non_finite(mut text: &[u8]) -> Vec<u8> {
 }
 
 /// The class of a serialised layer. One from outside Keras keeps its module, so it matches nothing.
+/// An operation of Keras 3 is `ops.Add`, as some have the name of a layer.
 pub(super) fn class(layer: &Value) -> String {
     let name = layer["class_name"].as_str().unwrap_or_default();
     let is_keras = |module: &&str| {
         matches!(module.split('.').next(), Some("keras" | "tf_keras" | "tensorflow"))
     };
-    match layer["module"].as_str().filter(|module| !is_keras(module)) {
-        Some(module) => format!("{module}.{name}"),
-        None => name.into(),
+    match layer["module"].as_str() {
+        Some(module) if !is_keras(&module) => format!("{module}.{name}"),
+        Some(module) if module.split('.').any(|part| part == "ops") => format!("ops.{name}"),
+        _ => name.into(),
     }
 }
 
@@ -70,5 +74,35 @@ pub(super) fn number(value: &Value) -> Option<f32> {
     match scalar(value) {
         Value::String(word) if NON_FINITE.contains(&word.as_bytes()) => word.parse().ok(),
         other => other.as_f64().map(|number| number as f32),
+    }
+}
+
+/// The items of a list, a tuple or an array.
+pub(super) fn items(value: &Value) -> Option<&[Value]> {
+    let is_tuple = value["class_name"] == "__tuple__";
+    let places = if is_tuple { [&value["items"], &value["config"]] } else { [scalar(value); 2] };
+    places.into_iter().find_map(Value::as_array).map(Vec::as_slice)
+}
+
+/// One value, or a list of them.
+fn one_or_more(value: &Value) -> &[Value] {
+    items(value).unwrap_or(std::slice::from_ref(value))
+}
+
+/// They are small enough to add without overflow.
+pub(super) fn integers(value: &Value) -> Option<Vec<isize>> {
+    let one = |value| isize::try_from(scalar(value).as_i64()?).ok();
+    let is_small = |integer: &isize| integer.unsigned_abs() <= limits::STEPS / 2;
+    one_or_more(value).iter().map(|value| one(value).filter(is_small)).collect()
+}
+
+pub(super) fn numbers(value: &Value) -> Option<Array1<f32>> {
+    one_or_more(value).iter().map(number).collect()
+}
+
+pub(super) fn axis(config: &Value) -> Planned<isize> {
+    match integers(&config["axis"]).as_deref() {
+        Some(&[axis]) => Ok(axis),
+        _ => Err("it must work on one axis".into()),
     }
 }

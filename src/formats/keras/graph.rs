@@ -1,98 +1,95 @@
-//! The path through a Sequential or Functional model, from its input to an output.
+//! Reads the wiring of a Sequential or Functional model from its configuration.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use serde_json::Value;
 
 use super::arguments::{Arguments, Reference, nodes, tensors};
-use super::config::{class, flag, layers, name, number};
+use super::config::{class, flag, items, layers, name, number};
 use super::known::NO_EFFECT;
-use super::plan::Planned;
+use super::plan::{Dialect, Planned};
+use super::wiring::{Call, Mask, OWN_MASK, Sizes, Slot, Wiring};
 use crate::formats::shown;
 use crate::{Padding, limits};
 
-/// One call of a layer.
-pub(super) struct Call {
-    /// Its position among the model's layers.
-    pub layer: usize,
-    /// The path goes on from the layer's final `h`, and not from its output.
-    pub takes_state: bool,
-    pub mask: Mask,
-}
-
-/// What a call says about its mask.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mask {
-    /// Nothing, so it gets the mask of its input.
-    Implied,
-    /// `mask=None`, which Keras 2 obeys and Keras 3 takes for the default.
-    None,
-    /// The steps at which the model's input holds this.
-    Given(Padding),
-}
-
-pub(super) const OWN_MASK: &str =
-    "it is given a mask of its own; pass that mask with the input instead";
-
 /// Of one layer's calls, this many are searched for further obstacles.
 const MOST_CALLS: usize = 16;
+
+const UNKNOWN_CALL: &str = "it is called in a way that is not supported";
 
 pub(super) struct Graph<'a> {
     model: &'a Value,
     layers: &'a [Value],
     positions: HashMap<&'a str, usize>,
-    /// For each layer, the reason that it cannot be taken.
-    obstacles: Vec<Option<String>>,
+    /// The position of each of the model's inputs, by name.
+    inputs: HashMap<&'a str, usize>,
+    /// For each layer, its index among the file's parts, and any reason that it cannot be taken.
+    parts: Vec<(usize, Option<String>)>,
+    /// For each layer, whether training changes its result.
+    differs: Vec<OnceCell<bool>>,
+    dialect: Dialect,
 }
 
+/// The position of a layer, and of one of its calls.
+type NodeId = (usize, usize);
+
+/// The index of each call in a wiring; `None` while it waits for its inputs.
+type Made = HashMap<NodeId, Option<usize>>;
+
 impl<'a> Graph<'a> {
-    pub fn new(model: &'a Value, obstacles: Vec<Option<String>>) -> Self {
+    pub fn new(model: &'a Value, parts: Vec<(usize, Option<String>)>, dialect: Dialect) -> Self {
         let layers = layers(model).map_or(&[][..], Vec::as_slice);
         let positions = layers.iter().enumerate().map(|(at, layer)| (name(layer), at)).collect();
-        Self { model, layers, positions, obstacles }
+        let inputs = ends(model, "input_layers").into_iter().zip(0..).map(|(it, at)| (it.0, at));
+        let differs = vec![OnceCell::new(); layers.len()];
+        Self { model, layers, positions, inputs: inputs.collect(), parts, differs, dialect }
     }
 
-    /// The outputs that are not recurrent states, or if all are states the first.
-    pub fn results(&self) -> Vec<Reference<'a>> {
-        let outputs = self.ends("output_layers");
-        let results: Vec<_> = outputs.iter().copied().filter(|output| output.2 == 0).collect();
-        if results.is_empty() { outputs.into_iter().take(1).collect() } else { results }
+    pub fn outputs(&self) -> Vec<Reference<'a>> {
+        ends(self.model, "output_layers")
     }
 
-    /// The calls of the model that a file holds.
-    pub fn whole(&self) -> Planned<Vec<Call>> {
-        match self.results()[..] {
-            _ if class(self.model) == "Sequential" => self.sequence(),
-            [only] => self.path_to(only),
-            ref results => {
-                Err(format!("the model has {} outputs, where a chain has one", results.len()))
+    pub fn wiring(&self) -> Planned<Wiring> {
+        match &*class(self.model) {
+            "Sequential" => self.sequence(),
+            _ => self.wiring_of(&self.outputs()),
+        }
+    }
+
+    /// The calls that these outputs of a Functional model need.
+    pub fn wiring_of(&self, outputs: &[Reference<'a>]) -> Planned<Wiring> {
+        let declared = ends(self.model, "input_layers");
+        if declared.len() != self.inputs.len() {
+            return Err("the model lists an input twice".into());
+        }
+        let input = |it: &Reference| (it.0.into(), self.layer(*it).and_then(input_sizes));
+        let inputs = declared.iter().map(input).collect();
+        let mut wiring = Wiring { inputs, calls: Vec::new(), outputs: Vec::new() };
+        let mut made = HashMap::new();
+        for &output in outputs {
+            self.trace(self.find(output, true)?, &mut made, &mut wiring.calls)?;
+            wiring.outputs.push((output.0.into(), self.slot(output, true, &made)?));
+        }
+        // A call that nothing reads shows that this release numbers them in yet another way.
+        for (index, layer) in self.layers.iter().enumerate().filter(|it| layers(it.1).is_some()) {
+            let read = (0..nodes(layer).len()).filter(|&at| made.contains_key(&(index, at)));
+            if (1..nodes(layer).len()).contains(&read.count()) {
+                return Err(self.blame(index, UNKNOWN_CALL));
             }
         }
-    }
-
-    /// The calls of a model within another, which gives it the data as its first input and goes on
-    /// from its first output.
-    pub fn nested(&self) -> Planned<Vec<Call>> {
-        if class(self.model) == "Sequential" {
-            return self.sequence();
-        }
-        let outputs = self.ends("output_layers");
-        let (calls, input) = self.trace(*outputs.first().ok_or("it has no output")?)?;
-        if self.ends("input_layers").first() != Some(&input) {
-            let name = shown(name(self.model));
-            return Err(format!("layer `{name}`: its data is not the first of its inputs"));
-        }
-        Ok(calls)
-    }
-
-    pub fn path_to(&self, output: Reference<'a>) -> Planned<Vec<Call>> {
-        Ok(self.trace(output)?.0)
+        Ok(wiring)
     }
 
     /// What is wrong with each layer and each call, whether or not a path gets that far.
     pub fn all_obstacles(&self) -> impl Iterator<Item = String> {
         // These operations spell out a mask, and are judged with the call that takes it.
-        let is_layer = |&index: &usize| !matches!(&*class(&self.layers[index]), "NotEqual" | "Any");
+        let is_layer = |&index: &usize| {
+            !["NotEqual", "Any", "LogicalOr"]
+                .iter()
+                .any(|name| is_operation(&self.layers[index], name))
+        };
         (0..self.layers.len()).filter(is_layer).filter_map(|index| {
             let call = |node| self.arguments(index, node).map(drop);
             self.check(index)
@@ -103,16 +100,12 @@ impl<'a> Graph<'a> {
         })
     }
 
-    fn ends(&self, key: &str) -> Vec<Reference<'a>> {
-        tensors(&self.model["config"][key]).unwrap_or_default()
-    }
-
     fn blame(&self, index: usize, reason: &str) -> String {
         format!("layer `{}`: {reason}", shown(name(&self.layers[index])))
     }
 
     fn check(&self, index: usize) -> Planned<()> {
-        match &self.obstacles[index] {
+        match &self.parts[index].1 {
             // A nested model's reason names the layer within it.
             Some(reason) if reason.starts_with("layer `") => Err(reason.clone()),
             Some(reason) => Err(self.blame(index, reason)),
@@ -120,101 +113,121 @@ impl<'a> Graph<'a> {
         }
     }
 
-    fn sequence(&self) -> Planned<Vec<Call>> {
-        let call = |layer| {
-            self.check(layer).map(|()| Call { layer, takes_state: false, mask: Mask::Implied })
+    fn sequence(&self) -> Planned<Wiring> {
+        let (Some(first), Some(last)) = (self.layers.first(), self.layers.last()) else {
+            return Err("a Sequential model has no layers".into());
         };
-        (0..self.layers.len()).map(call).collect()
+        let (mut calls, mut slot) = (Vec::new(), Slot::Input(0));
+        for (call, &(part, _)) in self.parts.iter().enumerate() {
+            self.check(call)?;
+            calls.push(Call { part, inputs: vec![slot], mask: Mask::Implied });
+            slot = Slot::Result { call, index: 0 };
+        }
+        let ending = if class(first) == "InputLayer" { "" } else { "_input" };
+        let inputs = vec![(format!("{}{ending}", name(first)), input_sizes(self.model))];
+        Ok(Wiring { inputs, calls, outputs: vec![(name(last).into(), slot)] })
     }
 
     fn layer(&self, reference: Reference) -> Option<&'a Value> {
         Some(&self.layers[*self.positions.get(reference.0)?])
     }
 
-    fn is_input(&self, reference: Reference) -> bool {
-        self.layer(reference).is_some_and(|layer| class(layer) == "InputLayer")
+    /// The call that gave a tensor; `None` for an input.
+    fn find(&self, reference: Reference, is_output: bool) -> Planned<Option<NodeId>> {
+        if self.inputs.contains_key(reference.0) {
+            return Ok(None);
+        }
+        let missing = || format!("there is no layer `{}`", shown(reference.0));
+        let index = *self.positions.get(reference.0).ok_or_else(missing)?;
+        let layer = &self.layers[index];
+        // A nested model counts its own definition as a call. Keras 3 does so only in a list of
+        // outputs, and not for a Sequential one.
+        let counts_itself = layers(layer).is_some()
+            && (self.dialect.0 < Some((3, 0)) || is_output && class(layer) != "Sequential");
+        let call = match nodes(layer).len() {
+            1 => Some(0),
+            count => reference.1.checked_sub(counts_itself.into()).filter(|&call| call < count),
+        };
+        Ok(Some((index, call.ok_or_else(|| self.blame(index, UNKNOWN_CALL))?)))
     }
 
-    /// The call that gave a tensor.
     fn node(&self, reference: Reference) -> Option<&'a Value> {
-        let layer = self.layer(reference)?;
-        match nodes(layer) {
-            [only] => Some(only),
-            // Releases number the calls of a nested model in different ways.
-            nodes => nodes.get(reference.1).filter(|_| layers(layer).is_none()),
-        }
+        let (layer, call) = self.find(reference, false).ok()??;
+        Some(&nodes(&self.layers[layer])[call])
     }
 
-    /// The calls that lead to an output, and the input that they start from.
-    fn trace(&self, mut current: Reference<'a>) -> Planned<(Vec<Call>, Reference<'a>)> {
-        let (mut calls, mut mask_sources) = (Vec::new(), Vec::new());
-        while !self.is_input(current) {
-            let missing = || format!("there is no layer `{}`", shown(current.0));
-            let index = *self.positions.get(current.0).ok_or_else(missing)?;
-            self.check(index)?;
-            let blame = |reason: &str| self.blame(index, reason);
-            let node = self.node(current);
-            let node = node.ok_or_else(|| blame("it is called in a way that is not supported"))?;
-            let arguments = self.arguments(index, node)?;
-            let takes_state = current.2 == 1
-                && matches!(
-                    &*class(&self.layers[index]),
-                    "SimpleRNN" | "GRU" | "LSTM" | "CuDNNGRU" | "CuDNNLSTM"
-                );
-            if current.2 > 0 && !takes_state {
-                return Err(blame(
-                    "of its states, only a one-direction layer's h can be passed on",
-                ));
-            }
-            if calls.len() == limits::LAYERS {
-                return Err(blame("the path through it is too long"));
-            }
-            let mask = match arguments.masks.as_deref() {
-                None => Mask::Implied,
-                Some([]) => Mask::None,
-                Some(&[mask, ..]) => {
-                    let (padding, source) = self.padding(mask).ok_or_else(|| blame(OWN_MASK))?;
-                    mask_sources.push((index, source));
-                    Mask::Given(padding)
-                }
-            };
-            calls.push(Call { layer: index, takes_state, mask });
-            current = arguments.input;
-        }
-        if let Some(&(index, _)) = mask_sources.iter().find(|(_, source)| *source != current) {
-            return Err(self.blame(index, OWN_MASK));
-        }
-        calls.reverse();
-        Ok((calls, current))
+    fn slot(&self, tensor: Reference, is_output: bool, made: &Made) -> Planned<Slot> {
+        let Some(id) = self.find(tensor, is_output)? else {
+            return Ok(Slot::Input(self.inputs[tensor.0]));
+        };
+        let call = made[&id].ok_or_else(|| self.blame(id.0, "it depends on its own result"))?;
+        Ok(Slot::Result { call, index: tensor.2 })
     }
 
-    /// The arguments of a call, if a chain can stand for it.
+    /// Adds a call after all that it needs. A stack stands in for recursion, as a path can be long.
+    fn trace(&self, last: Option<NodeId>, made: &mut Made, calls: &mut Vec<Call>) -> Planned<()> {
+        let mut stack = Vec::from_iter(last.map(|id| (id, None::<Arguments>)));
+        while let Some((id @ (index, call), arguments)) = stack.pop() {
+            if let Some(Arguments { inputs, masks, .. }) = arguments {
+                let inputs = inputs.into_iter().map(|input| self.slot(input, false, made));
+                let inputs = inputs.collect::<Planned<_>>()?;
+                let mask = self.mask(index, masks.as_deref())?;
+                made.insert(id, Some(calls.len()));
+                calls.push(Call { part: self.parts[index].0, inputs, mask });
+            } else if let Entry::Vacant(entry) = made.entry(id) {
+                entry.insert(None);
+                self.check(index)?;
+                let arguments = self.arguments(index, &nodes(&self.layers[index])[call])?;
+                let needs = arguments.inputs.iter().rev().map(|&input| self.find(input, false));
+                let needs = needs.collect::<Planned<Vec<_>>>()?;
+                stack.push((id, Some(arguments)));
+                stack.extend(needs.into_iter().flatten().map(|id| (id, None)));
+            }
+        }
+        Ok(())
+    }
+
     fn arguments(&self, index: usize, node: &'a Value) -> Planned<Arguments<'a>> {
         let layer = &self.layers[index];
         let arguments = Arguments::of(layer, node).map_err(|reason| self.blame(index, &reason))?;
-        let masks = arguments.masks.as_deref().unwrap_or_default();
-        let reason = if !arguments.others.iter().all(|&other| self.is_input(other)) {
-            "its initial state or second input comes from another layer"
-        } else if arguments.is_training && drops_values(layer) {
-            "it is called with training=True, so its output is random"
-        } else if masks.len() > 1 || masks.iter().any(|&mask| self.padding(mask).is_none()) {
-            OWN_MASK
-        } else {
-            return Ok(arguments);
+        let differs = || *self.differs[index].get_or_init(|| differs_in_training(&layer["config"]));
+        if arguments.is_training && differs() {
+            let reason = "it is called with training=True, so its output is random or depends on \
+                          the batch";
+            return Err(self.blame(index, reason));
+        }
+        self.mask(index, arguments.masks.as_deref())?;
+        Ok(arguments)
+    }
+
+    fn mask(&self, index: usize, masks: Option<&[Reference<'a>]>) -> Planned<Mask> {
+        let mask = match masks {
+            None => Some(Mask::Implied),
+            Some([]) => Some(Mask::None),
+            Some(&[mask]) => self.padding(mask).map(|(padding, input)| Mask::Given(padding, input)),
+            Some(_) => None,
         };
-        Err(self.blame(index, reason))
+        mask.ok_or_else(|| self.blame(index, OWN_MASK))
     }
 
     /// The padding that a mask leaves out, and the input in which it looks for it. Keras 3 writes
     /// an Embedding's mask as `NotEqual(input, 0)`, and Masking's as `Any` over such a comparison.
-    fn padding(&self, mask: Reference<'a>) -> Option<(Padding, Reference<'a>)> {
+    fn padding(&self, mask: Reference<'a>) -> Option<(Padding, usize)> {
         let operand = |reference| Reference::of(&self.node(reference)?["args"][0]);
+        // A merge joins the masks of its inputs, which changes nothing where they are one.
+        let unmerged = |&mask: &Reference<'a>| {
+            self.layer(mask).filter(|layer| is_operation(layer, "LogicalOr"))?;
+            operand(mask).filter(|&first| {
+                self.node(mask).and_then(|it| Reference::of(&it["args"][1])) == Some(first)
+            })
+        };
+        let mask = std::iter::successors(Some(mask), unmerged).take(8).last()?;
         let operation = self.layer(mask)?;
-        let is_any = class(operation) == "Any"
+        let is_any = is_operation(operation, "Any")
             && operation["config"]["axis"] == -1
             && !flag(&operation["config"]["keepdims"]);
         let comparison = if is_any { operand(mask)? } else { mask };
-        self.layer(comparison).filter(|layer| class(layer) == "NotEqual")?;
+        self.layer(comparison).filter(|layer| is_operation(layer, "NotEqual"))?;
         let value = number(&self.node(comparison)?["args"][1])?;
         let padding = match is_any {
             true => Padding::Value(value),
@@ -225,18 +238,39 @@ impl<'a> Graph<'a> {
             operand(reference)
         };
         let mut sources = std::iter::successors(operand(comparison), earlier).take(8);
-        Some((padding, sources.find(|&source| self.is_input(source))?))
+        Some((padding, *sources.find_map(|source| self.inputs.get(source.0))?))
     }
 }
 
-fn drops_values(layer: &Value) -> bool {
-    let is_random = |(key, value): (&String, &Value)| match &**key {
-        "rate" | "stddev" | "dropout" | "recurrent_dropout" => value.as_f64() != Some(0.0),
-        _ => drops_values(value),
+/// An `.h5` file does not tell operations from layers.
+fn is_operation(layer: &Value, name: &str) -> bool {
+    class(layer).trim_start_matches("ops.") == name
+}
+
+fn ends<'a>(model: &'a Value, key: &str) -> Vec<Reference<'a>> {
+    tensors(&model["config"][key]).unwrap_or_default()
+}
+
+/// What a layer records of its input's shape. A model may leave that to its first layer.
+fn input_sizes(layer: &Value) -> Option<Sizes> {
+    let first = || input_sizes(layers(layer)?.first()?);
+    let keys = ["batch_shape", "batch_input_shape", "build_input_shape"];
+    let Some(shape) = keys.iter().find_map(|key| items(&layer["config"][key])) else {
+        return first();
     };
-    match layer {
-        Value::Object(fields) => fields.iter().any(is_random),
-        Value::Array(items) => items.iter().any(drops_values),
+    let size = |size: &Value| Some(size.as_u64()?.min(limits::STEPS as u64) as usize);
+    Some(shape.iter().skip(1).map(size).collect())
+}
+
+fn differs_in_training(config: &Value) -> bool {
+    let differs = |(key, value): (&String, &Value)| match &**key {
+        "rate" | "stddev" | "dropout" | "recurrent_dropout" => value.as_f64() != Some(0.0),
+        "momentum" => true,
+        _ => differs_in_training(value),
+    };
+    match config {
+        Value::Object(fields) => fields.iter().any(differs),
+        Value::Array(items) => items.iter().any(differs_in_training),
         _ => false,
     }
 }

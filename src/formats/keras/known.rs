@@ -21,6 +21,39 @@ pub(super) const NO_EFFECT: [&str; 8] = [
     "ActivityRegularization",
 ];
 
+const OPERATIONS: [&str; 30] = [
+    "ops.Add",
+    "ops.Subtract",
+    "ops.Multiply",
+    "ops.Divide",
+    "ops.TrueDivide",
+    "ops.Maximum",
+    "ops.Minimum",
+    "ops.Concatenate",
+    "ops.Softmax",
+    "ops.Sum",
+    "ops.Mean",
+    "ops.Max",
+    "ops.Amax",
+    "ops.GetItem",
+    "ops.Reshape",
+    "ops.ExpandDims",
+    "ops.Squeeze",
+    "ops.Transpose",
+    "ops.Tanh",
+    "ops.Sigmoid",
+    "ops.Relu",
+    "ops.Softplus",
+    "ops.Silu",
+    "ops.Exp",
+    "ops.Log",
+    "ops.Sqrt",
+    "ops.Square",
+    "ops.Abs",
+    "ops.Absolute",
+    "ops.Negative",
+];
+
 struct Class {
     names: &'static [&'static str],
     /// The keys that the importer reads.
@@ -56,8 +89,60 @@ const CLASSES: &[Class] = &[
         ],
         ..PLAIN
     },
-    // It is only taken where there is one axis left to flatten.
-    Class { names: &["Flatten"], harmless: &["data_format"], ..PLAIN },
+    Class { names: &["Flatten"], used: &["data_format"], ..PLAIN },
+    Class { names: &["Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum"], ..PLAIN },
+    Class { names: &["Concatenate"], used: &["axis"], ..PLAIN },
+    Class { names: &["Dot"], used: &["axes"], ..PLAIN },
+    Class {
+        names: &["BatchNormalization"],
+        used: &["axis", "epsilon", "center", "scale"],
+        harmless: &["momentum", "synchronized", "renorm_clipping", "renorm_momentum"],
+        arguments: &["training", "mask"],
+    },
+    Class {
+        names: &["LayerNormalization", "RMSNormalization"],
+        used: &["axis", "epsilon", "center", "scale"],
+        ..PLAIN
+    },
+    Class { names: &["Normalization"], used: &["axis", "mean", "variance", "invert"], ..PLAIN },
+    Class { names: &["Rescaling"], used: &["scale", "offset"], ..PLAIN },
+    Class { names: &["PReLU"], harmless: &["shared_axes"], ..PLAIN },
+    Class {
+        names: &["Conv1D", "DepthwiseConv1D", "SeparableConv1D"],
+        used: &[
+            "kernel_size",
+            "strides",
+            "padding",
+            "dilation_rate",
+            "groups",
+            "activation",
+            "use_bias",
+        ],
+        harmless: &["filters", "depth_multiplier", "lora_rank", "lora_alpha"],
+        ..PLAIN
+    },
+    Class {
+        names: &["MaxPooling1D", "AveragePooling1D"],
+        used: &["pool_size", "strides", "padding"],
+        ..PLAIN
+    },
+    Class {
+        names: &["GlobalMaxPooling1D", "GlobalAveragePooling1D"],
+        used: &["keepdims"],
+        harmless: &[],
+        arguments: &["mask", "training"],
+    },
+    Class {
+        names: &["ZeroPadding1D", "Cropping1D", "RepeatVector", "Reshape", "Permute"],
+        used: &["padding", "cropping", "n", "target_shape", "dims"],
+        ..PLAIN
+    },
+    Class {
+        names: &OPERATIONS,
+        used: &["axis", "keepdims", "newshape", "axes"],
+        harmless: &[],
+        arguments: &[],
+    },
     Class { names: &["Masking"], used: &["mask_value"], ..PLAIN },
     // Keras adds a LoRA update into the weights when it saves them.
     Class {
@@ -120,13 +205,12 @@ const CLASSES: &[Class] = &[
             "use_bias",
             "reset_after",
             "return_sequences",
+            "return_state",
             "go_backwards",
             "stateful",
             "zero_output_for_mask",
         ],
-        // The layers after it say which of its results they take.
         harmless: &[
-            "return_state",
             "dropout",
             "recurrent_dropout",
             "unit_forget_bias",
@@ -157,7 +241,11 @@ const HARMLESS_ENDINGS: [&str; 3] = ["_initializer", "_regularizer", "_constrain
 pub(super) const QUANTISED: &str = "it is quantised; save the model as it was before";
 
 /// Keys that are only taken while they are off, and the reason to give otherwise.
-const ONLY_OFF: [(&str, &str); 2] = [
+const ONLY_OFF: [(&str, &str); 6] = [
+    ("renorm", "renorm is not supported"),
+    ("rms_scaling", "rms_scaling is not supported; RMSNormalization is"),
+    ("normalize", "normalize is not supported"),
+    ("initial", "an initial value is not supported"),
     ("time_major", "time_major is not supported; save the same weights without it"),
     ("quantization_config", QUANTISED),
 ];
@@ -185,8 +273,12 @@ pub(super) fn check_keys(layer: &Value) -> Planned<()> {
     for (key, value) in layer["config"].as_object().into_iter().flatten() {
         let is_in = |keys: &[&str]| keys.contains(&&**key);
         if let Some((_, reason)) = ONLY_OFF.iter().find(|(off, _)| off == key) {
-            if flag(value) {
+            if flag(value) || value.is_number() && key == "initial" {
                 return Err((*reason).into());
+            }
+        } else if key == "data_format" && !is_in(entry.used) {
+            if value == "channels_first" {
+                return Err("channels_first is not supported".into());
             }
         } else if key == "dtype" {
             // A float type only changes the rounding. A quantised one is like `int8_from_float32`.

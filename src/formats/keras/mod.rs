@@ -1,9 +1,12 @@
 //! Keras 2 and 3: `.keras` archives, whole models in HDF5, and weights-only files.
 
+mod activation;
 mod append;
 mod arguments;
 mod cell;
 mod config;
+mod emit;
+mod featurewise;
 mod graph;
 mod hdf5;
 mod infer;
@@ -12,6 +15,9 @@ mod outline;
 mod plan;
 mod store;
 mod tensors;
+mod weightless;
+mod window;
+mod wiring;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -26,19 +32,24 @@ use super::kind::{NO_WEIGHTS, SHARDS};
 use super::offer::Offer;
 use super::{Chain, InputLayout, Source, Stated, Weights, bounds, obstacles, suggest, unique};
 use crate::{Error, Model, Result, limits};
-use graph::{Call, Graph};
+use graph::Graph;
 use hdf5::{Tree, join};
 use plan::{Dialect, Plan, Planned};
-use store::Store;
+use store::{Store, Variable};
 use tensors::Tensors;
+use wiring::Wiring;
 
 struct Keras {
     dialect: Dialect,
     /// Every layer, those of nested models included, each after its own layers.
     parts: Vec<(String, Planned<Part>)>,
-    whole: Planned<Vec<Call>>,
-    /// If the model has several outputs, the calls behind each one that is a chain.
-    outputs: Vec<(String, Vec<Call>)>,
+    /// The bytes of each part's own weights, where the file has a configuration.
+    part_bytes: Vec<usize>,
+    /// The bytes of all weights.
+    stored_bytes: usize,
+    whole: Planned<Wiring>,
+    /// If the model has several outputs, the wiring behind each one that has no obstacle.
+    outputs: Vec<Wiring>,
     /// What is wrong with any layer or call, for when the model does not load whole.
     obstacles: Vec<String>,
     /// The parts after which the Keras that wrote the file forgets the mask.
@@ -49,8 +60,7 @@ struct Keras {
 #[expect(clippy::large_enum_variant, reason = "nearly every part is a layer")]
 enum Part {
     Layer(Plan),
-    /// The calls index [`Keras::parts`].
-    Model(Vec<Call>),
+    Model(Wiring),
 }
 
 /// `folder` is where the archive has its `config.json`.
@@ -124,6 +134,8 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Sou
     let mut keras = Keras {
         dialect,
         parts: Vec::new(),
+        part_bytes: Vec::new(),
+        stored_bytes: tree.datasets.values().flatten().map(|values| 4 * values.len()).sum(),
         whole: Err("the file holds weights, but does not say how they are connected, nor which \
                     activations, masks or directions they have; give a layer list"
             .into()),
@@ -133,15 +145,13 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Sou
         tensors: Tensors::new(),
     };
     if config::layers(model).is_some() {
-        let (graph, indices) = keras.add_layers(model, &store, "")?;
+        let graph = keras.add_layers(model, &store, "")?;
         keras.whole = known::check_keys(model)
             .map_err(|reason| format!("the model: {reason}"))
-            .and_then(|()| Ok(renumber(graph.whole()?, &indices)));
-        let results = Some(graph.results()).filter(|results| results.len() > 1);
-        for output in results.into_iter().flatten().take(suggest::MOST_OUTPUTS) {
-            let calls = graph.path_to(output).ok();
-            keras.outputs.extend(calls.map(|calls| (output.0.into(), renumber(calls, &indices))));
-        }
+            .and_then(|()| graph.wiring());
+        let outputs = Some(graph.outputs()).filter(|outputs| outputs.len() > 1);
+        let outputs = outputs.into_iter().flatten().take(suggest::MOST_OUTPUTS);
+        keras.outputs.extend(outputs.filter_map(|output| graph.wiring_of(&[output]).ok()));
     } else {
         for (name, variables) in store.layers()? {
             keras.tensors.add_layer(&name, &variables)?;
@@ -157,20 +167,14 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Sou
     Ok(Box::new(keras))
 }
 
-/// From positions in one model to indices of [`Keras::parts`].
-fn renumber(calls: Vec<Call>, indices: &[usize]) -> Vec<Call> {
-    calls.into_iter().map(|call| Call { layer: indices[call.layer], ..call }).collect()
-}
-
 impl Keras {
-    /// Gives the model's graph, and the index of each of its layers among the parts. The recursion
-    /// is bounded by the JSON parser's limit on nesting.
+    /// The recursion is bounded by the JSON parser's limit on nesting.
     fn add_layers<'a>(
         &mut self,
         model: &'a Value,
         store: &Store,
         prefix: &str,
-    ) -> Result<(Graph<'a>, Vec<usize>)> {
+    ) -> Result<Graph<'a>> {
         let (mut indices, mut counts) = (Vec::new(), HashMap::new());
         for layer in config::layers(model).into_iter().flatten() {
             limits::check("the number of layers in the file", bounds::PARTS, self.parts.len())?;
@@ -178,11 +182,13 @@ impl Keras {
             let store = store.child(config::name(layer), class, &mut counts)?;
             let name = join(prefix, config::name(layer));
             let part = if config::layers(layer).is_some() {
-                let (graph, indices) = self.add_layers(layer, &store, &name)?;
-                let calls = known::check_keys(layer).and_then(|()| graph.nested());
-                calls.map(|calls| Part::Model(renumber(calls, &indices)))
+                let graph = self.add_layers(layer, &store, &name)?;
+                self.part_bytes.push(0);
+                known::check_keys(layer).and_then(|()| graph.wiring()).map(Part::Model)
             } else {
-                self.tensors.add_layer(&name, &store.variables())?;
+                let variables = store.variables();
+                self.tensors.add_layer(&name, &variables)?;
+                self.part_bytes.push(variables.iter().map(Variable::bytes).sum());
                 self.dialect.plan(layer, &store).map(Part::Layer)
             };
             if matches!(&part, Ok(Part::Layer(Plan::Recurrent(plan))) if plan.is_stateful) {
@@ -192,17 +198,20 @@ impl Keras {
             indices.push(self.parts.len());
             self.parts.push((name, part));
         }
-        let obstacle = |&index: &usize| self.parts[index].1.as_ref().err().cloned();
-        let graph = Graph::new(model, indices.iter().map(obstacle).collect());
+        let part = |index: usize| (index, self.parts[index].1.as_ref().err().cloned());
+        let graph = Graph::new(model, indices.into_iter().map(part).collect(), self.dialect);
         self.obstacles.extend(graph.all_obstacles());
-        Ok((graph, indices))
+        Ok(graph)
     }
 }
 
 impl Source for Keras {
     fn offers(&self) -> Vec<Offer> {
         let offer = |(name, part): &(String, Planned<Part>)| {
-            Offer::new(name.clone(), part.as_ref().map(outline::outline).map_err(String::clone))
+            Offer::new(
+                name.clone(),
+                part.as_ref().map_err(String::clone).and_then(outline::outline),
+            )
         };
         self.parts.iter().map(offer).collect()
     }
@@ -212,7 +221,7 @@ impl Source for Keras {
     }
 
     fn network(&self) -> Result<(Model, InputLayout)> {
-        let reason = match self.whole.as_ref().map(|calls| self.model(calls)) {
+        let reason = match self.whole.as_ref().map(|wiring| emit::model(self, wiring)) {
             Ok(Err(Error::Unsupported(reason))) => reason,
             Ok(model) => return Ok((model?, InputLayout::BatchFirst)),
             Err(reason) => reason.clone(),
@@ -229,8 +238,16 @@ impl Source for Keras {
     }
 
     fn suggestions(&self, weights: &Weights) -> Vec<String> {
-        let list = |(name, calls): &(String, Vec<Call>)| {
-            suggest::for_output(weights, name, (self.model(calls).ok()?, InputLayout::BatchFirst))
+        let list = |wiring: &Wiring| {
+            let model = emit::model(self, wiring).ok().filter(Model::is_chain)?;
+            // A list's input and output have no names from the file.
+            let layers = model.names().iter().cloned().zip(model.layers().iter().cloned());
+            let mut listed =
+                Model::named(layers).ok()?.with_steps_reversed(model.has_reversed_output());
+            if let Some(padding) = model.padding() {
+                listed = listed.with_padding(padding).ok()?;
+            }
+            suggest::for_output(weights, &wiring.outputs[0].0, (listed, InputLayout::BatchFirst))
         };
         self.outputs.iter().filter_map(list).collect()
     }

@@ -1,19 +1,29 @@
 //! How a summary shows each part of a Keras file.
 
 use super::Part;
-use super::append::usual_activations;
-use super::plan::Plan;
+use super::append::{ONLY_WHOLE, usual_activations};
+use super::plan::{Plan, Planned};
 use crate::formats::offer::{Kind, Outline};
 use crate::{Activation, Layer};
 
-pub(super) fn outline(part: &Part) -> Outline {
-    let plan = match part {
-        Part::Model(_) => return Outline::weightless(Kind::Other("nested model")),
-        Part::Layer(plan) => plan,
-    };
-    match plan {
+pub(super) fn outline(part: &Part) -> Planned<Outline> {
+    match part {
+        Part::Model(_) => Ok(Outline::weightless(Kind::Other("nested model"))),
+        Part::Layer(plan) => of_layer(plan),
+    }
+}
+
+fn of_layer(plan: &Plan) -> Planned<Outline> {
+    Ok(match plan {
+        Plan::EachStep(plan) => of_layer(plan)?,
+        Plan::Weightless(_) => return Err(ONLY_WHOLE.into()),
+        Plan::Featurewise(plan) => Outline::weightless(Kind::Other(plan.kind())),
+        Plan::Convolution(plan) => {
+            let (inputs, outputs) = plan.widths();
+            Outline::new(Kind::Other("conv"), inputs, outputs)
+        }
         Plan::Nothing => Outline::no_effect(),
-        Plan::Flatten => Outline::weightless(Kind::Other("flatten, of the final step only")),
+        Plan::Flatten { .. } => Outline::weightless(Kind::Other("flatten, of the final step only")),
         Plan::Matrix(matrix) => {
             let widths = (matrix.shape()[0], matrix.shape()[1]);
             Outline::matrix(widths, widths)
@@ -41,5 +51,5 @@ pub(super) fn outline(part: &Part) -> Outline {
             outline.to_state = if recorded.is_none() { usual_activations(first.rule) } else { "" };
             outline
         }
-    }
+    })
 }

@@ -4,9 +4,11 @@ use serde_json::Value;
 
 use super::cell::CellVariables;
 use super::config::{class, flag, number};
+use super::featurewise::Featurewise;
 use super::known::{self, NO_EFFECT, unsupported};
 use super::store::{Store, Variable};
-use crate::formats::shown;
+use super::weightless::Weightless;
+use super::window::ConvolutionPlan;
 use crate::{Activation, GruReset, Merge, Rule};
 
 /// The reason that a layer cannot be taken.
@@ -15,7 +17,9 @@ pub(super) type Planned<T> = Result<T, String>;
 pub(super) enum Plan {
     /// It does nothing outside training.
     Nothing,
-    Flatten,
+    Flatten {
+        is_channels_first: bool,
+    },
     Masking(f32),
     Activation(Activation),
     Embedding {
@@ -31,6 +35,11 @@ pub(super) enum Plan {
         activation: Option<Activation>,
     },
     Recurrent(RecurrentPlan),
+    Convolution(ConvolutionPlan),
+    Featurewise(Featurewise),
+    Weightless(Weightless),
+    /// `TimeDistributed`: the layer sees each step as a vector.
+    EachStep(Box<Plan>),
 }
 
 #[derive(Default)]
@@ -41,6 +50,7 @@ pub(super) struct RecurrentPlan {
     pub merge: Option<Merge>,
     pub backwards: bool,
     pub final_only: bool,
+    pub returns_states: bool,
     /// A masked step outputs zero, and not the output before it.
     pub zeroes_masked: bool,
     /// Each call starts from the final state of the one before.
@@ -51,7 +61,10 @@ pub(super) struct RecurrentPlan {
 #[derive(Clone, Copy)]
 pub(super) struct Dialect(pub Option<(u32, u32)>);
 
-fn misfit<T>() -> Planned<T> {
+const NOT_EACH_STEP: &str =
+    "TimeDistributed is only supported around Dense, a norm, an activation or dropout";
+
+pub(super) fn misfit<T>() -> Planned<T> {
     Err("its weights do not have the shapes of a plain float layer of its kind".into())
 }
 
@@ -66,21 +79,41 @@ impl Dialect {
         self.0 < Some((3, 0))
     }
 
-    /// From 3.16 these layers no longer hand the mask on.
+    /// An operation hands no mask on, and from 3.16 nor do these layers.
     pub fn ends_mask(self, layer: &Value) -> bool {
-        self.0 >= Some((3, 16))
-            && matches!(
-                &*class(layer),
-                "SimpleRNN" | "GRU" | "LSTM" | "RNN" | "Bidirectional" | "TimeDistributed"
-            )
+        match &*class(layer) {
+            "SimpleRNN" | "GRU" | "LSTM" | "RNN" | "Bidirectional" | "TimeDistributed" => {
+                self.0 >= Some((3, 16))
+            }
+            class => class.starts_with("ops."),
+        }
     }
 
     pub fn plan(self, layer: &Value, store: &Store) -> Planned<Plan> {
         known::check_keys(layer)?;
         let (class, config) = (class(layer), &layer["config"]);
+        if let Some(plan) = Weightless::of(layer)? {
+            return Ok(Plan::Weightless(plan));
+        }
         Ok(match &*class {
             class if NO_EFFECT.contains(&class) => Plan::Nothing,
-            "Flatten" => Plan::Flatten,
+            "Flatten" => {
+                Plan::Flatten { is_channels_first: config["data_format"] == "channels_first" }
+            }
+            "ops.Softmax" => Plan::Activation(Activation::Softmax),
+            "Conv1D" | "DepthwiseConv1D" | "SeparableConv1D" => {
+                let activation = self.activation(&config["activation"])?;
+                Plan::Convolution(ConvolutionPlan::of(
+                    &class,
+                    config,
+                    store.variables(),
+                    activation,
+                )?)
+            }
+            "BatchNormalization" | "LayerNormalization" | "RMSNormalization" | "Normalization"
+            | "Rescaling" | "PReLU" => {
+                Plan::Featurewise(Featurewise::of(&class, config, &store.variables())?)
+            }
             "Masking" => {
                 match number(&config["mask_value"]).ok_or("its mask value is not a number")? {
                     // Keras compares with `!=`, so NaN masks no step.
@@ -101,15 +134,15 @@ impl Dialect {
                 }
                 dense(&variables, Some(self.activation(&config["activation"])?))?
             }
-            "TimeDistributed" => {
-                match self.plan(&config["layer"], store)? {
-                    plan @ (Plan::Nothing | Plan::Activation(_) | Plan::Dense { .. }) => plan,
-                    _ => return Err(
-                        "TimeDistributed is only supported around Dense, an activation or dropout"
-                            .into(),
-                    ),
-                }
-            }
+            "TimeDistributed" => match self.plan(&config["layer"], store)? {
+                plan @ (Plan::Nothing
+                | Plan::Flatten { .. }
+                | Plan::Activation(_)
+                | Plan::Dense { .. }
+                | Plan::Featurewise(_)
+                | Plan::Weightless(Weightless::Relu(_))) => Plan::EachStep(Box::new(plan)),
+                _ => return Err(NOT_EACH_STEP.into()),
+            },
             "Bidirectional" => Plan::Recurrent(self.bidirectional(config, store)?),
             "SimpleRNN" | "GRU" | "LSTM" | "CuDNNGRU" | "CuDNNLSTM" | "RNN" => {
                 let cells = cells(layer);
@@ -181,6 +214,7 @@ impl Dialect {
             merge: None,
             backwards: flag(&config["go_backwards"]),
             final_only: !flag(&config["return_sequences"]),
+            returns_states: flag(&config["return_state"]),
             zeroes_masked: flag(&config["zero_output_for_mask"]),
             is_stateful: flag(&config["stateful"]),
         })
@@ -207,61 +241,6 @@ impl Dialect {
                 candidate: get("activation")?,
                 output: get("activation")?,
                 coupled: false,
-            },
-            _ => return Err(unsupported(&class)),
-        })
-    }
-
-    /// A name, a serialised function, or a layer.
-    fn activation(self, activation: &Value) -> Planned<Activation> {
-        let name = match activation {
-            Value::Null => "linear",
-            Value::String(name) => name,
-            function if function["config"].is_string() => {
-                return self.activation(&function["config"]);
-            }
-            layer => return self.activation_layer(layer),
-        };
-        match (name, self.0) {
-            ("hard_sigmoid", Some((..3, _))) => Ok(Activation::HARD_SIGMOID_KERAS2),
-            ("hard_sigmoid", Some(_)) => Ok(Activation::HARD_SIGMOID),
-            ("hard_sigmoid", None) => {
-                Err("hard_sigmoid depends on the Keras version, which the file lacks".into())
-            }
-            ("leaky_relu", _) => Ok(Activation::LeakyRelu { alpha: 0.2 }),
-            ("softmax_v2", _) => Ok(Activation::Softmax),
-            _ => {
-                name.parse().map_err(|_| format!("the activation {} is not supported", shown(name)))
-            }
-        }
-    }
-
-    fn activation_layer(self, layer: &Value) -> Planned<Activation> {
-        let (class, config) = (class(layer), &layer["config"]);
-        let slope = number(&config["negative_slope"]).or(number(&config["alpha"]));
-        let needed = |value: Option<f32>| value.ok_or("its parameter is not a number");
-        Ok(match &*class {
-            "Activation" => self.activation(&config["activation"])?,
-            "Softmax" if config["axis"].is_null() || config["axis"] == -1 => Activation::Softmax,
-            "Softmax" => return Err("only a softmax with axis=-1 is supported".into()),
-            "LeakyReLU" => Activation::LeakyRelu { alpha: needed(slope)? },
-            "ELU" => Activation::Elu { alpha: needed(slope)? },
-            "ThresholdedReLU" => {
-                Activation::ThresholdedRelu { alpha: needed(number(&config["theta"]))? }
-            }
-            "ReLU" => match (
-                config["max_value"].is_null()
-                    || number(&config["max_value"]) == Some(f32::INFINITY),
-                slope.unwrap_or(0.0),
-                number(&config["threshold"]).unwrap_or(0.0),
-            ) {
-                (true, 0.0, 0.0) => Activation::Relu,
-                (true, alpha, 0.0) => Activation::LeakyRelu { alpha },
-                (true, 0.0, alpha) => Activation::ThresholdedRelu { alpha },
-                _ => return Err(
-                    "a ReLU with max_value, or with both a slope and a threshold, is not supported"
-                        .into(),
-                ),
             },
             _ => return Err(unsupported(&class)),
         })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ndarray::{ArcArray, IxDyn};
+use ndarray::{ArcArray, Array1, IxDyn};
 
 use super::hdf5::{Tree, join};
 use crate::Result;
@@ -21,6 +21,15 @@ pub(super) struct Variable {
 impl Variable {
     pub fn shape(&self) -> &[usize] {
         self.values.as_ref().map_or(&[], |values| values.shape())
+    }
+
+    /// Its values in row-major order.
+    pub fn flat(&self) -> Array1<f32> {
+        self.values.iter().flatten().copied().collect()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.values.as_ref().map_or(0, |values| 4 * values.len())
     }
 
     /// Whether the file calls it this, or, as newer files do, only numbers it.

@@ -7,7 +7,7 @@ use wgpu_rnn::{Backend, Error, Model, Weights};
 use super::{Case, read, run, sample};
 use crate::support::{TOLERANCE, assert_close};
 
-fn check_folder(name: &str) {
+pub(super) fn check_folder(name: &str) {
     let folder = sample(name);
     let bytes = read(&folder.join("arrays.safetensors"));
     let arrays = SafeTensors::deserialize(&bytes).unwrap();

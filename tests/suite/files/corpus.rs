@@ -14,9 +14,9 @@ use crate::gpu::devices;
 use crate::support::{TOLERANCE, assert_close, backends};
 
 /// What the corpus's README asks for.
-const CORPUS_TOLERANCE: f32 = 1e-4;
+pub(super) const CORPUS_TOLERANCE: f32 = 1e-4;
 
-fn corpus() -> PathBuf {
+pub(super) fn corpus() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus")
 }
 
@@ -155,9 +155,6 @@ fn onnx_node_tests_on_every_backend() {
 #[ignore = "needs the corpus"]
 fn graphs_are_refused_for_what_would_be_skipped() {
     for (name, words) in [
-        ("keras_constant_state.keras", "a constant as `initial_state`"),
-        ("keras_explicit_mask.keras", "a mask of its own"),
-        ("keras_zero_output_for_mask.keras", "zero_output_for_mask"),
         ("refuse_projection_dropped.onnx", "initial_c"),
         ("torch_last_four_steps_legacy.onnx", "Slice"),
         ("torch_attention_pool_legacy.onnx", "ReduceSum node `/ReduceSum` is not a supported"),

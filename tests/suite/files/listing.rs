@@ -105,7 +105,7 @@ fn each_kind_of_obstacle_is_named_once() {
     for name in ["keras2/not_several.keras", "keras3/not_several.keras"] {
         let text = refusal(name);
         let reasons = text.split_once("The file has").unwrap().0;
-        for kind in ["Conv1D", "LayerNormalization", "exponential"] {
+        for kind in ["UpSampling1D", "GroupNormalization", "Lambda"] {
             assert_eq!(reasons.matches(kind).count(), 1, "{text}");
         }
     }

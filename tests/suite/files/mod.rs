@@ -6,6 +6,7 @@ mod corpus;
 mod damaged;
 mod desk;
 mod gates;
+mod keras;
 mod listing;
 mod lists;
 mod outputs;

@@ -161,7 +161,7 @@ fn a_keras_variable_of_no_layer_goes_by_its_path_and_may_be_a_scalar() {
 fn a_layer_that_is_not_supported_still_gives_its_tensors() {
     for (file, name) in [
         ("pytorch/with_norm.safetensors", "norm.weight"),
-        ("keras3/not_norm.keras", "layer_normalization/0"),
+        ("keras3/not_norm.keras", "group_normalization/0"),
     ] {
         let scale: Array1<f32> = open(file).tensor(name).unwrap();
         assert!(!scale.is_empty());

@@ -1,0 +1,148 @@
+//! The layers that read several tensors.
+
+use ndarray::Array1;
+
+use super::Emitter;
+use super::tensor::{Axes, Axis, Tensor};
+use crate::{Activation, Arithmetic, Constant, Layer, Operation, Result, Selector};
+
+impl Emitter<'_> {
+    /// One node that reads these tensors step by step. Vectors are repeated over time.
+    pub(super) fn join(&mut self, operation: Operation, inputs: &[Tensor]) -> Result<Tensor> {
+        let mut inputs = inputs.to_vec();
+        if inputs.iter().any(|x| x.axes != inputs[0].axes) {
+            inputs = inputs.into_iter().map(|x| self.features_last(x)).collect::<Result<_>>()?;
+        }
+        if inputs.iter().any(|x| x.has_steps() && !x.is_flipped) {
+            inputs = inputs.into_iter().map(|x| self.in_order(x)).collect::<Result<_>>()?;
+        }
+        let lead =
+            *inputs.iter().max_by_key(|x| (x.has_steps(), x.steps)).expect("a call has inputs");
+        for x in inputs.iter().filter(|x| x.axes != Axes::Vector) {
+            // Keras would repeat a single step over the others, and we do that only for a vector.
+            let fits = match (x.steps, lead.steps) {
+                (Some(1), _) if x.is_repeated => true,
+                (Some(ours), Some(theirs)) => ours == theirs,
+                (ours, theirs) => ours.or(theirs) != Some(1),
+            };
+            if !fits {
+                return self.refuse("it joins sequences of different lengths");
+            }
+            if x.has_steps() && x.padded_by != lead.padded_by {
+                return self.refuse("it joins sequences that do not have the same mask");
+            }
+        }
+        let widths = inputs.iter().map(|x| x.width);
+        let width = match operation {
+            Operation::Concat => widths.fold(0, usize::saturating_add),
+            _ => widths.fold(0, usize::max),
+        };
+        let value = self.push(self.name.into(), operation.into(), &inputs, width)?;
+        Ok(Tensor { value, width, has_mask: inputs.iter().all(|x| x.has_mask), ..lead })
+    }
+
+    pub(super) fn merge(&mut self, arithmetic: Arithmetic, inputs: &[Tensor]) -> Result<Tensor> {
+        let operation = Operation::Arithmetic(arithmetic);
+        inputs[1..].iter().try_fold(inputs[0], |result, &x| self.join(operation, &[result, x]))
+    }
+
+    pub(super) fn average(&mut self, inputs: &[Tensor]) -> Result<Tensor> {
+        let sum = self.merge(Arithmetic::Add, inputs)?;
+        self.divide(sum, inputs.len())
+    }
+
+    pub(super) fn divide(&mut self, x: Tensor, count: usize) -> Result<Tensor> {
+        self.apply(x, Activation::Affine { alpha: (count as f32).recip(), beta: 0.0 })
+    }
+
+    /// An operation aligns axes from the last as NumPy does, where a layer keeps the batch first.
+    pub(super) fn binary(
+        &mut self,
+        arithmetic: Arithmetic,
+        constant: Option<&(usize, Array1<f32>)>,
+        inputs: &[Tensor],
+    ) -> Result<Tensor> {
+        match (constant, inputs) {
+            (None, [a, b]) if a.order().len() == b.order().len() => self.merge(arithmetic, inputs),
+            (Some((position, values)), &[x]) => {
+                let x = if values.len() == 1 { x } else { self.features_last(x)? };
+                self.combine(arithmetic, x, *position, values.clone())
+            }
+            _ => self.refuse("its operands do not have the same number of axes"),
+        }
+    }
+
+    /// Arithmetic with a constant over the features, which is the operand at `position`.
+    pub(super) fn combine(
+        &mut self,
+        arithmetic: Arithmetic,
+        x: Tensor,
+        position: usize,
+        values: Array1<f32>,
+    ) -> Result<Tensor> {
+        let width = values.len();
+        let constant = Layer::from(Constant { values, trainable: false });
+        let mut operands = [x; 2];
+        operands[position] =
+            Tensor::vector(self.push("@constant".into(), constant, &[], width)?, width);
+        let width = width.max(x.width);
+        Ok(Tensor {
+            value: self.push(self.name.into(), arithmetic.into(), &operands, width)?,
+            width,
+            ..x
+        })
+    }
+
+    pub(super) fn concatenate(&mut self, axis: isize, inputs: &[Tensor]) -> Result<Tensor> {
+        let mut parts = Vec::new();
+        for &x in inputs {
+            let x = if x.axes == Axes::Steps { self.flatten(x)? } else { x };
+            if self.axis(x, axis)? == Axis::Time {
+                return self.refuse("a Concatenate whose axis is time is not supported");
+            }
+            parts.push(x);
+        }
+        self.join(Operation::Concat, &parts)
+    }
+
+    /// The products of attention: scores from a query, and the sum of the steps by their weights.
+    pub(super) fn dot(&mut self, axes: [isize; 2], [a, b]: [Tensor; 2]) -> Result<Tensor> {
+        let summed = [self.axis(a, axes[0])?, self.axis(b, axes[1])?];
+        let is_single = |x: Tensor| x.is_repeated && x.steps == Some(1);
+        let is_fit = match summed {
+            [Axis::Time, Axis::Time] => a.width == 1 || b.width == 1,
+            [Axis::Features, Axis::Features] => {
+                [a, b].iter().any(|&x| x.axes == Axes::Vector || is_single(x))
+            }
+            _ => false,
+        };
+        if !is_fit {
+            return self.refuse(
+                "a Dot must sum steps by one weight each, or take a product with one vector",
+            );
+        }
+        let plain = |x: Tensor| match x.axes {
+            Axes::Vector => x,
+            _ => Tensor { axes: Axes::Sequence, has_mask: false, ..x },
+        };
+        let products = self.merge(Arithmetic::Multiply, &[plain(a), plain(b)])?;
+        // The result has what is left of the first operand's axes, and then of the second's.
+        let ranks = [a, b].map(|x| x.order().len());
+        if summed[0] == Axis::Time {
+            let sum = self.reduce(products, Selector::Sum, 1, false)?;
+            return Ok(match ranks {
+                [2, 2] if a.width == 1 => sum.repeated(Axes::Sequence, 1),
+                [2, 2] => sum.repeated(Axes::Transposed, 1),
+                _ => sum,
+            });
+        }
+        let sum = self.apply(products, Operation::SumFeatures)?;
+        let axes = match ranks {
+            [1, 1] => Axes::Vector,
+            [2, 2] if is_single(b) => Axes::Sequence,
+            [2, 2] => Axes::Transposed,
+            _ => Axes::Steps,
+        };
+        Ok(Tensor { axes, has_mask: false, ..sum })
+    }
+}

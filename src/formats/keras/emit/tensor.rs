@@ -1,0 +1,190 @@
+//! A Keras tensor as a value of the graph, and the conversions that a layer may need first.
+
+use super::Emitter;
+use crate::formats::keras::wiring::Sizes;
+use crate::{Layer, Operation, Result, Value};
+
+/// The axes that Keras sees after the batch.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Axes {
+    /// `[features]`
+    Vector,
+    /// `[time]`, held as a sequence of one feature.
+    Steps,
+    /// `[time, features]`
+    Sequence,
+    /// `[features, time]`, held as a sequence.
+    Transposed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Axis {
+    Time,
+    Features,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Tensor {
+    pub value: Value,
+    pub axes: Axes,
+    /// Zero while it is open.
+    pub width: usize,
+    /// The length of its time axis, if the model fixes it.
+    pub steps: Option<usize>,
+    /// The value has no time axis, and Keras repeats it for `steps`.
+    pub is_repeated: bool,
+    /// Keras holds the value's steps last to first.
+    pub is_flipped: bool,
+    /// The input whose padding we skip in it. Only its other steps equal Keras'.
+    pub padded_by: Option<usize>,
+    /// Keras has that mask here too.
+    pub has_mask: bool,
+}
+
+impl Tensor {
+    pub fn vector(value: Value, width: usize) -> Self {
+        Self {
+            value,
+            axes: Axes::Vector,
+            width,
+            steps: None,
+            is_repeated: false,
+            is_flipped: false,
+            padded_by: None,
+            has_mask: false,
+        }
+    }
+
+    /// A vector with a time axis put in.
+    pub fn repeated(self, axes: Axes, steps: usize) -> Self {
+        Self { axes, steps: Some(steps), is_repeated: true, ..self }
+    }
+
+    /// Whether the value has a time axis.
+    pub fn has_steps(self) -> bool {
+        self.axes != Axes::Vector && !self.is_repeated
+    }
+
+    pub fn order(self) -> &'static [Axis] {
+        match self.axes {
+            Axes::Vector => &[Axis::Features],
+            Axes::Steps => &[Axis::Time],
+            Axes::Sequence => &[Axis::Time, Axis::Features],
+            Axes::Transposed => &[Axis::Features, Axis::Time],
+        }
+    }
+
+    pub fn sizes(self) -> Sizes {
+        let size = |axis: &Axis| if *axis == Axis::Time { self.steps } else { Some(self.width) };
+        self.order().iter().map(size).collect()
+    }
+}
+
+/// The place of Keras' `axis` among this many after the batch.
+pub(super) fn position(axis: isize, count: usize) -> Option<usize> {
+    let from_batch = if axis < 0 { axis + count as isize + 1 } else { axis };
+    usize::try_from(from_batch - 1).ok().filter(|&position| position < count)
+}
+
+impl Emitter<'_> {
+    /// Adds the Keras layer's own node.
+    pub(super) fn apply(&mut self, x: Tensor, layer: impl Into<Layer>) -> Result<Tensor> {
+        self.named(self.name.into(), x, layer.into())
+    }
+
+    /// Adds a node that stands for no Keras layer, named as in a layer list.
+    pub(super) fn assist(&mut self, x: Tensor, layer: impl Into<Layer>) -> Result<Tensor> {
+        let layer = layer.into();
+        self.named(format!("@{}", layer.kind()), x, layer)
+    }
+
+    /// The caller sees to any change of the axes or the steps.
+    pub(super) fn named(&mut self, name: String, x: Tensor, layer: Layer) -> Result<Tensor> {
+        let width = match &layer {
+            Layer::Embedding(layer) => layer.table.ncols(),
+            Layer::Dense(layer) => layer.weights.nrows(),
+            Layer::Convolution(layer) => layer.weights.dim().0,
+            Layer::Operation(Operation::Features { start, end }) => end - start,
+            Layer::Operation(Operation::SumFeatures) => 1,
+            Layer::Operation(Operation::Flatten(steps)) => x.width.saturating_mul(*steps),
+            Layer::Operation(Operation::Unflatten(steps)) => x.width / steps,
+            _ => x.width,
+        };
+        let is_summary =
+            matches!(layer, Layer::Select(_) | Layer::Operation(Operation::Flatten(_)));
+        let value = self.push(name, layer, &[x], width)?;
+        Ok(if is_summary { Tensor::vector(value, width) } else { Tensor { value, width, ..x } })
+    }
+
+    pub(super) fn axis(&self, x: Tensor, axis: isize) -> Result<Axis> {
+        match position(axis, x.order().len()) {
+            Some(position) => Ok(x.order()[position]),
+            None => self.refuse(&format!("its axis {axis} is neither time nor the features")),
+        }
+    }
+
+    /// For a layer that works on the last axis.
+    pub(super) fn features_last(&mut self, x: Tensor) -> Result<Tensor> {
+        match x.axes {
+            Axes::Vector | Axes::Sequence => Ok(x),
+            Axes::Steps => self.flatten(x),
+            Axes::Transposed => self.refuse(TRANSPOSED),
+        }
+    }
+
+    pub(super) fn flatten(&mut self, x: Tensor) -> Result<Tensor> {
+        match (x.axes, x.steps) {
+            (Axes::Vector, _) => Ok(x),
+            (_, Some(1)) if x.is_repeated => Ok(Tensor::vector(x.value, x.width)),
+            (Axes::Transposed, _) if x.width > 1 => self.refuse(TRANSPOSED),
+            (_, None) => {
+                self.refuse("it flattens steps whose number the model's input leaves open")
+            }
+            (_, Some(steps)) => {
+                let x = self.every_step(x)?;
+                self.assist(x, Operation::Flatten(steps))
+            }
+        }
+    }
+
+    /// For a layer that takes `[time, features]`.
+    pub(super) fn sequence(&mut self, x: Tensor) -> Result<Tensor> {
+        match x.axes {
+            Axes::Sequence => self.spread(x),
+            Axes::Transposed => self.refuse(TRANSPOSED),
+            _ => self.refuse("it needs a sequence of vectors"),
+        }
+    }
+
+    /// For a layer that reads across time and takes no notice of a mask.
+    pub(super) fn every_step(&mut self, x: Tensor) -> Result<Tensor> {
+        if x.padded_by.is_some() {
+            return self.refuse("in Keras it reads the padded steps too, which we skip");
+        }
+        let x = self.in_order(x)?;
+        self.spread(x)
+    }
+
+    /// Gives a repeated value its steps.
+    pub(super) fn spread(&mut self, x: Tensor) -> Result<Tensor> {
+        match x.steps.filter(|_| x.is_repeated) {
+            Some(steps) => {
+                self.assist(Tensor { is_repeated: false, ..x }, Operation::Repeat(steps))
+            }
+            None => Ok(x),
+        }
+    }
+
+    /// Puts the steps in Keras' order.
+    pub(super) fn in_order(&mut self, x: Tensor) -> Result<Tensor> {
+        match (x.is_flipped, x.padded_by) {
+            (false, _) => Ok(x),
+            (true, None) => self.assist(Tensor { is_flipped: false, ..x }, Operation::Reverse),
+            (true, Some(_)) => self.refuse(FLIPPED),
+        }
+    }
+}
+
+pub(super) const FLIPPED: &str =
+    "it follows go_backwards in a masked model, where Keras reverses the steps but not their mask";
+const TRANSPOSED: &str = "it has time as its last axis, after a Permute that is not undone";

@@ -1,0 +1,60 @@
+//! The calls of a Sequential or Functional model, in an order in which they can be made.
+
+use crate::Padding;
+
+/// A tensor within one model.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Slot {
+    Input(usize),
+    Result { call: usize, index: usize },
+}
+
+/// One call of a layer.
+pub(super) struct Call {
+    /// An index into the file's parts.
+    pub part: usize,
+    /// At least one. A recurrent layer's initial states follow its sequence.
+    pub inputs: Vec<Slot>,
+    pub mask: Mask,
+}
+
+/// What a call says about its mask.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mask {
+    /// Nothing, so it gets the mask of its input.
+    Implied,
+    /// `mask=None`, which Keras 2 obeys and Keras 3 takes for the default.
+    None,
+    /// The steps at which the model's input of this index holds the padding.
+    Given(Padding, usize),
+}
+
+pub(super) const OWN_MASK: &str =
+    "it is given a mask of its own; pass that mask with the input instead";
+pub(super) const MASK_NONE: &str = "it is called with mask=None in a masked model";
+
+/// The sizes after the batch axis; `None` for one that is open.
+pub(super) type Sizes = Vec<Option<usize>>;
+
+pub(super) struct Wiring {
+    /// Each with its name, and its shape if the file records one.
+    pub inputs: Vec<(String, Option<Sizes>)>,
+    pub calls: Vec<Call>,
+    pub outputs: Vec<(String, Slot)>,
+}
+
+impl Wiring {
+    /// The calls from the first input to the first output, each with the index of the result that
+    /// goes on. `None` if one of them also reads something other than an input.
+    pub fn path(&self) -> Option<Vec<(&Call, usize)>> {
+        let (mut path, mut slot) = (Vec::new(), self.outputs.first()?.1);
+        while let Slot::Result { call, index } = slot {
+            let call = &self.calls[call];
+            call.inputs[1..].iter().all(|other| matches!(other, Slot::Input(_))).then_some(())?;
+            path.push((call, index));
+            slot = call.inputs[0];
+        }
+        path.reverse();
+        (slot == Slot::Input(0)).then_some(path)
+    }
+}
