@@ -217,6 +217,9 @@ def record(cases: Cases, build: Callable[[], Any]) -> None:
         if "float" in str(weight.dtype):
             least = 0.2 if "variance" in weight.name else -1
             weight.assign(RANDOM.uniform(least, 1, weight.shape))
+    for layer in model.layers:
+        if isinstance(layer, layers.Normalization):
+            layer.finalize_state()
     inputs = [sample(tensor) for tensor in model.inputs]
     outputs = model.predict(inputs if len(inputs) > 1 else inputs[0], verbose=0)
     outputs = outputs if isinstance(outputs, list) else [outputs]

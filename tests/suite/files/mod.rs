@@ -56,7 +56,7 @@ fn read(path: &Path) -> Vec<u8> {
     std::fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }
 
-/// `x` holds tokens as floats if the model takes tokens.
+/// Gives the first output. `x` holds tokens as floats if the model takes tokens.
 fn run(
     model: &Model,
     options: impl Into<Options>,
@@ -69,7 +69,7 @@ fn run(
         None => Input::features(x.view().into_dimensionality::<Ix3>().unwrap()),
     };
     let input = lengths.map_or(input, |lengths| input.lengths(lengths));
-    Runner::new(model, options).unwrap().run(input).unwrap()
+    Runner::new(model, options).unwrap().run_all(input).unwrap().arrays().next().unwrap().clone()
 }
 
 /// The exit status, standard output and standard error.
