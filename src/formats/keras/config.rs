@@ -8,6 +8,7 @@ use crate::formats::damaged;
 use crate::{Result, limits};
 
 const LONGEST_CONFIGURATION: usize = 32 << 20;
+const LONGEST_CLASS: usize = 200;
 
 /// What Python writes for the floats that JSON lacks.
 const NON_FINITE: [&[u8]; 3] = [b"Infinity", b"-Infinity", b"NaN"];
@@ -34,11 +35,16 @@ fn quote_non_finite(mut text: &[u8]) -> Vec<u8> {
 /// The class of a serialised layer. One from outside Keras keeps its module, so it matches nothing.
 /// An operation of Keras 3 is `ops.Add`, as some have the name of a layer.
 pub(super) fn class(layer: &Value) -> String {
-    let name = layer["class_name"].as_str().unwrap_or_default();
+    // Each call asks for its layer's class, so a long one must not take long.
+    let short = |key: &str| {
+        let text = layer[key].as_str()?;
+        Some(&text[..text.char_indices().nth(LONGEST_CLASS).map_or(text.len(), |(end, _)| end)])
+    };
+    let name = short("class_name").unwrap_or_default();
     let is_keras = |module: &&str| {
         matches!(module.split('.').next(), Some("keras" | "tf_keras" | "tensorflow"))
     };
-    match layer["module"].as_str() {
+    match short("module") {
         Some(module) if !is_keras(&module) => format!("{module}.{name}"),
         Some(module) if module.split('.').any(|part| part == "ops") => format!("ops.{name}"),
         _ => name.into(),

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Zip};
 use serde_json::Value;
 
-use super::config::{axis, flag, number, numbers};
+use super::config::{axis, flag, items, number, numbers};
 use super::plan::{Planned, misfit};
 use super::store::Variable;
 use crate::{Activation, Layer, Norm, NormKind, Prelu, Rescale, Result};
@@ -17,6 +17,7 @@ pub(super) struct Featurewise {
     formula: Formula,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each layer of a file")]
 enum Formula {
     Norm { kind: NormKind, epsilon: f32, affine: [Option<Variable>; 2] },
     BatchNorm { epsilon: f32, affine: [Option<Variable>; 2], moments: [Variable; 2] },
@@ -27,7 +28,9 @@ enum Formula {
 
 impl Featurewise {
     pub fn of(class: &str, config: &Value, variables: &[Variable]) -> Planned<Self> {
-        let axis = if config["axis"].is_null() { -1 } else { axis(config)? };
+        // A layer with no axis treats all values alike.
+        let has_none = config["axis"].is_null() || items(&config["axis"]) == Some(&[]);
+        let axis = if has_none { -1 } else { axis(config)? };
         let epsilon = || number(&config["epsilon"]).ok_or("its epsilon is not a number");
         let setting = |key: &str| {
             let values = numbers(&config[key]).ok_or(format!("its {key} is not a vector"))?;

@@ -241,11 +241,10 @@ const HARMLESS_ENDINGS: [&str; 3] = ["_initializer", "_regularizer", "_constrain
 pub(super) const QUANTISED: &str = "it is quantised; save the model as it was before";
 
 /// Keys that are only taken while they are off, and the reason to give otherwise.
-const ONLY_OFF: [(&str, &str); 6] = [
+const ONLY_OFF: [(&str, &str); 5] = [
     ("renorm", "renorm is not supported"),
     ("rms_scaling", "rms_scaling is not supported; RMSNormalization is"),
     ("normalize", "normalize is not supported"),
-    ("initial", "an initial value is not supported"),
     ("time_major", "time_major is not supported; save the same weights without it"),
     ("quantization_config", QUANTISED),
 ];
@@ -273,8 +272,12 @@ pub(super) fn check_keys(layer: &Value) -> Planned<()> {
     for (key, value) in layer["config"].as_object().into_iter().flatten() {
         let is_in = |keys: &[&str]| keys.contains(&&**key);
         if let Some((_, reason)) = ONLY_OFF.iter().find(|(off, _)| off == key) {
-            if flag(value) || value.is_number() && key == "initial" {
+            if flag(value) {
                 return Err((*reason).into());
+            }
+        } else if key == "initial" {
+            if !value.is_null() {
+                return Err("an initial value is not supported".into());
             }
         } else if key == "data_format" && !is_in(entry.used) {
             if value == "channels_first" {

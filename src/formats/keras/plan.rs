@@ -14,6 +14,7 @@ use crate::{Activation, GruReset, Merge, Rule};
 /// The reason that a layer cannot be taken.
 pub(super) type Planned<T> = Result<T, String>;
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each layer of a file")]
 pub(super) enum Plan {
     /// It does nothing outside training.
     Nothing,
@@ -100,7 +101,6 @@ impl Dialect {
             "Flatten" => {
                 Plan::Flatten { is_channels_first: config["data_format"] == "channels_first" }
             }
-            "ops.Softmax" => Plan::Activation(Activation::Softmax),
             "Conv1D" | "DepthwiseConv1D" | "SeparableConv1D" => {
                 let activation = self.activation(&config["activation"])?;
                 Plan::Convolution(ConvolutionPlan::of(

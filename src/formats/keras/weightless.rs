@@ -94,7 +94,8 @@ impl Weightless {
             "Average" => Self::Average,
             "Concatenate" | "ops.Concatenate" => Self::Concatenate(axis(config)?),
             "Dot" => Self::Dot(pair("axes")?),
-            "Softmax" | "ops.Softmax" if !config["axis"].is_null() && axis(config)? != -1 => {
+            "ops.Softmax" => Self::Softmax(axis(config)?),
+            "Softmax" if !config["axis"].is_null() && axis(config)? != -1 => {
                 Self::Softmax(axis(config)?)
             }
             "ReLU" if Relu::of(config).single().is_none() => Self::Relu(Relu::of(config)),

@@ -12,6 +12,7 @@ use super::append::refuse;
 use super::wiring::{Call, MASK_NONE, Mask, OWN_MASK, Sizes, Slot, Wiring};
 use super::{Keras, Part};
 use crate::formats::bounds::Budget;
+use crate::formats::unique;
 use crate::model::{Declared, Node};
 use crate::{Error, Layer, Model, Padding, Result, Value, limits};
 use tensor::{Axes, Tensor};
@@ -191,7 +192,10 @@ impl<'a> Emitter<'a> {
                 return Err(refuse(&input.name, "its number of features is open"));
             }
         }
-        let nodes = without_unread(self.nodes, &mut outputs);
+        let (mut nodes, mut taken) = (without_unread(self.nodes, &mut outputs), HashSet::new());
+        // The nodes of one stack of cells share its name.
+        let others = nodes.iter_mut().filter(|node| node.layer.as_recurrent().is_none());
+        others.for_each(|node| node.name = unique(&node.name, &mut taken));
         if nodes.is_empty() {
             return Err(Error::Unsupported("the model has no layer that does anything".into()));
         }
