@@ -57,11 +57,13 @@ def autoencoder() -> Any:
             series(),
             layers.GaussianNoise(0.1),
             layers.Rescaling(0.5, offset=-1),
+            layers.Normalization(axis=None, mean=0.5, variance=2.0),
             layers.LSTM(4),
             layers.RepeatVector(12),
             layers.GRU(3, **STEPS),
             layers.TimeDistributed(layers.BatchNormalization(center=False)),
             layers.TimeDistributed(layers.Dense(3, "exponential")),
+            layers.Normalization(mean=[1, 2, 3], variance=[4, 2, 1], invert=True),
         ]
     )
 
