@@ -18,7 +18,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `pytorch`, `onnx`, `keras` | that file format; safetensors is always read |
+//! | `pytorch`, `onnx`, `keras`, `numpy` | that file format; safetensors is always read |
 //! | `cli` | the `wgpu-rnn` command, and every format |
 
 pub mod check;
@@ -59,9 +59,10 @@ struct ImportingPage;
 
 pub use model::{
     Activation, Arithmetic, Biases, Builder, Cell, Constant, Convolution, Dense, Direction,
-    Embedding, Graph, GruReset, Input, Layer, LayerState, Loss, Merge, Model, NamedArrays, Norm,
-    NormKind, Operation, Optimizer, Padding, Parameter, Pooling, Port, Prelu, Recurrent, Rescale,
-    Role, Rule, Selector, Shape, State, Value, Window, limits, step,
+    Embedding, Equations, Graph, GruReset, Input, Layer, LayerState, Loss, Merge, Model,
+    NamedArrays, Norm, NormKind, Operation, Optimizer, Padding, Parameter, Pooling, Port, Prelu,
+    Recurrent, Rescale, Role, Rule, Selector, Shape, State, Term, Timestep, Value, Window, limits,
+    step,
 };
 
 pub use runner::{Backend, Options, Runner, Stream};
@@ -71,4 +72,5 @@ pub use runner::{Backend, Options, Runner, Stream};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/graphs.md")]
+#[doc = include_str!("../docs/cells.md")]
 struct Manual;

@@ -1,12 +1,12 @@
 //! Model files: each importer yields a [`Model`], or single tensors as the file stores them.
 
 // Some of the shared parts serve only the optional formats.
-#![cfg_attr(not(all(feature = "pytorch", feature = "onnx", feature = "keras")), allow(dead_code))]
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
-#[cfg(any(feature = "pytorch", feature = "keras"))]
+#[cfg(any(feature = "pytorch", feature = "keras", feature = "numpy"))]
 mod archive;
 mod atomic;
-#[cfg(any(feature = "pytorch", feature = "onnx", feature = "keras"))]
+#[cfg(any(feature = "pytorch", feature = "onnx", feature = "keras", feature = "numpy"))]
 mod bounds;
 mod catalog;
 mod chain;
@@ -17,6 +17,8 @@ mod layout;
 mod list;
 mod names;
 mod native;
+#[cfg(feature = "numpy")]
+mod numpy;
 mod obstacles;
 mod offer;
 #[cfg(feature = "onnx")]
@@ -51,8 +53,9 @@ use stated::Stated;
 
 /// An opened model file, from which the whole network, a list of layers or a tensor can be taken.
 ///
-/// The file's kind comes from its content. Safetensors is always read; PyTorch pickles, ONNX and
-/// Keras need the cargo features `pytorch`, `onnx` and `keras`. `Display` lists the layers.
+/// The file's kind comes from its content. Safetensors is always read; PyTorch pickles, ONNX, Keras
+/// and `.npz` need the cargo features `pytorch`, `onnx`, `keras` and `numpy`. `Display` lists the
+/// layers.
 ///
 /// ```
 /// use wgpu_rnn::{Activation, Model, Weights};
@@ -79,6 +82,12 @@ trait Source: Send + Sync {
 
     /// The whole network, or [`Error::Unsupported`] with the reason that it is not a chain.
     fn network(&self) -> Result<(Model, InputLayout)>;
+
+    /// What [`network`](Self::network) gave, with the file's names for its inputs and outputs, or
+    /// [`Error::Unsupported`] if it lacks one of them or has other axes.
+    fn as_declared(&self, model: Model, _layout: InputLayout) -> Result<Model> {
+        Ok(model)
+    }
 
     /// The tensors that it stores, in the file's order.
     fn tensors(&self) -> Vec<TensorInfo>;
@@ -169,6 +178,14 @@ impl Weights {
             Error::Unsupported(reason) => Error::Unsupported(format!("{reason}\n{self}")),
             other => other,
         })
+    }
+
+    /// [`network_with_layout`](Self::network_with_layout) as a stand-in for the file, with an
+    /// ONNX graph's own names for its input and output. [`Error::Unsupported`] names those that the
+    /// model would leave out, such as states and lengths, or would give other axes.
+    pub fn network_as_declared(&self) -> Result<(Model, InputLayout)> {
+        let (model, layout) = self.network_with_layout()?;
+        Ok((self.source.as_declared(model, layout)?, layout))
     }
 
     /// One float tensor in the file's own layout, as row-major f32.

@@ -2,9 +2,13 @@
 
 mod bench;
 mod check;
+mod convert;
 mod device;
 mod model_file;
+mod named;
 mod npy;
+#[path = "../../formats/numpy/header.rs"]
+mod npy_header;
 mod output;
 mod pieces;
 mod run;
@@ -32,8 +36,10 @@ struct CommandLine {
 enum Command {
     /// Print a model's layers, or the layers that can be taken from a file
     Summary(ModelFile),
-    /// Run a model on a NumPy array
+    /// Run a model on NumPy arrays
     Run(run::Arguments),
+    /// Write a model as ONNX or safetensors
+    Convert(convert::Arguments),
     /// Check and time models on the GPU and the CPU
     Bench(Box<bench::Arguments>),
     /// Run every GPU kernel against the reference on this adapter
@@ -44,6 +50,7 @@ fn main() -> ExitCode {
     let result = match CommandLine::parse().command {
         Command::Summary(file) => summary::summary(&file),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Convert(arguments) => convert::convert(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Check => check::check(),
     };

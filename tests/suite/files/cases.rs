@@ -7,7 +7,7 @@ use wgpu_rnn::{Backend, Error, Model, Weights};
 use super::{Case, read, run, sample};
 use crate::support::{TOLERANCE, assert_close};
 
-fn check_folder(name: &str) {
+pub(super) fn check_folder(name: &str) {
     let folder = sample(name);
     let bytes = read(&folder.join("arrays.safetensors"));
     let arrays = SafeTensors::deserialize(&bytes).unwrap();
@@ -36,6 +36,11 @@ fn check_folder(name: &str) {
 fn pytorch_files_match_pytorch() {
     check_folder("pytorch");
     assert!(!std::path::Path::new("made-by-a-pickle").exists());
+}
+
+#[test]
+fn numpy_and_stable_baselines_archives_match_pytorch() {
+    check_folder("archives");
 }
 
 #[test]
