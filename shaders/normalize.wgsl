@@ -21,7 +21,7 @@ fn visit(worker: Worker) {
     let origin = 0.0;
     let center = 0.0;
 {% endif %}
-{{ mean("variance", "square" ~ deviation) }}
+{{ mean("variance", deviation ~ " * " ~ deviation) }}
     let scale = keep_nan(variance, inverseSqrt(variance + call.epsilon));
 {% if gradient is defined %}
     let gradients = at(call.gradient, worker.row, worker.step);
