@@ -3,6 +3,8 @@
 pip install torch safetensors sb3-contrib && python tests/imports/make_archives.py
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from cases import Cases, features
@@ -15,7 +17,7 @@ def numpy_files(cases: Cases) -> None:
     x = features()
     y = net["fc"](net["rnn"](torch.from_numpy(x))[0]).numpy()
     state = {name: array.numpy() for name, array in net.state_dict().items()}
-    notes = {
+    notes: dict[str, Any] = {
         "epoch": np.int64(3),
         "name": np.array("best"),
         "settings": np.array({"rate": 0.1}),
@@ -23,11 +25,14 @@ def numpy_files(cases: Cases) -> None:
     }
     np.savez(cases.path("plain.npz"), **state)
     np.savez_compressed(cases.path("with_notes.npz"), **state, **notes)
-    odd = {name: np.asfortranarray(array, ">f8") for name, array in state.items()}
+    odd: dict[str, Any] = {
+        name: np.asfortranarray(array, ">f8") for name, array in state.items()
+    }
     np.savez(cases.path("fortran_big_endian.npz"), **odd)
     for file in ["plain.npz", "with_notes.npz", "fortran_big_endian.npz"]:
         cases.answer(file, "rnn,fc", x, y)
-    np.savez(cases.path("integers.npz"), **{"fc.weight": np.ones((2, 3), np.int8)})
+    integers: dict[str, Any] = {"fc.weight": np.ones((2, 3), np.int8)}
+    np.savez(cases.path("integers.npz"), **integers)
     cases.refusal("integers.npz", "fc:linear", "f16, bf16, f32 or f64")
 
 

@@ -225,7 +225,9 @@ def record(cases: Cases, build: Callable[[], Any]) -> None:
     inputs = [sample(tensor) for tensor in model.inputs]
     outputs = model.predict(inputs if len(inputs) > 1 else inputs[0], verbose=0)
     outputs = outputs if isinstance(outputs, list) else [outputs]
-    arrays = {f"in:{tensor.name}": x for tensor, x in zip(model.inputs, inputs)}
+    arrays: dict[str, Any] = {
+        f"in:{tensor.name}": x for tensor, x in zip(model.inputs, inputs)
+    }
     names = [tensor._keras_history[0].name for tensor in model.outputs]
     for index, (layer, y) in enumerate(zip(names, outputs)):
         earlier = names[:index].count(layer)
