@@ -37,7 +37,8 @@ impl Npy {
             return Err(other_kind(&bytes).into());
         }
         let header = Header::parse(&bytes)?;
-        if header.number_size().is_none() {
+        // A mask must not pass for lengths or tokens.
+        if header.number_size().is_none() || header.kind == "b1" {
             let types = "save float16, float32, float64 or integers";
             return Err(format!("the type is {}; {types}", header.kind.escape_debug()).into());
         }
@@ -82,7 +83,7 @@ impl Npy {
             "i2" => decode!(i16),
             "i4" => decode!(i32),
             "i8" => decode!(i64),
-            "u1" | "b1" => decode!(u8),
+            "u1" => decode!(u8),
             "u2" => decode!(u16),
             "u4" => decode!(u32),
             _ => decode!(u64),
