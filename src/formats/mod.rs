@@ -80,7 +80,7 @@ trait Source: Send + Sync {
     /// Adds the layer at this index of [`offers`](Self::offers), which has no obstacle.
     fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()>;
 
-    /// The whole network, or [`Error::Unsupported`] with the reason that it is not a chain.
+    /// The whole network, or [`Error::Unsupported`] with the reason that it does not load.
     fn network(&self) -> Result<(Model, InputLayout)>;
 
     /// What [`network`](Self::network) gave, with the file's names for its inputs and outputs, or
@@ -166,7 +166,7 @@ impl Weights {
         chain.finish()
     }
 
-    /// The whole network, if the file describes a chain of supported layers. Otherwise the error
+    /// The whole network, if the file describes one that can be imported. Otherwise the error
     /// is [`Error::Unsupported`]: it names what is in the way and lists the layers.
     pub fn network(&self) -> Result<Model> {
         Ok(self.network_with_layout()?.0)
