@@ -87,8 +87,9 @@ fn the_table_names_the_shape_and_the_backend() {
 
 #[test]
 fn wrong_usage_and_impossible_sizes_are_refused() {
-    let cases: [(&[&str], i32, &str); 6] = [
+    let cases: [(&[&str], i32, &str); 7] = [
         (&[], 2, "--shape"),
+        (&["--shape", "rnn:1,1,1,1,1", "--backend=gpu", "--threads=1"], 1, "--threads is for"),
         (&["--shape", "lstm:1,2,3"], 2, "cell:inputs"),
         (&["--shape", "rnn:1,1,1,1,1", "--threads", "0"], 2, "--threads"),
         (&["--shape", "rnn:1,1,1,1,1", "--steps", "5"], 2, "MODEL"),

@@ -150,10 +150,11 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
     if arguments.train && arguments.device.precision == Precision::F16 {
         return Err("--precision f16 is for running, not for --train".into());
     }
-    if let (Some(_), Some(backend @ (Backend::Gpu | Backend::Reference))) =
-        (arguments.instructions, arguments.backend)
+    let cpu_flag = arguments.threads.map(|_| "--threads");
+    if let (Some(flag), Some(backend @ (Backend::Gpu | Backend::Reference))) =
+        (cpu_flag.or(arguments.instructions.map(|_| "--instructions")), arguments.backend)
     {
-        return Err(format!("--instructions is for the cpu backend, not {backend}").into());
+        return Err(format!("{flag} is for the cpu backend, not {backend}").into());
     }
     if arguments.plan {
         return Ok(std::io::stdout().write_all(plan::costs(arguments)?.as_bytes())?);
