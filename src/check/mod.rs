@@ -11,13 +11,15 @@
 //! ```
 
 mod cases;
+#[cfg(test)]
+mod other_chips;
 mod trial;
 
 use std::fmt;
 
 use crate::gpu::Context;
 use crate::{Error, Model, Result};
-use trial::Trial;
+use trial::KernelTrial;
 
 /// How one kernel did on one small problem.
 #[derive(Debug)]
@@ -60,7 +62,7 @@ pub async fn kernels(context: &Context, mut report: impl FnMut(&Outcome)) -> boo
     let mut right = true;
     for case in cases::all(context.profile()) {
         let context = context.with_profile(case.profile.clone());
-        let error = async { Trial::new(&context, &case)?.error().await }.await;
+        let error = async { KernelTrial::new(&context, &case)?.error().await }.await;
         let timed_out = context.has_timed_out();
         let error = match error {
             Ok(_) if timed_out && !case.profile.coresident => {
@@ -128,7 +130,7 @@ mod tests {
         for kernel in crate::gpu::shader::kernels().filter(|kernel| !elsewhere.contains(kernel)) {
             let noticed = cases.iter().any(|case| {
                 let mut trial =
-                    Trial::new(&context.with_profile(case.profile.clone()), case).unwrap();
+                    KernelTrial::new(&context.with_profile(case.profile.clone()), case).unwrap();
                 let whole = trial.plan.launches.len();
                 trial.plan.launches.retain(|launch| launch.cycle[0].shader.name != kernel);
                 trial.plan.launches.len() < whole && {

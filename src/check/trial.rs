@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::cases::{Case, Task};
 use super::{gradient_error, largest};
-use crate::gpu::plan::{Flow, Slot, Tensor, scalar_bits, scalars};
+use crate::gpu::plan::{BackwardScope, BufferView, Slot, scalar_bits, scalars};
 use crate::gpu::{Context, Executor, Network, Plan, Precision};
 use crate::model::StepFlags;
 use crate::train::{Backprop, Settings, Targets, Trainer};
@@ -17,14 +17,14 @@ use crate::{Backend, Input, Loss, Model, Result, Runner};
 const STEPS: usize = 5;
 const CLIP: f32 = 0.1;
 
-pub(super) struct Trial {
+pub(super) struct KernelTrial {
     executor: Executor,
     pub plan: Plan,
     model: Model,
     task: Task,
     data: Data,
     /// The output, and then any gradients or new parameters.
-    results: Vec<Tensor>,
+    results: Vec<BufferView>,
 }
 
 /// A batch with masked steps and resets. The targets double as the output's gradient.
@@ -78,7 +78,7 @@ fn settings(task: Task) -> Option<Settings> {
     Some(Settings::new(loss, optimizer).clip_norm(CLIP).dropout(0.25, 1))
 }
 
-impl Trial {
+impl KernelTrial {
     pub fn new(context: &Context, case: &Case) -> Result<Self> {
         let (mut model, task, tuning) = (case.model.build(1)?, case.task, case.tuning.clone());
         if task == Task::Forward(Precision::F16) {
@@ -122,12 +122,12 @@ impl Trial {
                 let dropout = settings(task).and_then(|settings| settings.dropout_at(0));
                 let bits = scalar_bits(dropout, 1.0 / terms as f32, Some(optimizer));
                 executor.write(scalars(), 0, &bits)?;
-                planner.score(&mut plan, &piece, loss, true, Flow::default());
+                planner.score(&mut plan, &piece, loss, true, BackwardScope::default());
                 results.push(planner.flat(Slot::Parameters));
             }
         }
         if planner.is_training() {
-            planner.backward(&mut plan, &piece, Flow::default())?;
+            planner.backward(&mut plan, &piece, BackwardScope::default())?;
         }
         if let Task::Update(_, optimizer) = task {
             planner.update(&mut plan, optimizer, Some(CLIP));

@@ -2,42 +2,42 @@
 
 use ndarray::ArrayViewMut3;
 
-use super::Settings;
-use super::carry::Carry;
+use super::CpuSettings;
+use super::carry::CarriedState;
 use super::forward::Run;
 use super::gradient::{Destination, WeightGradient};
 use super::groups::{Group, Groups};
-use super::plan::{self, Plan};
+use super::plan::{self, ThreadPlan};
 use super::pool::{ThreadPool, Threads};
 use super::recurrent_backward::CellGradients;
 use super::tape::GroupTape;
 use super::values::absent_rows;
-use super::weights::Weights;
-use crate::lower::{InputGradients, Kind, Program, Seed, Sink, VectorSource, Visit, Wanted};
+use super::weights::PackedWeights;
+use crate::lower::{InputGradients, OpKind, OpProgram, Seed, Sink, VectorSource, Visit, Wanted};
 use crate::model::{Batch, Dropout};
 use crate::{Result, State};
 
 /// Callers check every shape first. The same call with the same number of threads gives the same
 /// bits.
-pub(crate) struct Backprop {
-    weights: Weights,
+pub(crate) struct CpuBackprop {
+    weights: PackedWeights,
     threads: Option<usize>,
     /// For work on the weights alone.
     pool: ThreadPool,
     /// The state going forward, and its gradient going back.
-    carry: Carry,
+    carry: CarriedState,
     groups: Groups<GroupTape>,
     dropout: Dropout,
 }
 
-impl Backprop {
-    pub fn new(program: Program, settings: Settings) -> Result<Self> {
-        let weights = Weights::new(program, settings.kernels()?)?;
-        let (carry, (pool, dropout)) = (Carry::new(&weights.layout), Default::default());
+impl CpuBackprop {
+    pub fn new(program: OpProgram, settings: CpuSettings) -> Result<Self> {
+        let weights = PackedWeights::new(program, settings.kernels()?)?;
+        let (carry, (pool, dropout)) = (CarriedState::new(&weights.layout), Default::default());
         Ok(Self { weights, threads: settings.threads, pool, carry, groups: Groups::new(), dropout })
     }
 
-    pub fn program(&self) -> &Program {
+    pub fn program(&self) -> &OpProgram {
         &self.weights.program
     }
 
@@ -60,7 +60,7 @@ impl Backprop {
         let weights = &self.weights;
         self.dropout = dropout.unwrap_or_default();
         self.carry.reserve(batch.rows())?;
-        let plan = Plan::new(weights, segment.size(), self.threads, 3);
+        let plan = ThreadPlan::new(weights, segment.size(), self.threads, 3);
         self.groups.assign(plan, batch, || GroupTape::new(weights))
     }
 
@@ -171,15 +171,15 @@ impl Backprop {
 
 /// Adds the groups' gradients from one op to the model's, always in the same order.
 fn reduce(
-    weights: &Weights,
+    weights: &PackedWeights,
     threads: &Threads,
-    kind: &Kind,
+    kind: &OpKind,
     tapes: &[&GroupTape],
     flat: &mut [f32],
 ) {
     let program = &weights.program;
     match *kind {
-        Kind::LinearBackward(index) => {
+        OpKind::LinearBackward(index) => {
             let (linear, groups) =
                 (program.linears[index], Vec::from_iter(tapes.iter().map(|it| &it.linears[index])));
             let to = Destination {
@@ -190,7 +190,7 @@ fn reduce(
             };
             WeightGradient::reduce(&groups, threads, to, flat);
         }
-        Kind::ScanBackward(index) => {
+        OpKind::ScanBackward(index) => {
             for (at, cell) in weights.scans[index].iter().enumerate() {
                 let range =
                     |role| program.model.range(program.scans[index].layer, cell.direction, role);
@@ -212,7 +212,7 @@ fn reduce(
                 }
             }
         }
-        Kind::EmbedBackward(index) => {
+        OpKind::EmbedBackward(index) => {
             let table = program.tables[index];
             tapes
                 .iter()
@@ -222,7 +222,7 @@ fn reduce(
     }
 }
 
-fn add_vectors(program: &Program, tapes: &[&GroupTape], flat: &mut [f32]) {
+fn add_vectors(program: &OpProgram, tapes: &[&GroupTape], flat: &mut [f32]) {
     for (index, vector) in program.vectors.iter().enumerate() {
         let VectorSource::Parameters { offset, stride } = vector.source else { continue };
         for column in 0..vector.width {

@@ -5,19 +5,19 @@ use std::ops::Range;
 use ndarray::s;
 
 use super::buffer::{self, Buffer, RowsMut};
-use super::layout::{Layout, Piece};
+use super::layout::{MemoryLayout, StateColumns};
 use crate::{Result, State};
 
-/// `h` and `c` with a row for each batch row, for each of [`Layout::carried`]. A `c` that there is
+/// `h` and `c` with a row for each batch row, for each of [`MemoryLayout::carried`]. A `c` that there is
 /// not is zero values wide.
-pub(super) struct Carry {
+pub(super) struct CarriedState {
     cells: Vec<[Buffer; 2]>,
 }
 
 /// `h` and `c` of one cell, from some batch row on.
 pub(super) type CellState<'a> = [RowsMut<'a>; 2];
 
-/// Some rows and cells of a [`Carry`]. One of the two lists is empty: what has all of it borrows
+/// Some rows and cells of a [`CarriedState`]. One of the two lists is empty: what has all of it borrows
 /// the buffers themselves, which needs no allocation.
 pub(super) struct CarryRows<'a> {
     whole: &'a mut [[Buffer; 2]],
@@ -26,8 +26,8 @@ pub(super) struct CarryRows<'a> {
     first_cell: usize,
 }
 
-impl Carry {
-    pub fn new(layout: &Layout) -> Self {
+impl CarriedState {
+    pub fn new(layout: &MemoryLayout) -> Self {
         Self { cells: layout.carried.iter().map(|it| it.widths.map(Buffer::new)).collect() }
     }
 
@@ -56,7 +56,7 @@ impl Carry {
     }
 
     /// Gives these rows the model's initial state.
-    pub fn reset(&mut self, layout: &Layout, rows: impl Iterator<Item = usize> + Clone) {
+    pub fn reset(&mut self, layout: &MemoryLayout, rows: impl Iterator<Item = usize> + Clone) {
         for (carried, buffers) in layout.carried.iter().zip(&mut self.cells) {
             for (initial, buffer) in carried.initial.iter().zip(buffers) {
                 rows.clone().for_each(|row| buffer::copy(initial.values(), buffer.row_mut(row)));
@@ -67,7 +67,7 @@ impl Carry {
     /// Gives these rows the rows of `state`, in order.
     pub fn import(
         &mut self,
-        layout: &Layout,
+        layout: &MemoryLayout,
         rows: impl Iterator<Item = usize> + Clone,
         state: &State,
     ) {
@@ -75,7 +75,7 @@ impl Carry {
             let layer = &state.layers[carried.entry];
             let arrays = std::iter::once(&layer.hidden).chain(&layer.cell);
             for ((array, buffer), pieces) in arrays.zip(buffers).zip(&carried.pieces) {
-                for Piece { index, columns, at } in pieces {
+                for StateColumns { index, columns, at } in pieces {
                     let own = array.slice(s![*index, .., columns.clone()]);
                     for (values, row) in own.outer_iter().zip(rows.clone()) {
                         buffer::import(values, &mut buffer.row_mut(row)[*at..]);
@@ -86,12 +86,12 @@ impl Carry {
     }
 
     /// Fills every row of `state`.
-    pub fn export(&self, layout: &Layout, state: &mut State) {
+    pub fn export(&self, layout: &MemoryLayout, state: &mut State) {
         for (carried, buffers) in layout.carried.iter().zip(&self.cells) {
             let layer = &mut state.layers[carried.entry];
             let arrays = std::iter::once(&mut layer.hidden).chain(&mut layer.cell);
             for ((array, buffer), pieces) in arrays.zip(buffers).zip(&carried.pieces) {
-                for Piece { index, columns, at } in pieces {
+                for StateColumns { index, columns, at } in pieces {
                     let mut own = array.slice_mut(s![*index, .., columns.clone()]);
                     for (row, values) in own.outer_iter_mut().enumerate() {
                         buffer::export(&buffer.row(row)[*at..], values);

@@ -1,10 +1,10 @@
 //! The time that a call is expected to take, by the cost model that shares it between threads.
 
-use super::Settings;
+use super::CpuSettings;
 use super::memory::LINE;
-use super::plan::Plan;
-use super::weights::Weights;
-use crate::lower::{Program, Purpose};
+use super::plan::ThreadPlan;
+use super::weights::PackedWeights;
+use crate::lower::{OpProgram, Purpose};
 use crate::{Model, Result};
 
 /// The cost model's unit on the widest vectors; see [`plan`](super::plan).
@@ -14,13 +14,14 @@ const MULTIPLICATION_SECONDS: f64 = 1e-11;
 /// left out.
 pub(crate) fn expected_seconds(
     model: &Model,
-    settings: Settings,
+    settings: CpuSettings,
     (rows, steps): (usize, usize),
     training: bool,
 ) -> Result<f64> {
-    let weights = Weights::zeros(Program::new(model, Purpose::Inference)?, settings.kernels()?)?;
+    let weights =
+        PackedWeights::zeros(OpProgram::new(model, Purpose::Inference)?, settings.kernels()?)?;
     let passes = if training { 3 } else { 1 };
-    let plan = Plan::new(&weights, (rows, steps), settings.threads, passes);
+    let plan = ThreadPlan::new(&weights, (rows, steps), settings.threads, passes);
     let narrowness = (LINE / weights.kernels.tile().lanes) as f64;
     let step = f64::from(plan.step_time(&weights, (rows, steps), passes));
     Ok(MULTIPLICATION_SECONDS * narrowness * step * steps as f64 * passes as f64)
@@ -36,7 +37,7 @@ mod tests {
         let model = Model::builder(8).lstm(48).build(0).unwrap();
         let gain = |rows| {
             let [alone, shared] = [1, 16].map(|threads| {
-                let settings = Settings { threads: Some(threads), instructions: None };
+                let settings = CpuSettings { threads: Some(threads), instructions: None };
                 pool.install(|| expected_seconds(&model, settings, (rows, 50_000), false)).unwrap()
             });
             alone / shared

@@ -7,22 +7,22 @@ use arrayvec::ArrayVec;
 use super::buffer::{self, Buffer, RowsMut};
 use super::carry::CarryRows;
 use super::cell::HIDDEN;
-use super::gather::Walk;
-use super::layout::Piece;
+use super::gather::ScheduledGather;
+use super::layout::StateColumns;
 use super::plan;
 use super::pointwise::{self, Registers};
 use super::pool::{Threads, shares};
-use super::recurrent::{CellValues, Scan, side_by_side};
+use super::recurrent::{CellScan, CellValues, side_by_side};
 use super::sharing::Sharing;
 use super::values::ValueTable;
-use super::weights::Weights;
+use super::weights::PackedWeights;
 use super::{gather, reduce};
-use crate::lower::{Home, Kind, MOST_VALUES, Op, StatePart, VectorFunction};
+use crate::lower::{Home, MOST_VALUES, Op, OpKind, StatePart, VectorFunction};
 use crate::model::{Batch, Dropout};
 use crate::{Activation, Result};
 
 /// All that the ops of a program work in.
-pub(super) struct Workspace {
+pub(super) struct CpuWorkspace {
     pub values: ValueTable,
     /// For each scan, direction and head.
     pub cells: Vec<Vec<CellValues>>,
@@ -38,7 +38,7 @@ pub(super) struct Workspace {
 /// One run of some ops.
 #[derive(Clone, Copy)]
 pub(super) struct Run<'a> {
-    pub weights: &'a Weights,
+    pub weights: &'a PackedWeights,
     pub threads: &'a Threads<'a>,
     pub batch: &'a Batch<'a>,
     pub dropout: Dropout,
@@ -48,8 +48,8 @@ pub(super) struct Run<'a> {
     pub taped: bool,
 }
 
-impl Workspace {
-    pub fn new(weights: &Weights) -> Self {
+impl CpuWorkspace {
+    pub fn new(weights: &PackedWeights) -> Self {
         let cells = weights.scans.iter().map(|cells| cells.iter().map(CellValues::new).collect());
         let (registers, sums, steps) = Default::default();
         let values = ValueTable::new(weights);
@@ -58,7 +58,12 @@ impl Workspace {
 
     /// Schedules a batch and makes room for it, so that no op can fail.
     #[inline]
-    pub fn prepare(&mut self, weights: &Weights, batch: &Batch, threads: usize) -> Result<()> {
+    pub fn prepare(
+        &mut self,
+        weights: &PackedWeights,
+        batch: &Batch,
+        threads: usize,
+    ) -> Result<()> {
         let is_reserved = std::mem::take(&mut self.is_reserved);
         if self.values.schedule(batch)? || !is_reserved || self.registers.len() < threads {
             self.reserve(weights, threads)?;
@@ -68,7 +73,7 @@ impl Workspace {
     }
 
     #[cold]
-    fn reserve(&mut self, weights: &Weights, threads: usize) -> Result<()> {
+    fn reserve(&mut self, weights: &PackedWeights, threads: usize) -> Result<()> {
         let program = &weights.program;
         self.values.reserve(weights)?;
         self.registers.resize_with(threads.max(self.registers.len()), Registers::default);
@@ -76,20 +81,20 @@ impl Workspace {
             let Some(&first) = op.outputs.first() else { continue };
             let schedule = self.values.schedule_of(weights, first);
             match &op.kind {
-                &Kind::Scan(scan) => {
+                &OpKind::Scan(scan) => {
                     let cells = &weights.scans[scan];
                     for (cell, values) in cells.iter().zip(&mut self.cells[scan]) {
                         values.reserve(cell, schedule, program.is_training(), cells.len() > 1)?;
                     }
                 }
-                &Kind::Linear(_, activation) if activation != Activation::Linear => {
+                &OpKind::Linear(_, activation) if activation != Activation::Linear => {
                     let stride = weights.layout.places[first].stride;
                     self.sums.reserve_values(schedule.capacity().saturating_mul(stride))?;
                 }
-                Kind::Pointwise(expression) => {
+                OpKind::Pointwise(expression) => {
                     self.registers.iter_mut().try_for_each(|it| it.reserve(expression))?;
                 }
-                Kind::Gather(_) | Kind::Scatter(_) => {
+                OpKind::Gather(_) | OpKind::Scatter(_) => {
                     let most = self.values.schedules.iter().map(|it| it.steps).max().unwrap_or(0);
                     self.steps.iter_mut().try_for_each(|steps| gather::reserve(steps, most))?;
                 }
@@ -112,8 +117,8 @@ impl Workspace {
         let (x, y) =
             (op.inputs.first().copied().unwrap_or(0), op.outputs.first().copied().unwrap_or(0));
         match &op.kind {
-            &Kind::Scan(scan) => self.scan(run, scan, [x, y], carry),
-            &Kind::Linear(linear, activation) => values.write(weights, y, |values, output| {
+            &OpKind::Scan(scan) => self.scan(run, scan, [x, y], carry),
+            &OpKind::Linear(linear, activation) => values.write(weights, y, |values, output| {
                 let (matrix, x) = (&weights.linears[linear].forward, values.rows(weights, x));
                 if activation == Activation::Linear {
                     return matrix.multiply(kernels, threads, x, output, false);
@@ -125,19 +130,19 @@ impl Workspace {
                     kernels.activate(activation, matrix.columns, sums.skip(rows.start), y);
                 });
             }),
-            &Kind::Embed(table) => values.write(weights, y, |values, mut output| {
+            &OpKind::Embed(table) => values.write(weights, y, |values, mut output| {
                 for (position, &token) in tokens(values, weights, x).iter().enumerate() {
                     buffer::copy(weights.tables[table].row(token as usize), output.row(position));
                 }
             }),
-            Kind::Pointwise(expression) => {
+            OpKind::Pointwise(expression) => {
                 let mut targets: ArrayVec<_, MOST_VALUES> =
                     op.outputs.iter().map(|&output| values.take(weights, output)).collect();
                 let outputs = targets.iter_mut().map(|target| target.rows()).collect();
                 pointwise::run(run, (op, expression), values, outputs, &mut self.registers);
                 targets.into_iter().for_each(|target| values.put(target));
             }
-            &Kind::Vector(function) => values.write(weights, y, |values, output| {
+            &OpKind::Vector(function) => values.write(weights, y, |values, output| {
                 let (x, width) = (values.rows(weights, x), width(y));
                 each_share(threads, width, output, |rows, y| match function {
                     VectorFunction::Softmax(kind) => {
@@ -148,7 +153,7 @@ impl Workspace {
                     }
                 });
             }),
-            &Kind::VectorBackward(function) => values.write(weights, y, |values, output| {
+            &OpKind::VectorBackward(function) => values.write(weights, y, |values, output| {
                 let (from, width) =
                     ([0, 1, 2].map(|at| values.rows(weights, op.inputs[at])), width(y));
                 each_share(threads, width, output, |rows, dx| {
@@ -163,16 +168,22 @@ impl Workspace {
                     }
                 });
             }),
-            Kind::SumFeatures => values.write(weights, y, |values, output| {
+            OpKind::SumFeatures => values.write(weights, y, |values, output| {
                 kernels.sum_features(width(x), values.rows(weights, x), output);
             }),
-            &Kind::Gather(gather) => Walk::forward(run, op, gather, values, &mut self.steps),
-            &Kind::Scatter(gather) => Walk::backward(run, op, gather, values, &mut self.steps),
-            &Kind::Reduce(reduction) if run.counted => reduce::forward(run, op, reduction, values),
-            Kind::Reduce(_) => {}
-            &Kind::ReduceBackward(reduction) => reduce::backward(run, op, reduction, values),
-            Kind::LoadState(part) | Kind::StoreStateBackward(part) => {
-                let takes = matches!(op.kind, Kind::StoreStateBackward(_));
+            &OpKind::Gather(gather) => {
+                ScheduledGather::forward(run, op, gather, values, &mut self.steps)
+            }
+            &OpKind::Scatter(gather) => {
+                ScheduledGather::backward(run, op, gather, values, &mut self.steps)
+            }
+            &OpKind::Reduce(reduction) if run.counted => {
+                reduce::forward(run, op, reduction, values)
+            }
+            OpKind::Reduce(_) => {}
+            &OpKind::ReduceBackward(reduction) => reduce::backward(run, op, reduction, values),
+            OpKind::LoadState(part) | OpKind::StoreStateBackward(part) => {
+                let takes = matches!(op.kind, OpKind::StoreStateBackward(_));
                 values.write(weights, y, |_, mut output| {
                     each_of_state(run, part, carry, |row, columns, state| {
                         buffer::copy(state, &mut output.row(row)[columns]);
@@ -182,8 +193,8 @@ impl Workspace {
                     });
                 });
             }
-            Kind::StoreState(part) | Kind::LoadStateBackward(part) => {
-                let stores = matches!(op.kind, Kind::StoreState(_));
+            OpKind::StoreState(part) | OpKind::LoadStateBackward(part) => {
+                let stores = matches!(op.kind, OpKind::StoreState(_));
                 let (x, apply) =
                     (values.rows(weights, x), if stores { buffer::copy } else { buffer::add });
                 each_of_state(run, part, carry, |row, columns, state| {
@@ -205,7 +216,7 @@ impl Workspace {
         let initial = weights.layout.carried[entry.clone()].iter().map(|it| &it.initial);
         let mut states = initial.zip(carry.cells(entry, batch.origin().0));
         let mut state = || states.next().expect("each cell has a state");
-        let scan = |cell| Scan { kernels: &*weights.kernels, cell, schedule, taped };
+        let scan = |cell| CellScan { kernels: &*weights.kernels, cell, schedule, taped };
         if let ([cell], [own]) = (&cells[..], &mut own[..]) {
             let (initial, state) = state();
             std::mem::swap(&mut own.arrays[HIDDEN], &mut output.buffer);
@@ -229,7 +240,11 @@ impl Workspace {
 }
 
 /// The token at each position of an input.
-pub(super) fn tokens<'a>(values: &'a ValueTable, weights: &Weights, input: usize) -> &'a [u32] {
+pub(super) fn tokens<'a>(
+    values: &'a ValueTable,
+    weights: &PackedWeights,
+    input: usize,
+) -> &'a [u32] {
     let Some(Home::Input(index)) = weights.program.values[input].home else { unreachable!() };
     &values.tokens[index]
 }
@@ -266,7 +281,7 @@ fn each_of_state(
                 visit(row, 0..carried.widths[0], &mut state[..carried.widths[0]]);
                 continue;
             }
-            for Piece { index, columns, at } in &carried.pieces[part.array] {
+            for StateColumns { index, columns, at } in &carried.pieces[part.array] {
                 let (start, end) =
                     (columns.start.max(part.columns.start), columns.end.min(part.columns.end));
                 let first = index * count + start - part.columns.start;

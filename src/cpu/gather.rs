@@ -8,7 +8,7 @@ use crate::lower::{Combine, Gather, Op, ValueId};
 use crate::{Error, Result};
 
 /// One gather on the schedules of its source and of its result.
-pub(super) struct Walk<'a> {
+pub(super) struct ScheduledGather<'a> {
     gather: Gather,
     source: &'a Schedule,
     result: &'a Schedule,
@@ -56,7 +56,7 @@ impl Taps<'_> {
     }
 }
 
-impl<'a> Walk<'a> {
+impl<'a> ScheduledGather<'a> {
     fn new(run: &Run, gather: Gather, values: &'a ValueTable, ends: [ValueId; 2]) -> Self {
         let [source, result] = ends.map(|value| values.schedule_of(run.weights, value));
         Self { gather, source, result, keeps_episodes: std::ptr::eq(source, result) }
@@ -80,7 +80,7 @@ impl<'a> Walk<'a> {
             Tap::History(row, step) => Some(&history.row(row)[step * width..][..width]),
             Tap::Padding => None,
         };
-        let walk = Walk::new(run, gather, values, [op.inputs[0], op.outputs[0]]);
+        let walk = ScheduledGather::new(run, gather, values, [op.inputs[0], op.outputs[0]]);
         walk.each_result(steps, |position, taps| {
             let y = y.row(position);
             let mut chosen = chosen.as_mut().map(|it| &mut it.row(position)[..width]);
@@ -118,7 +118,7 @@ impl<'a> Walk<'a> {
         let (mut dx, mut dhistory) = (output.rows(), history.as_mut().map(|it| it.rows()));
         let zero = |rows: &mut RowsMut| rows.leading(rows.count()).fill(0.0);
         dhistory.iter_mut().chain([&mut dx]).for_each(zero);
-        let walk = Walk::new(run, gather, values, [op.outputs[0], op.inputs[0]]);
+        let walk = ScheduledGather::new(run, gather, values, [op.outputs[0], op.inputs[0]]);
         walk.each_result(steps, |position, taps| {
             for tap in 0..gather.taps {
                 let dx = match (taps.get(tap), &mut dhistory) {

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows, RowsMut};
-use super::kernels::{Kernels, Tile};
+use super::kernels::{Kernels, RegisterTile};
 use super::long_sum::LongSum;
-use super::matrix::{Layout, Matrix, Product};
+use super::matrix::{PanelMatrix, Product, RowAddressing};
 use super::plan;
 use super::pool::{Threads, shares};
 use super::sharing::Sharing;
@@ -24,7 +24,7 @@ pub(super) struct WeightGradient {
     long_sums: [LongSum; 2],
     columns: usize,
     /// A block of the operand, packed.
-    operand: Matrix,
+    operand: PanelMatrix,
 }
 
 /// Where a [`WeightGradient`] belongs in the flat parameters.
@@ -53,14 +53,14 @@ pub(super) fn blocks(positions: usize) -> impl ExactSizeIterator<Item = Range<us
 }
 
 impl WeightGradient {
-    pub fn new(forward: &Matrix, tile: Tile) -> Result<Self> {
+    pub fn new(forward: &PanelMatrix, tile: RegisterTile) -> Result<Self> {
         let (columns, k) = (forward.columns, forward.k);
         Ok(Self {
             weights: Buffer::zeros(columns, k)?,
             bias: Buffer::zeros(1, columns)?,
             long_sums: Default::default(),
             columns,
-            operand: Matrix::new(BLOCK_POSITIONS, k, tile)?,
+            operand: PanelMatrix::new(BLOCK_POSITIONS, k, tile)?,
         })
     }
 
@@ -171,7 +171,7 @@ impl SumsGradient<'_> {
         threads.for_each(pieces, |(target, columns)| {
             let left = Operand::from(values.skip(positions.start)).skip_columns(columns.start);
             kernels.multiply(&Product {
-                layout: Layout::Transposed,
+                layout: RowAddressing::Transposed,
                 k: positions.len(),
                 accumulate: positions.start > 0,
                 ..packed.product(left, columns.len(), target.into())
@@ -181,7 +181,7 @@ impl SumsGradient<'_> {
     }
 
     /// Gives the operand's gradient `dx`, or adds to it.
-    pub fn to_operand(&self, transposed: &Matrix, dx: RowsMut, accumulate: bool) {
+    pub fn to_operand(&self, transposed: &PanelMatrix, dx: RowsMut, accumulate: bool) {
         let left = self.values.skip(self.positions.start);
         let target = dx.skip(self.positions.start).split_off(self.positions.len());
         transposed.multiply(self.kernels, self.threads, left, target, accumulate);

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ndarray::{ArrayViewMut3, Axis};
 
-use super::carry::{Carry, CarryRows};
-use super::plan::Plan;
+use super::carry::{CarriedState, CarryRows};
+use super::plan::ThreadPlan;
 use super::pool::{ThreadPool, Threads};
 use crate::Result;
 use crate::model::Batch;
@@ -34,7 +34,7 @@ impl<S: Send> Groups<S> {
     /// Divides the rows of a batch as the plan says.
     pub fn assign(
         &mut self,
-        plan: Plan,
+        plan: ThreadPlan,
         batch: &Batch,
         new_scratch: impl Fn() -> Result<S>,
     ) -> Result<()> {
@@ -54,7 +54,7 @@ impl<S: Send> Groups<S> {
     /// Calls `task` for each group, with its scratch, its threads and its rows of the rest.
     pub fn run(
         &mut self,
-        carry: &mut Carry,
+        carry: &mut CarriedState,
         arrays: &mut [ArrayViewMut3<f32>],
         task: impl Fn(&mut S, &Threads, Group) -> Result<()> + Sync,
     ) -> Result<()> {

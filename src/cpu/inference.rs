@@ -3,33 +3,33 @@
 use ndarray::ArrayViewMut3;
 
 use super::carry::CarryRows;
-use super::forward::{Run, Workspace};
+use super::forward::{CpuWorkspace, Run};
 use super::pipeline;
-use super::plan::{self, Pipeline};
+use super::plan::{self, ThreadPipeline};
 use super::pool::Threads;
 use super::values::ValueTable;
-use super::weights::Weights;
+use super::weights::PackedWeights;
 use crate::Result;
-use crate::lower::{Cut, Region};
+use crate::lower::{Region, TimeCut};
 use crate::model::{Batch, Dropout};
 
 /// The scratch of one group of rows.
 pub(super) struct Inference {
-    main: Workspace,
+    main: CpuWorkspace,
     /// For a pipeline: one for each chunk that is under way at the same time.
-    chunks: Vec<Workspace>,
+    chunks: Vec<CpuWorkspace>,
 }
 
 /// The chunk at this place in the order of running.
 #[inline]
 pub(super) fn chunk<'a>(
-    weights: &Weights,
+    weights: &PackedWeights,
     batch: &Batch<'a>,
     length: usize,
     order: usize,
 ) -> Batch<'a> {
     let total = batch.size().1;
-    let reverse = weights.program.cut == Cut::Reverse;
+    let reverse = weights.program.cut == TimeCut::Reverse;
     let start = length * if reverse { total.div_ceil(length).max(1) - 1 - order } else { order };
     batch.during(start..total.min(start + length))
 }
@@ -37,7 +37,7 @@ pub(super) fn chunk<'a>(
 impl<'a> Run<'a> {
     #[inline]
     pub fn inference(
-        weights: &'a Weights,
+        weights: &'a PackedWeights,
         threads: &'a Threads,
         batch: &'a Batch,
         fresh: bool,
@@ -67,24 +67,24 @@ impl<'a> Run<'a> {
 }
 
 impl Inference {
-    pub fn new(weights: &Weights) -> Self {
-        Self { main: Workspace::new(weights), chunks: Vec::new() }
+    pub fn new(weights: &PackedWeights) -> Self {
+        Self { main: CpuWorkspace::new(weights), chunks: Vec::new() }
     }
 
     /// The outputs have the rows of `first_row` on.
     pub fn run(
         &mut self,
-        (weights, threads): (&Weights, &Threads),
+        (weights, threads): (&PackedWeights, &Threads),
         batch: &Batch,
         carry: &mut CarryRows,
         (outputs, first_row): (&mut [ArrayViewMut3<f32>], usize),
     ) -> Result<()> {
         let ((rows, steps), main) = (batch.size(), &mut self.main);
-        let pipeline = Pipeline::choose(weights, rows, steps, threads.count());
+        let pipeline = ThreadPipeline::choose(weights, rows, steps, threads.count());
         let length = match (&pipeline, weights.program.cut) {
             (Some(pipeline), _) => pipeline.chunk_steps,
-            (None, Cut::Forward | Cut::Reverse) => plan::chunk_steps(weights, rows, steps),
-            (None, Cut::Sweeps | Cut::Never) => steps.max(1),
+            (None, TimeCut::Forward | TimeCut::Reverse) => plan::chunk_steps(weights, rows, steps),
+            (None, TimeCut::Sweeps | TimeCut::Never) => steps.max(1),
         };
         // No later chunk is longer, so a refusal comes before the state has changed.
         let longest = batch.during(0..steps.min(length));

@@ -7,13 +7,13 @@ use ndarray::s;
 
 use super::buffer::{self, Buffer};
 use super::cell::interleaved_width;
-use crate::lower::{Kind, Program, Region};
+use crate::lower::{OpKind, OpProgram, Region};
 use crate::model::{ONCE, StateEntry, TimelineId};
 use crate::{LayerState, Model, Result, State};
 
-pub(super) struct Layout {
+pub(super) struct MemoryLayout {
     /// For each value.
-    pub places: Vec<Place>,
+    pub places: Vec<ValuePlace>,
     pub buffers: usize,
     /// The forward ops of each region.
     pub regions: [Range<usize>; 3],
@@ -32,7 +32,7 @@ pub(super) struct Layout {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct ValuePlace {
     pub buffer: usize,
     pub stride: usize,
     /// The timeline whose schedule lists its positions.
@@ -50,14 +50,14 @@ pub(super) struct Carried {
     /// The steps of a window; 0 for a cell.
     pub history: usize,
     /// What a row of each of the two holds.
-    pub pieces: [Vec<Piece>; 2],
+    pub pieces: [Vec<StateColumns>; 2],
     /// One row each.
     pub initial: [Buffer; 2],
     pub widths: [usize; 2],
 }
 
 /// Some columns of one direction or step of a state's array, and where they start in a row.
-pub(super) struct Piece {
+pub(super) struct StateColumns {
     pub index: usize,
     pub columns: Range<usize>,
     pub at: usize,
@@ -66,12 +66,12 @@ pub(super) struct Piece {
 impl Carried {
     fn all(model: &Model, entry: usize, initial: &LayerState, lanes: usize) -> Result<Vec<Self>> {
         let StateEntry { layer, count, widths: [outputs, others] } = model.states()[entry];
-        let carried = |history, pieces: [Vec<Piece>; 2], widths: [usize; 2]| {
+        let carried = |history, pieces: [Vec<StateColumns>; 2], widths: [usize; 2]| {
             let mut rows = [Buffer::zeros(1, widths[0])?, Buffer::zeros(1, widths[1])?];
             for ((array, row), pieces) in
                 [&initial.hidden].into_iter().chain(&initial.cell).zip(&mut rows).zip(&pieces)
             {
-                for Piece { index, columns, at } in pieces {
+                for StateColumns { index, columns, at } in pieces {
                     buffer::import(
                         array.slice(s![*index, 0, columns.clone()]),
                         &mut row.values_mut()[*at..],
@@ -81,8 +81,11 @@ impl Carried {
             Ok(Self { entry, history, pieces, initial: rows, widths })
         };
         let Some(layer) = model.layers()[layer].as_recurrent() else {
-            let steps =
-                (0..count).map(|index| Piece { index, columns: 0..outputs, at: index * outputs });
+            let steps = (0..count).map(|index| StateColumns {
+                index,
+                columns: 0..outputs,
+                at: index * outputs,
+            });
             return Ok(vec![carried(count, [steps.collect(), Vec::new()], [count * outputs, 0])?]);
         };
         let (heads, all_units) = (layer.cells()[0].heads, layer.cells()[0].units());
@@ -91,11 +94,11 @@ impl Carried {
         let together = if states == 1 { units } else { lanes };
         let head = |(index, head): (usize, usize)| {
             let hidden =
-                vec![Piece { index, columns: head * outputs..(head + 1) * outputs, at: 0 }];
+                vec![StateColumns { index, columns: head * outputs..(head + 1) * outputs, at: 0 }];
             let others = ndarray::indices((units.div_ceil(together), states)).into_iter().map(
                 |(vector, state)| {
                     let (first, unit) = (state * all_units + head * units, vector * together);
-                    Piece {
+                    StateColumns {
                         index,
                         columns: first + unit..first + units.min(unit + together),
                         at: unit * states + state * together,
@@ -112,12 +115,12 @@ impl Carried {
     }
 }
 
-impl Layout {
-    pub fn new(program: &Program, lanes: usize) -> Result<Self> {
+impl MemoryLayout {
+    pub fn new(program: &OpProgram, lanes: usize) -> Result<Self> {
         let (model, mut buffers) = (&program.model, HashMap::new());
         let mut places = Vec::from_iter(program.values.iter().enumerate().map(|(index, value)| {
             let next = buffers.len();
-            Place {
+            ValuePlace {
                 buffer: *buffers.entry(value.home).or_insert(next),
                 stride: Buffer::stride(value.width),
                 schedule: if program.has_steps(index) { value.timeline } else { ONCE },
@@ -135,9 +138,9 @@ impl Layout {
         };
         for op in program.forward.iter().chain(&program.backward) {
             match (&op.kind, op.inputs.get(2)) {
-                (&Kind::Scan(scan), _) => places[op.outputs[0]].has_slots = has_one_cell(scan),
+                (&OpKind::Scan(scan), _) => places[op.outputs[0]].has_slots = has_one_cell(scan),
                 // The cell adds to that gradient, so no other op may read it.
-                (&Kind::ScanBackward(scan), Some(dy)) if has_one_cell(scan) => {
+                (&OpKind::ScanBackward(scan), Some(dy)) if has_one_cell(scan) => {
                     let readers = program.backward.iter().filter(|it| it.inputs.contains(dy));
                     gradient_in_place[scan] = readers.count() == 1;
                     places[*dy].has_slots = gradient_in_place[scan];

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows, RowsMut};
-use super::kernels::{Kernels, Tile};
+use super::kernels::{Kernels, RegisterTile};
 use super::plan;
 use super::pool::{Threads, share, shares};
 use super::sharing::Sharing;
@@ -26,7 +26,7 @@ struct PanelMut<'a> {
 
 /// `[k, columns]` values in panels, and a bias for each column. Columns are padded with zeros
 /// to a whole vector.
-pub(super) struct Matrix {
+pub(super) struct PanelMatrix {
     values: Buffer,
     pub bias: Buffer,
     pub panels: Vec<Panel>,
@@ -40,8 +40,8 @@ pub(super) struct Matrix {
 pub(super) struct Product<'a> {
     pub rows: usize,
     pub left: Operand<'a>,
-    pub layout: Layout<'a>,
-    pub right: &'a Matrix,
+    pub layout: RowAddressing<'a>,
+    pub right: &'a PanelMatrix,
     /// The leading rows of `right` that count.
     pub k: usize,
     /// The columns to compute.
@@ -58,7 +58,7 @@ pub(super) struct Product<'a> {
 
 /// Where the rows of a [`Product`] are.
 #[derive(Clone, Copy)]
-pub(super) enum Layout<'a> {
+pub(super) enum RowAddressing<'a> {
     Plain,
     /// Row `i` reads row `indices[i]` of `left`.
     Gathered(&'a [u32]),
@@ -68,10 +68,10 @@ pub(super) enum Layout<'a> {
     Transposed,
 }
 
-impl Matrix {
+impl PanelMatrix {
     /// All zeros.
-    pub fn new(k: usize, columns: usize, tile: Tile) -> Result<Self> {
-        let Tile { lanes, vectors: widest, .. } = tile;
+    pub fn new(k: usize, columns: usize, tile: RegisterTile) -> Result<Self> {
+        let RegisterTile { lanes, vectors: widest, .. } = tile;
         let total = columns.div_ceil(lanes);
         let (mut panels, mut done) = (Vec::new(), 0);
         while done < total {
@@ -157,7 +157,7 @@ impl Matrix {
         Product {
             rows,
             left,
-            layout: Layout::Plain,
+            layout: RowAddressing::Plain,
             right: self,
             k: self.k,
             panels: 0..self.panels.len(),
@@ -205,16 +205,16 @@ impl PanelMut<'_> {
 }
 
 /// One of a model's matrices, packed for `x·Wᵀ`, and for training also for `gradient·W`.
-pub(super) struct Packed {
-    pub forward: Matrix,
-    transposed: Option<Matrix>,
+pub(super) struct PackedMatrix {
+    pub forward: PanelMatrix,
+    transposed: Option<PanelMatrix>,
 }
 
-impl Packed {
+impl PackedMatrix {
     /// All zeros.
-    pub fn new(inputs: usize, outputs: usize, tile: Tile, trained: bool) -> Result<Self> {
-        let transposed = trained.then(|| Matrix::new(outputs, inputs, tile)).transpose()?;
-        Ok(Self { forward: Matrix::new(inputs, outputs, tile)?, transposed })
+    pub fn new(inputs: usize, outputs: usize, tile: RegisterTile, trained: bool) -> Result<Self> {
+        let transposed = trained.then(|| PanelMatrix::new(outputs, inputs, tile)).transpose()?;
+        Ok(Self { forward: PanelMatrix::new(inputs, outputs, tile)?, transposed })
     }
 
     /// Gives each output the row of `weights` that `order` names.
@@ -234,7 +234,7 @@ impl Packed {
         let parts = plan::parts(Sharing::Packing, columns, k * plan::COPY_WORK, threads.count());
         let mut forward = self.forward.panels_mut();
         let mut transposed =
-            Vec::from_iter(self.transposed.iter_mut().flat_map(Matrix::panels_mut));
+            Vec::from_iter(self.transposed.iter_mut().flat_map(PanelMatrix::panels_mut));
         let pieces = shares(count, parts).map(|panels| {
             let forward = Vec::from_iter(forward.by_ref().take(panels.len()));
             let rows = forward.iter().map(|panel| outputs(panel).len()).sum();
@@ -264,7 +264,7 @@ impl Packed {
         self.load(threads, &ordered, &|column| column);
     }
 
-    pub fn transposed(&self) -> &Matrix {
+    pub fn transposed(&self) -> &PanelMatrix {
         self.transposed.as_ref().expect("weights that are trained are packed both ways")
     }
 }

@@ -44,22 +44,22 @@ mod weights;
 use std::sync::Arc;
 
 use crate::{Error, Result};
-pub(crate) use backprop::Backprop;
+pub(crate) use backprop::CpuBackprop;
 pub(crate) use estimate::expected_seconds;
 pub use instructions::InstructionSet;
 pub(crate) use long_sum::LongSum;
-pub(crate) use session::{Network, Session};
+pub(crate) use session::{CpuNetwork, CpuSession};
 
 /// What a caller may choose about the CPU backend.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Settings {
+pub(crate) struct CpuSettings {
     /// The most threads of one call; `None` for as many as the current rayon pool has.
     pub threads: Option<usize>,
     /// `None` for the widest that the processor has.
     pub instructions: Option<InstructionSet>,
 }
 
-impl Settings {
+impl CpuSettings {
     /// Checks the settings, and gives the kernels that they choose.
     fn kernels(self) -> Result<Arc<dyn kernels::Kernels>> {
         if self.threads == Some(0) {

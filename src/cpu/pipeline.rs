@@ -4,22 +4,22 @@ use std::sync::Mutex;
 
 use super::buffer;
 use super::carry::CarryRows;
-use super::forward::{Run, Workspace};
+use super::forward::{CpuWorkspace, Run};
 use super::inference::chunk;
-use super::plan::Pipeline;
+use super::plan::ThreadPipeline;
 use super::pool::{Threads, lock};
 use super::values::ValueTable;
 use crate::Result;
-use crate::lower::{Kind, Region};
+use crate::lower::{OpKind, Region};
 
 /// In each round, every stage takes the chunk that the stage before it has just left. `chunks` is
 /// the scratch of those that are under way, and `deliver` is given each as it leaves the last.
 /// `main` has the prologue's values, and gets the reductions.
 pub(super) fn run(
-    pipeline: &Pipeline,
+    pipeline: &ThreadPipeline,
     whole: &Run,
     carry: &mut CarryRows,
-    (main, chunks): (&mut Workspace, &mut Vec<Workspace>),
+    (main, chunks): (&mut CpuWorkspace, &mut Vec<CpuWorkspace>),
     deliver: impl FnMut(&Run, &ValueTable) + Send,
 ) -> Result<()> {
     let (Run { weights, threads, batch, .. }, length) = (*whole, pipeline.chunk_steps);
@@ -29,7 +29,7 @@ pub(super) fn run(
     let given =
         read.filter(|&it| !weights.program.has_steps(it) && written().all(|&other| other != it));
     let given = Vec::from_iter(given);
-    chunks.resize_with(stages.max(chunks.len()), || Workspace::new(weights));
+    chunks.resize_with(stages.max(chunks.len()), || CpuWorkspace::new(weights));
     for chunk in &mut chunks[..stages] {
         chunk.prepare(weights, &batch.during(0..length), 1)?;
         for &value in &given {
@@ -40,7 +40,7 @@ pub(super) fn run(
         }
     }
     let totals =
-        ops.iter().filter(|op| matches!(op.kind, Kind::Reduce(_))).flat_map(|op| &op.outputs);
+        ops.iter().filter(|op| matches!(op.kind, OpKind::Reduce(_))).flat_map(|op| &op.outputs);
 
     // No two stages want one of these locks in the same round.
     let states = batch.model.states();

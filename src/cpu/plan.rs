@@ -14,8 +14,8 @@ use super::cell::PackedCell;
 use super::memory::LINE;
 use super::pool::{Threads, share};
 use super::sharing::Sharing;
-use super::weights::Weights;
-use crate::lower::{Cut, Kind, Op};
+use super::weights::PackedWeights;
+use crate::lower::{Op, OpKind, TimeCut};
 use crate::model::{Batch, step};
 
 /// An activation costs about as much as this many multiplications.
@@ -41,15 +41,15 @@ const CACHES: [(f32, f32); 2] = [(10_000.0, 1.0), (200_000.0, 3.0)];
 const UNCACHED_READ: f32 = 6.0;
 
 /// The threads of one call: some for each group of rows.
-pub(super) struct Plan {
+pub(super) struct ThreadPlan {
     pub groups: usize,
     pub threads_each: usize,
 }
 
-impl Plan {
+impl ThreadPlan {
     /// `passes` is 1 for a forward run, and about 3 for training.
     pub fn new(
-        weights: &Weights,
+        weights: &PackedWeights,
         (rows, steps): (usize, usize),
         limit: Option<usize>,
         passes: u64,
@@ -73,9 +73,14 @@ impl Plan {
     }
 
     /// An estimate of the time of one step of one pass, in multiplications.
-    pub fn step_time(&self, weights: &Weights, (rows, steps): (usize, usize), passes: u64) -> f32 {
+    pub fn step_time(
+        &self,
+        weights: &PackedWeights,
+        (rows, steps): (usize, usize),
+        passes: u64,
+    ) -> f32 {
         let (rows, threads) = (rows.div_ceil(self.groups), self.threads_each);
-        let pipeline = Pipeline::new(weights, rows, steps, threads).filter(|_| passes == 1);
+        let pipeline = ThreadPipeline::new(weights, rows, steps, threads).filter(|_| passes == 1);
         pipeline.map_or_else(|| shared_time(weights, rows, threads), |pipeline| pipeline.time)
     }
 
@@ -114,28 +119,33 @@ fn threads(work: u64, limit: Option<usize>) -> usize {
 }
 
 /// The threads for a pass over every weight.
-pub(super) fn weight_threads(weights: &Weights, limit: Option<usize>) -> usize {
+pub(super) fn weight_threads(weights: &PackedWeights, limit: Option<usize>) -> usize {
     threads((weights.work + weights.row_work) * COPY_WORK as u64, limit)
 }
 
 /// Stages, each some ops on one thread, that hand chunks of time on to the next.
-pub(super) struct Pipeline {
+pub(super) struct ThreadPipeline {
     /// The first op of each stage, and lastly the number of ops.
     pub cuts: Vec<usize>,
     pub chunk_steps: usize,
     time: f32,
 }
 
-impl Pipeline {
+impl ThreadPipeline {
     /// `None` unless time runs one way, and a pipeline beats sharing each op.
-    pub fn new(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
+    pub fn new(weights: &PackedWeights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
         Self::balance(weights, rows, steps, threads)
             .filter(|pipeline| pipeline.time < shared_time(weights, rows, threads))
     }
 
     /// [`new`](Self::new) for a call that is about to run.
     #[inline]
-    pub fn choose(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
+    pub fn choose(
+        weights: &PackedWeights,
+        rows: usize,
+        steps: usize,
+        threads: usize,
+    ) -> Option<Self> {
         if threads == 1 {
             return None;
         }
@@ -146,8 +156,10 @@ impl Pipeline {
     }
 
     /// Cuts the ops into stages of about equal time, if that gives several.
-    fn balance(weights: &Weights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
-        if threads == 1 || steps == 0 || !matches!(weights.program.cut, Cut::Forward | Cut::Reverse)
+    fn balance(weights: &PackedWeights, rows: usize, steps: usize, threads: usize) -> Option<Self> {
+        if threads == 1
+            || steps == 0
+            || !matches!(weights.program.cut, TimeCut::Forward | TimeCut::Reverse)
         {
             return None;
         }
@@ -159,7 +171,7 @@ impl Pipeline {
         let (ops, total) = (all.len(), before[all.len()]);
         // A layer's state belongs to one stage, and the reductions at the end to the last.
         let edges = (1..ops).filter(|&at| {
-            all[at - 1].layer < all[at].layer && !matches!(all[at].kind, Kind::Reduce(_))
+            all[at - 1].layer < all[at].layer && !matches!(all[at].kind, OpKind::Reduce(_))
         });
         let nearest = |goal: f32| {
             let miss = |&at: &usize| (before[at] - goal).abs();
@@ -185,20 +197,20 @@ impl Pipeline {
 }
 
 /// An estimate of the time of one step of these rows, in multiplications, as are the next three.
-fn shared_time(weights: &Weights, rows: usize, threads: usize) -> f32 {
+fn shared_time(weights: &PackedWeights, rows: usize, threads: usize) -> f32 {
     let ops = weights.step_ops().iter().map(|op| op_time(weights, op, rows, threads));
     ops.sum::<f32>() + copy_time(weights, rows) / threads as f32
 }
 
-fn copy_time(weights: &Weights, rows: usize) -> f32 {
+fn copy_time(weights: &PackedWeights, rows: usize) -> f32 {
     let model = &weights.program.model;
     let ports = model.input_ports().iter().chain(model.output_ports());
     let features: usize = ports.filter(|port| port.has_time).map(|port| port.features).sum();
     features as f32 * (rows * COPY_WORK) as f32
 }
 
-fn op_time(weights: &Weights, op: &Op, rows: usize, threads: usize) -> f32 {
-    let Kind::Scan(scan) = op.kind else {
+fn op_time(weights: &PackedWeights, op: &Op, rows: usize, threads: usize) -> f32 {
+    let OpKind::Scan(scan) = op.kind else {
         return weights.multiplications(op) as f32 * rows as f32 / threads as f32;
     };
     let (cells, cell) = (weights.scans[scan].len(), &weights.scans[scan][0]);
@@ -277,13 +289,13 @@ pub(super) fn block_positions(cell: &PackedCell) -> usize {
 
 /// The positions whose values stay in cache from one op to the next.
 #[inline]
-fn chunk_positions(weights: &Weights) -> usize {
+fn chunk_positions(weights: &PackedWeights) -> usize {
     (65_536 / weights.layout.step_width).clamp(96, 384)
 }
 
 /// The steps that go through all ops before the next do, when time runs one way.
 #[inline]
-pub(super) fn chunk_steps(weights: &Weights, rows: usize, steps: usize) -> usize {
+pub(super) fn chunk_steps(weights: &PackedWeights, rows: usize, steps: usize) -> usize {
     if steps <= 1 {
         return 1;
     }
@@ -294,7 +306,7 @@ pub(super) fn chunk_steps(weights: &Weights, rows: usize, steps: usize) -> usize
 
 /// The rows that go through the program together when nothing is taped.
 #[inline]
-pub(super) fn rows_together(weights: &Weights, steps: usize) -> usize {
+pub(super) fn rows_together(weights: &PackedWeights, steps: usize) -> usize {
     match weights.scans.is_empty() {
         true => (chunk_positions(weights) / steps.max(1)).max(1),
         false => ROWS_TOGETHER,

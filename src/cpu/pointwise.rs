@@ -9,7 +9,7 @@ use super::pool::shares;
 use super::sharing::Sharing;
 use super::values::ValueTable;
 use crate::Result;
-use crate::lower::{Expression, MOST_VALUES, Op, Spread, Term};
+use crate::lower::{Expression, ExpressionTerm, MOST_VALUES, Op, Spread};
 
 /// The values in one term's block.
 const BLOCK_VALUES: usize = 1024;
@@ -21,7 +21,7 @@ type Outputs<'a> = ArrayVec<RowsMut<'a>, MOST_VALUES>;
 pub(super) struct Registers(Vec<Buffer>);
 
 struct Evaluation<'a> {
-    run: Source<'a>,
+    run: SharedRun<'a>,
     op: &'a Op,
     expression: &'a Expression,
     values: &'a ValueTable,
@@ -29,16 +29,18 @@ struct Evaluation<'a> {
 
 /// The parts of a [`Run`] that other threads may see.
 #[derive(Clone, Copy)]
-struct Source<'a> {
-    weights: &'a super::weights::Weights,
+struct SharedRun<'a> {
+    weights: &'a super::weights::PackedWeights,
     dropout: crate::model::Dropout,
     origin: (usize, usize),
 }
 
 /// What an expression costs at each position, in multiplications.
 pub(super) fn work(expression: &Expression) -> usize {
-    let cost = |term: &Term| match term {
-        Term::Activate(..) | Term::ActivateBackward(..) | Term::Dropout(..) => plan::FUNCTION_WORK,
+    let cost = |term: &ExpressionTerm| match term {
+        ExpressionTerm::Activate(..)
+        | ExpressionTerm::ActivateBackward(..)
+        | ExpressionTerm::Dropout(..) => plan::FUNCTION_WORK,
         _ => plan::FUNCTION_WORK / 4,
     };
     expression.width * expression.terms.iter().map(cost).sum::<usize>()
@@ -66,7 +68,7 @@ pub(super) fn run(
     registers: &mut [Registers],
 ) {
     let (threads, positions) = (run.threads, outputs[0].count());
-    let run = Source { weights: run.weights, dropout: run.dropout, origin: run.batch.origin() };
+    let run = SharedRun { weights: run.weights, dropout: run.dropout, origin: run.batch.origin() };
     let evaluation = Evaluation { run, op, expression, values };
     let parts = match threads.count() {
         1 => 1,
@@ -99,7 +101,8 @@ impl<'a> Evaluation<'a> {
         for done in (0..count).step_by(block) {
             let (start, rows) = (first + done, block.min(count - done));
             for (index, term) in terms.iter().enumerate() {
-                let is_kept = done > 0 && matches!(term, Term::Number(_) | Term::Vector(..));
+                let is_kept = done > 0
+                    && matches!(term, ExpressionTerm::Number(_) | ExpressionTerm::Vector(..));
                 let (earlier, [own, ..]) = registers.split_at_mut(index) else { unreachable!() };
                 let target = match direct == Some(index) {
                     true => outputs[0].reborrow().skip(done).split_off(rows),
@@ -129,7 +132,7 @@ impl<'a> Evaluation<'a> {
     /// A term's rows from this position on, if it is a value that can be read where it lies.
     #[inline]
     fn in_place(&self, term: usize, start: usize) -> Option<Rows<'a>> {
-        let (Term::Value(value, Spread::From(column)), weights) =
+        let (ExpressionTerm::Value(value, Spread::From(column)), weights) =
             (self.expression.terms[term], self.run.weights)
         else {
             return None;
@@ -142,7 +145,7 @@ impl<'a> Evaluation<'a> {
     #[inline]
     fn compute<'b>(
         &self,
-        term: Term,
+        term: ExpressionTerm,
         start: usize,
         read: impl Fn(usize) -> Rows<'b>,
         mut target: RowsMut,
@@ -156,7 +159,7 @@ impl<'a> Evaluation<'a> {
             Spread::Only(column) => to.fill(from[column]),
         };
         match term {
-            Term::Value(value, columns) => {
+            ExpressionTerm::Value(value, columns) => {
                 let repeats = !weights.program.has_steps(value);
                 let from = self.values.rows(weights, value);
                 for (index, position) in positions {
@@ -164,14 +167,14 @@ impl<'a> Evaluation<'a> {
                     spread(from.row(row), columns, target.row(index));
                 }
             }
-            Term::Vector(vector, columns) => {
+            ExpressionTerm::Vector(vector, columns) => {
                 (0..rows).for_each(|row| {
                     spread(weights.vectors[vector].values(), columns, target.row(row))
                 });
             }
-            Term::Number(number) => target.leading(rows).fill(number),
-            Term::Dropout(layer, columns) => {
-                let Source { dropout, origin: (first_row, first_step), .. } = self.run;
+            ExpressionTerm::Number(number) => target.leading(rows).fill(number),
+            ExpressionTerm::Dropout(layer, columns) => {
+                let SharedRun { dropout, origin: (first_row, first_step), .. } = self.run;
                 let first_step =
                     if weights.program.has_steps(self.op.outputs[0]) { first_step } else { 0 };
                 for (index, position) in positions {
@@ -185,14 +188,16 @@ impl<'a> Evaluation<'a> {
                     }
                 }
             }
-            Term::Activate(function, x) => kernels.activate(function, width, read(x), target),
-            Term::ActivateBackward(function, terms) => {
+            ExpressionTerm::Activate(function, x) => {
+                kernels.activate(function, width, read(x), target)
+            }
+            ExpressionTerm::ActivateBackward(function, terms) => {
                 kernels.activate_backward(function, width, terms.map(read), target)
             }
-            Term::Arithmetic(arithmetic, terms) => {
+            ExpressionTerm::Arithmetic(arithmetic, terms) => {
                 kernels.arithmetic(arithmetic, width, terms.map(read), target)
             }
-            Term::Select(terms) => kernels.select(width, terms.map(read), target),
+            ExpressionTerm::Select(terms) => kernels.select(width, terms.map(read), target),
         }
     }
 }

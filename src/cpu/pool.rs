@@ -19,18 +19,18 @@ use super::sync::{Arc, AtomicBool, AtomicPtr, AtomicUsize, PATIENCE, pause, spaw
 
 /// What is kept between calls. It allocates when a call first has workers.
 #[derive(Default)]
-pub(super) struct ThreadPool(Option<Arc<Shared>>);
+pub(super) struct ThreadPool(Option<Arc<PoolShared>>);
 
 /// The threads of a call. Workers spin between its jobs until this is dropped.
 pub(super) struct Threads<'a> {
-    shared: Option<&'a Shared>,
+    shared: Option<&'a PoolShared>,
     count: usize,
     /// There is one job at a time, so a task must not be able to capture this and start another.
     not_sync: PhantomData<Cell<()>>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct PoolShared {
     /// Counts the starts and ends of calls, so it is odd during one.
     call: AtomicUsize,
     /// Workers that were spawned and have not started. They will join whichever call is on.
@@ -45,12 +45,12 @@ struct Shared {
     readers: AtomicUsize,
 }
 
-struct Job<'a> {
+struct PoolJob<'a> {
     task: &'a (dyn Fn(usize, usize) + Sync),
     phases: usize,
     /// The threads that have parts of their own.
     threads: usize,
-    parts: Vec<Part>,
+    parts: Vec<PartProgress>,
     /// Releases the threads that wait for a part that panicked, or for a job that has ended.
     over: AtomicBool,
     /// What the first part to panic threw.
@@ -60,7 +60,7 @@ struct Job<'a> {
 /// The phases of one part that were claimed and that were done. Others poll `done`, so `claimed`
 /// has a cache line of its own.
 #[derive(Default)]
-struct Part {
+struct PartProgress {
     claimed: Counter,
     done: Counter,
 }
@@ -136,7 +136,7 @@ impl Drop for Threads<'_> {
     }
 }
 
-impl Shared {
+impl PoolShared {
     fn lead(
         &self,
         phases: usize,
@@ -145,7 +145,7 @@ impl Shared {
         task: &(dyn Fn(usize, usize) + Sync),
     ) {
         /// Takes a job back from the workers when it is dropped.
-        struct Published<'a>(&'a Shared, &'a Job<'a>);
+        struct Published<'a>(&'a PoolShared, &'a PoolJob<'a>);
         impl Drop for Published<'_> {
             fn drop(&mut self) {
                 self.1.over.store(true, Relaxed);
@@ -156,9 +156,9 @@ impl Shared {
                 }
             }
         }
-        let parts = (0..parts).map(|_| Part::default()).collect();
+        let parts = (0..parts).map(|_| PartProgress::default()).collect();
         let (over, panic) = Default::default();
-        let job = Job { task, phases, threads, parts, over, panic };
+        let job = PoolJob { task, phases, threads, parts, over, panic };
         let published = Published(self, &job);
         self.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         self.published.fetch_add(1, SeqCst);
@@ -189,7 +189,7 @@ impl Shared {
             // SAFETY: before a job dies, `Published` clears the pointer and then waits for no
             // readers. Both sides are sequentially consistent, so it sees this reader or this
             // reader sees null.
-            let job = unsafe { self.job.load(SeqCst).cast::<Job>().as_ref() };
+            let job = unsafe { self.job.load(SeqCst).cast::<PoolJob>().as_ref() };
             if let Some(job) = job.filter(|job| thread < job.threads) {
                 job.join(thread);
             }
@@ -198,7 +198,7 @@ impl Shared {
     }
 }
 
-impl Job<'_> {
+impl PoolJob<'_> {
     /// Works until the job ends, and keeps a panic for the caller: rayon would abort on it.
     fn join(&self, thread: usize) {
         if let Err(payload) = catch_unwind(AssertUnwindSafe(|| self.work(thread))) {
@@ -241,7 +241,7 @@ impl Job<'_> {
 
     /// Runs a part, unless another thread has claimed it.
     fn attempt(&self, phase: usize, part: usize) -> bool {
-        let Part { claimed, done } = &self.parts[part];
+        let PartProgress { claimed, done } = &self.parts[part];
         let won = claimed.0.load(Relaxed) == phase
             && claimed.0.compare_exchange(phase, phase + 1, Relaxed, Relaxed).is_ok();
         if won {

@@ -6,9 +6,9 @@ use arrayvec::ArrayVec;
 
 use super::buffer::{self, Buffer, Rows, RowsMut};
 use super::carry::CellState;
-use super::cell::{CELL, HIDDEN, PackedCell, SUMS, Sums, Turn, Turns};
+use super::cell::{CELL, HIDDEN, PackedCell, SUMS, SumArray, Turn, Turns};
 use super::kernels::{Frame, Kernels};
-use super::matrix::{Layout, Product};
+use super::matrix::{Product, RowAddressing};
 use super::plan;
 use super::pool::Threads;
 use super::schedule::{INITIAL_STATE, Links, Schedule};
@@ -23,7 +23,7 @@ pub(super) struct CellValues {
 
 /// One cell on one schedule.
 #[derive(Clone, Copy)]
-pub(super) struct Scan<'a> {
+pub(super) struct CellScan<'a> {
     pub kernels: &'a dyn Kernels,
     pub cell: &'a PackedCell,
     pub schedule: &'a Schedule,
@@ -68,7 +68,7 @@ impl CellValues {
     }
 }
 
-impl<'a> Scan<'a> {
+impl<'a> CellScan<'a> {
     pub fn links(&self) -> &'a Links {
         &self.schedule.links[usize::from(self.cell.reverse)]
     }
@@ -186,7 +186,7 @@ impl<'a> Scan<'a> {
         split(threads, arrays, &cycle, steps.len(), parts, |order, index, part, pieces| {
             let (turn, positions) = (&turns[index], positions(order));
             let (panels, units) = cell.sums[turn.units_of].part(part, parts);
-            for (index, Sums { input: weights, .. }) in
+            for (index, SumArray { input: weights, .. }) in
                 cell.sums.iter().enumerate().filter(|_| order == 0)
             {
                 if let Some(weights) = weights
@@ -239,8 +239,8 @@ impl<'a> Scan<'a> {
         if let Some(index) = turn.product {
             let (sums, target) = (&self.cell.sums[index], frame.own[SUMS + index].skip(rows.start));
             let (left, layout) = match sums.operand {
-                None => (left, Layout::Gathered(&frame.previous[rows.clone()])),
-                Some(_) => (left.skip(rows.start), Layout::Plain),
+                None => (left, RowAddressing::Gathered(&frame.previous[rows.clone()])),
+                Some(_) => (left.skip(rows.start), RowAddressing::Plain),
             };
             self.kernels.multiply(&Product {
                 layout,

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows, RowsMut};
 use super::carry::CellState;
-use super::cell::{BAND, CELL, HIDDEN, PackedCell, Part, SUMS, Sums};
+use super::cell::{BAND, CELL, HIDDEN, MatrixRows, PackedCell, SUMS, SumArray};
 use super::gradient::{self, Destination, SumsGradient, WeightGradient};
-use super::kernels::{Frame, Tile};
-use super::matrix::{Layout, Product};
+use super::kernels::{Frame, RegisterTile};
+use super::matrix::{Product, RowAddressing};
 use super::plan;
 use super::pool::{Threads, share};
-use super::recurrent::{CellValues, Own, Scan};
+use super::recurrent::{CellScan, CellValues, Own};
 use super::schedule::{INITIAL_STATE, Schedule};
 use super::view::{Access, Cells, Operand, split};
 use crate::{Result, Role};
@@ -27,7 +27,7 @@ pub(super) struct CellGradients {
     bands: usize,
 }
 
-impl Sums {
+impl SumArray {
     /// Whether one sum over the positions is the gradient of both biases.
     fn shares_biases(&self) -> bool {
         self.input.as_ref().zip(self.recurrent.as_ref()).is_some_and(|(a, b)| a.order == b.order)
@@ -35,8 +35,8 @@ impl Sums {
 }
 
 impl CellGradients {
-    pub fn new(cell: &PackedCell, tile: Tile) -> Result<Self> {
-        let gradient = |part: &Option<Part>| {
+    pub fn new(cell: &PackedCell, tile: RegisterTile) -> Result<Self> {
+        let gradient = |part: &Option<MatrixRows>| {
             part.as_ref().map(|it| WeightGradient::new(&it.matrix.forward, tile)).transpose()
         };
         let matrices =
@@ -118,7 +118,7 @@ impl CellGradients {
     }
 }
 
-impl<'a> Scan<'a> {
+impl<'a> CellScan<'a> {
     /// Walks the tape backwards and replaces its sums with their gradients. `state` has the
     /// gradient of the final state, and is left with that of the initial one.
     pub fn backward(
@@ -281,8 +281,10 @@ impl<'a> Scan<'a> {
         let (operand, weights) =
             (self.cell.sums[index].operand, self.cell.sums[index].matrix().transposed());
         let (target, layout) = match operand {
-            None => (own[HIDDEN], Layout::Scattered(&self.links().previous[positions.clone()])),
-            Some(array) => (own[array].skip(positions.start), Layout::Plain),
+            None => {
+                (own[HIDDEN], RowAddressing::Scattered(&self.links().previous[positions.clone()]))
+            }
+            Some(array) => (own[array].skip(positions.start), RowAddressing::Plain),
         };
         self.kernels.multiply(&Product {
             layout,

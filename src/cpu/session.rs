@@ -4,41 +4,42 @@ use std::sync::Arc;
 
 use ndarray::ArrayViewMut3;
 
-use super::Settings;
-use super::carry::Carry;
+use super::CpuSettings;
+use super::carry::CarriedState;
 use super::groups::{Group, Groups};
 use super::inference::Inference;
-use super::plan::{self, Plan};
+use super::plan::{self, ThreadPlan};
 use super::pool::shares;
-use super::weights::Weights;
-use crate::lower::{Program, Purpose};
+use super::weights::PackedWeights;
+use crate::lower::{OpProgram, Purpose};
 use crate::model::Batch;
 use crate::{Model, Result, State};
 
 /// A model's program and packed weights.
-pub(crate) struct Network {
-    weights: Weights,
+pub(crate) struct CpuNetwork {
+    weights: PackedWeights,
     threads: Option<usize>,
 }
 
-pub(crate) struct Session {
-    network: Arc<Network>,
+pub(crate) struct CpuSession {
+    network: Arc<CpuNetwork>,
     rows: usize,
-    carry: Carry,
+    carry: CarriedState,
     groups: Groups<Inference>,
 }
 
-impl Network {
-    pub fn new(model: &Model, settings: Settings) -> Result<Arc<Self>> {
-        let weights = Weights::new(Program::new(model, Purpose::Inference)?, settings.kernels()?)?;
+impl CpuNetwork {
+    pub fn new(model: &Model, settings: CpuSettings) -> Result<Arc<Self>> {
+        let weights =
+            PackedWeights::new(OpProgram::new(model, Purpose::Inference)?, settings.kernels()?)?;
         Ok(Arc::new(Self { weights, threads: settings.threads }))
     }
 }
 
-impl Session {
+impl CpuSession {
     /// A session with no rows.
-    pub fn new(network: &Arc<Network>) -> Self {
-        let carry = Carry::new(&network.weights.layout);
+    pub fn new(network: &Arc<CpuNetwork>) -> Self {
+        let carry = CarriedState::new(&network.weights.layout);
         Self { network: network.clone(), rows: 0, carry, groups: Groups::new() }
     }
 
@@ -69,8 +70,8 @@ impl Session {
     }
 
     pub fn run(&mut self, batch: &Batch, outputs: &mut [ArrayViewMut3<f32>]) -> Result<()> {
-        let Network { weights, threads } = &*self.network;
-        let plan = Plan::new(weights, batch.size(), *threads, 1);
+        let CpuNetwork { weights, threads } = &*self.network;
+        let plan = ThreadPlan::new(weights, batch.size(), *threads, 1);
         self.groups.assign(plan, batch, || Ok(Inference::new(weights)))?;
         let together = plan::rows_together(weights, batch.size().1);
         self.groups.run(&mut self.carry, outputs, |inference, threads, group| {

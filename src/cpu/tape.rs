@@ -4,22 +4,22 @@ use super::buffer::{self, Buffer};
 use super::carry::CarryRows;
 use super::cell::{BAND, HIDDEN, PackedCell};
 use super::embedding_gradient::EmbeddingGradient;
-use super::forward::{Run, Workspace, tokens};
+use super::forward::{CpuWorkspace, Run, tokens};
 use super::gradient::{self, SumsGradient, WeightGradient};
 use super::plan;
-use super::recurrent::Scan;
+use super::recurrent::CellScan;
 use super::recurrent_backward::CellGradients;
 use super::values::absent_rows;
-use super::weights::Weights;
+use super::weights::PackedWeights;
 use crate::Result;
-use crate::lower::{Kind, Op, Wanted};
+use crate::lower::{Op, OpKind, Wanted};
 use crate::model::Objective;
 
 /// The positions that a vector's gradient sums in f32, before they go to its f64 total.
 const VECTOR_BLOCK: usize = 512;
 
 pub(super) struct GroupTape {
-    pub workspace: Workspace,
+    pub workspace: CpuWorkspace,
     /// The gradients from the latest counted run, for each entry of the program's table of that name.
     pub tables: Vec<EmbeddingGradient>,
     pub linears: Vec<WeightGradient>,
@@ -32,14 +32,14 @@ pub(super) struct GroupTape {
 }
 
 impl GroupTape {
-    pub fn new(weights: &Weights) -> Result<Self> {
+    pub fn new(weights: &PackedWeights) -> Result<Self> {
         let (tile, program) = (weights.kernels.tile(), &weights.program);
         let linears = weights.linears.iter().map(|it| WeightGradient::new(&it.forward, tile));
         let cells =
             |cells: &Vec<_>| cells.iter().map(|cell| CellGradients::new(cell, tile)).collect();
         let widest = program.values.iter().map(|value| value.width).max().unwrap_or(0);
         Ok(Self {
-            workspace: Workspace::new(weights),
+            workspace: CpuWorkspace::new(weights),
             tables: program.tables.iter().map(|_| EmbeddingGradient::default()).collect(),
             linears: linears.collect::<Result<_>>()?,
             scans: weights.scans.iter().map(cells).collect::<Result<_>>()?,
@@ -50,7 +50,7 @@ impl GroupTape {
     }
 
     /// The memory of a tape, for timelines of these steps.
-    pub fn bytes(weights: &Weights, rows: usize, steps: &[usize]) -> u64 {
+    pub fn bytes(weights: &PackedWeights, rows: usize, steps: &[usize]) -> u64 {
         /// A position, its index, its two links and its share of the list of steps.
         const SCHEDULE_BYTES: u64 = 24;
         let scan_floats = |scan: usize| {
@@ -116,8 +116,8 @@ impl GroupTape {
         let (Run { weights, threads, .. }, values) = (*run, &mut self.workspace.values);
         let (kernels, program) = (&*weights.kernels, &weights.program);
         match op.kind {
-            Kind::ScanBackward(scan) => self.scan(run, op, scan, carry, wanted)?,
-            Kind::LinearBackward(index) => {
+            OpKind::ScanBackward(scan) => self.scan(run, op, scan, carry, wanted)?,
+            OpKind::LinearBackward(index) => {
                 let mut target = values.take(weights, op.outputs[0]);
                 let (x, dy) =
                     (values.rows(weights, op.inputs[0]), values.rows(weights, op.inputs[1]));
@@ -136,13 +136,13 @@ impl GroupTape {
                 values.put(target);
                 begun?;
             }
-            Kind::EmbedBackward(index) => {
+            OpKind::EmbedBackward(index) => {
                 let (dy, table) = (values.rows(weights, op.inputs[1]), &program.tables[index]);
                 let tokens = tokens(values, weights, op.inputs[0]).iter().enumerate();
                 let positions = tokens.map(|(position, &token)| (token, dy.row(position)));
                 self.tables[index].sum(positions, table.vocabulary, table.width)?;
             }
-            Kind::VectorGradient(vector, column) => {
+            OpKind::VectorGradient(vector, column) => {
                 let (dy, width) =
                     (values.rows(weights, op.inputs[0]), program.values[op.inputs[0]].width);
                 let (count, sums) = (
@@ -204,7 +204,7 @@ impl GroupTape {
         }
 
         let kernels = &*weights.kernels;
-        let scans = cells.iter().map(|cell| Scan { kernels, cell, schedule, taped: true });
+        let scans = cells.iter().map(|cell| CellScan { kernels, cell, schedule, taped: true });
         let entry = weights.layout.carried_of(weights.program.scans[index].entry);
         let states = Vec::from_iter(carry.cells(entry, batch.origin().0));
         let each = scans.clone().zip(&mut *tapes).zip(gradients.iter_mut().zip(states));

@@ -3,12 +3,12 @@
 use ndarray::{ArrayView3, ArrayViewMut3};
 
 use super::buffer::{Buffer, Rows, RowsMut};
-use super::layout::Place;
+use super::layout::ValuePlace;
 use super::pool::Threads;
 use super::schedule::Schedule;
-use super::weights::Weights;
+use super::weights::PackedWeights;
 use crate::lower::{Region, ValueId};
-use crate::model::{Batch, ONCE, TimelineId, Values, step};
+use crate::model::{Batch, InputValues, ONCE, TimelineId, step};
 use crate::{Error, Result};
 
 /// Each value is a matrix with a row for each position of its timeline's schedule.
@@ -21,7 +21,7 @@ pub(super) struct ValueTable {
 }
 
 impl ValueTable {
-    pub fn new(weights: &Weights) -> Self {
+    pub fn new(weights: &PackedWeights) -> Self {
         let program = &weights.program;
         Self {
             schedules: program.model.timelines().iter().map(|_| Schedule::default()).collect(),
@@ -46,7 +46,7 @@ impl ValueTable {
     }
 
     /// Makes room for any batch of the scheduled size. A buffer that grows loses its value.
-    pub fn reserve(&mut self, weights: &Weights) -> Result<()> {
+    pub fn reserve(&mut self, weights: &PackedWeights) -> Result<()> {
         for place in weights.layout.places.iter().filter(|place| place.is_stored) {
             let rows = self.capacity(place) + 1;
             self.buffers[place.buffer].reserve_values(rows.saturating_mul(place.stride))?;
@@ -61,35 +61,35 @@ impl ValueTable {
     }
 
     #[inline]
-    fn first_row(&self, place: &Place) -> usize {
+    fn first_row(&self, place: &ValuePlace) -> usize {
         if place.has_slots { self.schedules[place.schedule].first_position_slot() } else { 0 }
     }
 
     #[inline]
-    fn capacity(&self, place: &Place) -> usize {
+    fn capacity(&self, place: &ValuePlace) -> usize {
         self.first_row(place) + self.schedules[place.schedule].capacity()
     }
 
     #[inline]
-    pub fn schedule_of(&self, weights: &Weights, value: ValueId) -> &Schedule {
+    pub fn schedule_of(&self, weights: &PackedWeights, value: ValueId) -> &Schedule {
         &self.schedules[weights.layout.places[value].schedule]
     }
 
     #[inline]
-    pub fn rows(&self, weights: &Weights, value: ValueId) -> Rows<'_> {
+    pub fn rows(&self, weights: &PackedWeights, value: ValueId) -> Rows<'_> {
         self.rows_from(weights, value, 0)
     }
 
     /// The same without the first features.
     #[inline]
-    pub fn rows_from(&self, weights: &Weights, value: ValueId, column: usize) -> Rows<'_> {
+    pub fn rows_from(&self, weights: &PackedWeights, value: ValueId, column: usize) -> Rows<'_> {
         let place = &weights.layout.places[value];
         self.buffers[place.buffer].rows_from(column).skip(self.first_row(place))
     }
 
     /// Takes a value's buffer out to write it, while other values are read.
     #[inline]
-    pub fn take(&mut self, weights: &Weights, value: ValueId) -> Target {
+    pub fn take(&mut self, weights: &PackedWeights, value: ValueId) -> Target {
         let place = &weights.layout.places[value];
         let mut buffer = std::mem::take(&mut self.buffers[place.buffer]);
         buffer.reshape(self.capacity(place), place.stride);
@@ -104,14 +104,19 @@ impl ValueTable {
 
     /// Lets `write` fill a value.
     #[inline]
-    pub fn write(&mut self, weights: &Weights, value: ValueId, write: impl FnOnce(&Self, RowsMut)) {
+    pub fn write(
+        &mut self,
+        weights: &PackedWeights,
+        value: ValueId,
+        write: impl FnOnce(&Self, RowsMut),
+    ) {
         let mut target = self.take(weights, value);
         write(self, target.rows());
         self.put(target);
     }
 
     /// Exchanges a value with that of another table.
-    pub fn swap(&mut self, weights: &Weights, value: ValueId, other: &mut Self) {
+    pub fn swap(&mut self, weights: &PackedWeights, value: ValueId, other: &mut Self) {
         let buffer = weights.layout.places[value].buffer;
         std::mem::swap(&mut self.buffers[buffer], &mut other.buffers[buffer]);
     }
@@ -120,7 +125,7 @@ impl ValueTable {
     #[inline]
     pub fn read_inputs(
         &mut self,
-        weights: &Weights,
+        weights: &PackedWeights,
         threads: &Threads,
         batch: &Batch,
         region: Region,
@@ -128,8 +133,8 @@ impl ValueTable {
         for &index in &weights.layout.inputs[region as usize] {
             let input = weights.program.inputs[index];
             match batch.values(index) {
-                Values::Features(features) => self.import(weights, threads, input, features),
-                Values::Tokens(given) => {
+                InputValues::Features(features) => self.import(weights, threads, input, features),
+                InputValues::Tokens(given) => {
                     let schedule = &self.schedules[weights.layout.places[input].schedule];
                     let at =
                         schedule.positions.iter().map(|it| [it.row as usize, it.step as usize]);
@@ -143,7 +148,7 @@ impl ValueTable {
     #[inline]
     pub fn import(
         &mut self,
-        weights: &Weights,
+        weights: &PackedWeights,
         threads: &Threads,
         value: ValueId,
         from: ArrayView3<f32>,
@@ -157,7 +162,7 @@ impl ValueTable {
     #[inline]
     pub fn export(
         &self,
-        (weights, threads, batch): (&Weights, &Threads, &Batch),
+        (weights, threads, batch): (&PackedWeights, &Threads, &Batch),
         value: ValueId,
         target: ArrayViewMut3<f32>,
     ) {

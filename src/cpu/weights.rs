@@ -5,22 +5,22 @@ use std::sync::Arc;
 use super::buffer::{self, Buffer};
 use super::cell::PackedCell;
 use super::kernels::Kernels;
-use super::layout::Layout;
-use super::matrix::Packed;
+use super::layout::MemoryLayout;
+use super::matrix::PackedMatrix;
 use super::pool::Threads;
-use crate::lower::{Kind, Linear, Op, Program, Region, VectorSource};
+use crate::lower::{Linear, Op, OpKind, OpProgram, Region, VectorSource};
 use crate::{Result, Role};
 
 /// Finds an array of one cell, in row-major order.
-pub(super) type Source<'a> = dyn Fn(Role) -> Option<&'a [f32]> + 'a;
+pub(super) type FindArray<'a> = dyn Fn(Role) -> Option<&'a [f32]> + 'a;
 
-pub(super) struct Weights {
-    pub program: Program,
-    pub layout: Layout,
+pub(super) struct PackedWeights {
+    pub program: OpProgram,
+    pub layout: MemoryLayout,
     pub kernels: Arc<dyn Kernels>,
     /// One for each entry of the program's table of that name.
     pub tables: Vec<Buffer>,
-    pub linears: Vec<Packed>,
+    pub linears: Vec<PackedMatrix>,
     pub scans: Vec<Vec<PackedCell>>,
     pub vectors: Vec<Buffer>,
     /// The multiplications for each position, and those for each row.
@@ -28,8 +28,8 @@ pub(super) struct Weights {
     pub row_work: u64,
 }
 
-impl Weights {
-    pub fn new(program: Program, kernels: Arc<dyn Kernels>) -> Result<Self> {
+impl PackedWeights {
+    pub fn new(program: OpProgram, kernels: Arc<dyn Kernels>) -> Result<Self> {
         let model = program.model.clone();
         let mut weights = Self::zeros(program, kernels)?;
         weights.load(&Threads::ONE, &|offset| model.flat_from(offset));
@@ -37,12 +37,14 @@ impl Weights {
     }
 
     /// The same with every trainable value zero.
-    pub fn zeros(program: Program, kernels: Arc<dyn Kernels>) -> Result<Self> {
+    pub fn zeros(program: OpProgram, kernels: Arc<dyn Kernels>) -> Result<Self> {
         let (tile, trained) = (kernels.tile(), program.is_training());
         let tables =
             program.tables.iter().map(|table| Buffer::zeros(table.vocabulary, table.width));
-        let linears =
-            program.linears.iter().map(|it| Packed::new(it.inputs, it.outputs, tile, trained));
+        let linears = program
+            .linears
+            .iter()
+            .map(|it| PackedMatrix::new(it.inputs, it.outputs, tile, trained));
         let scans = program.scans.iter().map(|scan| {
             let layer = program.model.layers()[scan.layer].as_recurrent().expect("it is a scan");
             PackedCell::all(layer, tile, trained)
@@ -59,7 +61,7 @@ impl Weights {
             linears: linears.collect::<Result<_>>()?,
             scans: scans.collect::<Result<_>>()?,
             vectors: vectors.collect::<Result<_>>()?,
-            layout: Layout::new(&program, tile.lanes)?,
+            layout: MemoryLayout::new(&program, tile.lanes)?,
             program,
             kernels,
             work: 0,
@@ -124,13 +126,13 @@ impl Weights {
         let widths = op.inputs.iter().chain(&op.outputs).map(|&it| self.program.values[it].width);
         let widest = widths.max().unwrap_or(0);
         match &op.kind {
-            &Kind::Linear(linear, _) => {
+            &OpKind::Linear(linear, _) => {
                 self.linears[linear].forward.k * self.linears[linear].forward.columns
             }
-            &Kind::Scan(scan) => {
+            &OpKind::Scan(scan) => {
                 self.scans[scan].iter().map(|it| it.input_weights() + it.recurrent_weights()).sum()
             }
-            Kind::Pointwise(expression) => super::pointwise::work(expression),
+            OpKind::Pointwise(expression) => super::pointwise::work(expression),
             _ => widest * super::plan::FUNCTION_WORK,
         }
     }

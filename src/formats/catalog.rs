@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use super::tensor::{Element, Tensor};
+use super::tensor::{DataType, StoredTensor};
 use super::{names, shown, unique};
 use crate::{Error, Result};
 
@@ -18,8 +18,8 @@ pub(super) struct TensorInfo {
 }
 
 impl TensorInfo {
-    pub fn of((name, tensor): &(String, Tensor)) -> Self {
-        let is_float = !matches!(tensor.element, Element::Other(_));
+    pub fn of((name, tensor): &(String, StoredTensor)) -> Self {
+        let is_float = !matches!(tensor.element, DataType::Other(_));
         Self { name: name.clone(), shape: is_float.then(|| tensor.shape.clone()) }
     }
 }

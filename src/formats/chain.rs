@@ -1,6 +1,6 @@
 //! A model under construction, which follows the order of time from layer to layer.
 
-use super::offer::Outline;
+use super::offer::OfferOutline;
 use super::shown;
 use crate::{
     Direction, Error, Layer, Merge, Model, Operation, Padding, Recurrent, Result, Selector, limits,
@@ -42,7 +42,7 @@ impl Chain {
 
     /// The features that the last layer with weights gives.
     pub fn width(&self) -> Option<usize> {
-        self.layers.iter().rev().find_map(|(_, layer)| Some(Outline::of(layer).widths?.1))
+        self.layers.iter().rev().find_map(|(_, layer)| Some(OfferOutline::of(layer).widths?.1))
     }
 
     /// Reverses the order of the steps that the next layer sees.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use super::Source;
+use super::ParsedFile;
 use crate::{Error, Result};
 
 const SAVED_MODEL: &str = "a TensorFlow SavedModel, which is not supported; save the model with \
@@ -31,7 +31,7 @@ pub(super) fn check_folder(path: &Path) -> Result<()> {
 
 /// `path` is where the file lies, for the formats that can span several.
 #[cfg_attr(not(any(feature = "onnx", feature = "keras")), expect(unused_variables))]
-pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Source>> {
+pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn ParsedFile>> {
     let refuse = |reason: &str| Err(Error::Format(reason.into()));
     let mentions = |word: &[u8]| bytes.windows(word.len()).take(4096).any(|text| text == word);
     match bytes[..] {
@@ -79,7 +79,7 @@ pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Source>>
 }
 
 #[cfg(any(feature = "pytorch", feature = "keras", feature = "numpy"))]
-fn open_zip(bytes: Bytes) -> Result<Box<dyn Source>> {
+fn open_zip(bytes: Bytes) -> Result<Box<dyn ParsedFile>> {
     let archive = super::archive::Archive::new(bytes)?;
     match (archive.folder_of("data.pkl"), archive.folder_of("model.weights.h5")) {
         #[cfg(feature = "pytorch")]
@@ -115,6 +115,6 @@ fn open_zip(bytes: Bytes) -> Result<Box<dyn Source>> {
 }
 
 #[cfg(not(all(feature = "pytorch", feature = "onnx", feature = "keras", feature = "numpy")))]
-fn needs(feature: &str) -> Result<Box<dyn Source>> {
+fn needs(feature: &str) -> Result<Box<dyn ParsedFile>> {
     Err(Error::Unsupported(format!("reading this file needs wgpu-rnn's cargo feature `{feature}`")))
 }

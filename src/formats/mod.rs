@@ -47,7 +47,7 @@ use catalog::{Catalog, TensorInfo};
 use chain::Chain;
 pub use layout::InputLayout;
 use list::Item;
-pub(crate) use native::{Extras, Writer};
+pub(crate) use native::{Attachments, Writer};
 use offer::Offer;
 use stated::Stated;
 
@@ -66,14 +66,14 @@ use stated::Stated;
 /// # Ok::<(), wgpu_rnn::Error>(())
 /// ```
 pub struct Weights {
-    source: Box<dyn Source>,
+    source: Box<dyn ParsedFile>,
     /// Made when first needed, as loading a whole network does without them.
     offers: OnceLock<Vec<Offer>>,
     catalog: OnceLock<Catalog>,
 }
 
 /// A parsed file of one format.
-trait Source: Send + Sync {
+trait ParsedFile: Send + Sync {
     /// The layers that a list can name, in the file's order.
     fn offers(&self) -> Vec<Offer>;
 
@@ -272,7 +272,7 @@ impl Model {
     }
 
     /// Reads one of our own files, with what it holds beside the model.
-    pub(crate) fn from_bytes_with_extras(bytes: Vec<u8>) -> Result<(Self, Extras)> {
+    pub(crate) fn from_bytes_with_extras(bytes: Vec<u8>) -> Result<(Self, Attachments)> {
         let (tensors, metadata) = safetensors::parse(bytes.into())?;
         let header = metadata.get(native::KEY).ok_or_else(|| {
             Error::Format("the file holds weights, but wgpu-rnn did not write it".into())

@@ -10,19 +10,19 @@ use crate::{Layer, Rule};
 pub(super) struct Offer {
     pub name: String,
     /// What it would become, or the reason that it cannot be taken.
-    pub outline: Result<Outline, String>,
+    pub outline: Result<OfferOutline, String>,
     /// False for what is no layer of the network, such as a reshape or an optimiser's state.
     pub is_listed: bool,
 }
 
 impl Offer {
-    pub fn new(name: String, outline: Result<Outline, String>) -> Self {
+    pub fn new(name: String, outline: Result<OfferOutline, String>) -> Self {
         Self { name, outline, is_listed: true }
     }
 
     fn describe(&self) -> String {
         match &self.outline {
-            Ok(outline @ Outline { advice: Some(advice), .. }) => {
+            Ok(outline @ OfferOutline { advice: Some(advice), .. }) => {
                 format!("{}; {advice}", outline.describe())
             }
             Ok(outline) if outline.to_state.is_empty() => outline.describe(),
@@ -37,8 +37,8 @@ impl Offer {
 
 /// What is known of a layer before its weights are read.
 #[derive(Clone, Debug)]
-pub(super) struct Outline {
-    pub kind: Kind,
+pub(super) struct OfferOutline {
+    pub kind: OfferKind,
     /// The features before and after it; `None` for a layer without weights.
     pub widths: Option<(usize, usize)>,
     /// Anything more to tell, such as `2 layers`.
@@ -50,7 +50,7 @@ pub(super) struct Outline {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum OfferKind {
     Embedding,
     Recurrent(&'static str),
     Dense,
@@ -62,29 +62,29 @@ pub(super) enum Kind {
     Matrix,
 }
 
-impl Outline {
-    pub fn new(kind: Kind, inputs: usize, outputs: usize) -> Self {
+impl OfferOutline {
+    pub fn new(kind: OfferKind, inputs: usize, outputs: usize) -> Self {
         Self { widths: Some((inputs, outputs)), ..Self::weightless(kind) }
     }
 
-    pub fn weightless(kind: Kind) -> Self {
+    pub fn weightless(kind: OfferKind) -> Self {
         Self { kind, widths: None, notes: Vec::new(), to_state: "", advice: None }
     }
 
     pub fn no_effect() -> Self {
-        Self::weightless(Kind::NoEffect)
+        Self::weightless(OfferKind::NoEffect)
     }
 
     /// Of a lone matrix. As a dense layer it would have the widths in `dense`.
     pub fn matrix((rows, columns): (usize, usize), dense: (usize, usize)) -> Self {
         let note =
             format!("or dense, {} -> {}, if not first or given an activation", dense.0, dense.1);
-        Self { notes: vec![note], ..Self::new(Kind::Matrix, rows, columns) }
+        Self { notes: vec![note], ..Self::new(OfferKind::Matrix, rows, columns) }
     }
 
     /// Of a stack of `layers` with this many `directions`.
     pub fn recurrent(rule: Rule, widths: (usize, usize), layers: usize, directions: usize) -> Self {
-        let mut outline = Self::new(Kind::Recurrent(rule.name()), widths.0, widths.1);
+        let mut outline = Self::new(OfferKind::Recurrent(rule.name()), widths.0, widths.1);
         outline.notes.extend((layers > 1).then(|| format!("{layers} layers")));
         outline.notes.extend((directions > 1).then(|| "bidirectional".into()));
         outline
@@ -94,10 +94,10 @@ impl Outline {
     pub fn of(layer: &Layer) -> Self {
         match layer {
             Layer::Embedding(layer) => {
-                Self::new(Kind::Embedding, layer.table.nrows(), layer.table.ncols())
+                Self::new(OfferKind::Embedding, layer.table.nrows(), layer.table.ncols())
             }
             Layer::Dense(layer) => {
-                Self::new(Kind::Dense, layer.weights.ncols(), layer.weights.nrows())
+                Self::new(OfferKind::Dense, layer.weights.ncols(), layer.weights.nrows())
             }
             Layer::Recurrent(layer) => {
                 let cell = &layer.cells()[0];
@@ -105,22 +105,26 @@ impl Outline {
             }
             Layer::Activation(activation) => Self {
                 notes: vec![activation.to_string()],
-                ..Self::weightless(Kind::Other(layer.kind()))
+                ..Self::weightless(OfferKind::Other(layer.kind()))
             },
             _ => {
                 let kernel = layer.window().map(|window| format!("kernel {}", window.size));
                 let notes = kernel.into_iter().chain(options::written(layer)).collect();
-                Self { widths: widths(layer), notes, ..Self::weightless(Kind::Other(layer.kind())) }
+                Self {
+                    widths: widths(layer),
+                    notes,
+                    ..Self::weightless(OfferKind::Other(layer.kind()))
+                }
             }
         }
     }
 
     fn describe(&self) -> String {
         let kind = match self.kind {
-            Kind::Embedding | Kind::Matrix => "embedding",
-            Kind::Dense => "dense",
-            Kind::NoEffect => "no effect",
-            Kind::Recurrent(name) | Kind::Other(name) => name,
+            OfferKind::Embedding | OfferKind::Matrix => "embedding",
+            OfferKind::Dense => "dense",
+            OfferKind::NoEffect => "no effect",
+            OfferKind::Recurrent(name) | OfferKind::Other(name) => name,
         };
         let widths = self.widths.map(|(inputs, outputs)| format!("{inputs} -> {outputs}"));
         let words = [kind.to_string()].into_iter().chain(widths).chain(self.notes.iter().cloned());
@@ -146,7 +150,7 @@ pub(super) fn listing(offers: &[Offer]) -> String {
     let (mut listed, mut counts) = (Vec::new(), [0; 3]);
     for offer in offers.iter().filter(|offer| offer.is_listed) {
         let count = &mut counts[match offer.outline {
-            Ok(Outline { kind: Kind::Recurrent(_), .. }) => 0,
+            Ok(OfferOutline { kind: OfferKind::Recurrent(_), .. }) => 0,
             Ok(_) => 1,
             Err(_) => 2,
         }];

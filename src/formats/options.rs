@@ -12,7 +12,7 @@ pub(super) const OPTIONS: &str = "stride=N, dilation=N, padding=N, padding=BEFOR
 const KINDS: [&str; 4] = ["layer_norm", "rms_norm", "batch_norm", "prelu"];
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Options {
+pub(super) struct ItemOptions {
     /// One of [`KINDS`].
     pub kind: Option<&'static str>,
     pub epsilon: Option<f32>,
@@ -47,7 +47,7 @@ pub(super) fn count(word: &str) -> Result<usize> {
     count.ok_or_else(|| malformed(word, &format!("`{key}=N`, with a whole number above zero")))
 }
 
-impl Options {
+impl ItemOptions {
     /// Takes `word` if it is an option, and tells whether it is.
     pub fn read(&mut self, word: &str) -> Result<bool> {
         let (key, value) = split(word);

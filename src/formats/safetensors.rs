@@ -9,12 +9,12 @@ use safetensors::{Dtype, SafeTensors};
 
 use super::catalog::TensorInfo;
 use super::offer::Offer;
-use super::state_dict::{Entry, StateDict, Tensors};
-use super::tensor::{Element, Tensor};
-use super::{Chain, InputLayout, Source, Stated, damaged, native};
+use super::state_dict::{DictEntries, DictEntry, StateDict};
+use super::tensor::{DataType, StoredTensor};
+use super::{Chain, InputLayout, ParsedFile, Stated, damaged, native};
 use crate::{Model, Result};
 
-pub(super) fn open(bytes: Bytes) -> Result<Box<dyn Source>> {
+pub(super) fn open(bytes: Bytes) -> Result<Box<dyn ParsedFile>> {
     let (mut tensors, mut metadata) = parse(bytes)?;
     if let Some(header) = metadata.remove(native::KEY) {
         return Ok(Box::new(NativeFile::new(header, tensors)?));
@@ -25,17 +25,17 @@ pub(super) fn open(bytes: Bytes) -> Result<Box<dyn Source>> {
         let tensor = by_name.get(&kept).filter(|_| !by_name.contains_key(&dropped))?;
         Some((dropped, (*tensor).clone()))
     };
-    let mut tied: Tensors = metadata.into_iter().filter_map(tie).collect();
+    let mut tied: DictEntries = metadata.into_iter().filter_map(tie).collect();
     tied.sort_by(|left, right| left.0.cmp(&right.0));
     tensors.extend(tied);
-    let entries = tensors.into_iter().map(|(name, tensor)| (name, Entry::Tensor(tensor)));
+    let entries = tensors.into_iter().map(|(name, tensor)| (name, DictEntry::Tensor(tensor)));
     Ok(Box::new(StateDict::new(entries)))
 }
 
 /// A file of our own format, with its tensors as they are stored.
 struct NativeFile {
     header: String,
-    tensors: Tensors,
+    tensors: DictEntries,
     offers: Vec<Offer>,
     /// The tensors keep the file in memory, so a clone of the model would be a third copy of the
     /// weights. It is given away instead, and read again if it is needed again.
@@ -43,7 +43,7 @@ struct NativeFile {
 }
 
 impl NativeFile {
-    fn new(header: String, tensors: Tensors) -> Result<Self> {
+    fn new(header: String, tensors: DictEntries) -> Result<Self> {
         let saved = native::Saved(native::read(&header, &tensors)?.0);
         Ok(Self { header, tensors, offers: saved.offers(), saved: Mutex::new(Some(saved)) })
     }
@@ -58,7 +58,7 @@ impl NativeFile {
     }
 }
 
-impl Source for NativeFile {
+impl ParsedFile for NativeFile {
     fn offers(&self) -> Vec<Offer> {
         self.offers.clone()
     }
@@ -83,7 +83,7 @@ impl Source for NativeFile {
 }
 
 /// The tensors in the file's order, and the metadata.
-pub(super) fn parse(bytes: Bytes) -> Result<(Tensors, HashMap<String, String>)> {
+pub(super) fn parse(bytes: Bytes) -> Result<(DictEntries, HashMap<String, String>)> {
     let (length, header) =
         SafeTensors::read_metadata(&bytes).map_err(|error| damaged("safetensors", error))?;
     let data = bytes.slice(size_of::<u64>() + length..);
@@ -93,14 +93,14 @@ pub(super) fn parse(bytes: Bytes) -> Result<(Tensors, HashMap<String, String>)> 
     });
     let tensors = entries.into_iter().map(|(name, entry)| {
         let element = match entry.dtype {
-            Dtype::F16 => Element::F16,
-            Dtype::BF16 => Element::Bf16,
-            Dtype::F32 => Element::F32,
-            Dtype::F64 => Element::F64,
-            other => Element::Other(other.to_string()),
+            Dtype::F16 => DataType::F16,
+            Dtype::BF16 => DataType::Bf16,
+            Dtype::F32 => DataType::F32,
+            Dtype::F64 => DataType::F64,
+            other => DataType::Other(other.to_string()),
         };
         let (start, end) = entry.data_offsets;
-        (name, Tensor::row_major(element, entry.shape.clone(), data.slice(start..end)))
+        (name, StoredTensor::row_major(element, entry.shape.clone(), data.slice(start..end)))
     });
     Ok((tensors.collect(), header.metadata().clone().unwrap_or_default()))
 }

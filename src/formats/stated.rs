@@ -1,6 +1,6 @@
 //! What an entry of a layer list says after its name, and how that meets what a file records.
 
-use super::options::{self, OPTIONS, Options};
+use super::options::{self, ItemOptions, OPTIONS};
 use super::shown;
 use crate::{Activation, Convolution, Dense, Error, Layer, Result, Rule};
 
@@ -8,7 +8,7 @@ use crate::{Activation, Convolution, Dense, Error, Layer, Result, Rule};
 pub(super) struct Stated {
     pub activation: Option<Activation>,
     pub gate: Option<Activation>,
-    pub options: Options,
+    pub options: ItemOptions,
 }
 
 impl Stated {

@@ -1,7 +1,7 @@
 //! Layer lists to suggest. A wrong list may run and give plausible numbers, so one is shown only
 //! if the file gives grounds for it, and only after it has been loaded.
 
-use super::offer::{Kind, Offer, Outline};
+use super::offer::{Offer, OfferKind, OfferOutline};
 use super::{InputLayout, Weights, shown};
 use crate::{Activation, Layer, Model};
 
@@ -37,14 +37,14 @@ pub(super) fn by_widths(weights: &Weights) -> Option<String> {
     for offer in offers.iter().filter(|offer| offer.is_listed) {
         let outline = offer.outline.as_ref().ok()?;
         match outline.kind {
-            Kind::NoEffect => {}
+            OfferKind::NoEffect => {}
             // Nothing shows the place of a convolution, a norm or a PReLU, or its settings.
-            Kind::Other(_) => return None,
+            OfferKind::Other(_) => return None,
             _ => layers.push(Candidate { name: &offer.name, outline, widths: outline.widths? }),
         }
     }
     let (recurrent, others): (Vec<_>, Vec<_>) =
-        layers.iter().partition(|layer| matches!(layer.outline.kind, Kind::Recurrent(_)));
+        layers.iter().partition(|layer| matches!(layer.outline.kind, OfferKind::Recurrent(_)));
     let &[core] = &recurrent[..] else { return None };
     let mut orders = match others[..] {
         [] => vec![(None, None)],
@@ -73,20 +73,20 @@ pub(super) fn by_widths(weights: &Weights) -> Option<String> {
 
 struct Candidate<'a> {
     name: &'a str,
-    outline: &'a Outline,
+    outline: &'a OfferOutline,
     widths: (usize, usize),
 }
 
 impl Candidate<'_> {
     fn feeds(&self, core: &Self) -> bool {
-        matches!(self.outline.kind, Kind::Embedding | Kind::Matrix)
+        matches!(self.outline.kind, OfferKind::Embedding | OfferKind::Matrix)
             && self.widths.1 == core.widths.0
     }
 
     fn follows(&self, core: &Self) -> bool {
         let (inputs, outputs) = match self.outline.kind {
-            Kind::Dense => self.widths,
-            Kind::Matrix => (self.widths.1, self.widths.0),
+            OfferKind::Dense => self.widths,
+            OfferKind::Matrix => (self.widths.1, self.widths.0),
             _ => return false,
         };
         // A square layer that also fits before the core would run there on the same input.

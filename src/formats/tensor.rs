@@ -9,7 +9,7 @@ use crate::{Error, Result, limits};
 
 /// How one little-endian value is stored.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Element {
+pub(super) enum DataType {
     F16,
     Bf16,
     F32,
@@ -20,8 +20,8 @@ pub(super) enum Element {
 
 /// A strided view of stored values.
 #[derive(Clone, Debug)]
-pub(super) struct Tensor {
-    pub element: Element,
+pub(super) struct StoredTensor {
+    pub element: DataType,
     pub shape: Vec<usize>,
     /// In elements; `None` for row-major order.
     pub strides: Option<Vec<usize>>,
@@ -33,24 +33,24 @@ pub(super) struct Tensor {
 /// A view with a stride of zero repeats its storage, so the file's size does not bound its own.
 const MOST_REPEATED_VALUES: usize = 1 << 20;
 
-impl Tensor {
-    pub fn row_major(element: Element, shape: Vec<usize>, storage: Bytes) -> Self {
+impl StoredTensor {
+    pub fn row_major(element: DataType, shape: Vec<usize>, storage: Bytes) -> Self {
         Self { element, shape, strides: None, offset: 0, storage }
     }
 
     /// Stands in for a tensor whose values are of this kind, and cannot be weights.
     pub fn unreadable(kind: &str) -> Self {
-        Self::row_major(Element::Other(kind.into()), Vec::new(), Bytes::new())
+        Self::row_major(DataType::Other(kind.into()), Vec::new(), Bytes::new())
     }
 
     /// The values as f32, in row-major order. `name` is for errors.
     pub fn read<D: Dimension>(&self, name: &str) -> Result<Array<f32, D>> {
         let values = match &self.element {
-            Element::F16 => self.convert(name, |bytes| f16::from_le_bytes(bytes).to_f32()),
-            Element::Bf16 => self.convert(name, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-            Element::F32 => self.convert(name, f32::from_le_bytes),
-            Element::F64 => self.convert(name, |bytes| f64::from_le_bytes(bytes) as f32),
-            Element::Other(kind) => Err(Error::Unsupported(not_floats(name, kind))),
+            DataType::F16 => self.convert(name, |bytes| f16::from_le_bytes(bytes).to_f32()),
+            DataType::Bf16 => self.convert(name, |bytes| bf16::from_le_bytes(bytes).to_f32()),
+            DataType::F32 => self.convert(name, f32::from_le_bytes),
+            DataType::F64 => self.convert(name, |bytes| f64::from_le_bytes(bytes) as f32),
+            DataType::Other(kind) => Err(Error::Unsupported(not_floats(name, kind))),
         };
         with_rank(values?, name)
     }

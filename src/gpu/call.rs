@@ -2,7 +2,7 @@
 
 use wgpu::BufferSlice;
 
-use super::plan::{Frame, Plan, Planner, Slot};
+use super::plan::{CallShape, Plan, Planner, Slot};
 use super::program::Lent;
 use crate::lower::Home;
 use crate::model::{ONCE, Port, Timeline};
@@ -101,7 +101,7 @@ impl<'a> Call<'a> {
         plan: &mut Plan,
         planner: &Planner,
         rows: usize,
-    ) -> Result<(Frame, Vec<Lent<'a>>)> {
+    ) -> Result<(CallShape, Vec<Lent<'a>>)> {
         let model = planner.model();
         let ([inputs, outputs], mut lent) = (self.buffers(model)?, Vec::new());
         let mut frame = planner.frame(rows, 0, false);

@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 
 use wgpu::{Adapter, AdapterInfo, Buffer, BufferUsages, Device, Features, Queue};
 
-use super::pipeline::Pipeline;
+use super::pipeline::KernelPipeline;
 use super::profile::Profile;
 use super::shader::Shader;
 use super::{chips, probe};
@@ -32,12 +32,12 @@ const OPTIONAL_FEATURES: Features = Features::SUBGROUP.union(Features::TIMESTAMP
 /// A wgpu device and queue, with a cache of pipelines. Clones share them.
 #[derive(Clone)]
 pub struct Context {
-    shared: Arc<Shared>,
+    shared: Arc<ContextShared>,
     profile: Profile,
     timed_out: Arc<AtomicBool>,
 }
 
-struct Shared {
+struct ContextShared {
     device: Device,
     queue: Queue,
     adapter: AdapterInfo,
@@ -49,7 +49,7 @@ struct Shared {
 #[derive(Default)]
 struct Pipelines {
     /// Each pipeline, keyed with whether it is checked, and when it was last used.
-    entries: HashMap<(Shader, bool), (Pipeline, u64)>,
+    entries: HashMap<(Shader, bool), (KernelPipeline, u64)>,
     uses: u64,
 }
 
@@ -150,7 +150,7 @@ impl Context {
         let pipelines = Mutex::default();
         // In a browser wgpu's handles are not `Send`, and there is only one thread.
         #[cfg_attr(target_family = "wasm", allow(clippy::arc_with_non_send_sync))]
-        let shared = Arc::new(Shared { device, queue, adapter, indices, pipelines });
+        let shared = Arc::new(ContextShared { device, queue, adapter, indices, pipelines });
         Ok(Self { shared, profile, timed_out: Arc::default() })
     }
 
@@ -246,12 +246,12 @@ impl Context {
         &self.shared.indices
     }
 
-    pub(super) fn pipeline(&self, shader: &Shader, checks: bool) -> Result<Pipeline> {
+    pub(super) fn pipeline(&self, shader: &Shader, checks: bool) -> Result<KernelPipeline> {
         let key = (shader.clone(), checks);
         let cached = self.pipelines().entries.get(&key).map(|(pipeline, _)| pipeline.clone());
         // The lock is not held while the driver compiles, so other threads' calls go on.
         let pipeline =
-            cached.map_or_else(|| Pipeline::compile(self.device(), shader, checks), Ok)?;
+            cached.map_or_else(|| KernelPipeline::compile(self.device(), shader, checks), Ok)?;
         let Pipelines { entries, uses } = &mut *self.pipelines();
         *uses += 1;
         entries.insert(key, (pipeline.clone(), *uses));

@@ -6,10 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use wgpu::{Buffer, BufferUsages, CommandBuffer};
 
 use super::context::{buffer, guard};
-use super::plan::{Dispatch, Extent, Frame, Plan, SEGMENT_SECONDS, Tensor, fence_counter};
+use super::plan::{BufferView, CallShape, Dispatch, Extent, Plan, SEGMENT_SECONDS, fence_counter};
 use super::program::FIRST_DISPATCHES;
 use super::timer::{TIMESTAMP_BYTES, Timer};
-use super::workspace::Workspace;
+use super::workspace::GpuWorkspace;
 use super::{Network, Program};
 use crate::model::Batch;
 use crate::{Error, Result};
@@ -22,7 +22,7 @@ const HEADER_BYTES: u64 = FENCE_BYTES + TIMESTAMP_BYTES;
 
 #[derive(Debug)]
 pub(crate) struct Executor {
-    workspace: Workspace,
+    workspace: GpuWorkspace,
     /// Most recently used last, and all bound since the last buffer was replaced.
     programs: Vec<(Plan, Program)>,
     replacements: u64,
@@ -55,7 +55,7 @@ pub(super) fn fence() -> Plan {
 
 impl Executor {
     pub fn new(network: &Network) -> Self {
-        let workspace = Workspace::new(network);
+        let workspace = GpuWorkspace::new(network);
         Self {
             workspace,
             programs: Vec::new(),
@@ -78,8 +78,8 @@ impl Executor {
     }
 
     /// The frame for a batch that it is to run.
-    pub fn frame(&self, batch: &Batch) -> Frame {
-        Frame::of(batch, !self.network().context.has_timed_out())
+    pub fn frame(&self, batch: &Batch) -> CallShape {
+        CallShape::of(batch, !self.network().context.has_timed_out())
     }
 
     /// The plans that it has bound, and keeps.
@@ -93,14 +93,14 @@ impl Executor {
     }
 
     /// Makes sure of a buffer's size before something is put in it that must last.
-    pub fn reserve(&mut self, tensor: Tensor) -> Result<()> {
+    pub fn reserve(&mut self, tensor: BufferView) -> Result<()> {
         self.workspace.reserve(tensor).map(drop)
     }
 
     /// Writes values from the `start`th on, after all that has been run.
     pub fn write<T: bytemuck::Pod>(
         &mut self,
-        tensor: Tensor,
+        tensor: BufferView,
         start: usize,
         values: &[T],
     ) -> Result<()> {
@@ -152,7 +152,7 @@ impl Executor {
     /// Waits for all work, and shows `visit` the tensors' whole values, one after another.
     pub async fn read<T>(
         &mut self,
-        tensors: &[Tensor],
+        tensors: &[BufferView],
         visit: impl FnOnce(&[f32]) -> T,
     ) -> Result<T> {
         self.read_parts(&Vec::from_iter(tensors.iter().map(|&it| (it, 0..it.bytes))), visit).await
@@ -161,7 +161,7 @@ impl Executor {
     /// The same for some bytes of each.
     pub async fn read_parts<T>(
         &mut self,
-        parts: &[(Tensor, Range<u64>)],
+        parts: &[(BufferView, Range<u64>)],
         visit: impl FnOnce(&[f32]) -> T,
     ) -> Result<T> {
         let bytes = HEADER_BYTES + parts.iter().map(|(_, part)| part.end - part.start).sum::<u64>();

@@ -63,7 +63,7 @@ pub use plan::{Cost, Plan, Planner, StateLayout};
 pub use profile::Profile;
 pub use program::{Program, Segment};
 pub use resident::Resident;
-pub(crate) use session::Session;
+pub(crate) use session::GpuSession;
 pub use stream::Stream;
 pub use tape::{CallGradients, Tape};
 pub use tuning::{Kernel, MatmulTile, Precision, Problem, Tile, Tuning};

@@ -8,12 +8,12 @@ use crate::Result;
 
 /// Binding 0 is the call's arguments, 1 the step index, and the storage buffers follow.
 #[derive(Clone)]
-pub(super) struct Pipeline {
+pub(super) struct KernelPipeline {
     pub pipeline: ComputePipeline,
     pub layout: BindGroupLayout,
 }
 
-impl Pipeline {
+impl KernelPipeline {
     pub fn compile(device: &Device, shader: &Shader, checks: bool) -> Result<Self> {
         let label = Some(shader.name);
         let source = wgpu::ShaderSource::Wgsl(shader.source()?.into());

@@ -3,8 +3,8 @@
 //! Kernels number their threads `subgroup_id × size + lane`. Vulkan promises that this names each
 //! thread once only from SPIR-V 1.6 on, and Direct3D's reported sizes are unreliable.
 
-use super::plan::{Dispatch, Extent, Plan, Slot, Tensor};
-use super::shader::Element;
+use super::plan::{BufferView, Dispatch, Extent, Plan, Slot};
+use super::shader::BufferElement;
 use super::{Context, Executor, Network};
 use crate::lower::Home;
 use crate::{Model, Result};
@@ -13,8 +13,8 @@ use crate::{Model, Result};
 /// its shuffles were right.
 type Sighting = [u32; 3];
 
-fn sightings(threads: usize) -> Tensor {
-    Tensor::matrix(Slot::Value(Home::Output(0)), threads, 3).of(Element::U32)
+fn sightings(threads: usize) -> BufferView {
+    BufferView::matrix(Slot::Value(Home::Output(0)), threads, 3).of(BufferElement::U32)
 }
 
 pub(super) fn plan(threads: usize) -> Plan {

@@ -24,9 +24,9 @@ pub struct Profile {
     pub workgroups_per_axis: usize,
     /// The least and the most lanes in a subgroup, if subgroups are turned on.
     pub subgroup_sizes: Option<(usize, usize)>,
-    /// Whether shuffles go through workgroup memory. That is slow, but runs the tiles for any
-    /// [`subgroup_sizes`](Self::subgroup_sizes) on any device.
-    pub emulates_subgroups: bool,
+    /// Whether shuffles go through workgroup memory. That is slow, but lets the tests run the
+    /// tiles for any `subgroup_sizes` on any device.
+    pub(crate) emulates_subgroups: bool,
     /// The side of the cooperative matrices with f16 operands and f32 sums, if they are turned on.
     pub matrix_size: Option<usize>,
     /// The side that such a chip's drivers offer, for planning as if they were turned on.

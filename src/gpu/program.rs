@@ -10,7 +10,7 @@ use wgpu::{
 use super::Context;
 use super::context::{UNIFORM_STRIDE, filled_buffer, guard};
 use super::plan::{Dispatch, Plan, SEGMENT_SECONDS, Slot};
-use super::workspace::Workspace;
+use super::workspace::GpuWorkspace;
 use crate::{Error, Result};
 
 /// Dispatches in a call's first segment. It is short so that the device starts early; each later
@@ -66,7 +66,7 @@ pub(super) struct Lent<'a> {
 }
 
 impl Program {
-    pub(super) fn new(plan: &Plan, workspace: &mut Workspace, lent: &[Lent]) -> Result<Self> {
+    pub(super) fn new(plan: &Plan, workspace: &mut GpuWorkspace, lent: &[Lent]) -> Result<Self> {
         let (context, checks) =
             (workspace.network.context.clone(), workspace.network.planner.tuning.checks);
         check_lent(workspace, lent)?;
@@ -212,7 +212,7 @@ impl BoundDispatch {
 }
 
 /// Finds what wgpu would report only when the caller's encoder is finished.
-fn check_lent(workspace: &Workspace, all: &[Lent]) -> Result<()> {
+fn check_lent(workspace: &GpuWorkspace, all: &[Lent]) -> Result<()> {
     let context = &workspace.network.context;
     for lent in all {
         let alignment = context.device().limits().min_storage_buffer_offset_alignment;

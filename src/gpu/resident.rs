@@ -1,6 +1,6 @@
 //! A call that stays on the device, to time.
 
-use super::plan::{Frame, Plan};
+use super::plan::{CallShape, Plan};
 use super::{Executor, Network};
 use crate::model::StepFlags;
 use crate::{Input, Result};
@@ -9,7 +9,7 @@ use crate::{Input, Result};
 #[derive(Debug)]
 pub struct Resident {
     executor: Executor,
-    frame: Frame,
+    frame: CallShape,
     plan: Plan,
 }
 

@@ -4,26 +4,26 @@ use std::ops::Range;
 
 use ndarray::{ArrayViewMut3, Axis};
 
-use super::plan::{Piece, Plan, Slot, Tensor, parts};
+use super::plan::{BufferView, Piece, Plan, Slot, parts};
 use super::{Executor, Network};
-use crate::lower::{Cut, Region};
+use crate::lower::{Region, TimeCut};
 use crate::model::Batch;
 use crate::{Result, State};
 
 /// The state of a stream's rows, in banks that each fit a binding.
-pub(crate) struct Session {
+pub(crate) struct GpuSession {
     executor: Executor,
     banks: Vec<Bank>,
 }
 
 struct Bank {
     rows: Range<usize>,
-    state: Tensor,
+    state: BufferView,
     /// Whether it has yet to be set to the initial state. That goes out with the next work.
     fresh: bool,
 }
 
-impl Session {
+impl GpuSession {
     pub fn new(network: &Network) -> Self {
         Self { executor: Executor::new(network), banks: Vec::new() }
     }
@@ -62,7 +62,7 @@ impl Session {
         &mut self,
         batch: &Batch<'_>,
         outputs: &mut [ArrayViewMut3<'_, f32>],
-        state: Tensor,
+        state: BufferView,
         piece_steps: usize,
     ) -> Result<()> {
         let planner = self.executor.network().planner.clone();
@@ -75,7 +75,7 @@ impl Session {
         let (mut outputs, steps) = (Vec::from_iter(cut), batch.steps(main));
 
         // Steps at which no row is valid or resets never reach the device, if time can be cut.
-        let can_cut = program.cut != Cut::Never;
+        let can_cut = program.cut != TimeCut::Never;
         let flags = batch.flags(main).filter(|_| can_cut);
         let needed =
             |&step: &usize| flags.is_none_or(|it| it.column(step).iter().any(|&it| it != 0));

@@ -98,13 +98,13 @@ pub(crate) struct Shader {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Binding {
     pub name: &'static str,
-    pub element: Element,
+    pub element: BufferElement,
     pub writable: bool,
 }
 
 /// What a kernel takes a buffer to be an array of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Element {
+pub(crate) enum BufferElement {
     Float,
     U32,
     /// Four floats, for 16-byte loads.
@@ -116,7 +116,7 @@ pub(crate) enum Element {
     Atomic,
 }
 
-impl Element {
+impl BufferElement {
     pub fn scalar_bytes(self) -> u64 {
         if matches!(self, Self::HalfVec4 | Self::Half) { 2 } else { 4 }
     }
@@ -127,12 +127,12 @@ impl Shader {
         let bindings = self.bindings.iter().map(|binding| {
             let access = if binding.writable { "read_write" } else { "read" };
             let element = match binding.element {
-                Element::Float => "f32",
-                Element::U32 => "u32",
-                Element::Vec4 => "vec4f",
-                Element::HalfVec4 => "vec2u",
-                Element::Half => "f16",
-                Element::Atomic => "atomic<u32>",
+                BufferElement::Float => "f32",
+                BufferElement::U32 => "u32",
+                BufferElement::Vec4 => "vec4f",
+                BufferElement::HalfVec4 => "vec2u",
+                BufferElement::Half => "f16",
+                BufferElement::Atomic => "atomic<u32>",
             };
             (binding.name, context! { name => binding.name, access, element })
         });

@@ -3,7 +3,7 @@
 use wgpu::Buffer;
 
 use super::plan::{Plan, Slot};
-use super::workspace::Workspace;
+use super::workspace::GpuWorkspace;
 use super::{Call, Network, Program};
 use crate::{Error, Result, State};
 
@@ -13,7 +13,7 @@ use crate::{Error, Result, State};
 /// needs each sequence whole in one call, so its calls normally [`restart`](Call::restart).
 #[derive(Debug)]
 pub struct Stream {
-    pub(super) workspace: Workspace,
+    pub(super) workspace: GpuWorkspace,
     pub(super) rows: usize,
     state: Buffer,
 }
@@ -24,7 +24,7 @@ impl Network {
         let (model, layout) = (self.planner.model(), self.state_layout());
         State::check_size(model, batch)?;
         self.planner.check_binding("the state", batch as u64 * layout.width() as u64)?;
-        let mut workspace = Workspace::new(self);
+        let mut workspace = GpuWorkspace::new(self);
         let lines = layout.pack(&State::first(model, 1)?, 0..1).repeat(batch);
         let state = workspace.fill(Slot::State(0), &lines)?;
         Ok(Stream { workspace, rows: batch, state })

@@ -5,10 +5,10 @@ use std::ops::Range;
 use ndarray::{Array3, ArrayView3, ArrayViewMut3, Axis, s};
 
 use super::Executor;
-use super::plan::{Piece, Tensor};
+use super::plan::{BufferView, Piece};
 use crate::Result;
 use crate::lower::Region;
-use crate::model::{Batch, Timeline, Values};
+use crate::model::{Batch, InputValues, Timeline};
 
 /// The steps of a sequence that are on the device, as runs that are closed up there. `None` for all.
 pub(crate) type Runs<'a> = Option<&'a [Range<usize>]>;
@@ -26,8 +26,8 @@ impl Executor {
         for index in planner.outline.program.inputs_of(region) {
             let tensor = piece.inputs[index];
             match batch.values(index) {
-                Values::Features(features) => self.write_steps(tensor, features, runs)?,
-                Values::Tokens(tokens) => {
+                InputValues::Features(features) => self.write_steps(tensor, features, runs)?,
+                InputValues::Tokens(tokens) => {
                     self.write_steps(tensor, tokens.insert_axis(Axis(2)), runs)?
                 }
             }
@@ -49,13 +49,17 @@ impl Executor {
             .try_for_each(|it| self.write_inputs(piece, batch, it, None))
     }
 
-    pub fn write_array<T: Scalar>(&mut self, tensor: Tensor, array: ArrayView3<T>) -> Result<()> {
+    pub fn write_array<T: DeviceScalar>(
+        &mut self,
+        tensor: BufferView,
+        array: ArrayView3<T>,
+    ) -> Result<()> {
         self.write_steps(tensor, array, None)
     }
 
-    fn write_steps<T: Scalar>(
+    fn write_steps<T: DeviceScalar>(
         &mut self,
-        tensor: Tensor,
+        tensor: BufferView,
         array: ArrayView3<T>,
         runs: Runs,
     ) -> Result<()> {
@@ -80,7 +84,7 @@ impl Executor {
     /// Waits for the device, and fills each array from its tensor with one read-back.
     pub async fn read_arrays(
         &mut self,
-        arrays: Vec<(Tensor, ArrayViewMut3<'_, f32>, Runs<'_>)>,
+        arrays: Vec<(BufferView, ArrayViewMut3<'_, f32>, Runs<'_>)>,
     ) -> Result<()> {
         let tensors = Vec::from_iter(arrays.iter().map(|(tensor, ..)| *tensor));
         let fill = |mut values: &[f32]| {
@@ -110,23 +114,23 @@ fn places(runs: &[Range<usize>]) -> impl Iterator<Item = (Range<usize>, Range<us
 }
 
 /// A value that takes 32 bits on the device.
-pub(crate) trait Scalar: bytemuck::Pod {
+pub(crate) trait DeviceScalar: bytemuck::Pod {
     fn bits(self) -> u32;
 }
 
-impl Scalar for f32 {
+impl DeviceScalar for f32 {
     fn bits(self) -> u32 {
         self.to_bits()
     }
 }
 
-impl Scalar for u32 {
+impl DeviceScalar for u32 {
     fn bits(self) -> u32 {
         self
     }
 }
 
-impl Scalar for u8 {
+impl DeviceScalar for u8 {
     fn bits(self) -> u32 {
         self.into()
     }

@@ -6,7 +6,7 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::executor::fence;
-use super::plan::Flow;
+use super::plan::BackwardScope;
 use super::{Kernel, MatmulTile, Plan, Planner, Precision, Profile, Tuning};
 use crate::lower::Purpose;
 use crate::{
@@ -28,7 +28,7 @@ fn every_cell() -> Model {
 fn training_step(planner: &Planner, flags: bool, loss: Loss, optimizer: Optimizer) -> Plan {
     let (mut plan, mut frame) = (fence(), planner.frame(33, 4, flags));
     planner.complete_flags(&mut plan, &mut frame);
-    let (piece, flow) = (planner.piece(&frame), Flow { inputs: true, compensated: flags });
+    let (piece, flow) = (planner.piece(&frame), BackwardScope { inputs: true, compensated: flags });
     planner.forward(&mut plan, &piece).unwrap();
     planner.score(&mut plan, &piece, loss, true, flow);
     planner.backward(&mut plan, &piece, flow).unwrap();

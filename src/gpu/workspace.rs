@@ -6,27 +6,27 @@ use wgpu::{Buffer, BufferUsages};
 
 use super::Network;
 use super::context::{buffer, filled_buffer};
-use super::plan::{Slot, Tensor};
+use super::plan::{BufferView, Slot};
 use crate::Result;
 
 pub(super) const STORAGE: BufferUsages =
     BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 #[derive(Debug)]
-pub(super) struct Workspace {
+pub(super) struct GpuWorkspace {
     pub network: Network,
     own: HashMap<Slot, Buffer>,
     /// How many buffers have been replaced. Bind groups from before then hold the old ones.
     pub replacements: u64,
 }
 
-impl Workspace {
+impl GpuWorkspace {
     pub fn new(network: &Network) -> Self {
         Self { network: network.clone(), own: HashMap::new(), replacements: 0 }
     }
 
     /// The tensor's buffer. One that is missing or too small is replaced by one full of zeros.
-    pub fn reserve(&mut self, tensor: Tensor) -> Result<Buffer> {
+    pub fn reserve(&mut self, tensor: BufferView) -> Result<Buffer> {
         let found = self.network.buffers.get(&tensor.slot).or_else(|| self.own.get(&tensor.slot));
         let old_bytes = match found {
             Some(buffer) if buffer.size() >= tensor.bytes => return Ok(buffer.clone()),

@@ -1,8 +1,8 @@
 //! Gives each value a buffer, and computes what the buffers take.
 
-use super::{Home, Kind, Program, Region};
+use super::{Home, OpKind, OpProgram, Region};
 
-impl Program {
+impl OpProgram {
     /// Values that never live at the same time share a buffer. Those that pass into or out of the
     /// steps keep their own, since the steps run many times. What a backward op reads lives until
     /// then, and so is the tape.
@@ -16,7 +16,7 @@ impl Program {
                 last_use[value] = time;
                 seen[value][usize::from(op.region == Region::Steps)] = true;
             }
-            if matches!(op.kind, Kind::Reduce(_)) {
+            if matches!(op.kind, OpKind::Reduce(_)) {
                 op.outputs.iter().for_each(|&total| seen[total] = [true; 2]);
             }
         }
@@ -68,7 +68,7 @@ impl Program {
             *size = (steps[value.timeline] as u64 * stride(value.width) as u64).max(*size);
         }
         let scans = self.forward.iter().map(|op| match op.kind {
-            Kind::Scan(scan) => steps[op.timeline] as u64 * scan_floats(scan) as u64,
+            OpKind::Scan(scan) => steps[op.timeline] as u64 * scan_floats(scan) as u64,
             _ => 0,
         });
         sizes.into_values().chain(scans).fold(0, u64::saturating_add)

@@ -3,7 +3,8 @@
 use super::expression::Store;
 use super::fuse::BACKWARD_INPUTS;
 use super::{
-    Expression, Home, Kind, Op, Program, Reduction, Region, Spread, Term, ValueId, VectorSource,
+    Expression, ExpressionTerm, Home, Op, OpKind, OpProgram, Reduction, Region, Spread, ValueId,
+    VectorSource,
 };
 use crate::Arithmetic;
 use crate::model::{ONCE, TimelineId};
@@ -25,7 +26,7 @@ struct Share {
 }
 
 struct Backward<'a> {
-    program: &'a mut Program,
+    program: &'a mut OpProgram,
     ops: Vec<Op>,
     depends: Vec<DependsOn>,
     shares: Vec<Vec<Share>>,
@@ -36,7 +37,7 @@ struct Backward<'a> {
 }
 
 /// No gradient flows through `constants`.
-pub(super) fn backward(program: &mut Program, constants: &[ValueId]) -> Vec<Op> {
+pub(super) fn backward(program: &mut OpProgram, constants: &[ValueId]) -> Vec<Op> {
     let (count, forward) = (program.values.len(), program.forward.clone());
     let mut this = Backward {
         depends: dependencies(program, constants),
@@ -68,16 +69,15 @@ pub(super) fn backward(program: &mut Program, constants: &[ValueId]) -> Vec<Op> 
     this.ops
 }
 
-fn dependencies(program: &Program, constants: &[ValueId]) -> Vec<DependsOn> {
+fn dependencies(program: &OpProgram, constants: &[ValueId]) -> Vec<DependsOn> {
     let mut depends = vec![DependsOn::Nothing; program.values.len()];
     let varies = |value: &&ValueId| !constants.contains(value);
     program.inputs.iter().filter(varies).for_each(|&input| depends[input] = DependsOn::Inputs);
     for op in &program.forward {
-        let is_trained =
-            |term: &Term| matches!(*term, Term::Vector(vector, _) if is_trained(program, vector));
+        let is_trained = |term: &ExpressionTerm| matches!(*term, ExpressionTerm::Vector(vector, _) if is_trained(program, vector));
         let own = match &op.kind {
-            Kind::Embed(_) | Kind::Linear(..) | Kind::Scan(_) | Kind::LoadState(_) => true,
-            Kind::Pointwise(expression) => expression.terms.iter().any(is_trained),
+            OpKind::Embed(_) | OpKind::Linear(..) | OpKind::Scan(_) | OpKind::LoadState(_) => true,
+            OpKind::Pointwise(expression) => expression.terms.iter().any(is_trained),
             _ => false,
         };
         let own = if own { DependsOn::Parameters } else { DependsOn::Nothing };
@@ -89,7 +89,7 @@ fn dependencies(program: &Program, constants: &[ValueId]) -> Vec<DependsOn> {
     depends
 }
 
-fn is_trained(program: &Program, vector: usize) -> bool {
+fn is_trained(program: &OpProgram, vector: usize) -> bool {
     matches!(program.vectors[vector].source, VectorSource::Parameters { .. })
 }
 
@@ -100,47 +100,52 @@ impl Backward<'_> {
         // Values that the forward op wrote for this pass.
         let extra = op.outputs.iter().skip(1).copied();
         let (kind, inputs, timeline): (_, Vec<_>, _) = match (&op.kind, dy) {
-            (&Kind::Scan(scan), _) => (
-                Kind::ScanBackward(scan),
+            (&OpKind::Scan(scan), _) => (
+                OpKind::ScanBackward(scan),
                 [x, op.outputs[0]].into_iter().chain(dy).collect(),
                 op.timeline,
             ),
-            (Kind::StoreState(part), _) => {
-                (Kind::StoreStateBackward(part.clone()), Vec::new(), ONCE)
+            (OpKind::StoreState(part), _) => {
+                (OpKind::StoreStateBackward(part.clone()), Vec::new(), ONCE)
             }
             (_, None) => return,
-            (Kind::Pointwise(expression), Some(dy)) => {
+            (OpKind::Pointwise(expression), Some(dy)) => {
                 return self.pointwise(expression, dy, op.timeline);
             }
-            (Kind::SumFeatures, Some(dy)) => {
+            (OpKind::SumFeatures, Some(dy)) => {
                 let mut spread = Expression::new(self.shape(x).0);
-                let term = spread.push(Term::Value(dy, Spread::Only(0)));
+                let term = spread.push(ExpressionTerm::Value(dy, Spread::Only(0)));
                 let gradient = self.compute((&spread, term), op.timeline, self.depends[x]);
                 return self.shares[x].push(Share { gradient, column: 0 });
             }
-            (&Kind::Embed(table), Some(dy)) => {
-                return self.push(Kind::EmbedBackward(table), vec![x, dy], Vec::new(), op.timeline);
+            (&OpKind::Embed(table), Some(dy)) => {
+                return self.push(
+                    OpKind::EmbedBackward(table),
+                    vec![x, dy],
+                    Vec::new(),
+                    op.timeline,
+                );
             }
-            (&Kind::Linear(linear, _), Some(dy)) => {
-                (Kind::LinearBackward(linear), vec![x, dy], op.timeline)
+            (&OpKind::Linear(linear, _), Some(dy)) => {
+                (OpKind::LinearBackward(linear), vec![x, dy], op.timeline)
             }
-            (&Kind::Vector(function), Some(dy)) => {
-                (Kind::VectorBackward(function), vec![x, op.outputs[0], dy], op.timeline)
+            (&OpKind::Vector(function), Some(dy)) => {
+                (OpKind::VectorBackward(function), vec![x, op.outputs[0], dy], op.timeline)
             }
-            (&Kind::Gather(gather), Some(dy)) => {
-                (Kind::Scatter(gather), [dy].into_iter().chain(extra).collect(), self.shape(x).1)
+            (&OpKind::Gather(gather), Some(dy)) => {
+                (OpKind::Scatter(gather), [dy].into_iter().chain(extra).collect(), self.shape(x).1)
             }
-            (&Kind::Scatter(gather), Some(dy)) => (Kind::Gather(gather), vec![dy], ONCE),
-            (&Kind::Reduce(reduction), Some(dy)) => {
+            (&OpKind::Scatter(gather), Some(dy)) => (OpKind::Gather(gather), vec![dy], ONCE),
+            (&OpKind::Reduce(reduction), Some(dy)) => {
                 let extra = extra.filter(|_| reduction == Reduction::Max);
                 (
-                    Kind::ReduceBackward(reduction),
+                    OpKind::ReduceBackward(reduction),
                     [dy].into_iter().chain(extra).collect(),
                     op.timeline,
                 )
             }
-            (Kind::LoadState(part), Some(dy)) => {
-                (Kind::LoadStateBackward(part.clone()), vec![dy], ONCE)
+            (OpKind::LoadState(part), Some(dy)) => {
+                (OpKind::LoadStateBackward(part.clone()), vec![dy], ONCE)
             }
             _ => unreachable!("{:?} is not a forward op", op.kind),
         };
@@ -156,13 +161,13 @@ impl Backward<'_> {
 
     fn pointwise(&mut self, forward: &Expression, dy: ValueId, timeline: TimelineId) {
         let (Store { term: root, column, .. }, mut all) = (forward.stores[0], forward.clone());
-        let dy_term = all.push(Term::Value(dy, Spread::From(column)));
+        let dy_term = all.push(ExpressionTerm::Value(dy, Spread::From(column)));
         let gradients = all.differentiate(root, dy_term);
         let read =
             Vec::from_iter(forward.terms.iter().zip(gradients).filter_map(|(&term, gradient)| {
                 let (spread, depends) = match term {
-                    Term::Value(value, spread) => (spread, self.depends[value]),
-                    Term::Vector(vector, spread) if is_trained(self.program, vector) => {
+                    ExpressionTerm::Value(value, spread) => (spread, self.depends[value]),
+                    ExpressionTerm::Vector(vector, spread) if is_trained(self.program, vector) => {
                         (spread, DependsOn::Parameters)
                     }
                     _ => return None,
@@ -181,21 +186,21 @@ impl Backward<'_> {
             let own = self.shape(gradient).1;
             if matches!(spread, Spread::Only(_)) && forward.width > 1 {
                 let sum = self.gradient_value(1, own, depends);
-                self.push(Kind::SumFeatures, vec![gradient], vec![sum], own);
+                self.push(OpKind::SumFeatures, vec![gradient], vec![sum], own);
                 gradient = sum;
             }
             match term {
-                Term::Value(value, _) => {
+                ExpressionTerm::Value(value, _) => {
                     if self.shape(value).1 != own {
                         let width = self.shape(gradient).0;
                         let sums = [(); 2].map(|()| self.gradient_value(width, ONCE, depends));
-                        self.push(Kind::Reduce(Reduction::Sum), vec![gradient], sums.into(), own);
+                        self.push(OpKind::Reduce(Reduction::Sum), vec![gradient], sums.into(), own);
                         gradient = sums[0];
                     }
                     self.shares[value].push(Share { gradient, column: spread.first() });
                 }
-                Term::Vector(vector, _) => {
-                    let kind = Kind::VectorGradient(vector, spread.first());
+                ExpressionTerm::Vector(vector, _) => {
+                    let kind = OpKind::VectorGradient(vector, spread.first());
                     self.push(kind, vec![gradient], Vec::new(), own);
                 }
                 _ => unreachable!("nothing else has a gradient"),
@@ -230,20 +235,20 @@ impl Backward<'_> {
                 .iter()
                 .zip(&ends)
                 .filter(|(it, end)| it.column <= edge[0] && edge[0] < **end);
-            let mut loads = Vec::from_iter(
-                covering.map(|(it, _)| Term::Value(it.gradient, Spread::From(edge[0] - it.column))),
-            );
+            let mut loads = Vec::from_iter(covering.map(|(it, _)| {
+                ExpressionTerm::Value(it.gradient, Spread::From(edge[0] - it.column))
+            }));
             loop {
                 let mut part = Expression::new(edge[1] - edge[0]);
                 let terms = loads.split_off(loads.len().saturating_sub(BACKWARD_INPUTS));
                 let terms = Vec::from_iter(terms.into_iter().map(|term| part.push(term)));
                 let sum = terms.into_iter().reduce(|a, b| part.apply(Arithmetic::Add, a, b));
-                let sum = sum.unwrap_or_else(|| part.push(Term::Number(0.0)));
+                let sum = sum.unwrap_or_else(|| part.push(ExpressionTerm::Number(0.0)));
                 if loads.is_empty() {
                     break self.store((&part, sum), (total, edge[0]), timeline);
                 }
                 let so_far = self.compute((&part, sum), timeline, depends);
-                loads.push(Term::Value(so_far, Spread::From(0)));
+                loads.push(ExpressionTerm::Value(so_far, Spread::From(0)));
             }
         }
         total
@@ -266,8 +271,9 @@ impl Backward<'_> {
         };
         let gradient = total.filter(is_free).unwrap_or_else(|| {
             let mut copy = Expression::new(width);
-            let term =
-                copy.push(total.map_or(Term::Number(0.0), |it| Term::Value(it, Spread::From(0))));
+            let term = copy.push(total.map_or(ExpressionTerm::Number(0.0), |it| {
+                ExpressionTerm::Value(it, Spread::From(0))
+            }));
             self.compute((&copy, term), timeline, DependsOn::Inputs)
         });
         self.program.values[gradient].home = Some(Home::InputGradient(index));
@@ -296,7 +302,7 @@ impl Backward<'_> {
         let term = expression.include(term, Spread::From(0), &mut |_, _, _| None);
         expression.stores.push(Store { term, value, column });
         let inputs = expression.inputs();
-        self.push(Kind::Pointwise(expression), inputs, vec![value], timeline);
+        self.push(OpKind::Pointwise(expression), inputs, vec![value], timeline);
     }
 
     fn gradient_value(
@@ -317,7 +323,7 @@ impl Backward<'_> {
 
     fn push(
         &mut self,
-        kind: Kind,
+        kind: OpKind,
         inputs: Vec<ValueId>,
         outputs: Vec<ValueId>,
         timeline: TimelineId,

@@ -1,16 +1,16 @@
 //! Collects ops, and sorts them into regions.
 
 use super::expression::Store;
-use super::program::Value;
+use super::program::OpValue;
 use super::{
-    Cut, Expression, Home, Kind, Op, Program, Purpose, Region, Spread, Term, ValueId, Vector,
-    VectorSource,
+    Expression, ExpressionTerm, FeatureVector, Home, Op, OpKind, OpProgram, Purpose, Region,
+    Spread, TimeCut, ValueId, VectorSource,
 };
 use crate::Model;
 use crate::model::{ONCE, StateEntry, TimelineId};
 
-pub(super) struct Emitter {
-    pub program: Program,
+pub(super) struct OpEmitter {
+    pub program: OpProgram,
     pub ops: Vec<Op>,
     /// The layer that is being lowered.
     pub layer: usize,
@@ -22,9 +22,9 @@ pub(super) struct Emitter {
     pub needs_whole_rows: bool,
 }
 
-impl Program {
+impl OpProgram {
     pub(super) fn new_value(&mut self, width: usize, timeline: TimelineId) -> ValueId {
-        self.values.push(Value { width, timeline, home: None, for_inputs: false });
+        self.values.push(OpValue { width, timeline, home: None, for_inputs: false });
         self.values.len() - 1
     }
 }
@@ -33,18 +33,18 @@ impl Op {
     /// Sets the inputs and outputs of a pointwise op from its expression.
     pub(super) fn computing(self, expression: Expression) -> Self {
         let (inputs, outputs) = (expression.inputs(), expression.outputs());
-        Self { kind: Kind::Pointwise(expression), inputs, outputs, ..self }
+        Self { kind: OpKind::Pointwise(expression), inputs, outputs, ..self }
     }
 }
 
-impl Emitter {
+impl OpEmitter {
     pub fn new(model: &Model, purpose: Purpose) -> Self {
         let (values, tables, linears, scans, vectors, forward, backward) = Default::default();
         let (inputs, outputs, input_gradients, output_gradients) = Default::default();
-        let program = Program {
+        let program = OpProgram {
             model: model.clone(),
             purpose,
-            cut: Cut::Never,
+            cut: TimeCut::Never,
             values,
             tables,
             linears,
@@ -88,12 +88,12 @@ impl Emitter {
     /// Adds an op, in the first region from `earliest` on that has its inputs.
     pub fn push(
         &mut self,
-        kind: Kind,
+        kind: OpKind,
         inputs: Vec<ValueId>,
         outputs: Vec<ValueId>,
         earliest: Region,
     ) {
-        let reduces = matches!(kind, Kind::Reduce(_));
+        let reduces = matches!(kind, OpKind::Reduce(_));
         let timeline = self.timeline(
             *if reduces { inputs.first() } else { outputs.first() }
                 .or(inputs.first())
@@ -117,7 +117,7 @@ impl Emitter {
     /// Adds an op with one output, and gives that.
     pub fn op(
         &mut self,
-        kind: Kind,
+        kind: OpKind,
         inputs: &[ValueId],
         width: usize,
         timeline: TimelineId,
@@ -138,7 +138,7 @@ impl Emitter {
         let term = build(&mut expression);
         expression.stores.push(Store { term, value, column });
         let inputs = expression.inputs();
-        self.push(Kind::Pointwise(expression), inputs, vec![value], Region::Prologue);
+        self.push(OpKind::Pointwise(expression), inputs, vec![value], Region::Prologue);
     }
 
     /// A new value that `build` gives the term for.
@@ -169,7 +169,9 @@ impl Emitter {
         if width == self.width(x) {
             return x;
         }
-        self.pointwise(width, self.timeline(x), |it| it.push(Term::Value(x, Spread::From(start))))
+        self.pointwise(width, self.timeline(x), |it| {
+            it.push(ExpressionTerm::Value(x, Spread::From(start)))
+        })
     }
 
     pub fn concat(&mut self, parts: &[ValueId], timeline: TimelineId) -> ValueId {
@@ -186,9 +188,14 @@ impl Emitter {
     }
 
     /// The term for a new vector, in an expression of that width.
-    pub fn vector(&mut self, own_width: usize, source: VectorSource, width: usize) -> Term {
-        self.program.vectors.push(Vector { width: own_width, source });
-        Term::Vector(self.program.vectors.len() - 1, Spread::fitting(own_width, width))
+    pub fn vector(
+        &mut self,
+        own_width: usize,
+        source: VectorSource,
+        width: usize,
+    ) -> ExpressionTerm {
+        self.program.vectors.push(FeatureVector { width: own_width, source });
+        ExpressionTerm::Vector(self.program.vectors.len() - 1, Spread::fitting(own_width, width))
     }
 
     /// Gives each output a value that nothing else reads, so that a backend may write it straight
@@ -219,16 +226,16 @@ impl Emitter {
             model.states().iter().any(flows)
         };
         self.program.cut = match (flows(false), flows(true)) {
-            _ if self.needs_whole_rows => Cut::Never,
-            (_, false) => Cut::Forward,
-            (false, true) => Cut::Reverse,
-            (true, true) => Cut::Sweeps,
+            _ if self.needs_whole_rows => TimeCut::Never,
+            (_, false) => TimeCut::Forward,
+            (false, true) => TimeCut::Reverse,
+            (true, true) => TimeCut::Sweeps,
         };
         if self.needs_whole_rows {
             self.ops.iter_mut().for_each(|op| op.region = Region::Steps);
         } else {
             // No step reads a reduction, and a pipeline wants them all in its last stage.
-            self.ops.sort_by_key(|op| (op.region, matches!(op.kind, Kind::Reduce(_))));
+            self.ops.sort_by_key(|op| (op.region, matches!(op.kind, OpKind::Reduce(_))));
         }
     }
 }

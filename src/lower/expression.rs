@@ -12,12 +12,12 @@ pub(crate) const MOST_VALUES: usize = 5;
 pub(crate) struct Expression {
     pub width: usize,
     /// Each reads only terms before it.
-    pub terms: Vec<Term>,
+    pub terms: Vec<ExpressionTerm>,
     pub stores: Vec<Store>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Term {
+pub(crate) enum ExpressionTerm {
     /// A value with no time axis is the same at every step.
     Value(ValueId, Spread),
     /// One of the program's vectors.
@@ -71,7 +71,7 @@ impl Spread {
     }
 }
 
-impl Term {
+impl ExpressionTerm {
     /// The earlier terms that it reads.
     pub fn arguments(&self) -> &[usize] {
         match self {
@@ -104,7 +104,7 @@ impl Expression {
     }
 
     /// Adds a term, unless it is there already, and gives its index.
-    pub fn push(&mut self, term: Term) -> usize {
+    pub fn push(&mut self, term: ExpressionTerm) -> usize {
         self.terms.iter().position(|known| *known == term).unwrap_or_else(|| {
             self.terms.push(term);
             self.terms.len() - 1
@@ -112,23 +112,23 @@ impl Expression {
     }
 
     pub fn load(&mut self, value: ValueId) -> usize {
-        self.push(Term::Value(value, Spread::From(0)))
+        self.push(ExpressionTerm::Value(value, Spread::From(0)))
     }
 
     pub fn apply(&mut self, arithmetic: Arithmetic, a: usize, b: usize) -> usize {
-        self.push(Term::Arithmetic(arithmetic, [a, b]))
+        self.push(ExpressionTerm::Arithmetic(arithmetic, [a, b]))
     }
 
     /// The same with a number as the second argument.
     pub fn with_number(&mut self, arithmetic: Arithmetic, a: usize, number: f32) -> usize {
-        let b = self.push(Term::Number(number));
+        let b = self.push(ExpressionTerm::Number(number));
         self.apply(arithmetic, a, b)
     }
 
     /// The values that it reads, each once.
     pub fn inputs(&self) -> Vec<ValueId> {
         distinct(self.terms.iter().filter_map(|term| match term {
-            Term::Value(value, _) => Some(*value),
+            ExpressionTerm::Value(value, _) => Some(*value),
             _ => None,
         }))
     }
@@ -157,7 +157,7 @@ impl Expression {
         for index in (0..=root).filter(|&index| needed[index]) {
             let term = other.terms[index].mapped(outer, |argument| places[argument]);
             let replaced = match term {
-                Term::Value(value, spread) => replace(self, value, spread),
+                ExpressionTerm::Value(value, spread) => replace(self, value, spread),
                 _ => None,
             };
             places[index] = replaced.unwrap_or_else(|| self.push(term));
@@ -190,38 +190,38 @@ impl Expression {
         names_output: bool,
     ) -> Vec<(usize, usize)> {
         use Arithmetic::{Add, Divide, Maximum, Minimum, Multiply, Subtract};
-        let zero = self.push(Term::Number(0.0));
+        let zero = self.push(ExpressionTerm::Number(0.0));
         match self.terms[index] {
-            Term::Activate(function, x) => {
+            ExpressionTerm::Activate(function, x) => {
                 let y = if names_output || function.derivative_reads_output() { index } else { x };
-                vec![(x, self.push(Term::ActivateBackward(function, [x, y, dy])))]
+                vec![(x, self.push(ExpressionTerm::ActivateBackward(function, [x, y, dy])))]
             }
-            Term::Arithmetic(Add, [a, b]) => vec![(a, dy), (b, dy)],
-            Term::Arithmetic(Subtract, [a, b]) => {
+            ExpressionTerm::Arithmetic(Add, [a, b]) => vec![(a, dy), (b, dy)],
+            ExpressionTerm::Arithmetic(Subtract, [a, b]) => {
                 vec![(a, dy), (b, self.apply(Subtract, zero, dy))]
             }
-            Term::Arithmetic(Multiply, [a, b]) => {
+            ExpressionTerm::Arithmetic(Multiply, [a, b]) => {
                 vec![(a, self.apply(Multiply, dy, b)), (b, self.apply(Multiply, dy, a))]
             }
-            Term::Arithmetic(Divide, [a, b]) => {
+            ExpressionTerm::Arithmetic(Divide, [a, b]) => {
                 let da = self.apply(Divide, dy, b);
                 let product = self.apply(Multiply, da, index);
                 vec![(a, da), (b, self.apply(Subtract, zero, product))]
             }
-            Term::Arithmetic(kind @ (Maximum | Minimum), [a, b]) => {
+            ExpressionTerm::Arithmetic(kind @ (Maximum | Minimum), [a, b]) => {
                 let half = self.with_number(Multiply, dy, 0.5);
                 let (above, below) = (self.apply(Subtract, a, b), self.apply(Subtract, b, a));
                 let mut share = |wins, loses| {
-                    let otherwise = self.push(Term::Select([loses, zero, half]));
-                    self.push(Term::Select([wins, dy, otherwise]))
+                    let otherwise = self.push(ExpressionTerm::Select([loses, zero, half]));
+                    self.push(ExpressionTerm::Select([wins, dy, otherwise]))
                 };
                 let (larger, smaller) = (share(above, below), share(below, above));
                 let [da, db] = if kind == Maximum { [larger, smaller] } else { [smaller, larger] };
                 vec![(a, da), (b, db)]
             }
-            Term::Select([test, a, b]) => vec![
-                (a, self.push(Term::Select([test, dy, zero]))),
-                (b, self.push(Term::Select([test, zero, dy]))),
+            ExpressionTerm::Select([test, a, b]) => vec![
+                (a, self.push(ExpressionTerm::Select([test, dy, zero]))),
+                (b, self.push(ExpressionTerm::Select([test, zero, dy]))),
             ],
             _ => Vec::new(),
         }

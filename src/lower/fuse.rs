@@ -1,8 +1,8 @@
 //! Makes fewer passes over memory: drops unused ops, and joins pointwise ones.
 
 use super::expression::{MOST_VALUES, Store};
-use super::program::Value;
-use super::{Expression, Kind, Op, Program, Spread, Term, ValueId};
+use super::program::OpValue;
+use super::{Expression, ExpressionTerm, Op, OpKind, OpProgram, Spread, ValueId};
 use crate::Activation;
 use crate::model::ONCE;
 
@@ -21,7 +21,7 @@ pub(super) fn readers(values: usize, ops: &[Op]) -> Vec<usize> {
 
 /// Computes a pointwise value within the pointwise op that reads it. Every pointwise op has one
 /// store, before and after.
-pub(super) fn fuse(program: &Program, ops: Vec<Op>, most_inputs: usize) -> Vec<Op> {
+pub(super) fn fuse(program: &OpProgram, ops: Vec<Op>, most_inputs: usize) -> Vec<Op> {
     let values = &program.values;
     let mut ops = without_unused(values, ops);
     let mut readers = readers(values.len(), &ops);
@@ -47,20 +47,22 @@ pub(super) fn fuse(program: &Program, ops: Vec<Op>, most_inputs: usize) -> Vec<O
 
 /// `reader` with the expression of `writer` in the place of that op's value.
 fn inline(
-    program: &Program,
+    program: &OpProgram,
     writer: &Op,
     reader: &Op,
-    value: &Value,
+    value: &OpValue,
     readers: usize,
 ) -> Option<Op> {
-    let (Kind::Pointwise(inner), Kind::Pointwise(outer)) = (&writer.kind, &reader.kind) else {
+    let (OpKind::Pointwise(inner), OpKind::Pointwise(outer)) = (&writer.kind, &reader.kind) else {
         return None;
     };
     let Store { term: root, value: written, .. } = inner.stores[0];
-    let loads =
-        outer.terms.iter().filter(|term| matches!(term, Term::Value(it, _) if *it == written));
+    let loads = outer
+        .terms
+        .iter()
+        .filter(|term| matches!(term, ExpressionTerm::Value(it, _) if *it == written));
     let (count, repeats) = loads.fold((0, false), |(count, repeats), load| {
-        (count + 1, repeats || matches!(load, Term::Value(_, Spread::Only(_))))
+        (count + 1, repeats || matches!(load, ExpressionTerm::Value(_, Spread::Only(_))))
     });
     // A lone load or number costs nothing, however often it is repeated.
     let is_free = inner.terms.len() == 1;
@@ -83,7 +85,7 @@ fn inline(
 }
 
 /// Whether the reader covers the writer's positions, with a mask that is at least as strict.
-fn covers(program: &Program, writer: &Op, reader: &Op) -> bool {
+fn covers(program: &OpProgram, writer: &Op, reader: &Op) -> bool {
     let is_timeless = !program.model.timelines()[reader.timeline].has_steps();
     writer.region == reader.region
         && (writer.timeline == reader.timeline || (writer.timeline == ONCE && is_timeless))
@@ -91,16 +93,18 @@ fn covers(program: &Program, writer: &Op, reader: &Op) -> bool {
 
 /// Moves an activation into the product whose result it alone reads. That loses the sums, which
 /// training needs.
-pub(super) fn fuse_activations(program: &mut Program) {
+pub(super) fn fuse_activations(program: &mut OpProgram) {
     let (mut ops, values) = (std::mem::take(&mut program.forward), &program.values);
     let readers = readers(values.len(), &ops);
     for index in (1..ops.len()).rev() {
         let [product, after] = &mut ops[index - 1..=index] else { unreachable!() };
         if covers(program, product, after)
-            && let (Kind::Linear(_, fused @ Activation::Linear), Kind::Pointwise(expression)) =
+            && let (OpKind::Linear(_, fused @ Activation::Linear), OpKind::Pointwise(expression)) =
                 (&mut product.kind, &after.kind)
-            && let [Term::Value(sums, Spread::From(0)), Term::Activate(activation, 0)] =
-                expression.terms[..]
+            && let [
+                ExpressionTerm::Value(sums, Spread::From(0)),
+                ExpressionTerm::Activate(activation, 0),
+            ] = expression.terms[..]
             && product.outputs == [sums]
             && readers[sums] == 1
             && [sums, after.outputs[0]].iter().all(|&it| values[it].width == expression.width)
@@ -114,7 +118,7 @@ pub(super) fn fuse_activations(program: &mut Program) {
 }
 
 /// Lets one pass do the work of neighbouring pointwise ops that cover the same positions.
-pub(super) fn join_neighbours(values: &[Value], ops: Vec<Op>) -> Vec<Op> {
+pub(super) fn join_neighbours(values: &[OpValue], ops: Vec<Op>) -> Vec<Op> {
     let mut joined: Vec<Op> = Vec::new();
     for op in ops {
         match joined.last().and_then(|before| join(values, before, &op)) {
@@ -125,8 +129,8 @@ pub(super) fn join_neighbours(values: &[Value], ops: Vec<Op>) -> Vec<Op> {
     joined
 }
 
-fn join(values: &[Value], before: &Op, op: &Op) -> Option<Op> {
-    let (Kind::Pointwise(first), Kind::Pointwise(second)) = (&before.kind, &op.kind) else {
+fn join(values: &[OpValue], before: &Op, op: &Op) -> Option<Op> {
+    let (OpKind::Pointwise(first), OpKind::Pointwise(second)) = (&before.kind, &op.kind) else {
         return None;
     };
     let place = |op: &Op| (op.timeline, op.region, op.layer, values[op.outputs[0]].for_inputs);
@@ -144,7 +148,7 @@ fn join(values: &[Value], before: &Op, op: &Op) -> Option<Op> {
     (both.inputs.len() + both.outputs.len() <= MOST_VALUES).then_some(both)
 }
 
-fn without_unused(values: &[Value], mut ops: Vec<Op>) -> Vec<Op> {
+fn without_unused(values: &[OpValue], mut ops: Vec<Op>) -> Vec<Op> {
     let mut needed = Vec::from_iter(values.iter().map(|value| value.home.is_some()));
     ops.reverse();
     ops.retain(|op| {

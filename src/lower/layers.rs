@@ -1,10 +1,10 @@
 //! Each kind of layer as ops.
 
-use super::emit::Emitter;
+use super::emit::OpEmitter;
 use super::program::{Scan, Table};
 use super::{
-    Kind, Linear, Purpose, Reduction, Region, Spread, StatePart, Term, ValueId, VectorFunction,
-    VectorSource,
+    ExpressionTerm, Linear, OpKind, Purpose, Reduction, Region, Spread, StatePart, ValueId,
+    VectorFunction, VectorSource,
 };
 use crate::Arithmetic::{Add, Divide, Maximum, Multiply, Subtract};
 use crate::model::{Dropout, ONCE, TimelineId};
@@ -13,7 +13,7 @@ use crate::{
     Value,
 };
 
-impl Emitter {
+impl OpEmitter {
     pub fn lower_layers(&mut self) {
         let model = self.program.model.clone();
         let mut values = self.program.inputs.clone();
@@ -24,8 +24,11 @@ impl Emitter {
             if self.program.purpose == (Purpose::Training { dropout: true })
                 && Dropout::applies_before(&model, index)
             {
-                sources[0] =
-                    self.combine(Multiply, sources[0], Term::Dropout(index, Spread::From(0)));
+                sources[0] = self.combine(
+                    Multiply,
+                    sources[0],
+                    ExpressionTerm::Dropout(index, Spread::From(0)),
+                );
             }
             values.push(self.lower(&model, &sources));
         }
@@ -42,7 +45,7 @@ impl Emitter {
             Layer::Embedding(layer) => {
                 let offset = offset(Role::Weights).expect("it has a table");
                 self.program.tables.push(Table { offset, vocabulary: layer.table.nrows(), width });
-                self.op(Kind::Embed(self.program.tables.len() - 1), &[x], width, timeline)
+                self.op(OpKind::Embed(self.program.tables.len() - 1), &[x], width, timeline)
             }
             Layer::Dense(layer) => {
                 let (weights, bias) =
@@ -55,18 +58,19 @@ impl Emitter {
                 let entry = model.state_of(index).expect("it has a state");
                 for (array, &initial) in sources[1..].iter().enumerate() {
                     self.needs_whole_rows |= !self.is_known_before_steps(initial);
-                    let store = Kind::StoreState(whole_array(model, entry, array));
+                    let store = OpKind::StoreState(whole_array(model, entry, array));
                     self.push(store, vec![initial], Vec::new(), Region::Prologue);
                 }
                 self.program.scans.push(Scan { layer: index, entry, is_read: true });
                 let both = layer.cells().len() * layer.cells()[0].outputs();
-                let both = self.op(Kind::Scan(self.program.scans.len() - 1), &[x], both, timeline);
+                let both =
+                    self.op(OpKind::Scan(self.program.scans.len() - 1), &[x], both, timeline);
                 self.merge(layer.direction(), both)
             }
             Layer::Convolution(layer) => self.convolution(x, layer, timeline),
             Layer::Norm(layer) => {
                 let (centered, epsilon) = (layer.kind == NormKind::Layer, layer.epsilon);
-                let normalize = Kind::Vector(VectorFunction::Normalize { centered, epsilon });
+                let normalize = OpKind::Vector(VectorFunction::Normalize { centered, epsilon });
                 let mut y = self.op(normalize, &[x], width, timeline);
                 for (arithmetic, role) in [(Multiply, Role::Weights), (Add, Role::Bias)] {
                     if let Some(vector) = self.parameter(role, width) {
@@ -86,7 +90,7 @@ impl Emitter {
                 self.map(x, |it, x| {
                     let slopes = it.push(slopes);
                     let scaled = it.apply(Multiply, x, slopes);
-                    it.push(Term::Select([x, x, scaled]))
+                    it.push(ExpressionTerm::Select([x, x, scaled]))
                 })
             }
             Layer::Constant(layer) => {
@@ -101,7 +105,7 @@ impl Emitter {
                 Operation::Arithmetic(how) => self.arithmetic(how, [x, sources[1]], timeline),
                 Operation::Concat => self.concat(sources, timeline),
                 Operation::Features { start, .. } => self.columns(x, start, width),
-                Operation::SumFeatures => self.op(Kind::SumFeatures, &[x], 1, timeline),
+                Operation::SumFeatures => self.op(OpKind::SumFeatures, &[x], 1, timeline),
                 Operation::Repeat(_) | Operation::RepeatLike => {
                     self.pointwise(width, timeline, |it| it.load(x))
                 }
@@ -135,7 +139,7 @@ impl Emitter {
                 let entry = model.state_of(source).expect("a recurrent layer has a state");
                 let part = whole_array(model, entry, usize::from(selector == Selector::FinalCell));
                 let both = self.value(model.states()[entry].count * part.columns.len(), ONCE);
-                self.push(Kind::LoadState(part), Vec::new(), vec![both], Region::Epilogue);
+                self.push(OpKind::LoadState(part), Vec::new(), vec![both], Region::Epilogue);
                 match model.layers()[source].as_recurrent() {
                     Some(layer) if selector == Selector::Final => {
                         self.merge(layer.direction(), both)
@@ -153,7 +157,8 @@ impl Emitter {
         };
         let width = self.width(both) / 2;
         self.pointwise(width, self.timeline(both), |it| {
-            let [a, b] = [0, width].map(|column| it.push(Term::Value(both, Spread::From(column))));
+            let [a, b] =
+                [0, width].map(|column| it.push(ExpressionTerm::Value(both, Spread::From(column))));
             let joined = it.apply(if merge == Merge::Product { Multiply } else { Add }, a, b);
             if merge == Merge::Mean { it.with_number(Multiply, joined, 0.5) } else { joined }
         })
@@ -161,7 +166,7 @@ impl Emitter {
 
     pub fn linear(&mut self, x: ValueId, linear: Linear, activation: Activation) -> ValueId {
         self.program.linears.push(linear);
-        let kind = Kind::Linear(self.program.linears.len() - 1, Activation::Linear);
+        let kind = OpKind::Linear(self.program.linears.len() - 1, Activation::Linear);
         let sums = self.op(kind, &[x], linear.outputs, self.timeline(x));
         self.activate(sums, activation)
     }
@@ -170,10 +175,10 @@ impl Emitter {
         match activation {
             Activation::Linear => x,
             _ if activation.is_pointwise() => {
-                self.map(x, |it, x| it.push(Term::Activate(activation, x)))
+                self.map(x, |it, x| it.push(ExpressionTerm::Activate(activation, x)))
             }
             _ => {
-                let kind = Kind::Vector(VectorFunction::Softmax(activation));
+                let kind = OpKind::Vector(VectorFunction::Softmax(activation));
                 self.op(kind, &[x], self.width(x), self.timeline(x))
             }
         }
@@ -183,18 +188,18 @@ impl Emitter {
         let count = if reduction == Reduction::Last { 1 } else { 2 };
         let outputs = Vec::from_iter((0..count).map(|_| self.value(self.width(x), ONCE)));
         let result = outputs[0];
-        self.push(Kind::Reduce(reduction), vec![x], outputs, Region::Steps);
+        self.push(OpKind::Reduce(reduction), vec![x], outputs, Region::Steps);
         result
     }
 
     /// One feature that is 1 at every valid step.
     pub fn ones(&mut self, timeline: TimelineId) -> ValueId {
-        self.pointwise(1, timeline, |it| it.push(Term::Number(1.0)))
+        self.pointwise(1, timeline, |it| it.push(ExpressionTerm::Number(1.0)))
     }
 
     /// `total / count`, which is zero where both are.
     pub fn mean(&mut self, total: ValueId, count: ValueId) -> ValueId {
-        let divisor = self.combine(Maximum, count, Term::Number(1.0));
+        let divisor = self.combine(Maximum, count, ExpressionTerm::Number(1.0));
         self.arithmetic(Divide, [total, divisor], self.timeline(total))
     }
 
@@ -205,8 +210,8 @@ impl Emitter {
         timeline: TimelineId,
     ) -> ValueId {
         let width = self.width(values[0]).max(self.width(values[1]));
-        let terms =
-            values.map(|value| Term::Value(value, Spread::fitting(self.width(value), width)));
+        let terms = values
+            .map(|value| ExpressionTerm::Value(value, Spread::fitting(self.width(value), width)));
         self.pointwise(width, timeline, |it| {
             let [a, b] = terms.map(|term| it.push(term));
             it.apply(how, a, b)
@@ -214,7 +219,7 @@ impl Emitter {
     }
 
     /// Arithmetic on a value and a term that reads no other.
-    pub fn combine(&mut self, how: Arithmetic, x: ValueId, term: Term) -> ValueId {
+    pub fn combine(&mut self, how: Arithmetic, x: ValueId, term: ExpressionTerm) -> ValueId {
         self.map(x, |it, x| {
             let other = it.push(term);
             it.apply(how, x, other)
@@ -222,7 +227,7 @@ impl Emitter {
     }
 
     /// The term for one of this layer's arrays, if it has it, in an expression of this width.
-    pub fn parameter(&mut self, role: Role, width: usize) -> Option<Term> {
+    pub fn parameter(&mut self, role: Role, width: usize) -> Option<ExpressionTerm> {
         let range = self.program.model.range(self.layer, 0, role)?;
         let source = VectorSource::Parameters { offset: range.start, stride: 1 };
         Some(self.vector(range.len(), source, width))

@@ -17,10 +17,10 @@ mod pass;
 mod program;
 mod windows;
 
-pub(crate) use expression::{Expression, MOST_VALUES, Spread, Term};
+pub(crate) use expression::{Expression, ExpressionTerm, MOST_VALUES, Spread};
 pub(crate) use op::{
-    Anchor, Combine, Gather, Kind, Linear, Op, Reduction, Region, StatePart, ValueId, Vector,
-    VectorFunction, VectorSource,
+    Anchor, Combine, FeatureVector, Gather, Linear, Op, OpKind, Reduction, Region, StatePart,
+    ValueId, VectorFunction, VectorSource,
 };
 pub(crate) use pass::{InputGradients, Seed, Sink, Visit};
-pub(crate) use program::{Cut, Home, Program, Purpose, Wanted};
+pub(crate) use program::{Home, OpProgram, Purpose, TimeCut, Wanted};

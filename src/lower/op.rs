@@ -11,7 +11,7 @@ pub(crate) type ValueId = usize;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Op {
-    pub kind: Kind,
+    pub kind: OpKind,
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
     /// The positions that it covers. It writes zeros at masked ones, or nothing on a backend that
@@ -36,7 +36,7 @@ pub(crate) enum Region {
 /// Each comment gives the inputs, and after the arrow the outputs. An index is into the program's
 /// table of that kind. `dy` is the gradient of the forward op's `y`, and so on.
 #[derive(Clone, Debug)]
-pub(crate) enum Kind {
+pub(crate) enum OpKind {
     /// `tokens → y`
     Embed(usize),
     /// `tokens, dy →` the table's gradient
@@ -94,7 +94,7 @@ pub(crate) struct Linear {
 
 /// Values that an expression reads, one for each feature.
 #[derive(Clone, Debug)]
-pub(crate) struct Vector {
+pub(crate) struct FeatureVector {
     pub width: usize,
     pub source: VectorSource,
 }
@@ -203,7 +203,7 @@ impl Anchor {
     }
 }
 
-impl Kind {
+impl OpKind {
     /// Whether it changes the state or its gradient, and so must run even if nothing reads it.
     pub fn changes_state(&self) -> bool {
         matches!(

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::emit::Emitter;
-use super::{Kind, Linear, Op, Region, ValueId, Vector, differentiate, fuse};
+use super::emit::OpEmitter;
+use super::{FeatureVector, Linear, Op, OpKind, Region, ValueId, differentiate, fuse};
 use crate::model::TimelineId;
 use crate::{Model, Result};
 
@@ -16,7 +16,7 @@ pub(crate) enum Purpose {
 
 /// How a call may be cut in time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Cut {
+pub(crate) enum TimeCut {
     /// Pieces run first to last.
     Forward,
     /// Pieces run last to first.
@@ -42,7 +42,7 @@ pub(crate) enum Home {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Value {
+pub(crate) struct OpValue {
     pub width: usize,
     pub timeline: TimelineId,
     /// `None` if nothing computes it.
@@ -78,15 +78,15 @@ pub(crate) struct Wanted {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Program {
+pub(crate) struct OpProgram {
     pub model: Model,
     pub purpose: Purpose,
-    pub cut: Cut,
-    pub values: Vec<Value>,
+    pub cut: TimeCut,
+    pub values: Vec<OpValue>,
     pub tables: Vec<Table>,
     pub linears: Vec<Linear>,
     pub scans: Vec<Scan>,
-    pub vectors: Vec<Vector>,
+    pub vectors: Vec<FeatureVector>,
     /// In the order of their regions.
     pub forward: Vec<Op>,
     /// In the reverse order of their regions; none for inference.
@@ -98,19 +98,19 @@ pub(crate) struct Program {
     pub output_gradients: Vec<ValueId>,
 }
 
-impl Program {
+impl OpProgram {
     pub fn new(model: &Model, purpose: Purpose) -> Result<Self> {
-        let mut emitter = Emitter::new(model, purpose);
+        let mut emitter = OpEmitter::new(model, purpose);
         emitter.lower_layers();
         emitter.settle_regions();
-        let Emitter { mut program, ops, constants, .. } = emitter;
+        let OpEmitter { mut program, ops, constants, .. } = emitter;
         program.forward = fuse::fuse(&program, ops, fuse::FORWARD_INPUTS);
         if !program.is_training() {
             fuse::fuse_activations(&mut program);
         }
         let read = fuse::readers(program.values.len(), &program.forward);
         for op in &program.forward {
-            if let Kind::Scan(scan) = op.kind {
+            if let OpKind::Scan(scan) = op.kind {
                 let output = op.outputs[0];
                 program.scans[scan].is_read =
                     read[output] > 0 || program.values[output].home.is_some();
@@ -145,7 +145,7 @@ impl Program {
     pub fn backward_ops(&self, region: Region, wanted: Wanted) -> impl Iterator<Item = &Op> {
         self.backward.iter().filter(move |op| {
             op.region == region
-                && (wanted.counted || !matches!(op.kind, Kind::Reduce(_)))
+                && (wanted.counted || !matches!(op.kind, OpKind::Reduce(_)))
                 && (op.kind.changes_state()
                     || (wanted.counted && op.kind.has_parameter_gradients())
                     || op.outputs.iter().any(|&output| self.is_wanted(output, wanted)))

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::emit::Emitter;
+use super::emit::OpEmitter;
 use super::{
-    Anchor, Combine, Gather, Kind, Linear, Region, Spread, StatePart, Term, ValueId, VectorSource,
+    Anchor, Combine, ExpressionTerm, Gather, Linear, OpKind, Region, Spread, StatePart, ValueId,
+    VectorSource,
 };
 use crate::Arithmetic::{Add, Divide, Multiply};
 use crate::model::{ONCE, TimelineId};
@@ -13,7 +14,7 @@ use crate::{Activation, Convolution, Operation, Pooling, Role, Window};
 /// The taps of a depthwise convolution that one pointwise op sums.
 const TAPS_TOGETHER: usize = 8;
 
-impl Emitter {
+impl OpEmitter {
     /// A product over a window, for each group.
     pub fn convolution(
         &mut self,
@@ -67,7 +68,10 @@ impl Emitter {
             let taps = Vec::from_iter((first..window.size.min(first + TAPS_TOGETHER)).map(|tap| {
                 let source =
                     VectorSource::Parameters { offset: weights + tap, stride: window.size };
-                [Term::Value(stacked, Spread::From(tap * width)), self.vector(width, source, width)]
+                [
+                    ExpressionTerm::Value(stacked, Spread::From(tap * width)),
+                    self.vector(width, source, width),
+                ]
             }));
             sums = self.pointwise(width, timeline, |it| {
                 let mut sum = total.map(|term| it.push(term));
@@ -79,7 +83,7 @@ impl Emitter {
                 }
                 sum.expect("there is a tap")
             });
-            total = Some(Term::Value(sums, Spread::From(0)));
+            total = Some(ExpressionTerm::Value(sums, Spread::From(0)));
         }
         sums
     }
@@ -95,7 +99,7 @@ impl Emitter {
             Operation::Pool(pooling, window) => {
                 let total = self.window((x, all), window, Combine::Sum, timeline);
                 if pooling == Pooling::Mean || window.padding == [0; 2] {
-                    return self.combine(Divide, total, Term::Number(window.size as f32));
+                    return self.combine(Divide, total, ExpressionTerm::Number(window.size as f32));
                 }
                 let ones = self.ones(self.timeline(x));
                 let count = self.window((ones, 0..1), window, Combine::Sum, timeline);
@@ -121,7 +125,7 @@ impl Emitter {
                 self.gather(&[x], every(steps), ONCE)
             }
             Operation::Unflatten(steps) => {
-                self.op(Kind::Scatter(every(steps)), &[x], all.len() / steps, timeline)
+                self.op(OpKind::Scatter(every(steps)), &[x], all.len() / steps, timeline)
             }
             _ => unreachable!("{} moves no step", operation.name()),
         }
@@ -162,7 +166,7 @@ impl Emitter {
         };
         let history = self.value(before * columns.len(), ONCE);
         let part = StatePart { entry, array: 0, columns };
-        self.push(Kind::LoadState(part.clone()), Vec::new(), vec![history], Region::Steps);
+        self.push(OpKind::LoadState(part.clone()), Vec::new(), vec![history], Region::Steps);
         let result = self.gather(&[x, history], Gather { history: before, ..gather }, timeline);
         let last = Gather {
             taps: before,
@@ -172,7 +176,7 @@ impl Emitter {
             ..Gather::at(Anchor::End(before))
         };
         let last = self.gather(&[x, history], last, ONCE);
-        self.push(Kind::StoreState(part), vec![last], Vec::new(), Region::Steps);
+        self.push(OpKind::StoreState(part), vec![last], Vec::new(), Region::Steps);
         result
     }
 
@@ -182,7 +186,7 @@ impl Emitter {
         let count = 1 + usize::from(gather.combine == Combine::Max && self.program.is_training());
         let outputs = Vec::from_iter((0..count).map(|_| self.value(width, timeline)));
         let result = outputs[0];
-        self.push(Kind::Gather(gather), inputs.to_vec(), outputs, Region::Steps);
+        self.push(OpKind::Gather(gather), inputs.to_vec(), outputs, Region::Steps);
         result
     }
 }

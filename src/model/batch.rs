@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use ndarray::{ArrayBase, ArrayView2, Axis, Dimension, Ix3, IxDyn, RawData, Slice};
 
 use super::time::TimelineId;
-use super::{Input, Model, NamedArrays, Port, StepFlags, Value, Values, limits};
+use super::{Input, InputValues, Model, NamedArrays, Port, StepFlags, Value, limits};
 use crate::{Error, Result};
 
 /// One item for each of a model's inputs or outputs, with no allocation.
@@ -69,13 +69,15 @@ impl<'a> Batch<'a> {
 
     /// The array of one input. With no time axis, it has one step.
     #[inline]
-    pub fn values(&self, input: usize) -> Values<'a> {
+    pub fn values(&self, input: usize) -> InputValues<'a> {
         let port = &self.model.input_ports()[input];
         match self.input.values_of(port) {
-            Values::Features(view) => {
-                Values::Features(self.cut(self.model.timeline_of(port), view))
+            InputValues::Features(view) => {
+                InputValues::Features(self.cut(self.model.timeline_of(port), view))
             }
-            Values::Tokens(view) => Values::Tokens(self.cut(self.model.timeline_of(port), view)),
+            InputValues::Tokens(view) => {
+                InputValues::Tokens(self.cut(self.model.timeline_of(port), view))
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! A chain of layers with seeded random weights.
 
-use super::outline::{Outline, RecurrentOutline};
+use super::outline::{LayerOutline, RecurrentOutline};
 use super::wiring::Declared;
 use super::{
     Activation, Biases, Cell, Direction, Equations, Graph, Layer, Merge, Model, NormKind,
@@ -31,7 +31,7 @@ use crate::Result;
 pub struct Builder {
     /// `None` for tokens.
     inputs: Option<usize>,
-    pub(super) layers: Vec<Outline>,
+    pub(super) layers: Vec<LayerOutline>,
     /// What is wrong with the first option that followed the wrong kind of layer.
     pub(super) misplaced: Option<String>,
 }
@@ -43,7 +43,7 @@ impl Builder {
 
     /// Adds an embedding. It reads tokens, so it comes first.
     pub fn embedding(self, vocabulary: usize, features: usize) -> Self {
-        self.push(Outline::Embedding { vocabulary, features })
+        self.push(LayerOutline::Embedding { vocabulary, features })
     }
 
     /// Adds an Elman layer with tanh.
@@ -112,18 +112,18 @@ impl Builder {
 
     /// Adds a dense layer with a bias.
     pub fn dense(self, outputs: usize, activation: Activation) -> Self {
-        self.push(Outline::Dense { outputs, activation })
+        self.push(LayerOutline::Dense { outputs, activation })
     }
 
     /// Adds a convolution over time, with a bias.
     pub fn conv(self, outputs: usize, window: Window, activation: Activation) -> Self {
-        self.push(Outline::Convolution { outputs, window, groups: 1, activation })
+        self.push(LayerOutline::Convolution { outputs, window, groups: 1, activation })
     }
 
     /// Sets the groups of the convolution just added. With one for each feature it is depthwise.
     pub fn groups(mut self, count: usize) -> Self {
         match self.layers.last_mut() {
-            Some(Outline::Convolution { groups, .. }) => *groups = count,
+            Some(LayerOutline::Convolution { groups, .. }) => *groups = count,
             _ => self.misplace("groups", "a convolution"),
         }
         self
@@ -141,17 +141,17 @@ impl Builder {
 
     /// Adds a LayerNorm, with a scale of one and a shift of zero.
     pub fn layer_norm(self) -> Self {
-        self.push(Outline::Norm(NormKind::Layer))
+        self.push(LayerOutline::Norm(NormKind::Layer))
     }
 
     /// Adds an RMSNorm, with a scale of one.
     pub fn rms_norm(self) -> Self {
-        self.push(Outline::Norm(NormKind::Rms))
+        self.push(LayerOutline::Norm(NormKind::Rms))
     }
 
     /// Adds a PReLU, with a slope of 0.25 for each feature.
     pub fn prelu(self) -> Self {
-        self.push(Outline::Prelu)
+        self.push(LayerOutline::Prelu)
     }
 
     /// Adds an activation on its own.
@@ -172,7 +172,7 @@ impl Builder {
     /// Adds any layer as it is, such as a [`Selector`], an [`Operation`] or one with weights of
     /// its own.
     pub fn layer(self, layer: impl Into<Layer>) -> Self {
-        self.push(Outline::Given(layer.into()))
+        self.push(LayerOutline::Given(layer.into()))
     }
 
     /// Draws the weights. A seed gives the same weights on every platform.
@@ -184,7 +184,7 @@ impl Builder {
         graph.build(seed)
     }
 
-    fn push(mut self, layer: Outline) -> Self {
+    fn push(mut self, layer: LayerOutline) -> Self {
         self.layers.push(layer);
         self
     }
@@ -193,12 +193,12 @@ impl Builder {
         let (direction, biases) = (Direction::Forward, Biases::Two);
         let layer =
             RecurrentOutline { cell, units, direction, biases, projection: None, peepholes: false };
-        self.push(Outline::Recurrent(Box::new(layer)))
+        self.push(LayerOutline::Recurrent(Box::new(layer)))
     }
 
     fn amend(mut self, option: &str, change: impl FnOnce(&mut RecurrentOutline)) -> Self {
         match self.layers.last_mut() {
-            Some(Outline::Recurrent(layer)) => change(layer),
+            Some(LayerOutline::Recurrent(layer)) => change(layer),
             _ => self.misplace(option, "a recurrent layer"),
         }
         self

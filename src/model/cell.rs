@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, ArrayView2, Axis};
 
-use super::equations::Extras;
+use super::equations::CellOptions;
 use super::{Equations, Role, Rule, limits};
 use crate::{Error, Result};
 
@@ -128,15 +128,15 @@ impl Cell {
         self.equations_with(self.extras())
     }
 
-    pub(super) fn extras(&self) -> Extras {
-        Extras {
+    pub(super) fn extras(&self) -> CellOptions {
+        CellOptions {
             clip: self.clip,
             peepholes: self.peepholes.is_some(),
             projection: self.projection.is_some(),
         }
     }
 
-    pub(super) fn equations_with(&self, extras: Extras) -> Equations {
+    pub(super) fn equations_with(&self, extras: CellOptions) -> Equations {
         let custom = self.custom.clone().filter(|_| matches!(self.rule, Rule::Custom { .. }));
         custom.unwrap_or_else(|| self.rule.equations(extras))
     }

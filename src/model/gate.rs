@@ -2,9 +2,9 @@
 
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, Zip, s};
 
-use super::input::Content;
+use super::input::InputContent;
 use super::time::{Timeline, TimelineId};
-use super::{Batch, Input, Model, NamedArrays, Padding, Port, Values, limits, step};
+use super::{Batch, Input, InputValues, Model, NamedArrays, Padding, Port, limits, step};
 use crate::{Error, Result};
 
 /// The steps and the [`step`] flags of each timeline of a call. It keeps its memory between calls.
@@ -132,13 +132,13 @@ impl<'a> Input<'a> {
 
     /// The array of one input, batch-first. The names have been checked.
     #[inline]
-    pub(super) fn values_of(&self, port: &Port) -> Values<'a> {
+    pub(super) fn values_of(&self, port: &Port) -> InputValues<'a> {
         self.part(port).and_then(|part| part.values(self.time_first)).expect("it was checked")
     }
 
     /// What can say which steps of an input count, each with whether it is time-first.
     fn settings(&self, port: &Port) -> impl Iterator<Item = (&Input<'a>, bool)> {
-        let part = self.part(port).filter(|_| matches!(self.content, Content::Named(_)));
+        let part = self.part(port).filter(|_| matches!(self.content, InputContent::Named(_)));
         let all = [Some(self).filter(|_| port.has_time), part].into_iter().flatten();
         all.filter(|it| it.has_flags()).map(|it| (it, it.time_first || self.time_first))
     }
@@ -148,7 +148,7 @@ impl<'a> Input<'a> {
         limits::check_values("the input", &[rows, steps, port.features])?;
         let fault = |reason: &str| Err(Error::Invalid(format!("`{name}` {reason}")));
         let (values, has_time) = match part.content {
-            Content::Sequence(values) => (values, true),
+            InputContent::Sequence(values) => (values, true),
             _ => (self.values_of(port), false),
         };
         let oriented = |time_first| if time_first { [steps, rows] } else { [rows, steps] };
@@ -160,20 +160,20 @@ impl<'a> Input<'a> {
             _ if !has_time && (port.has_time || part.has_flags()) => {
                 return fault("is given with no time axis, but needs one for that");
             }
-            (Values::Features(view), None) if has_time => {
+            (InputValues::Features(view), None) if has_time => {
                 Error::check_shape(name, &[first, second, port.features], view.shape())?;
             }
-            (Values::Features(view), None) => {
+            (InputValues::Features(view), None) => {
                 Error::check_shape(name, &[rows, port.features], &[view.dim().0, view.dim().2])?;
             }
-            (Values::Tokens(view), Some(_)) => {
+            (InputValues::Tokens(view), Some(_)) => {
                 let axes = 1 + usize::from(has_time);
                 Error::check_shape(name, &[first, second][..axes], &view.shape()[..axes])?;
             }
-            (Values::Features(_), Some(_)) => {
+            (InputValues::Features(_), Some(_)) => {
                 return fault("goes to an embedding, so it takes integer tokens, not features");
             }
-            (Values::Tokens(_), None) => {
+            (InputValues::Tokens(_), None) => {
                 return fault("goes to no embedding, so it takes float features, not tokens");
             }
         }
@@ -206,10 +206,10 @@ impl<'a> Input<'a> {
         let keep = |flags: &mut u8, valid: bool| *flags &= !step::VALID | u8::from(valid);
         for port in ports {
             match (self.values_of(port), port.padding) {
-                (Values::Tokens(tokens), Some(Padding::Token(padding))) => {
+                (InputValues::Tokens(tokens), Some(Padding::Token(padding))) => {
                     flags.zip_mut_with(&tokens, |flags, &token| keep(flags, token != padding));
                 }
-                (Values::Features(features), Some(Padding::Value(padding))) => {
+                (InputValues::Features(features), Some(Padding::Value(padding))) => {
                     Zip::from(&mut flags).and(features.lanes(Axis(2))).for_each(|flags, lane| {
                         keep(flags, lane.iter().any(|&value| value != padding));
                     });
@@ -268,7 +268,7 @@ impl Batch<'_> {
     fn check_tokens(&self, input: usize) -> Result<()> {
         let port = &self.model.input_ports()[input];
         let Some(vocabulary) = port.vocabulary else { return Ok(()) };
-        let Values::Tokens(tokens) = self.values(input) else { return Ok(()) };
+        let InputValues::Tokens(tokens) = self.values(input) else { return Ok(()) };
         let flags = self.flags(self.model.timeline_of(port));
         let stray = tokens.indexed_iter().find(|&(at, &token)| {
             token as usize >= vocabulary && flags.is_none_or(|flags| flags[at] & step::VALID != 0)

@@ -3,7 +3,7 @@
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::outline::Outline;
+use super::outline::LayerOutline;
 use super::signature::check_features;
 use super::wiring::{Declared, Node};
 use super::{Arithmetic, Builder, Layer, Model, Operation, Padding, Selector, Value, limits};
@@ -33,7 +33,7 @@ use crate::{Error, Result};
 pub struct Graph {
     inputs: Vec<Declared>,
     /// An empty name stands for the layer's kind and position.
-    nodes: Vec<Node<Outline>>,
+    nodes: Vec<Node<LayerOutline>>,
     outputs: Vec<(String, Value)>,
     mistake: Option<String>,
 }
@@ -95,14 +95,14 @@ impl Graph {
         if let Some((&input, padding)) = sources.first().zip(model.padding()) {
             self.pad(input, padding);
         }
-        let layers = model.layers().iter().cloned().map(Outline::Given);
+        let layers = model.layers().iter().cloned().map(LayerOutline::Given);
         let value = self.extend(sources, model.names().iter().cloned().zip(layers));
         if model.has_reversed_output() { self.apply(Operation::Reverse, value) } else { value }
     }
 
     /// Adds one layer, which reads these values.
     pub fn apply(&mut self, layer: impl Into<Layer>, sources: impl AsRef<[Value]>) -> Value {
-        self.push(String::new(), Outline::Given(layer.into()), sources.as_ref().to_vec())
+        self.push(String::new(), LayerOutline::Given(layer.into()), sources.as_ref().to_vec())
     }
 
     /// `a + b`; see [`Arithmetic`].
@@ -143,7 +143,7 @@ impl Graph {
     pub fn build(self, seed: u64) -> Result<Model> {
         let inputs = self.check_sizes()?;
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let draw = |(index, (node, inputs)): (usize, (Node<Outline>, usize))| {
+        let draw = |(index, (node, inputs)): (usize, (Node<LayerOutline>, usize))| {
             let layer = node.layer.draw(inputs, &mut random)?;
             let name = match node.name.is_empty() {
                 true => format!("{}_{index}", layer.kind()),
@@ -170,7 +170,7 @@ impl Graph {
         for (index, node) in self.nodes.iter().enumerate() {
             let name = match &node.layer {
                 _ if !node.name.is_empty() => node.name.clone(),
-                Outline::Given(layer) => format!("{}_{index}", layer.kind()),
+                LayerOutline::Given(layer) => format!("{}_{index}", layer.kind()),
                 _ => index.to_string(),
             };
             let width = |source: &Value| {
@@ -178,7 +178,7 @@ impl Graph {
                     Error::Invalid(format!("layer `{name}` reads a value of another graph"))
                 })?;
                 Ok(match (&node.layer, *source) {
-                    (Outline::Given(Layer::Select(Selector::FinalCell)), Value::Layer(at)) => {
+                    (LayerOutline::Given(Layer::Select(Selector::FinalCell)), Value::Layer(at)) => {
                         self.nodes[at].layer.states().map_or(widths[place], |(_, cell)| cell)
                     }
                     _ => widths[place],
@@ -207,7 +207,7 @@ impl Graph {
     fn extend(
         &mut self,
         sources: &[Value],
-        layers: impl Iterator<Item = (String, Outline)>,
+        layers: impl Iterator<Item = (String, LayerOutline)>,
     ) -> Value {
         let mut rest = sources.iter().copied();
         let Some(mut value) = rest.next() else {
@@ -225,7 +225,7 @@ impl Graph {
         value
     }
 
-    fn push(&mut self, name: String, layer: Outline, sources: Vec<Value>) -> Value {
+    fn push(&mut self, name: String, layer: LayerOutline, sources: Vec<Value>) -> Value {
         self.nodes.push(Node { name, layer, sources });
         Value::Layer(self.nodes.len() - 1)
     }

@@ -28,7 +28,7 @@ pub(super) type View<'a, T, D> = ArrayBase<ViewRepr<&'a T>, D, T>;
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Input<'a> {
-    pub(super) content: Content<'a>,
+    pub(super) content: InputContent<'a>,
     pub(super) time_first: bool,
     pub(super) lengths: Option<&'a [usize]>,
     pub(super) mask: Option<View<'a, bool, Ix2>>,
@@ -37,15 +37,15 @@ pub struct Input<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Content<'a> {
-    Sequence(Values<'a>),
+pub(super) enum InputContent<'a> {
+    Sequence(InputValues<'a>),
     /// Has a time axis of one step, after the batch axis.
-    Once(Values<'a>),
+    Once(InputValues<'a>),
     Named(&'a [(&'a str, Input<'a>)]),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Values<'a> {
+pub(crate) enum InputValues<'a> {
     Features(View<'a, f32, Ix3>),
     Tokens(View<'a, u32, Ix2>),
 }
@@ -59,22 +59,22 @@ impl<'a> From<ArrayView3<'a, f32>> for Input<'a> {
 impl<'a> Input<'a> {
     /// Vectors, `[batch, time, features]`.
     pub fn features(features: ArrayView3<'a, f32>) -> Self {
-        Self::new(Content::Sequence(Values::Features(features)))
+        Self::new(InputContent::Sequence(InputValues::Features(features)))
     }
 
     /// Rows of the embedding table, `[batch, time]`.
     pub fn tokens(tokens: ArrayView2<'a, u32>) -> Self {
-        Self::new(Content::Sequence(Values::Tokens(tokens)))
+        Self::new(InputContent::Sequence(InputValues::Tokens(tokens)))
     }
 
     /// One vector for each row, `[batch, features]`, for an input with no time axis.
     pub fn vectors(vectors: ArrayView2<'a, f32>) -> Self {
-        Self::new(Content::Once(Values::Features(vectors.insert_axis(Axis(1)))))
+        Self::new(InputContent::Once(InputValues::Features(vectors.insert_axis(Axis(1)))))
     }
 
     /// One token for each row, `[batch]`, for an input with no time axis.
     pub fn ids(ids: ArrayView1<'a, u32>) -> Self {
-        Self::new(Content::Once(Values::Tokens(ids.insert_axis(Axis(1)))))
+        Self::new(InputContent::Once(InputValues::Tokens(ids.insert_axis(Axis(1)))))
     }
 
     /// Each input of a model under its name, in any order.
@@ -82,10 +82,10 @@ impl<'a> Input<'a> {
     /// Lengths, a mask, resets or `time_first` on one of them hold for that sequence, and on the
     /// result for all. A state goes on the result.
     pub fn named(inputs: &'a [(&'a str, Input<'a>)]) -> Self {
-        Self::new(Content::Named(inputs))
+        Self::new(InputContent::Named(inputs))
     }
 
-    fn new(content: Content<'a>) -> Self {
+    fn new(content: InputContent<'a>) -> Self {
         Self { content, time_first: false, lengths: None, mask: None, resets: None, state: None }
     }
 
@@ -121,7 +121,8 @@ impl<'a> Input<'a> {
     /// The number of rows and of steps; of the first sequence, if there are several.
     pub fn size(&self) -> (usize, usize) {
         let size = |part: &Input| Some(part.values(self.time_first)?.size());
-        let sequences = self.parts().filter(|part| matches!(part.content, Content::Sequence(_)));
+        let sequences =
+            self.parts().filter(|part| matches!(part.content, InputContent::Sequence(_)));
         sequences.chain(self.parts()).next().and_then(size).unwrap_or_default()
     }
 
@@ -141,7 +142,7 @@ impl<'a> Input<'a> {
     #[inline]
     fn parts(&self) -> impl Iterator<Item = &Input<'a>> {
         let (own, named) = match self.content {
-            Content::Named(named) => (None, named),
+            InputContent::Named(named) => (None, named),
             _ => (Some(self), &[][..]),
         };
         own.into_iter().chain(named.iter().map(|(_, part)| part))
@@ -151,21 +152,25 @@ impl<'a> Input<'a> {
     #[inline]
     pub(super) fn part(&self, port: &Port) -> Option<&Input<'a>> {
         match self.content {
-            Content::Named(named) => named.iter().find(|it| it.0 == port.name).map(|it| &it.1),
+            InputContent::Named(named) => named.iter().find(|it| it.0 == port.name).map(|it| &it.1),
             _ => Some(self),
         }
     }
 
     /// A part's own array, batch-first.
     #[inline]
-    pub(super) fn values(&self, all_time_first: bool) -> Option<Values<'a>> {
+    pub(super) fn values(&self, all_time_first: bool) -> Option<InputValues<'a>> {
         match self.content {
-            Content::Sequence(values) if self.time_first || all_time_first => Some(match values {
-                Values::Features(view) => Values::Features(view.permuted_axes([1, 0, 2])),
-                Values::Tokens(view) => Values::Tokens(view.reversed_axes()),
-            }),
-            Content::Sequence(values) | Content::Once(values) => Some(values),
-            Content::Named(_) => None,
+            InputContent::Sequence(values) if self.time_first || all_time_first => {
+                Some(match values {
+                    InputValues::Features(view) => {
+                        InputValues::Features(view.permuted_axes([1, 0, 2]))
+                    }
+                    InputValues::Tokens(view) => InputValues::Tokens(view.reversed_axes()),
+                })
+            }
+            InputContent::Sequence(values) | InputContent::Once(values) => Some(values),
+            InputContent::Named(_) => None,
         }
     }
 
@@ -178,7 +183,7 @@ impl<'a> Input<'a> {
     pub(super) fn check_names(&self, model: &Model) -> Result<()> {
         let ports = model.input_ports();
         let fits = match self.content {
-            Content::Named(named) => {
+            InputContent::Named(named) => {
                 named.len() == ports.len() && ports.iter().all(|port| self.part(port).is_some())
             }
             _ => ports.len() == 1,
@@ -186,14 +191,14 @@ impl<'a> Input<'a> {
         if !fits {
             let names = Vec::from_iter(ports.iter().map(|port| &port.name));
             let given = match self.content {
-                Content::Named(named) => {
+                InputContent::Named(named) => {
                     format!("{:?}", Vec::from_iter(named.iter().map(|it| it.0)))
                 }
                 _ => "one array; use `Input::named`".into(),
             };
             return Err(Error::Invalid(format!("the model takes {names:?}, and got {given}")));
         }
-        let Content::Named(named) = self.content else { return Ok(()) };
+        let InputContent::Named(named) = self.content else { return Ok(()) };
         let is_whole = |part: &Input| part.state.is_some() || part.values(false).is_none();
         named.iter().find(|(_, part)| is_whole(part)).map_or(Ok(()), |(name, _)| {
             let reason = "a state and further names go on the whole input";
@@ -202,7 +207,7 @@ impl<'a> Input<'a> {
     }
 }
 
-impl Values<'_> {
+impl InputValues<'_> {
     /// The lengths of the first two axes.
     #[inline]
     pub(super) fn size(&self) -> (usize, usize) {

@@ -39,7 +39,7 @@ pub use equations::{Equations, Term, Timestep};
 pub(crate) use gate::StepFlags;
 pub use graph::Graph;
 pub use input::Input;
-pub(crate) use input::Values;
+pub(crate) use input::InputValues;
 pub use layer::{Constant, Convolution, Dense, Embedding, Layer, Norm, NormKind, Prelu, Rescale};
 pub use named::NamedArrays;
 pub use network::Model;

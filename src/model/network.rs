@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::parameters::Place;
+use super::parameters::ParameterPlace;
 use super::time::{ONCE, Timeline, TimelineId};
 use super::wiring::{Declared, Node, Types, ValueType, check_ports};
 use super::{
@@ -40,7 +40,7 @@ pub(super) struct Structure {
     outputs: Vec<Port>,
     types: Types,
     widths: Vec<usize>,
-    pub parameters: Vec<Place>,
+    pub parameters: Vec<ParameterPlace>,
     pub states: Vec<StateEntry>,
     reversed_output: bool,
     /// The layer whose activation is left out, because a loss applies it.
@@ -126,7 +126,7 @@ impl Model {
         let widths = types.values[..1].iter().chain(&types.values[inputs.len()..]);
         let widths = Vec::from_iter(widths.map(|value| value.width));
         let structure = Structure {
-            parameters: Place::all(&layers)?,
+            parameters: ParameterPlace::all(&layers)?,
             states: Vec::new(),
             outputs: Vec::new(),
             names,

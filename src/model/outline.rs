@@ -23,7 +23,7 @@ pub enum Biases {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Outline {
+pub(super) enum LayerOutline {
     Embedding {
         vocabulary: usize,
         features: usize,
@@ -56,7 +56,7 @@ pub(super) struct RecurrentOutline {
     pub peepholes: bool,
 }
 
-impl Outline {
+impl LayerOutline {
     /// If it is recurrent, the values that can be its initial state, and the width of its `c`.
     pub fn states(&self) -> Option<(usize, usize)> {
         let (cell, units) = match self {

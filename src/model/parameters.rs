@@ -57,7 +57,7 @@ pub struct Parameter<'a> {
 
 /// A [`Parameter`] without its values.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Place {
+pub(super) struct ParameterPlace {
     layer: usize,
     cell: usize,
     role: Role,
@@ -137,7 +137,7 @@ impl Role {
     }
 }
 
-impl Place {
+impl ParameterPlace {
     pub fn all(layers: &[Layer]) -> Result<Vec<Self>> {
         let (mut places, mut end) = (Vec::new(), 0usize);
         for (index, layer) in layers.iter().enumerate() {
@@ -155,8 +155,8 @@ impl Place {
 impl Model {
     /// The trainable arrays, in canonical order.
     pub fn parameters(&self) -> Vec<Parameter<'_>> {
-        let parameter = |place: &Place| {
-            let Place { layer, cell, role, .. } = *place;
+        let parameter = |place: &ParameterPlace| {
+            let ParameterPlace { layer, cell, role, .. } = *place;
             let reverse = if cell == 1 { "_reverse" } else { "" };
             let name = format!("{}.{}{reverse}", self.names()[layer], role.name());
             let (values, range) = (self.array(place), place.range.clone());
@@ -215,7 +215,7 @@ impl Model {
         own.find(|place| (place.cell, place.role) == (cell, role)).map(|it| it.range.clone())
     }
 
-    fn array(&self, place: &Place) -> ArrayViewD<'_, f32> {
+    fn array(&self, place: &ParameterPlace) -> ArrayViewD<'_, f32> {
         let mut found = None;
         self.layers[place.layer].each_array(|cell, role, values| {
             if (cell, role) == (place.cell, place.role) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::equations::Extras;
+use super::equations::CellOptions;
 use super::{Cell, Equations};
 use crate::{Error, Result};
 
@@ -99,7 +99,11 @@ impl Recurrent {
         let peepholes = self.cells.iter().any(|cell| cell.peepholes.is_some());
         let no_clip = self.cells.iter().any(|cell| cell.clip.is_some()).then_some(f32::MAX);
         let alike = |cell: &Cell| {
-            cell.equations_with(Extras { peepholes, clip: cell.clip.or(no_clip), ..cell.extras() })
+            cell.equations_with(CellOptions {
+                peepholes,
+                clip: cell.clip.or(no_clip),
+                ..cell.extras()
+            })
         };
         self.cells.iter().map(alike).collect()
     }

@@ -3,21 +3,21 @@
 use ndarray::{Array2, s};
 
 use super::activation::activate_backward;
-use super::cell::Carry;
-use super::elements::{Read, Scalar};
-use super::forward::{Row, standardize, time_lanes};
-use super::{Sequence, Vector, affine, recurrent, zeros_like};
+use super::cell::RowState;
+use super::elements::{Dual, Read};
+use super::forward::{RowTrace, standardize, time_lanes};
+use super::{Features, Sequence, affine, recurrent, zeros_like};
 use crate::{Activation, Layer, Model, NormKind, Operation, Role, Selector, State, Value};
 
 /// The gradients of all parameters, and the layer and cell whose arrays a [`Role`] names.
-pub(super) struct Sums<'a> {
+pub(super) struct GradientSums<'a> {
     model: &'a Model,
     pub flat: Vec<f64>,
     layer: usize,
     pub cell: usize,
 }
 
-impl<'a> Sums<'a> {
+impl<'a> GradientSums<'a> {
     pub fn new(model: &'a Model) -> Self {
         Self { model, flat: vec![0.0; model.parameter_count()], layer: 0, cell: 0 }
     }
@@ -27,7 +27,12 @@ impl<'a> Sums<'a> {
     }
 
     /// Adds to the gradient of an array at these indices, if the layer has that array.
-    pub fn add_at(&mut self, role: Role, indices: impl Iterator<Item = usize>, gradient: &Vector) {
+    pub fn add_at(
+        &mut self,
+        role: Role,
+        indices: impl Iterator<Item = usize>,
+        gradient: &Features,
+    ) {
         if let sums @ [_, ..] = self.of(role) {
             indices.zip(gradient).for_each(|(at, gradient)| sums[at] += gradient);
         }
@@ -38,9 +43,9 @@ impl<'a> Sums<'a> {
         &mut self,
         role: Role,
         (weights, rows): (&Array2<f32>, impl Iterator<Item = usize>),
-        x: &Vector,
-        gradient: &Vector,
-    ) -> Vector {
+        x: &Features,
+        gradient: &Features,
+    ) -> Features {
         let x = x.to_vec();
         let mut result = vec![0.0; x.len()];
         let weights = weights.as_slice().expect("a model's arrays are row-major");
@@ -54,14 +59,14 @@ impl<'a> Sums<'a> {
     }
 }
 
-impl Row<'_> {
+impl RowTrace<'_> {
     /// `gradients` has one for each value, and starts with those of the outputs. Takes this row of
     /// `state` from the gradient of the final state to that of the initial one.
-    pub fn backward(&self, gradients: &mut [Sequence], state: &mut State, sums: &mut Sums) {
+    pub fn backward(&self, gradients: &mut [Sequence], state: &mut State, sums: &mut GradientSums) {
         let (model, row) = (self.model, self.row);
         let mut carries = vec![Vec::new(); model.layers().len()];
         for (entry, state) in model.states().iter().zip(&state.layers) {
-            carries[entry.layer].extend((0..entry.count).map(|at| Carry::load(state, at, row)));
+            carries[entry.layer].extend((0..entry.count).map(|at| RowState::load(state, at, row)));
         }
         for index in (0..model.layers().len()).rev() {
             (sums.layer, sums.cell) = (index, 0);
@@ -84,11 +89,11 @@ impl Row<'_> {
         &self,
         index: usize,
         dy: &Sequence,
-        carries: &mut [Vec<Carry>],
-        sums: &mut Sums,
+        carries: &mut [Vec<RowState>],
+        sums: &mut GradientSums,
     ) -> Vec<Sequence> {
         let (model, sources) = (self.model, self.sources(index));
-        let each_step = |apply: &mut dyn FnMut(&Vector, &Vector) -> Vector| {
+        let each_step = |apply: &mut dyn FnMut(&Features, &Features) -> Features| {
             let steps = sources[0].iter().zip(dy);
             vec![steps.map(|(x, dy)| Some(apply(x.as_ref()?, dy.as_ref()?))).collect()]
         };
@@ -96,7 +101,7 @@ impl Row<'_> {
             Layer::Embedding(_) => each_step(&mut |x, dy| {
                 let row = &mut sums.of(Role::Weights)[x[0] as usize * dy.len()..];
                 row.iter_mut().zip(dy).for_each(|(sum, dy)| *sum += dy);
-                Vector::zeros(1)
+                Features::zeros(1)
             }),
             Layer::Dense(layer) => each_step(&mut |x, dy| {
                 let activation = model.activation(index, layer.activation);
@@ -113,7 +118,7 @@ impl Row<'_> {
                 sums.add_at(Role::Bias, 0.., dy);
                 sums.add_at(Role::Weights, 0.., &(dy * &standard));
                 let dy = layer.scale.as_ref().map_or(dy.clone(), |it| dy * it.mapv(f64::from));
-                let mean = |values: &Vector| values.sum() / values.len() as f64;
+                let mean = |values: &Features| values.sum() / values.len() as f64;
                 let shift = if layer.kind == NormKind::Layer { mean(&dy) } else { 0.0 };
                 (&dy - shift - &standard * mean(&(&dy * &standard))) / deviation
             }),
@@ -133,7 +138,7 @@ impl Row<'_> {
                 for part in 1..sources.len() {
                     let parts = carries.iter_mut().map(|carry| carry.part(part - 1));
                     let all =
-                        parts.flat_map(|part| std::mem::replace(part, Vector::zeros(part.len())));
+                        parts.flat_map(|part| std::mem::replace(part, Features::zeros(part.len())));
                     found.push(vec![Some(all.collect())]);
                 }
                 found
@@ -160,7 +165,7 @@ impl Row<'_> {
                 let elements = self.elements(index, &sources);
                 let dhistory = carries[index].clone();
                 carries[index].iter_mut().for_each(|carry| carry.hidden.fill(0.0));
-                let mut spread = |scalar: Scalar, gradient: f64| {
+                let mut spread = |scalar: Dual, gradient: f64| {
                     for (read, derivative) in scalar.partials {
                         *match read {
                             Read::Source(source, step, feature) => {

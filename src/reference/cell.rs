@@ -2,19 +2,19 @@
 
 use ndarray::{Array3, s};
 
-use super::autodiff::{Head, Variable};
-use super::backward::Sums;
-use super::{Vector, narrow, rules};
+use super::autodiff::{Head, TapedVector};
+use super::backward::GradientSums;
+use super::{Features, narrow, rules};
 use crate::{Cell, LayerState};
 
 /// `h`, and the other states side by side. Also their gradients, and one step of a window's history.
 #[derive(Clone)]
-pub(super) struct Carry {
-    pub hidden: Vector,
-    pub cell: Vector,
+pub(super) struct RowState {
+    pub hidden: Features,
+    pub cell: Features,
 }
 
-impl Carry {
+impl RowState {
     /// Goes back to the cell's initial state.
     pub fn reset(&mut self, cell: &Cell) {
         for (part, stored) in [&cell.first_hidden, &cell.first_cell].into_iter().enumerate() {
@@ -24,7 +24,7 @@ impl Carry {
     }
 
     /// `h` or `c`.
-    pub fn part(&mut self, index: usize) -> &mut Vector {
+    pub fn part(&mut self, index: usize) -> &mut Features {
         if index == 0 { &mut self.hidden } else { &mut self.cell }
     }
 
@@ -43,22 +43,22 @@ impl Carry {
         }
     }
 
-    fn states<'a>(&self, head: &'a Head) -> Vec<Variable<'a>> {
+    fn states<'a>(&self, head: &'a Head) -> Vec<TapedVector<'a>> {
         let others = self.cell.len() / head.cell.units();
         (0..=others).map(|state| head.given(self.get(head, state))).collect()
     }
 
-    fn get(&self, head: &Head, state: usize) -> Vector {
+    fn get(&self, head: &Head, state: usize) -> Features {
         let part = if state == 0 { &self.hidden } else { &self.cell };
         indices(head, state).map(|at| part[at]).collect()
     }
 
-    fn set(&mut self, head: &Head, state: usize, values: &Vector) {
+    fn set(&mut self, head: &Head, state: usize, values: &Features) {
         indices(head, state).zip(values).for_each(|(at, &value)| self.part(state)[at] = value);
     }
 }
 
-pub(super) fn step(cell: &Cell, x: &Vector, before: &Carry) -> Carry {
+pub(super) fn step(cell: &Cell, x: &Features, before: &RowState) -> RowState {
     let mut after = before.clone();
     for head in heads(cell) {
         let next = rules::step(&head, head.given(x.clone()), &before.states(&head));
@@ -70,12 +70,12 @@ pub(super) fn step(cell: &Cell, x: &Vector, before: &Carry) -> Carry {
 /// The gradients of `x` and of the state before the step, from that of the state after it.
 pub(super) fn step_backward(
     cell: &Cell,
-    x: &Vector,
-    before: &Carry,
-    dafter: &Carry,
-    sums: &mut Sums,
-) -> (Vector, Carry) {
-    let (mut dx, mut dbefore) = (Vector::zeros(x.len()), dafter.clone());
+    x: &Features,
+    before: &RowState,
+    dafter: &RowState,
+    sums: &mut GradientSums,
+) -> (Features, RowState) {
+    let (mut dx, mut dbefore) = (Features::zeros(x.len()), dafter.clone());
     for head in heads(cell) {
         let (x, states) = (head.given(x.clone()), before.states(&head));
         let next = rules::step(&head, x, &states);

@@ -3,8 +3,8 @@
 
 use std::borrow::Cow;
 
-use super::cell::Carry;
-use super::{Sequence, Vector};
+use super::cell::RowState;
+use super::{Features, Sequence};
 use crate::model::step;
 use crate::{Arithmetic, Layer, Model, Operation, Pooling, Role, Selector, Value, Window};
 
@@ -21,7 +21,7 @@ pub(super) enum Read {
 
 /// A number, and its derivative by each thing that it was computed from.
 #[derive(Default)]
-pub(super) struct Scalar {
+pub(super) struct Dual {
     pub value: f64,
     pub partials: Vec<(Read, f64)>,
 }
@@ -34,14 +34,14 @@ pub(super) struct Elements<'a> {
     source_widths: Vec<usize>,
     /// For each source, whether it has no time axis.
     repeated: Vec<bool>,
-    history: &'a [Carry],
+    history: &'a [RowState],
     /// The first source's valid steps in each episode. Only the first episode has a history.
     episodes: Vec<Vec<usize>>,
     /// For each step of the result: if it is valid, its episode and its place in that.
     places: Vec<Option<(usize, usize)>>,
 }
 
-impl Scalar {
+impl Dual {
     fn read(read: Read, value: f64) -> Self {
         Self { value, partials: vec![(read, 1.0)] }
     }
@@ -101,7 +101,7 @@ impl<'a> Elements<'a> {
         index: usize,
         sources: &'a [Cow<'a, Sequence>],
         flags: &[u8],
-        history: &'a [Carry],
+        history: &'a [RowState],
     ) -> Self {
         let (layer, own) = (&model.layers()[index], model.type_of(Value::Layer(index)));
         let types = model.sources()[index].iter().map(|&source| model.type_of(source));
@@ -155,11 +155,11 @@ impl<'a> Elements<'a> {
     }
 
     /// The result at a valid step, before any activation.
-    pub fn vector(&self, step: usize) -> Vector {
-        Vector::from_shape_fn(self.width, |feature| self.at(step, feature).value)
+    pub fn vector(&self, step: usize) -> Features {
+        Features::from_shape_fn(self.width, |feature| self.at(step, feature).value)
     }
 
-    pub fn at(&self, step: usize, feature: usize) -> Scalar {
+    pub fn at(&self, step: usize, feature: usize) -> Dual {
         let (episode, place) = self.places[step].expect("the step is valid");
         let (count, width) = (self.episodes[episode].len(), self.source_width(0));
         let here = |source: usize, feature: usize| self.source(source, step, feature);
@@ -171,7 +171,7 @@ impl<'a> Elements<'a> {
             self.nth(episode, ahead - window.padding[0] as isize, feature)
         };
         let parameter =
-            |role, index, value: f32| Scalar::read(Read::Parameter(role, index), value.into());
+            |role, index, value: f32| Dual::read(Read::Parameter(role, index), value.into());
         match self.layer {
             Layer::Convolution(layer) => {
                 let (outputs, inputs, size) = layer.weights.dim();
@@ -184,11 +184,11 @@ impl<'a> Elements<'a> {
                 });
                 let bias =
                     layer.bias.iter().map(|bias| parameter(Role::Bias, feature, bias[feature]));
-                Scalar::sum(products.chain(bias), 1)
+                Dual::sum(products.chain(bias), 1)
             }
             Layer::Rescale(layer) => here(0, feature)
-                .apply(Arithmetic::Multiply, Scalar::fixed(layer.scale[feature]))
-                .apply(Arithmetic::Add, Scalar::fixed(layer.shift[feature])),
+                .apply(Arithmetic::Multiply, Dual::fixed(layer.scale[feature]))
+                .apply(Arithmetic::Add, Dual::fixed(layer.shift[feature])),
             Layer::Prelu(layer) => {
                 let (x, index) = (here(0, feature), feature % layer.slopes.len());
                 match x.value > 0.0 {
@@ -202,13 +202,13 @@ impl<'a> Elements<'a> {
             Layer::Constant(layer) if layer.trainable => {
                 parameter(Role::Weights, feature, layer.values[feature])
             }
-            Layer::Constant(layer) => Scalar::fixed(layer.values[feature]),
+            Layer::Constant(layer) => Dual::fixed(layer.values[feature]),
             Layer::Select(Selector::Last) => nth(count as isize - 1, feature),
             Layer::Select(Selector::Step(index @ ..0)) => nth(count as isize + index, feature),
             Layer::Select(Selector::Step(index)) => nth(*index, feature),
-            Layer::Select(Selector::Sum) => Scalar::sum(all(), 1),
-            Layer::Select(Selector::Mean) => Scalar::sum(all(), count),
-            Layer::Select(Selector::Max) => Scalar::max(all()),
+            Layer::Select(Selector::Sum) => Dual::sum(all(), 1),
+            Layer::Select(Selector::Mean) => Dual::sum(all(), count),
+            Layer::Select(Selector::Max) => Dual::max(all()),
             Layer::Operation(operation) => match *operation {
                 Operation::Arithmetic(arithmetic) => {
                     let [a, b] =
@@ -223,18 +223,14 @@ impl<'a> Elements<'a> {
                     here(source, feature)
                 }
                 Operation::Features { start, .. } => here(0, start + feature),
-                Operation::SumFeatures => {
-                    Scalar::sum((0..width).map(|feature| here(0, feature)), 1)
-                }
+                Operation::SumFeatures => Dual::sum((0..width).map(|feature| here(0, feature)), 1),
                 Operation::Pool(pooling, window) => {
                     let taps = (0..window.size).map(|at| tap(window, at, feature));
                     match pooling {
-                        Pooling::Max => {
-                            Scalar::max(taps.map(|x| x.unwrap_or(Scalar::fixed(f32::MIN))))
-                        }
-                        Pooling::Mean => Scalar::sum(taps.flatten(), window.size),
+                        Pooling::Max => Dual::max(taps.map(|x| x.unwrap_or(Dual::fixed(f32::MIN)))),
+                        Pooling::Mean => Dual::sum(taps.flatten(), window.size),
                         Pooling::MeanInside => {
-                            Scalar::sum(taps.clone().flatten(), taps.flatten().count())
+                            Dual::sum(taps.clone().flatten(), taps.flatten().count())
                         }
                     }
                 }
@@ -252,25 +248,25 @@ impl<'a> Elements<'a> {
     }
 
     /// One value of the history that a window leaves.
-    pub fn history(&self, step: usize, feature: usize) -> Scalar {
+    pub fn history(&self, step: usize, feature: usize) -> Dual {
         let episode = self.episodes.len() - 1;
         let index = (self.episodes[episode].len() + step) as isize - self.history.len() as isize;
-        self.nth(episode, index, feature).unwrap_or(Scalar::fixed(self.layer.padding_value()))
+        self.nth(episode, index, feature).unwrap_or(Dual::fixed(self.layer.padding_value()))
     }
 
     /// From the first source, at an episode's valid step of this index; `None` in the padding.
-    fn nth(&self, episode: usize, index: isize, feature: usize) -> Option<Scalar> {
+    fn nth(&self, episode: usize, index: isize, feature: usize) -> Option<Dual> {
         if let Ok(index) = usize::try_from(index) {
             return Some(self.source(0, *self.episodes[episode].get(index)?, feature));
         }
         let step = self.history.len().checked_add_signed(index).filter(|_| episode == 0)?;
-        Some(Scalar::read(Read::History(step, feature), self.history[step].hidden[feature]))
+        Some(Dual::read(Read::History(step, feature), self.history[step].hidden[feature]))
     }
 
-    fn source(&self, source: usize, step: usize, feature: usize) -> Scalar {
+    fn source(&self, source: usize, step: usize, feature: usize) -> Dual {
         let step = if self.repeated[source] { 0 } else { step };
         let vector = self.sources[source][step].as_ref().expect("joined values have one mask");
-        Scalar::read(Read::Source(source, step, feature), vector[feature])
+        Dual::read(Read::Source(source, step, feature), vector[feature])
     }
 
     fn source_width(&self, source: usize) -> usize {

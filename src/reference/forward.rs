@@ -6,16 +6,16 @@ use std::rc::Rc;
 use ndarray::{Array1, s};
 
 use super::activation::activate;
-use super::cell::Carry;
+use super::cell::RowState;
 use super::elements::Elements;
-use super::{Sequence, Vector, affine, recurrent, zeros_like};
-use crate::model::{Batch, Dropout, Timeline, Values, step};
+use super::{Features, Sequence, affine, recurrent, zeros_like};
+use crate::model::{Batch, Dropout, InputValues, Timeline, step};
 use crate::{
     Activation, Layer, Model, Norm, NormKind, Operation, Recurrent, Selector, State, Value,
 };
 
 /// All that one row computed.
-pub(super) struct Row<'a> {
+pub(super) struct RowTrace<'a> {
     pub model: &'a Model,
     pub row: usize,
     dropout: Option<Dropout>,
@@ -24,10 +24,10 @@ pub(super) struct Row<'a> {
     /// Their step flags. A value that sums up a row with no valid step has a masked one.
     flags: Vec<Rc<[u8]>>,
     /// Each layer's initial and final state.
-    pub states: Vec<[Vec<Carry>; 2]>,
+    pub states: Vec<[Vec<RowState>; 2]>,
 }
 
-impl<'a> Row<'a> {
+impl<'a> RowTrace<'a> {
     /// Takes this row of `state` from the initial state to the final one.
     pub fn run(batch: Batch<'a>, row: usize, dropout: Option<Dropout>, state: &mut State) -> Self {
         let model = batch.model;
@@ -40,8 +40,8 @@ impl<'a> Row<'a> {
                 None => vec![step::VALID; batch.steps(timeline)],
             };
             let read = |at: usize| match batch.values(index) {
-                Values::Features(features) => features.slice(s![row, at, ..]).mapv(f64::from),
-                Values::Tokens(tokens) => Vector::from_elem(1, tokens[[row, at]].into()),
+                InputValues::Features(features) => features.slice(s![row, at, ..]).mapv(f64::from),
+                InputValues::Tokens(tokens) => Features::from_elem(1, tokens[[row, at]].into()),
             };
             let valid = (0..flags.len()).map(|at| (flags[at] & step::VALID != 0).then(|| read(at)));
             this.values.push(valid.collect());
@@ -50,7 +50,7 @@ impl<'a> Row<'a> {
         for index in 0..model.layers().len() {
             let entry = model.state_of(index).map(|entry| &mut state.layers[entry]);
             let load = |state: &&mut crate::LayerState| {
-                Vec::from_iter((0..state.hidden.dim().0).map(|at| Carry::load(state, at, row)))
+                Vec::from_iter((0..state.hidden.dim().0).map(|at| RowState::load(state, at, row)))
             };
             let mut initial = entry.as_ref().map(load).unwrap_or_default();
             this.start_from_values(index, &mut initial);
@@ -75,7 +75,7 @@ impl<'a> Row<'a> {
     }
 
     /// The steps that the value has as an output.
-    pub fn output(&self, value: Value) -> &[Option<Vector>] {
+    pub fn output(&self, value: Value) -> &[Option<Features>] {
         let counts = self.flags(value).iter().any(|flags| flags & step::VALID != 0);
         if counts { &self.values[self.place(value)] } else { &[] }
     }
@@ -115,7 +115,7 @@ impl<'a> Row<'a> {
         Elements::new(self.model, layer, sources, flags, &self.states[layer][0])
     }
 
-    fn start_from_values(&self, layer: usize, states: &mut [Carry]) {
+    fn start_from_values(&self, layer: usize, states: &mut [RowState]) {
         for (part, &source) in self.model.sources()[layer].iter().skip(1).enumerate() {
             let mut values = self.values[self.place(source)].iter().flatten().flatten();
             let targets = states.iter_mut().flat_map(|state| state.part(part));
@@ -124,9 +124,9 @@ impl<'a> Row<'a> {
     }
 
     /// The layer's value and its final state.
-    fn layer(&self, index: usize, mut state: Vec<Carry>) -> (Sequence, Vec<Carry>) {
+    fn layer(&self, index: usize, mut state: Vec<RowState>) -> (Sequence, Vec<RowState>) {
         let (model, sources) = (self.model, self.sources(index));
-        let each_step = |apply: &dyn Fn(&Vector) -> Vector| {
+        let each_step = |apply: &dyn Fn(&Features) -> Features| {
             sources[0].iter().map(|x| x.as_ref().map(apply)).collect()
         };
         let wide = |array: &Array1<f32>| array.mapv(f64::from);
@@ -199,7 +199,7 @@ impl<'a> Row<'a> {
 }
 
 /// A norm before its scale and shift, and what it divided by.
-pub(super) fn standardize(layer: &Norm, x: &Vector) -> (Vector, f64) {
+pub(super) fn standardize(layer: &Norm, x: &Features) -> (Features, f64) {
     let count = x.len() as f64;
     let centered = if layer.kind == NormKind::Layer { x - x.sum() / count } else { x.clone() };
     let deviation = (centered.pow2().sum() / count + f64::from(layer.epsilon)).sqrt();
@@ -207,7 +207,7 @@ pub(super) fn standardize(layer: &Norm, x: &Vector) -> (Vector, f64) {
 }
 
 /// For each feature, its values at the valid steps.
-pub(super) fn time_lanes(sequence: &Sequence) -> impl Iterator<Item = Vector> {
-    let features = sequence.iter().flatten().next().map_or(0, Vector::len);
+pub(super) fn time_lanes(sequence: &Sequence) -> impl Iterator<Item = Features> {
+    let features = sequence.iter().flatten().next().map_or(0, Features::len);
     (0..features).map(|feature| sequence.iter().flatten().map(|x| x[feature]).collect())
 }

@@ -17,13 +17,13 @@ use ndarray::{
 use crate::model::{Batch, Dropout};
 use crate::{Activation, State};
 use activation::activate;
-use backward::Sums;
-use forward::Row;
+use backward::GradientSums;
+use forward::RowTrace;
 
-type Vector = Array1<f64>;
+type Features = Array1<f64>;
 /// The values of one row at each step; `None` where the step is masked. A value with no time axis
 /// has one step.
-type Sequence = Vec<Option<Vector>>;
+type Sequence = Vec<Option<Features>>;
 
 /// Runs the batch from `state`, and leaves the final state there.
 pub(crate) fn run(
@@ -33,7 +33,7 @@ pub(crate) fn run(
     outputs: &mut [ArrayViewMut3<f32>],
 ) {
     for row in 0..batch.rows() {
-        let done = Row::run(batch, row, dropout, state);
+        let done = RowTrace::run(batch, row, dropout, state);
         for (port, output) in batch.model.output_ports().iter().zip(&mut *outputs) {
             write(done.output(port.value), output.index_axis_mut(Axis(0), row));
         }
@@ -49,9 +49,9 @@ pub(crate) fn backward(
     state_gradient: &mut State,
     input_gradients: &mut [Option<ArrayViewMut3<f32>>],
 ) -> Vec<f64> {
-    let (mut sums, mut state) = (Sums::new(batch.model), initial.clone());
+    let (mut sums, mut state) = (GradientSums::new(batch.model), initial.clone());
     for row in 0..batch.rows() {
-        let done = Row::run(batch, row, dropout, &mut state);
+        let done = RowTrace::run(batch, row, dropout, &mut state);
         let mut gradients = Vec::from_iter(done.values.iter().map(zeros_like));
         for (port, given) in batch.model.output_ports().iter().zip(output_gradients) {
             let totals = gradients[done.place(port.value)].iter_mut().zip(done.output(port.value));
@@ -73,7 +73,7 @@ pub(crate) fn activate_slice(function: Activation, sums: &[f32], results: &mut [
     aview_mut1(results).assign(&narrow(&activate(function, &aview1(sums).mapv(f64::from))));
 }
 
-fn write(sequence: &[Option<Vector>], mut output: ArrayViewMut2<f32>) {
+fn write(sequence: &[Option<Features>], mut output: ArrayViewMut2<f32>) {
     output.fill(0.0);
     for (values, mut output) in sequence.iter().zip(output.outer_iter_mut()) {
         values.iter().for_each(|values| output.assign(&narrow(values)));
@@ -81,11 +81,11 @@ fn write(sequence: &[Option<Vector>], mut output: ArrayViewMut2<f32>) {
 }
 
 fn zeros_like(sequence: &Sequence) -> Sequence {
-    sequence.iter().map(|x| x.as_ref().map(|x| Vector::zeros(x.len()))).collect()
+    sequence.iter().map(|x| x.as_ref().map(|x| Features::zeros(x.len()))).collect()
 }
 
 /// `weights·x + bias`
-fn affine(weights: &Array2<f32>, x: &Vector, bias: &Option<Array1<f32>>) -> Vector {
+fn affine(weights: &Array2<f32>, x: &Features, bias: &Option<Array1<f32>>) -> Features {
     affine_rows(weights, 0..weights.nrows(), x, bias.as_ref())
 }
 
@@ -93,9 +93,9 @@ fn affine(weights: &Array2<f32>, x: &Vector, bias: &Option<Array1<f32>>) -> Vect
 fn affine_rows(
     weights: &Array2<f32>,
     rows: impl Iterator<Item = usize>,
-    x: &Vector,
+    x: &Features,
     bias: Option<&Array1<f32>>,
-) -> Vector {
+) -> Features {
     let (x, weights) = (x.to_vec(), weights.as_slice().expect("a model's arrays are row-major"));
     let sum = |row: usize| {
         let products = weights[row * x.len()..].iter().zip(&x).map(|(&w, x)| f64::from(w) * x);
@@ -104,6 +104,6 @@ fn affine_rows(
     rows.map(sum).collect()
 }
 
-fn narrow(values: &Vector) -> Array1<f32> {
+fn narrow(values: &Features) -> Array1<f32> {
     values.mapv(|value| value as f32)
 }

@@ -2,9 +2,9 @@
 
 use ndarray::{Axis, s};
 
-use super::backward::Sums;
-use super::cell::{self, Carry};
-use super::{Sequence, Vector};
+use super::backward::GradientSums;
+use super::cell::{self, RowState};
+use super::{Features, Sequence};
 use crate::model::step;
 use crate::{Direction, Merge, Recurrent};
 
@@ -13,7 +13,7 @@ pub(super) fn forward(
     layer: &Recurrent,
     inputs: &Sequence,
     flags: &[u8],
-    states: &mut [Carry],
+    states: &mut [RowState],
 ) -> Sequence {
     let mut outputs = vec![Vec::new(); inputs.len()];
     for (index, state) in states.iter_mut().enumerate() {
@@ -21,17 +21,18 @@ pub(super) fn forward(
             outputs[step].push(after.hidden.clone());
         });
     }
-    let merged = |parts: &Vec<Vector>| (!parts.is_empty()).then(|| merge(layer.direction(), parts));
+    let merged =
+        |parts: &Vec<Features>| (!parts.is_empty()).then(|| merge(layer.direction(), parts));
     outputs.iter().map(merged).collect()
 }
 
 /// Gives the inputs' gradient, and takes each cell's state gradient back to the initial state.
 pub(super) fn backward(
     layer: &Recurrent,
-    (inputs, flags, initial): (&Sequence, &[u8], &[Carry]),
+    (inputs, flags, initial): (&Sequence, &[u8], &[RowState]),
     gradients: &Sequence,
-    carries: &mut [Carry],
-    sums: &mut Sums,
+    carries: &mut [RowState],
+    sums: &mut GradientSums,
 ) -> Sequence {
     // For each step and cell, the state before and the `h` after.
     let (mut before, mut after) = (vec![Vec::new(); inputs.len()], vec![Vec::new(); inputs.len()]);
@@ -69,9 +70,9 @@ fn walk(
     index: usize,
     inputs: &Sequence,
     flags: &[u8],
-    mut carry: Carry,
-    mut visit: impl FnMut(usize, Carry, &Carry),
-) -> Carry {
+    mut carry: RowState,
+    mut visit: impl FnMut(usize, RowState, &RowState),
+) -> RowState {
     let (cell, reverse) = (&layer.cells()[index], layer.is_reverse(index));
     for step in order(inputs.len(), reverse) {
         if flags[step] & step::reset_bit(reverse) != 0 {
@@ -90,7 +91,7 @@ fn order(steps: usize, reverse: bool) -> impl Iterator<Item = usize> {
     (0..steps).map(move |position| if reverse { steps - 1 - position } else { position })
 }
 
-pub(super) fn merge(direction: Direction, parts: &[Vector]) -> Vector {
+pub(super) fn merge(direction: Direction, parts: &[Features]) -> Features {
     match direction {
         Direction::Forward | Direction::Reverse => parts[0].clone(),
         Direction::Both(Merge::Concat) => ndarray::concatenate![Axis(0), parts[0], parts[1]],
@@ -103,10 +104,10 @@ pub(super) fn merge(direction: Direction, parts: &[Vector]) -> Vector {
 /// One cell's share of the gradient of the merged `parts`.
 pub(super) fn merge_backward(
     direction: Direction,
-    parts: &[Vector],
+    parts: &[Features],
     cell: usize,
-    dy: &Vector,
-) -> Vector {
+    dy: &Features,
+) -> Features {
     let half = dy.len() / 2;
     match direction {
         Direction::Forward | Direction::Reverse | Direction::Both(Merge::Sum) => dy.clone(),

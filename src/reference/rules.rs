@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::autodiff::{Head, Variable};
+use super::autodiff::{Head, TapedVector};
 use crate::Activation::{self, Exp, Sigmoid, Softplus, Sqrt, Square, Tanh};
 use crate::model::{Definition, Formula};
 use crate::{Arithmetic, GruReset, Role, Rule};
@@ -11,17 +11,17 @@ use crate::{Arithmetic, GruReset, Role, Rule};
 /// The states after a step, from the input and the states before it. The first is `h`.
 pub(super) fn step<'a>(
     head: &'a Head,
-    x: Variable<'a>,
-    states: &[Variable<'a>],
-) -> Vec<Variable<'a>> {
+    x: TapedVector<'a>,
+    states: &[TapedVector<'a>],
+) -> Vec<TapedVector<'a>> {
     let (cell, h) = (head.cell, states[0]);
     let wx = |blocks| head.product(Role::InputWeights, blocks, x);
     let wh = |blocks, h| head.product(Role::RecurrentWeights, blocks, h);
-    let clipped = |sum: Variable<'a>| {
+    let clipped = |sum: TapedVector<'a>| {
         cell.clip.map_or(sum, |max| sum.activate(Activation::Clip { min: -max, max }))
     };
     // A LayerNorm with these vectors as its scale, and no shift.
-    let norm = |z: Variable<'a>, scale: Range<usize>, epsilon: f32| {
+    let norm = |z: TapedVector<'a>, scale: Range<usize>, epsilon: f32| {
         let centered = z - z.mean();
         let deviation = (f64::from(epsilon) + centered.activate(Square).mean()).activate(Sqrt);
         centered / deviation * head.vectors(scale)
@@ -93,10 +93,10 @@ pub(super) fn step<'a>(
 fn evaluate<'a>(
     definition: &Definition,
     head: &'a Head,
-    x: Variable<'a>,
-    states: &[Variable<'a>],
-) -> Vec<Variable<'a>> {
-    let mut values: Vec<Variable> = Vec::new();
+    x: TapedVector<'a>,
+    states: &[TapedVector<'a>],
+) -> Vec<TapedVector<'a>> {
+    let mut values: Vec<TapedVector> = Vec::new();
     for formula in &definition.formulas {
         values.push(match *formula {
             Formula::Input(block) => head.product(Role::InputWeights, block..block + 1, x),

@@ -4,30 +4,30 @@ use std::sync::Arc;
 
 use ndarray::{ArrayViewMut3, Axis};
 
-use super::{Backend, Choice, Options};
+use super::{Backend, ChosenBackend, Options};
 use crate::model::Batch;
 use crate::{Model, Result, State, cpu, gpu, reference};
 
 /// A model's weights, in the form that one backend reads. All its streams share them.
-pub(super) enum Network {
+pub(super) enum BackendNetwork {
     Reference(Model),
-    Cpu(Arc<cpu::Network>),
+    Cpu(Arc<cpu::CpuNetwork>),
     Gpu(Box<gpu::Network>),
 }
 
 /// The state and scratch of one stream. Callers check every argument against the model first.
-pub(super) enum Session {
+pub(super) enum BackendSession {
     Reference(Model, State),
-    Cpu(cpu::Session),
-    Gpu(Box<gpu::Session>),
+    Cpu(cpu::CpuSession),
+    Gpu(Box<gpu::GpuSession>),
 }
 
-impl Network {
+impl BackendNetwork {
     pub async fn new(model: &Model, options: &Options) -> Result<Self> {
         Ok(match options.choose(model, false).await? {
-            Choice::Reference => Self::Reference(model.clone()),
-            Choice::Cpu => Self::Cpu(cpu::Network::new(model, options.cpu)?),
-            Choice::Gpu(context) => {
+            ChosenBackend::Reference => Self::Reference(model.clone()),
+            ChosenBackend::Cpu => Self::Cpu(cpu::CpuNetwork::new(model, options.cpu)?),
+            ChosenBackend::Gpu(context) => {
                 let tuning = options.tuning.clone();
                 let network = gpu::Network::with_tuning(&context, model, options.precision, tuning);
                 context.settle()?;
@@ -45,18 +45,18 @@ impl Network {
     }
 
     /// A session with no rows.
-    pub fn session(&self) -> Session {
+    pub fn session(&self) -> BackendSession {
         match self {
             Self::Reference(model) => {
-                Session::Reference(model.clone(), State { layers: Vec::new() })
+                BackendSession::Reference(model.clone(), State { layers: Vec::new() })
             }
-            Self::Cpu(network) => Session::Cpu(cpu::Session::new(network)),
-            Self::Gpu(network) => Session::Gpu(Box::new(gpu::Session::new(network))),
+            Self::Cpu(network) => BackendSession::Cpu(cpu::CpuSession::new(network)),
+            Self::Gpu(network) => BackendSession::Gpu(Box::new(gpu::GpuSession::new(network))),
         }
     }
 }
 
-impl Session {
+impl BackendSession {
     /// Goes to the model's initial state with this many rows, and keeps the scratch.
     pub fn restart(&mut self, rows: usize) -> Result<()> {
         match self {

@@ -14,14 +14,14 @@ const ROUND_TRIP_SECONDS: f64 = 150e-6;
 const BUS_RATE: f64 = 8e9;
 
 /// A backend, with the device if it is the GPU.
-pub(crate) enum Choice {
+pub(crate) enum ChosenBackend {
     Gpu(Context),
     Cpu,
     Reference,
 }
 
 impl Options {
-    pub(crate) async fn choose(&self, model: &Model, training: bool) -> Result<Choice> {
+    pub(crate) async fn choose(&self, model: &Model, training: bool) -> Result<ChosenBackend> {
         let halved = self.precision == Precision::F16;
         if halved && (training || matches!(self.backend, Backend::Cpu | Backend::Reference)) {
             let user =
@@ -31,12 +31,13 @@ impl Options {
             )));
         }
         Ok(match self.backend {
-            Backend::Reference => Choice::Reference,
-            Backend::Cpu => Choice::Cpu,
-            Backend::Auto if !halved => {
-                self.faster_gpu(model, training).await.map_or(Choice::Cpu, Choice::Gpu)
-            }
-            Backend::Auto | Backend::Gpu => Choice::Gpu(match &self.context {
+            Backend::Reference => ChosenBackend::Reference,
+            Backend::Cpu => ChosenBackend::Cpu,
+            Backend::Auto if !halved => self
+                .faster_gpu(model, training)
+                .await
+                .map_or(ChosenBackend::Cpu, ChosenBackend::Gpu),
+            Backend::Auto | Backend::Gpu => ChosenBackend::Gpu(match &self.context {
                 Some(context) => context.clone(),
                 None => Context::new().await?,
             }),

@@ -13,9 +13,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
 
 use crate::{Input, Model, NamedArrays, Result, State, gpu};
-use backend::Network;
+use backend::BackendNetwork;
 pub(crate) use block::block_on;
-pub(crate) use choice::Choice;
+pub(crate) use choice::ChosenBackend;
 pub use options::{Backend, Options};
 pub use stream::Stream;
 
@@ -34,12 +34,12 @@ pub use stream::Stream;
 /// # Ok::<(), wgpu_rnn::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Runner(Arc<Shared>);
+pub struct Runner(Arc<RunnerShared>);
 
-struct Shared {
+struct RunnerShared {
     model: Model,
     options: Options,
-    network: Network,
+    network: BackendNetwork,
     /// Scratch from finished calls: one for each call that ever ran at the same time.
     idle: Mutex<Vec<Stream>>,
     /// The model with each recurrent layer as an output, made when it is first unfolded.
@@ -55,9 +55,9 @@ impl Runner {
     /// [`new`](Self::new) for a browser, where nothing may block.
     pub async fn new_async(model: &Model, options: impl Into<Options>) -> Result<Self> {
         let options = options.into();
-        let network = Network::new(model, &options).await?;
+        let network = BackendNetwork::new(model, &options).await?;
         let (idle, unfolded) = Default::default();
-        Ok(Self(Arc::new(Shared { model: model.clone(), options, network, idle, unfolded })))
+        Ok(Self(Arc::new(RunnerShared { model: model.clone(), options, network, idle, unfolded })))
     }
 
     /// The model that runs.
@@ -73,7 +73,7 @@ impl Runner {
     /// The device that the model is on, if the backend is the GPU.
     pub fn gpu_context(&self) -> Option<&gpu::Context> {
         match &self.0.network {
-            Network::Gpu(network) => Some(network.context()),
+            BackendNetwork::Gpu(network) => Some(network.context()),
             _ => None,
         }
     }

@@ -25,7 +25,7 @@ pub enum Backend {
 #[must_use]
 pub struct Options {
     pub(crate) backend: Backend,
-    pub(crate) cpu: cpu::Settings,
+    pub(crate) cpu: cpu::CpuSettings,
     pub(crate) context: Option<Context>,
     pub(crate) precision: Precision,
     pub(crate) tuning: Tuning,

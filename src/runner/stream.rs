@@ -4,7 +4,7 @@ use std::fmt;
 
 use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
 
-use super::backend::{Network, Session};
+use super::backend::{BackendNetwork, BackendSession};
 use super::block_on;
 use crate::model::{Ports, StepFlags};
 use crate::{Error, Input, Model, NamedArrays, Result, State};
@@ -29,7 +29,7 @@ use crate::{Error, Input, Model, NamedArrays, Result, State};
 /// ```
 pub struct Stream {
     model: Model,
-    session: Session,
+    session: BackendSession,
     rows: usize,
     flags: StepFlags,
     /// Whether each call goes on from the one before. A runner's own streams start afresh.
@@ -38,7 +38,7 @@ pub struct Stream {
 
 impl Stream {
     /// A stream that has no rows until it is restarted.
-    pub(super) fn new(model: &Model, network: &Network, continues: bool) -> Self {
+    pub(super) fn new(model: &Model, network: &BackendNetwork, continues: bool) -> Self {
         Self {
             model: model.clone(),
             session: network.session(),

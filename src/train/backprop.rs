@@ -4,7 +4,7 @@ use std::fmt;
 
 use ndarray::{Array3, ArrayD, ArrayView, ArrayViewD, Axis, Dimension};
 
-use super::engine::{Engine, Flowing, List, Pass, Start};
+use super::engine::{BatchPass, Engine, Flowing, List, Start};
 use super::sweeps::{self, Sweeps};
 use crate::lower::{InputGradients, Seed, Sink};
 use crate::model::{Batch, Ports, StepFlags};
@@ -153,7 +153,7 @@ impl Backprop {
     ) -> Result<Tape<'backprop, 'input>> {
         let batch = input.check(&self.model, &mut self.flags)?;
         let start = input.given_state().map_or(Start::Initial, Start::Given);
-        let pass = Pass { start, dropout: None, loss_scale: 1.0, optimizer: None };
+        let pass = BatchPass { start, dropout: None, loss_scale: 1.0, optimizer: None };
         let sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, self.budget)?;
         Ok(Tape { sweeps, model: &self.model, input, flags: &self.flags })
     }

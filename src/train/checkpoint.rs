@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use super::engine::{Engine, History, List};
-use crate::formats::{self, Extras, Writer};
+use crate::formats::{self, Attachments, Writer};
 use crate::{Error, Model, Result, State};
 
 const FIRST_MOMENT: &str = "first_moment";
@@ -24,7 +24,7 @@ pub(super) struct Progress {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+struct CheckpointHeader {
     progress: Progress,
     updates: u32,
 }
@@ -49,7 +49,7 @@ pub(super) fn save(
     let mut extras =
         Vec::from([FIRST_MOMENT, SECOND_MOMENT].map(|it| (it, model.parameter_count())));
     extras.extend(carried.iter().map(|values| (CARRIED, values.len())));
-    let header = serde_json::to_value(Header { progress, updates });
+    let header = serde_json::to_value(CheckpointHeader { progress, updates });
     let writer = Writer::new(model, &extras, header.expect("plain numbers under named fields"))?;
     writer.save(path, |write| {
         for list in [List::Parameters, List::FirstMoment, List::SecondMoment] {
@@ -70,12 +70,12 @@ impl Checkpoint {
     }
 
     fn parse(bytes: Vec<u8>) -> Result<Self> {
-        let (model, Extras { mut tensors, metadata }) = Model::from_bytes_with_extras(bytes)?;
+        let (model, Attachments { mut tensors, metadata }) = Model::from_bytes_with_extras(bytes)?;
         if metadata.is_null() {
             let advice = "pass it to `Model::load` and `Trainer::new`";
             return Err(Error::Format(format!("the file is a model and no checkpoint; {advice}")));
         }
-        let Header { progress, updates } = serde_json::from_value(metadata)
+        let CheckpointHeader { progress, updates } = serde_json::from_value(metadata)
             .map_err(|error| formats::damaged("checkpoint", error))?;
 
         let mut moment = |name: &str| {

@@ -1,6 +1,6 @@
 //! What training asks of a backend.
 
-use crate::lower::{InputGradients, Program, Seed, Sink, Visit};
+use crate::lower::{InputGradients, OpProgram, Seed, Sink, Visit};
 use crate::model::{Batch, Dropout};
 use crate::{Optimizer, Result, State};
 
@@ -17,7 +17,7 @@ pub(super) enum Start<'a> {
 
 /// What holds for one forward and backward pass over a batch.
 #[derive(Clone, Copy)]
-pub(super) struct Pass<'a> {
+pub(super) struct BatchPass<'a> {
     pub start: Start<'a>,
     pub dropout: Option<Dropout>,
     /// The scale of the objective, and the optimiser of the update that follows, if there are any.
@@ -72,7 +72,7 @@ pub(super) struct History {
 pub(super) trait Engine: wgpu::WasmNotSend {
     /// `None` for the reference, which takes whole rows through the graph in its one run of
     /// [`Region::Steps`](crate::lower::Region::Steps).
-    fn program(&self) -> Option<&Program>;
+    fn program(&self) -> Option<&OpProgram>;
 
     /// The memory of a tape, for timelines of these steps.
     fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64;
@@ -88,7 +88,13 @@ pub(super) trait Engine: wgpu::WasmNotSend {
     }
 
     /// Sets the working state, and zeroes the loss and all gradients. `segment` is the longest.
-    fn begin(&mut self, pass: Pass, batch: &Batch, segment: &Batch, segments: usize) -> Result<()>;
+    fn begin(
+        &mut self,
+        pass: BatchPass,
+        batch: &Batch,
+        segment: &Batch,
+        segments: usize,
+    ) -> Result<()>;
 
     fn save(&mut self, what: Flowing, ends: Ends) -> Result<()>;
 

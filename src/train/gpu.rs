@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use ndarray::{ArrayViewMut3, Axis};
 
-use super::engine::{Ends, Engine, Flowing, History, List, Pass, Report, Start};
+use super::engine::{BatchPass, Ends, Engine, Flowing, History, List, Report, Start};
 use crate::gpu::plan::{
-    Extent, Flow, Piece, Positions, Slot, Tensor, clear, copy, finite_check, parts, scalar_bits,
-    scalars, totals,
+    BackwardScope, BufferView, Extent, Piece, Positions, Slot, clear, copy, finite_check, parts,
+    scalar_bits, scalars, totals,
 };
 use crate::gpu::{Context, Executor, Network, Plan, Planner, Tuning};
-use crate::lower::{InputGradients, Program, Region, Seed, Sink, ValueId, Visit};
+use crate::lower::{InputGradients, OpProgram, Region, Seed, Sink, ValueId, Visit};
 use crate::model::{Batch, Objective, TargetView};
 use crate::runner::block_on;
 use crate::{Model, Optimizer, Result, State};
@@ -67,7 +67,7 @@ impl Gpu {
         self.executor.run(&plan)
     }
 
-    fn lines(&self, slot: Slot) -> Tensor {
+    fn lines(&self, slot: Slot) -> BufferView {
         self.planner.outline.state.tensor(slot, self.rows)
     }
 
@@ -95,7 +95,7 @@ impl Gpu {
         Ok(state)
     }
 
-    fn read_all(&mut self, tensors: &[Tensor]) -> Result<Vec<f32>> {
+    fn read_all(&mut self, tensors: &[BufferView]) -> Result<Vec<f32>> {
         self.queued = 0;
         block_on(self.executor.read(tensors, <[f32]>::to_vec))
     }
@@ -149,12 +149,12 @@ impl Gpu {
                 .executor
                 .write_array(tensor, segment.cut(timeline, classes).insert_axis(Axis(2)))?,
         }
-        let flow = Flow { inputs: false, compensated: self.compensated };
+        let flow = BackwardScope { inputs: false, compensated: self.compensated };
         self.planner.score(plan, piece, objective.loss, visit.counted, flow);
         Ok(())
     }
 
-    fn list(&self, list: List) -> Tensor {
+    fn list(&self, list: List) -> BufferView {
         self.planner.flat(match list {
             List::Parameters => Slot::Parameters,
             List::FirstMoment => Slot::Moment(0),
@@ -165,7 +165,7 @@ impl Gpu {
 }
 
 impl Engine for Gpu {
-    fn program(&self) -> Option<&Program> {
+    fn program(&self) -> Option<&OpProgram> {
         Some(&self.planner.outline.program)
     }
 
@@ -181,7 +181,7 @@ impl Engine for Gpu {
         Some(self.executor.network().context())
     }
 
-    fn begin(&mut self, pass: Pass, batch: &Batch, _: &Batch, segments: usize) -> Result<()> {
+    fn begin(&mut self, pass: BatchPass, batch: &Batch, _: &Batch, segments: usize) -> Result<()> {
         (self.rows, self.compensated) = (batch.rows(), segments > PLAIN_SEGMENTS);
         let (mut plan, width) = (Plan::default(), self.planner.outline.state.width());
         self.executor.write(
@@ -260,7 +260,7 @@ impl Engine for Gpu {
                 }
             }
         }
-        let flow = Flow { inputs: !inputs.is_empty(), compensated: self.compensated };
+        let flow = BackwardScope { inputs: !inputs.is_empty(), compensated: self.compensated };
         planner.backward_region(&mut plan, &piece, visit, flow)?;
         self.executor.run(&plan)?;
         let given = Vec::from_iter(program.inputs_of(visit.region).filter(|_| visit.counted));
@@ -360,7 +360,7 @@ mod tests {
                 (Dropout { rate: 0.5, seed }, Optimizer::adam(0.1 / seed as f32));
             let (start, loss_scale) = (Start::Initial, objective.scale);
             let pass =
-                Pass { start, dropout: Some(dropout), loss_scale, optimizer: Some(optimizer) };
+                BatchPass { start, dropout: Some(dropout), loss_scale, optimizer: Some(optimizer) };
             let mut sweeps = Sweeps::begin(&mut engine, &batch, pass, u64::MAX).unwrap();
             sweeps.forward(&batch, true, Sink::Nowhere).unwrap();
             sweeps.backward(&batch, Seed::Loss(&objective), &mut []).unwrap();

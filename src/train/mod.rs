@@ -18,7 +18,7 @@ pub use settings::Settings;
 pub use trainer::Trainer;
 
 pub use crate::model::Targets;
-use crate::runner::{Choice, block_on};
+use crate::runner::{ChosenBackend, block_on};
 use crate::{Backend, Model, Options, Result};
 use engine::Engine;
 
@@ -32,11 +32,13 @@ pub const DEFAULT_MEMORY_BUDGET: u64 = 1 << 30;
 /// Prepares the model for training, and says on which backend.
 fn open(model: &Model, options: &Options, dropout: bool) -> Result<(Box<dyn Engine>, Backend)> {
     Ok(match block_on(options.choose(model, true))? {
-        Choice::Gpu(context) => (
+        ChosenBackend::Gpu(context) => (
             Box::new(gpu::Gpu::new(&context, model, options.tuning.clone(), dropout)?),
             Backend::Gpu,
         ),
-        Choice::Cpu => (Box::new(host::Host::cpu(model, options.cpu, dropout)?), Backend::Cpu),
-        Choice::Reference => (Box::new(host::Host::reference(model)?), Backend::Reference),
+        ChosenBackend::Cpu => {
+            (Box::new(host::Host::cpu(model, options.cpu, dropout)?), Backend::Cpu)
+        }
+        ChosenBackend::Reference => (Box::new(host::Host::reference(model)?), Backend::Reference),
     })
 }

@@ -8,8 +8,8 @@
 
 use std::ops::Range;
 
-use super::engine::{Ends, Engine, Flowing, Pass};
-use crate::lower::{Cut, InputGradients, Region, Seed, Sink, Visit};
+use super::engine::{BatchPass, Ends, Engine, Flowing};
+use crate::lower::{InputGradients, Region, Seed, Sink, TimeCut, Visit};
 use crate::model::{Batch, StateEntry};
 use crate::{Error, Model, Result, State, limits};
 
@@ -48,7 +48,7 @@ pub(super) fn segment_steps(
         .try_for_each(|&steps| limits::check("the number of steps", limits::STEPS, steps))?;
     let (all, most) = (steps[main], engine.most_steps(rows, steps)?);
     let Some(program) = engine.program() else { return Ok(all) };
-    if program.cut == Cut::Never {
+    if program.cut == TimeCut::Never {
         let what = "of a model that cannot be cut in time";
         let bytes = engine.tape_bytes(rows, steps);
         Error::check_limit(format_args!("the tape {what}, in bytes,"), budget, bytes)?;
@@ -89,7 +89,7 @@ impl<'a> Sweeps<'a> {
     pub fn begin(
         engine: &'a mut dyn Engine,
         batch: &Batch,
-        pass: Pass,
+        pass: BatchPass,
         budget: u64,
     ) -> Result<Self> {
         let segment_steps =

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::checkpoint::{self, Checkpoint, Progress};
-use super::engine::{Engine, List, Pass, Start};
+use super::engine::{BatchPass, Engine, List, Start};
 use super::sweeps::Sweeps;
 use super::{Settings, Targets};
 use crate::lower::{Seed, Sink};
@@ -146,7 +146,7 @@ impl Trainer {
         }
 
         let otherwise = if carried_rows.is_some() { Start::Carried } else { Start::Initial };
-        let pass = Pass {
+        let pass = BatchPass {
             start: input.given_state().map_or(otherwise, Start::Given),
             dropout: settings.dropout_at(steps),
             loss_scale: objective.scale,
@@ -185,7 +185,7 @@ impl Trainer {
         let batch = input.check(&self.model, &mut self.flags)?;
         let objective = Objective::new(settings.loss, targets.into(), batch)?;
         let start = input.given_state().map_or(Start::Initial, Start::Given);
-        let pass = Pass { start, dropout: None, loss_scale: objective.scale, optimizer: None };
+        let pass = BatchPass { start, dropout: None, loss_scale: objective.scale, optimizer: None };
         let mut sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, settings.memory_budget)?;
         sweeps.forward(&batch, false, Sink::Loss(&objective))?;
         Some(self.engine.report()?.loss).filter(|loss| loss.is_finite()).ok_or(Error::NotFinite)

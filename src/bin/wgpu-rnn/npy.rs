@@ -12,11 +12,11 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::Result;
-use crate::npy_header::Header;
+use crate::npy_header::NpyHeader;
 
 /// A file whose data fits its header.
 pub struct Npy {
-    header: Header,
+    header: NpyHeader,
     bytes: Vec<u8>,
 }
 
@@ -36,7 +36,7 @@ impl Npy {
         if !bytes.starts_with(b"\x93NUMPY") {
             return Err(other_kind(&bytes).into());
         }
-        let header = Header::parse(&bytes)?;
+        let header = NpyHeader::parse(&bytes)?;
         // A mask must not pass for lengths or tokens.
         if header.number_size().is_none() || header.kind == "b1" {
             let types = "save float16, float32, float64 or integers";

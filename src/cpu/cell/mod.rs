@@ -7,15 +7,15 @@ mod turns;
 use std::ops::Range;
 
 use super::buffer::{self, Buffer};
-use super::kernels::Tile;
-use super::matrix::Packed;
+use super::kernels::RegisterTile;
+use super::matrix::PackedMatrix;
 use super::memory::LINE;
 use super::plan;
 use super::pool::{Threads, share};
-use super::weights::Source;
-use crate::lower::cell::Timestep;
+use super::weights::FindArray;
+use crate::lower::cell::StagedTimestep;
 use crate::{Cell, Recurrent, Result, Role};
-pub(super) use place::{Array, Column, Place, RowOf, Write};
+pub(super) use place::{FrameArray, FrameColumn, Place, RowOf, Write};
 pub(super) use turns::{Arrays, BAND, CELL, CellPass, HIDDEN, SUMS, Turn, Turns};
 #[cfg(test)]
 pub(super) use turns::{is_fixed, printable};
@@ -27,7 +27,7 @@ pub(super) struct PackedCell {
     pub outputs: usize,
     pub units: usize,
     /// Those of each product, and then any of the input that are added to none.
-    pub sums: Vec<Sums>,
+    pub sums: Vec<SumArray>,
     pub arrays: Arrays,
     /// The forward timestep, and in training the backward one.
     pub forward: Turns,
@@ -41,42 +41,43 @@ pub(super) struct PackedCell {
 }
 
 /// Blocks of sums that lie in one array. A row has the blocks of one vector of units together.
-pub(super) struct Sums {
+pub(super) struct SumArray {
     pub blocks: usize,
     pub units: usize,
-    pub input: Option<Part>,
-    pub recurrent: Option<Part>,
+    pub input: Option<MatrixRows>,
+    pub recurrent: Option<MatrixRows>,
     /// The array that `recurrent` multiplies, unless that is `h`.
     pub operand: Option<usize>,
     /// A small `recurrent` again, in the wide panels that a single row is fastest with.
-    pub recurrent_wide: Option<Packed>,
+    pub recurrent_wide: Option<PackedMatrix>,
     /// The panels and units at which threads may divide the product, from the first to the end.
     cuts: Vec<(usize, usize)>,
 }
 
 /// Some rows of one of the model's matrices.
-pub(super) struct Part {
+pub(super) struct MatrixRows {
     pub role: Role,
     /// For each column of the sums, its row there.
     pub order: Vec<usize>,
-    pub matrix: Packed,
+    pub matrix: PackedMatrix,
 }
 
 impl PackedCell {
     /// Each head of each direction, with all trainable values zero.
-    pub fn all(layer: &Recurrent, tile: Tile, trained: bool) -> Result<Vec<Self>> {
+    pub fn all(layer: &Recurrent, tile: RegisterTile, trained: bool) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for (direction, cell) in layer.cells().iter().enumerate() {
             let equations = cell.equations();
-            let step = Timestep::forward(&equations.0, false);
+            let step = StagedTimestep::forward(&equations.0, false);
             let arrays = Arrays::new(&step, equations.states().len());
             let forward = Turns::forward(&step, &arrays);
             let backward = trained
                 .then(|| Turns::backward(&step.clone().backward(&equations.0, true), &arrays));
             for head in 0..cell.heads {
                 let (units, outputs) = (cell.units() / cell.heads, cell.outputs() / cell.heads);
-                let sums = (0..arrays.blocks.len())
-                    .map(|index| Sums::new((cell, head), (&step, &arrays), index, tile, trained));
+                let sums = (0..arrays.blocks.len()).map(|index| {
+                    SumArray::new((cell, head), (&step, &arrays), index, tile, trained)
+                });
                 let mut packed = Self {
                     direction,
                     reverse: layer.is_reverse(direction),
@@ -119,7 +120,7 @@ impl PackedCell {
         widths
     }
 
-    pub fn load(&mut self, threads: &Threads, source: &Source) {
+    pub fn load(&mut self, threads: &Threads, source: &FindArray) {
         self.sums.iter_mut().for_each(|sums| sums.load(threads, source));
         let (first, stride) = self.vector_columns;
         for (row, values) in source(self.vector_role).unwrap_or_default().chunks(stride).enumerate()
@@ -130,11 +131,11 @@ impl PackedCell {
 
     /// The multiplications of one step that must wait for the step before.
     pub fn recurrent_weights(&self) -> usize {
-        self.sums.iter().flat_map(|sums| &sums.recurrent).map(Part::weights).sum()
+        self.sums.iter().flat_map(|sums| &sums.recurrent).map(MatrixRows::weights).sum()
     }
 
     pub fn input_weights(&self) -> usize {
-        self.sums.iter().flat_map(|sums| &sums.input).map(Part::weights).sum()
+        self.sums.iter().flat_map(|sums| &sums.input).map(MatrixRows::weights).sum()
     }
 
     /// The most threads that can share a step. A mean needs all units in one.
@@ -151,7 +152,8 @@ impl PackedCell {
 
     /// For each array of sums, the first unit of each part.
     pub fn unit_starts(&self, parts: usize) -> Vec<Vec<usize>> {
-        let starts = |sums: &Sums| (0..parts).map(|part| sums.part(part, parts).1.start).collect();
+        let starts =
+            |sums: &SumArray| (0..parts).map(|part| sums.part(part, parts).1.start).collect();
         self.sums.iter().map(starts).collect()
     }
 }
@@ -161,7 +163,7 @@ pub(super) fn interleaved_width(blocks: usize, units: usize, lanes: usize) -> us
     if blocks == 1 { units } else { blocks * units.next_multiple_of(lanes) }
 }
 
-impl Part {
+impl MatrixRows {
     fn weights(&self) -> usize {
         self.order.len() * self.matrix.forward.k
     }
@@ -176,12 +178,12 @@ impl Part {
     }
 }
 
-impl Sums {
+impl SumArray {
     fn new(
         (cell, head): (&Cell, usize),
-        (step, arrays): (&Timestep, &Arrays),
+        (step, arrays): (&StagedTimestep, &Arrays),
         index: usize,
-        tile: Tile,
+        tile: RegisterTile,
         trained: bool,
     ) -> Result<Self> {
         let (product, blocks) = (step.products.get(index), arrays.blocks[index]);
@@ -197,18 +199,22 @@ impl Sums {
                     order.extend(first + start..first + units.min(start + tile.lanes));
                 }
             }
-            Ok(Part { role, matrix: Packed::new(k, order.len(), tile, trained)?, order })
+            Ok(MatrixRows {
+                role,
+                matrix: PackedMatrix::new(k, order.len(), tile, trained)?,
+                order,
+            })
         };
         let inputs = match product {
             Some(product) => product.blocks.iter().map(|block| block.merged).collect(),
             None => Some(arrays.lone_inputs.clone()),
         };
         let input = inputs.map(|rows| part(Role::InputWeights, rows, cell.inputs())).transpose()?;
-        let recurrent: Option<Part> = product
+        let recurrent: Option<MatrixRows> = product
             .map(|it| part(role, it.blocks.iter().map(|it| it.row).collect(), k))
             .transpose()?;
         let recurrent_wide = (recurrent.is_some() && k * blocks * units <= plan::WIDE_WEIGHTS)
-            .then(|| Packed::new(k, blocks * units, tile.of_single_row(), false))
+            .then(|| PackedMatrix::new(k, blocks * units, tile.of_single_row(), false))
             .transpose()?;
         let panels = &recurrent
             .as_ref()
@@ -237,8 +243,8 @@ impl Sums {
     }
 
     /// The input's sums get both biases, if there are any.
-    fn load(&mut self, threads: &Threads, source: &Source) {
-        let bias_of = |part: &Part, column: usize| {
+    fn load(&mut self, threads: &Threads, source: &FindArray) {
+        let bias_of = |part: &MatrixRows, column: usize| {
             part.bias().and_then(source).map_or(0.0, |bias| bias[part.order[column]])
         };
         let parts = self.input.iter().chain(&self.recurrent);
@@ -250,7 +256,7 @@ impl Sums {
         for (part, wide) in
             [(&mut self.input, None), (&mut self.recurrent, self.recurrent_wide.as_mut())]
         {
-            let Some(Part { role, order, matrix }) = part else { continue };
+            let Some(MatrixRows { role, order, matrix }) = part else { continue };
             for form in wide.into_iter().chain([matrix]) {
                 form.load(threads, source(*role).expect("the cell has it"), &|column| {
                     order[column]
@@ -264,7 +270,7 @@ impl Sums {
 
     /// The matrix of a product.
     #[inline(always)]
-    pub fn matrix(&self) -> &Packed {
+    pub fn matrix(&self) -> &PackedMatrix {
         &self.recurrent.as_ref().expect("they are a product's").matrix
     }
 

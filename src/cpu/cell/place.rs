@@ -1,11 +1,11 @@
 //! Where a cell's pass loads or stores one value for each unit.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::cpu) struct Place(pub Array, pub RowOf, pub Column, pub Write);
+pub(in crate::cpu) struct Place(pub FrameArray, pub RowOf, pub FrameColumn, pub Write);
 
 /// An index into one of the lists of a [`Frame`](crate::cpu::kernels::Frame).
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::cpu) enum Array {
+pub(in crate::cpu) enum FrameArray {
     Own(usize),
     Read(usize),
 }
@@ -27,7 +27,7 @@ pub(in crate::cpu) enum RowOf {
 
 /// The first two have a block's index, and the number of blocks that take turns by vectors.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::cpu) enum Column {
+pub(in crate::cpu) enum FrameColumn {
     Whole(usize, usize),
     /// Where the last vector is not full its blocks have no gap, so that no product computes
     /// padding for each. A store spills into the next block, so all are stored, in order.

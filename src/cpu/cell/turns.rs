@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use super::Array::{Own, Read};
-use super::Column::{Scalar, Tight, Whole};
+use super::FrameArray::{Own, Read};
+use super::FrameColumn::{Scalar, Tight, Whole};
 use super::{Place, RowOf, Write};
-use crate::lower::Term;
-use crate::lower::cell::{Exchange, Leaf, Pass, Placement, Spot, Timestep};
+use crate::lower::ExpressionTerm;
+use crate::lower::cell::{Exchange, Leaf, Placement, PointwisePass, Spot, StagedTimestep};
 use crate::{Activation, Cell, GruReset, Rule};
 
 /// A frame's own arrays start with `h` and the other states, or their gradients, and the sums.
@@ -50,7 +50,7 @@ pub(in crate::cpu) struct Turn {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::cpu) struct CellPass {
-    pub terms: Vec<Term>,
+    pub terms: Vec<ExpressionTerm>,
     pub loads: Vec<Place>,
     pub stores: Vec<(usize, Place)>,
     /// Rows of the tape to ask for a step ahead.
@@ -62,7 +62,7 @@ pub(in crate::cpu) struct CellPass {
 }
 
 impl Arrays {
-    pub fn new(step: &Timestep, states: usize) -> Self {
+    pub fn new(step: &StagedTimestep, states: usize) -> Self {
         let merged = Vec::from_iter(
             step.products.iter().flat_map(|it| &it.blocks).filter_map(|it| it.merged),
         );
@@ -113,7 +113,7 @@ impl Arrays {
 
     fn state(
         &self,
-        list: fn(usize) -> super::Array,
+        list: fn(usize) -> super::FrameArray,
         state: usize,
         row: RowOf,
         write: Write,
@@ -128,7 +128,7 @@ impl Arrays {
     /// passes. Gives the number of means.
     fn place_common(
         &self,
-        step: &Timestep,
+        step: &StagedTimestep,
         is_taped: bool,
         placement: &mut Placement<Place>,
     ) -> usize {
@@ -179,15 +179,15 @@ impl Arrays {
 }
 
 impl Turns {
-    pub fn forward(step: &Timestep, arrays: &Arrays) -> Self {
+    pub fn forward(step: &StagedTimestep, arrays: &Arrays) -> Self {
         Self::unmatched(step, arrays, false).matched(arrays)
     }
 
-    pub fn backward(step: &Timestep, arrays: &Arrays) -> Self {
+    pub fn backward(step: &StagedTimestep, arrays: &Arrays) -> Self {
         Self::unmatched(step, arrays, true).matched(arrays)
     }
 
-    fn unmatched(step: &Timestep, arrays: &Arrays, is_backward: bool) -> Self {
+    fn unmatched(step: &StagedTimestep, arrays: &Arrays, is_backward: bool) -> Self {
         let (mut placement, mut blocks) = (Placement::new(), vec![1; arrays.registers() + 1]);
         blocks[CELL] = arrays.others;
         blocks[SUMS..][..arrays.blocks.len()].copy_from_slice(&arrays.blocks);
@@ -210,7 +210,7 @@ impl Turns {
             Turn { product, units_of: next.or(product).unwrap_or(0), passes: Vec::new() }
         }));
         let mut fetched = Vec::new();
-        for Pass { number, terms, loads, stores } in passes {
+        for PointwisePass { number, terms, loads, stores } in passes {
             let place = |spot| match spot {
                 Spot::Own(place) => place,
                 Spot::Carried(slot) => {
@@ -258,7 +258,7 @@ impl Turns {
     }
 }
 
-fn place_forward(step: &Timestep, arrays: &Arrays, placement: &mut Placement<Place>) {
+fn place_forward(step: &StagedTimestep, arrays: &Arrays, placement: &mut Placement<Place>) {
     for (term, leaf, _) in step.leaves() {
         if let Leaf::State(state) = leaf {
             placement.home(
@@ -304,7 +304,7 @@ fn place_forward(step: &Timestep, arrays: &Arrays, placement: &mut Placement<Pla
 }
 
 /// The gradients of the sums replace the sums.
-fn place_backward(step: &Timestep, arrays: &Arrays, placement: &mut Placement<Place>) {
+fn place_backward(step: &StagedTimestep, arrays: &Arrays, placement: &mut Placement<Place>) {
     let carried = |state| arrays.state(Own, state, RowOf::Batch, Write::CarryGradient);
     for (term, leaf, stage) in step.leaves() {
         let place = match leaf {
@@ -349,7 +349,7 @@ fn place_backward(step: &Timestep, arrays: &Arrays, placement: &mut Placement<Pl
         )
     });
     for (gradient, place) in states.chain(vectors) {
-        if (step.terms()[gradient], place.3) != (Term::Number(0.0), Write::AddGradient) {
+        if (step.terms()[gradient], place.3) != (ExpressionTerm::Number(0.0), Write::AddGradient) {
             placement.store(2 * step.stage(gradient) + 1, gradient, place);
         }
     }
@@ -358,11 +358,13 @@ fn place_backward(step: &Timestep, arrays: &Arrays, placement: &mut Placement<Pl
 impl CellPass {
     /// Whether the two differ at most in their numbers, and unless `usual` in their activations.
     fn matches(&self, other: &Self, usual: bool) -> bool {
-        let form = |term: &Term| match *term {
-            Term::Number(number) if !is_fixed(number) => Term::Number(2.0),
-            Term::Activate(_, x) if !usual => Term::Activate(Activation::Linear, x),
-            Term::ActivateBackward(_, arguments) if !usual => {
-                Term::ActivateBackward(Activation::Linear, arguments)
+        let form = |term: &ExpressionTerm| match *term {
+            ExpressionTerm::Number(number) if !is_fixed(number) => ExpressionTerm::Number(2.0),
+            ExpressionTerm::Activate(_, x) if !usual => {
+                ExpressionTerm::Activate(Activation::Linear, x)
+            }
+            ExpressionTerm::ActivateBackward(_, arguments) if !usual => {
+                ExpressionTerm::ActivateBackward(Activation::Linear, arguments)
             }
             other => other,
         };
@@ -408,7 +410,7 @@ pub(in crate::cpu) fn printable() -> &'static [(CellPass, bool)] {
             [false, true].into_iter().flat_map(|way| cells.iter().map(move |it| (way, it)))
         {
             let equations = cell.equations();
-            let step = Timestep::forward(&equations.0, false);
+            let step = StagedTimestep::forward(&equations.0, false);
             let arrays = Arrays::new(&step, equations.states().len());
             let step = if is_backward { step.backward(&equations.0, true) } else { step };
             for pass in Turns::unmatched(&step, &arrays, is_backward)

@@ -29,7 +29,7 @@ use fearless_simd::prelude::*;
 
 use super::buffer::{Rows, RowsMut};
 use super::cell::CellPass;
-use super::matrix::{Matrix, Product};
+use super::matrix::{PanelMatrix, Product};
 use super::schedule::Position;
 use super::view::cells;
 use crate::model::Dropout;
@@ -38,14 +38,14 @@ pub(super) use pass::Frame;
 
 /// The largest block of a product that the registers hold.
 #[derive(Clone, Copy)]
-pub(super) struct Tile {
+pub(super) struct RegisterTile {
     /// Values in a vector.
     pub lanes: usize,
     pub rows: usize,
     pub vectors: usize,
 }
 
-impl Tile {
+impl RegisterTile {
     /// For weights that only [`Kernels::recur_single_row`] reads.
     pub const fn of_single_row(self) -> Self {
         Self { rows: 1, vectors: single_row::VECTORS, ..self }
@@ -64,7 +64,7 @@ impl Tile {
 }
 
 pub(super) trait Kernels: Send + Sync {
-    fn tile(&self) -> Tile;
+    fn tile(&self) -> RegisterTile;
 
     fn multiply(&self, product: &Product);
 
@@ -77,7 +77,7 @@ pub(super) trait Kernels: Send + Sync {
         &self,
         frame: &Frame,
         passes: &[CellPass],
-        weights: (&Matrix, bool),
+        weights: (&PanelMatrix, bool),
         units: usize,
     );
 
@@ -102,8 +102,8 @@ pub(super) trait Kernels: Send + Sync {
 }
 
 impl<S: Simd> Kernels for S {
-    fn tile(&self) -> Tile {
-        Tile::of::<S>()
+    fn tile(&self) -> RegisterTile {
+        RegisterTile::of::<S>()
     }
 
     fn multiply(&self, product: &Product) {
@@ -124,7 +124,7 @@ impl<S: Simd> Kernels for S {
         &self,
         frame: &Frame,
         passes: &[CellPass],
-        weights: (&Matrix, bool),
+        weights: (&PanelMatrix, bool),
         units: usize,
     ) {
         vectorized!(self, single_row::recur(*self, frame, passes, weights, units));

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::Tile;
+use super::RegisterTile;
 use super::math::{Vector, load, splat, store};
 
-use crate::cpu::matrix::{Layout, Panel, Product};
+use crate::cpu::matrix::{Panel, Product, RowAddressing};
 use crate::cpu::memory::{LINE, prefetch};
 use crate::cpu::view::{Operand, Row, Sources};
 
@@ -20,7 +20,7 @@ const LEFT_VALUES: usize = 1 << 16;
 const LEFT_ROWS: usize = 192;
 
 /// The part of a product that one call of the micro-kernel does.
-struct Block<'a> {
+struct MicroTile<'a> {
     product: &'a Product<'a>,
     panel: Panel,
     /// Where the panel's columns start in the target.
@@ -35,7 +35,7 @@ struct Block<'a> {
 }
 
 pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
-    let Tile { lanes, rows: tallest, .. } = Tile::of::<S>();
+    let RegisterTile { lanes, rows: tallest, .. } = RegisterTile::of::<S>();
     let (panels, Range { start: low, end: high }) = (&product.right.panels, product.panels.clone());
     // One past the range is the panel that this thread's next part is likely to start with.
     let panel_at = |index: usize| match product.backwards {
@@ -53,7 +53,7 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
             // Tiles differ by one row at most, as a very low one would be slow.
             let tiles = count.div_ceil(tallest);
             (height, tall) = (count / tiles, count % tiles * (count / tiles + 1));
-            ahead_step = (Tile::of::<S>().vectors * lanes).div_ceil(tiles).min(LINE);
+            ahead_step = (RegisterTile::of::<S>().vectors * lanes).div_ceil(tiles).min(LINE);
         }
         for index in 0..high - low {
             let (panel, mut start) = (panel_at(index), 0);
@@ -66,7 +66,7 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
                 };
                 let ahead = Cell::new(product.right.address(next, row));
                 let (rows, column) = (first..first + tall, panel.column - first_column);
-                let mut block = Block { product, panel, column, rows, k, ahead, ahead_step };
+                let mut block = MicroTile { product, panel, column, rows, k, ahead, ahead_step };
                 if tall > 0 {
                     select(simd, &block, height + 1);
                 }
@@ -80,12 +80,12 @@ pub(super) fn multiply<S: Simd>(simd: S, product: &Product) {
 
 /// Calls the micro-kernel that has this tile's size as constants.
 #[inline(always)]
-fn select<S: Simd>(simd: S, block: &Block, height: usize) {
+fn select<S: Simd>(simd: S, block: &MicroTile, height: usize) {
     macro_rules! sizes {
         ($($rows:literal: [$($vectors:literal / $chains:literal),*])*) => {
             match (height, block.panel.vectors) {
                 $($(($rows, $vectors) => {
-                    if const { $rows <= Tile::of::<S>().rows && $vectors <= Tile::of::<S>().vectors } {
+                    if const { $rows <= RegisterTile::of::<S>().rows && $vectors <= RegisterTile::of::<S>().vectors } {
                         if block.product.sequential {
                             tiles::<S, $rows, $vectors, $chains>(simd, block)
                         } else {
@@ -111,7 +111,7 @@ fn select<S: Simd>(simd: S, block: &Block, height: usize) {
 #[inline(never)]
 fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usize>(
     simd: S,
-    block: &Block,
+    block: &MicroTile,
 ) {
     simd.vectorize(
         #[inline(always)]
@@ -122,16 +122,16 @@ fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usize>(
 #[inline(always)]
 fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usize>(
     simd: S,
-    block: &Block,
+    block: &MicroTile,
 ) {
-    let Block { product, panel, column, k: Range { start, end }, ahead_step, .. } = *block;
+    let MicroTile { product, panel, column, k: Range { start, end }, ahead_step, .. } = *block;
     let Product { left, layout, right, target, sequential, .. } = *product;
     let width = VECTORS * Vector::<S>::LEN;
     let weights = &right.panel(panel)[start * width..end * width];
     let bias = (!product.accumulate && start == 0)
         .then(|| Row::from(right.bias.values()).window(panel.column, width));
     let left = match layout {
-        Layout::Transposed => left.columns_from(start),
+        RowAddressing::Transposed => left.columns_from(start),
         _ => left.rows_from(start),
     };
     let targets = target.columns(column, width);
@@ -143,9 +143,11 @@ fn each_tile<S: Simd, const ROWS: usize, const VECTORS: usize, const CHAINS: usi
             let indices = &indices[first..][..ROWS];
             std::array::from_fn(|row| indices[row] as usize)
         };
-        let rows = if let Layout::Gathered(indices) = layout { look_up(indices) } else { plain };
+        let rows =
+            if let RowAddressing::Gathered(indices) = layout { look_up(indices) } else { plain };
         let sources = left.pick(rows);
-        let rows = if let Layout::Scattered(indices) = layout { look_up(indices) } else { plain };
+        let rows =
+            if let RowAddressing::Scattered(indices) = layout { look_up(indices) } else { plain };
         // A tape or a large gradient is in no cache, and a step's sums have just been written.
         if ROWS >= 3 && !sequential {
             for row in rows {

@@ -8,11 +8,11 @@ use fearless_simd::prelude::*;
 use super::activation::{apply, derivative, within};
 use super::math::{self, TINY, TINY_GRADIENT, Vector, flush, load, splat, store};
 use super::printed;
-use crate::cpu::cell::{Array, BAND, CellPass, Column, Place, RowOf, Write};
+use crate::cpu::cell::{BAND, CellPass, FrameArray, FrameColumn, Place, RowOf, Write};
 use crate::cpu::memory::{LINE, prefetch};
 use crate::cpu::schedule::{INITIAL_STATE, Position};
 use crate::cpu::view::{Cells, Operand, Row, window};
-use crate::lower::Term;
+use crate::lower::ExpressionTerm;
 use crate::{Activation, Arithmetic};
 
 /// All that a cell's passes read and write for some units, at some steps. Each array starts at the
@@ -48,11 +48,11 @@ pub(super) struct Lanes {
 
 /// A row to load from.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a>(Row<'a>, Column);
+pub(super) struct LoadRow<'a>(Row<'a>, FrameColumn);
 
 /// A row to store to.
 #[derive(Clone, Copy)]
-pub(super) struct Target<'a> {
+pub(super) struct StoreRow<'a> {
     row: &'a [Cell<f32>],
     place: Place,
     follows_reset: bool,
@@ -86,24 +86,26 @@ impl<'a> At<'a> {
     }
 
     #[inline(always)]
-    fn array(self, array: Array) -> Operand<'a> {
+    fn array(self, array: FrameArray) -> Operand<'a> {
         match array {
-            Array::Own(index) => self.frame.own[index].into(),
-            Array::Read(index) => self.frame.read[index],
+            FrameArray::Own(index) => self.frame.own[index].into(),
+            FrameArray::Read(index) => self.frame.read[index],
         }
     }
 
     #[inline(always)]
-    pub fn source(self, Place(array, row, column, _): Place) -> Source<'a> {
-        Source(self.array(array).row(self.row(row)), column)
+    pub fn source(self, Place(array, row, column, _): Place) -> LoadRow<'a> {
+        LoadRow(self.array(array).row(self.row(row)), column)
     }
 
     #[inline(always)]
-    pub fn target(self, place @ Place(array, row, _, write): Place) -> Target<'a> {
-        let Array::Own(index) = array else { unreachable!("a pass stores only to its own arrays") };
+    pub fn target(self, place @ Place(array, row, _, write): Place) -> StoreRow<'a> {
+        let FrameArray::Own(index) = array else {
+            unreachable!("a pass stores only to its own arrays")
+        };
         let follows_reset =
             write == Write::CarryGradient && self.row(RowOf::Previous) == INITIAL_STATE;
-        Target { row: self.frame.own[index].row(self.row(row)), place, follows_reset }
+        StoreRow { row: self.frame.own[index].row(self.row(row)), place, follows_reset }
     }
 
     /// Asks for a row of the backward pass' next step, which the processor does not see coming. It
@@ -111,7 +113,9 @@ impl<'a> At<'a> {
     #[inline(always)]
     pub fn prefetch(self, Place(array, row, column, _): Place, units: usize) {
         let ahead = if self.frame.reverse { self.step.1 } else { self.step.1.wrapping_neg() };
-        let (Column::Whole(_, blocks) | Column::Tight(_, blocks)) = column else { return };
+        let (FrameColumn::Whole(_, blocks) | FrameColumn::Tight(_, blocks)) = column else {
+            return;
+        };
         let start = self.array(array).address(self.row(row).wrapping_add(ahead));
         for column in (0..units * blocks).step_by(LINE) {
             prefetch(start.wrapping_add(column));
@@ -132,11 +136,11 @@ impl Lanes {
     }
 
     #[inline(always)]
-    fn column<S: Simd>(self, column: Column) -> usize {
+    fn column<S: Simd>(self, column: FrameColumn) -> usize {
         match column {
-            Column::Whole(block, blocks) => self.unit * blocks + block * Vector::<S>::LEN,
-            Column::Tight(block, blocks) => self.unit * blocks + block * self.count,
-            Column::Scalar(_) => unreachable!("it has no vectors"),
+            FrameColumn::Whole(block, blocks) => self.unit * blocks + block * Vector::<S>::LEN,
+            FrameColumn::Tight(block, blocks) => self.unit * blocks + block * self.count,
+            FrameColumn::Scalar(_) => unreachable!("it has no vectors"),
         }
     }
 
@@ -147,7 +151,7 @@ impl Lanes {
     }
 }
 
-impl Source<'_> {
+impl LoadRow<'_> {
     #[inline(always)]
     pub fn load<S: Simd>(self, simd: S, lanes: Lanes) -> Vector<S> {
         load(simd, self.0, lanes.column::<S>(self.1))
@@ -155,12 +159,12 @@ impl Source<'_> {
 
     #[inline(always)]
     pub fn scalar<S: Simd>(self, simd: S) -> Vector<S> {
-        let Column::Scalar(column) = self.1 else { unreachable!("it has vectors") };
+        let FrameColumn::Scalar(column) = self.1 else { unreachable!("it has vectors") };
         splat(simd, self.0.get(column))
     }
 }
 
-impl Target<'_> {
+impl StoreRow<'_> {
     #[inline(always)]
     pub fn store<S: Simd>(self, simd: S, lanes: Lanes, value: Vector<S>) {
         let column = lanes.column::<S>(self.place.2);
@@ -176,7 +180,7 @@ impl Target<'_> {
 
     #[inline(always)]
     pub fn store_mean<S: Simd>(self, total: Vector<S>, units: usize) {
-        let Column::Scalar(column) = self.place.2 else { unreachable!("it has vectors") };
+        let FrameColumn::Scalar(column) = self.place.2 else { unreachable!("it has vectors") };
         self.row[column].set(total.reduce_sum() * (units as f32).recip());
     }
 }
@@ -186,14 +190,15 @@ impl CellPass {
     #[inline(always)]
     pub(super) fn function(&self, term: usize) -> Activation {
         match self.terms[term] {
-            Term::Activate(function, _) | Term::ActivateBackward(function, _) => function,
+            ExpressionTerm::Activate(function, _)
+            | ExpressionTerm::ActivateBackward(function, _) => function,
             _ => unreachable!("the pass has the form of the printed one"),
         }
     }
 
     #[inline(always)]
     pub(super) fn number(&self, term: usize) -> f32 {
-        let Term::Number(number) = self.terms[term] else { unreachable!("likewise") };
+        let ExpressionTerm::Number(number) = self.terms[term] else { unreachable!("likewise") };
         number
     }
 }
@@ -243,27 +248,31 @@ fn interpret<S: Simd>(simd: S, pass: &CellPass, at: At, units: usize) {
             }};
         }
         match *term {
-            Term::Value(place, _) => match at.source(pass.loads[place]) {
-                source @ Source(_, Column::Scalar(_)) => fill!(lanes; => source.scalar(simd)),
+            ExpressionTerm::Value(place, _) => match at.source(pass.loads[place]) {
+                source @ LoadRow(_, FrameColumn::Scalar(_)) => fill!(lanes; => source.scalar(simd)),
                 source => fill!(lanes; => source.load(simd, lanes)),
             },
-            Term::Number(number) => fill!(lanes; => splat(simd, number)),
-            Term::Activate(function, x) => fill!(lanes; x => apply(simd, function, x)),
-            Term::ActivateBackward(function, [x, value, dy]) => {
+            ExpressionTerm::Number(number) => fill!(lanes; => splat(simd, number)),
+            ExpressionTerm::Activate(function, x) => fill!(lanes; x => apply(simd, function, x)),
+            ExpressionTerm::ActivateBackward(function, [x, value, dy]) => {
                 fill!(lanes; x, value, dy => dy * derivative(simd, function, x, value));
             }
-            Term::Arithmetic(Arithmetic::Add, [a, b]) => fill!(lanes; a, b => a + b),
-            Term::Arithmetic(Arithmetic::Multiply, [a, b]) => fill!(lanes; a, b => a * b),
-            Term::Arithmetic(how, [a, b]) => fill!(lanes; a, b => math::arithmetic::<S>(how, a, b)),
-            Term::Select([test, a, b]) => {
+            ExpressionTerm::Arithmetic(Arithmetic::Add, [a, b]) => fill!(lanes; a, b => a + b),
+            ExpressionTerm::Arithmetic(Arithmetic::Multiply, [a, b]) => fill!(lanes; a, b => a * b),
+            ExpressionTerm::Arithmetic(how, [a, b]) => {
+                fill!(lanes; a, b => math::arithmetic::<S>(how, a, b))
+            }
+            ExpressionTerm::Select([test, a, b]) => {
                 fill!(lanes; test, a, b => test.simd_gt(0.0).select(a, b))
             }
-            Term::Vector(..) | Term::Dropout(..) => unreachable!("no cell has {term:?}"),
+            ExpressionTerm::Vector(..) | ExpressionTerm::Dropout(..) => {
+                unreachable!("no cell has {term:?}")
+            }
         }
     }
     for &(term, place) in &pass.stores {
         let (values, target, mut total) = (register(term), at.target(place), splat(simd, 0.0));
-        if matches!(place.2, Column::Scalar(_)) {
+        if matches!(place.2, FrameColumn::Scalar(_)) {
             for lanes in Lanes::each::<S>(units) {
                 lanes.add(simd, &mut total, load(simd, values, lanes.unit));
             }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::Activation;
 use crate::Arithmetic::{Add, Divide, Multiply, Subtract};
-use crate::cpu::cell::{CellPass, Column, Place, is_fixed, printable};
-use crate::lower::Term;
+use crate::cpu::cell::{CellPass, FrameColumn, Place, is_fixed, printable};
+use crate::lower::ExpressionTerm;
 use crate::lower::activation::print::derivative_call;
 
 const HEAD: &str = "\
@@ -24,7 +24,7 @@ use super::activation::{apply, derivative};
 use super::math::{self, arithmetic, splat};
 use super::pass::{Frame, Lanes};
 use super::printed_activations as known;
-use crate::cpu::cell::{Array::*, CellPass, Column::*, Place, RowOf::*, Write::*};
+use crate::cpu::cell::{CellPass, FrameArray::*, FrameColumn::*, Place, RowOf::*, Write::*};
 use crate::{Activation::Linear, Arithmetic::*};
 ";
 
@@ -33,7 +33,7 @@ const ARGUMENTS: &str = "pass: &CellPass, frame: &Frame, units: usize, positions
 const INLINED: usize = 4;
 
 fn is_scalar(place: Place) -> bool {
-    matches!(place.2, Column::Scalar(_))
+    matches!(place.2, FrameColumn::Scalar(_))
 }
 
 /// The statements of a pass: before all positions, for each position, and for each vector.
@@ -42,16 +42,16 @@ fn statements(pass: &CellPass) -> [Vec<String>; 3] {
     for term in &pass.terms {
         term.arguments().iter().for_each(|&argument| readers[argument] += 1);
         uniform.push(match *term {
-            Term::Value(load, _) => is_scalar(pass.loads[load]),
+            ExpressionTerm::Value(load, _) => is_scalar(pass.loads[load]),
             _ => term.arguments().iter().all(|&argument| uniform[argument]),
         });
     }
     pass.stores.iter().for_each(|&(term, _)| readers[term] += 1);
     // For each sum, a product that nothing else reads, with its factors and the other addend.
     let fused = Vec::from_iter(pass.terms.iter().enumerate().map(|(index, term)| {
-        let Term::Arithmetic(Add, [a, b]) = *term else { return None };
+        let ExpressionTerm::Arithmetic(Add, [a, b]) = *term else { return None };
         [[a, b], [b, a]].into_iter().find_map(|[product, addend]| match pass.terms[product] {
-            Term::Arithmetic(Multiply, [x, y])
+            ExpressionTerm::Arithmetic(Multiply, [x, y])
                 if readers[product] == 1 && uniform[product] == uniform[index] =>
             {
                 Some([product, x, y, addend])
@@ -63,7 +63,7 @@ fn statements(pass: &CellPass) -> [Vec<String>; 3] {
     let [mut once, mut position, mut vector] = <[Vec<String>; 3]>::default();
     position.extend(pass.prefetches.iter().map(|place| format!("at.prefetch({place:?}, units);")));
     for (index, term) in pass.terms.iter().enumerate() {
-        if let Term::Activate(..) | Term::ActivateBackward(..) = term {
+        if let ExpressionTerm::Activate(..) | ExpressionTerm::ActivateBackward(..) = term {
             once.push(format!(
                 "let f{index} = if USUAL {{ Linear }} else {{ pass.function({index}) }};"
             ));
@@ -71,7 +71,7 @@ fn statements(pass: &CellPass) -> [Vec<String>; 3] {
         let value = match (*term, fused[index]) {
             _ if fused.iter().flatten().any(|it| it[0] == index) => continue,
             (_, Some([_, x, y, addend])) => format!("t{x}.mul_add(t{y}, t{addend})"),
-            (Term::Number(number), _) => {
+            (ExpressionTerm::Number(number), _) => {
                 let number = if is_fixed(number) {
                     format!("{number:?}")
                 } else {
@@ -80,7 +80,7 @@ fn statements(pass: &CellPass) -> [Vec<String>; 3] {
                 once.push(format!("let t{index} = splat(simd, {number});"));
                 continue;
             }
-            (Term::Value(load, _), _) => {
+            (ExpressionTerm::Value(load, _), _) => {
                 position.push(format!("let s{index} = at.source({:?});", pass.loads[load]));
                 format!(
                     "s{index}.{}",
@@ -88,26 +88,30 @@ fn statements(pass: &CellPass) -> [Vec<String>; 3] {
                 )
             }
             // Inlining the choice among all functions, only to fold it, takes minutes to compile.
-            (Term::Activate(function, x), _) => {
+            (ExpressionTerm::Activate(function, x), _) => {
                 let usual = match function {
                     Activation::Sigmoid => format!("math::sigmoid(simd, t{x})"),
                     _ => format!("known::{}(simd, t{x})", function.parts().0),
                 };
                 format!("if USUAL {{ {usual} }} else {{ apply(simd, f{index}, t{x}) }}")
             }
-            (Term::ActivateBackward(function, [x, y, dy]), _) => {
+            (ExpressionTerm::ActivateBackward(function, [x, y, dy]), _) => {
                 let usual = derivative_call(function, [x, y].map(|it| format!("t{it}")));
                 let any = format!("derivative(simd, f{index}, t{x}, t{y})");
                 format!("t{dy} * if USUAL {{ known::{usual} }} else {{ {any} }}")
             }
-            (Term::Arithmetic(how, [a, b]), _) => {
+            (ExpressionTerm::Arithmetic(how, [a, b]), _) => {
                 match [Add, Subtract, Multiply, Divide].iter().position(|&it| it == how) {
                     Some(symbol) => format!("t{a} {} t{b}", ["+", "-", "*", "/"][symbol]),
                     None => format!("arithmetic::<S>({how:?}, t{a}, t{b})"),
                 }
             }
-            (Term::Select([test, a, b]), _) => format!("t{test}.simd_gt(0.0).select(t{a}, t{b})"),
-            (Term::Vector(..) | Term::Dropout(..), _) => unreachable!("no cell has {term:?}"),
+            (ExpressionTerm::Select([test, a, b]), _) => {
+                format!("t{test}.simd_gt(0.0).select(t{a}, t{b})")
+            }
+            (ExpressionTerm::Vector(..) | ExpressionTerm::Dropout(..), _) => {
+                unreachable!("no cell has {term:?}")
+            }
         };
         (if uniform[index] { &mut position } else { &mut vector })
             .push(format!("let t{index} = {value};"));

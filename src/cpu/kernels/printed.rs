@@ -13,7 +13,7 @@ use super::activation::{apply, derivative};
 use super::math::{self, arithmetic, splat};
 use super::pass::{Frame, Lanes};
 use super::printed_activations as known;
-use crate::cpu::cell::{Array::*, CellPass, Column::*, Place, RowOf::*, Write::*};
+use crate::cpu::cell::{CellPass, FrameArray::*, FrameColumn::*, Place, RowOf::*, Write::*};
 use crate::{Activation::Linear, Arithmetic::*};
 
 #[inline(always)]

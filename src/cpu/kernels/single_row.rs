@@ -10,7 +10,7 @@ use super::multiply::{finish, tile};
 use super::pass::Frame;
 use super::printed;
 use crate::cpu::cell::{CellPass, HIDDEN, SUMS};
-use crate::cpu::matrix::Matrix;
+use crate::cpu::matrix::PanelMatrix;
 use crate::cpu::view::{Row, window};
 
 /// The widest panel. A single row keeps no weights in registers, which leaves them all for sums.
@@ -21,7 +21,7 @@ pub(super) fn recur<S: Simd>(
     simd: S,
     original: &Frame,
     passes: &[CellPass],
-    (weights, accumulate): (&Matrix, bool),
+    (weights, accumulate): (&PanelMatrix, bool),
     units: usize,
 ) {
     // A copy is known not to change when values are stored. The inlined passes have four arrays.

@@ -17,14 +17,14 @@ use crate::{
 };
 
 /// What the threads of one test have in common.
-struct Probe {
+struct Meeting {
     /// The only ways to take, or `None` for those that are planned.
     forced: Option<Vec<Sharing>>,
     taken: Mutex<BTreeSet<Sharing>>,
 }
 
 thread_local! {
-    static PROBE: OnceCell<Arc<Probe>> = const { OnceCell::new() };
+    static PROBE: OnceCell<Arc<Meeting>> = const { OnceCell::new() };
 }
 
 pub(super) fn decide(way: Sharing, planned: usize, most: usize) -> usize {
@@ -46,7 +46,7 @@ fn ways_taken(
     forced: Option<&[Sharing]>,
     work: impl FnOnce() + Send,
 ) -> Vec<Sharing> {
-    let probe = Arc::new(Probe { forced: forced.map(<[_]>::to_vec), taken: Mutex::default() });
+    let probe = Arc::new(Meeting { forced: forced.map(<[_]>::to_vec), taken: Mutex::default() });
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
     pool.broadcast(|_| PROBE.with(|own| assert!(own.set(probe.clone()).is_ok())));
     pool.install(work);

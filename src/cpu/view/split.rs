@@ -35,7 +35,7 @@ pub(in crate::cpu) enum Access<'a> {
 
 /// What one part has of an array in one phase.
 #[derive(Clone, Copy)]
-pub(in crate::cpu) struct Piece<'a> {
+pub(in crate::cpu) struct PartShare<'a> {
     /// Starts at the part's first column, and at the first row that is written.
     pub own: Cells<'a>,
     /// Starts where the array does.
@@ -50,17 +50,17 @@ impl<'a> Access<'a> {
 }
 
 /// An array that [`split`] has borrowed exclusively.
-struct Array(Grid);
+struct Borrowed(Grid);
 
 // SAFETY: its values are reached only through `Array::piece`, whose caller keeps threads apart.
-unsafe impl Sync for Array {}
+unsafe impl Sync for Borrowed {}
 
-impl Array {
+impl Borrowed {
     /// # Safety
     /// The array is borrowed for `'a`, and `starts` ascends. During `'a`, other threads have only
     /// pieces of the same `access` and `round`, and of other parts.
     #[inline(always)]
-    unsafe fn piece<'a>(&self, access: &Access, round: usize, part: usize) -> Piece<'a> {
+    unsafe fn piece<'a>(&self, access: &Access, round: usize, part: usize) -> PartShare<'a> {
         let all = self.0;
         let (rows, columns) = match *access {
             Access::Read => (0..0, 0..0),
@@ -73,7 +73,7 @@ impl Array {
         assert!(rows.start <= rows.end && rows.end <= all.count);
         let corner = all.skip(rows.start).skip_columns(columns.start);
         let own = Grid { count: rows.len(), width: columns.len(), ..corner };
-        Piece {
+        PartShare {
             own: Cells { grid: own, borrow: PhantomData },
             shared: Operand { grid: all, gap: (rows.start, rows.len()), borrow: PhantomData },
         }
@@ -88,7 +88,7 @@ pub(in crate::cpu) fn split<'a, 'b>(
     cycle: &[impl AsRef<[Access<'b>]>],
     rounds: usize,
     parts: usize,
-    task: impl Fn(usize, usize, usize, &[Piece]) + Sync,
+    task: impl Fn(usize, usize, usize, &[PartShare]) + Sync,
 ) {
     // A copy, since `as_ref` need not give the same twice.
     let cycle = Vec::from_iter(cycle.iter().map(AsRef::as_ref));
@@ -98,7 +98,7 @@ pub(in crate::cpu) fn split<'a, 'b>(
         }
     }
     let arrays: ArrayVec<_, MOST_ARRAYS> =
-        arrays.into_iter().map(|rows| Array(Grid::of(rows))).collect();
+        arrays.into_iter().map(|rows| Borrowed(Grid::of(rows))).collect();
     threads.run(rounds * cycle.len(), parts, |phase, part| {
         let (round, index) = (phase / cycle.len(), phase % cycle.len());
         let mut pieces = ArrayVec::<_, MOST_ARRAYS>::new();
@@ -121,7 +121,7 @@ mod tests {
     use crate::cpu::buffer::Buffer;
 
     /// Runs two rounds of two parts on four rows of 16 values, and gives those unless it panics.
-    fn run(access: Access, task: impl Fn(usize, usize, Piece) + Sync) -> Option<Buffer> {
+    fn run(access: Access, task: impl Fn(usize, usize, PartShare) + Sync) -> Option<Buffer> {
         let mut buffer = Buffer::zeros(4, 16).unwrap();
         let job = || {
             let arrays = [buffer.rows_mut()];
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_part_cannot_reach_what_another_may_write() {
-        let allowed = |access, reach: fn(Piece)| {
+        let allowed = |access, reach: fn(PartShare)| {
             run(access, |round, part, piece| {
                 if (round, part) == (1, 0) {
                     reach(piece);
@@ -167,7 +167,7 @@ mod tests {
             3
         )));
 
-        let trespasses: [(Access, fn(Piece)); 12] = [
+        let trespasses: [(Access, fn(PartShare)); 12] = [
             (STEPS, |piece| _ = piece.shared.row(2)),
             (STEPS, |piece| _ = piece.shared.row(4)),
             (STEPS, |piece| _ = piece.shared.skip(3).row(0)),

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::plan::{Plan, RecurrentPlan};
+use super::plan::{LayerPlan, RecurrentPlan};
 use super::store::Variable;
 use super::wiring::{MASK_NONE, Mask, OWN_MASK, Wiring};
-use super::{Keras, Part, cell};
+use super::{FilePart, Keras, cell};
 use crate::formats::tensor::with_rank;
 use crate::formats::{Chain, Stated, shown};
 use crate::{
@@ -20,8 +20,10 @@ impl Keras {
             let ((name, part), was_masked) = (&self.parts[call.part], chain.is_masked());
             let fits = match part {
                 // Repeated at each level, it would take exponential time.
-                Ok(Part::Model(_)) => result == 0 && nested.insert(call.part),
-                Ok(Part::Layer(Plan::Recurrent(plan))) if plan.cells.len() == 1 => result <= 1,
+                Ok(FilePart::Model(_)) => result == 0 && nested.insert(call.part),
+                Ok(FilePart::Layer(LayerPlan::Recurrent(plan))) if plan.cells.len() == 1 => {
+                    result <= 1
+                }
                 _ => result == 0,
             };
             fits.then_some(()).ok_or_else(no_chain)?;
@@ -46,10 +48,10 @@ impl Keras {
     pub fn append_part(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
         let (name, part) = &self.parts[index];
         match part.as_ref().map_err(|reason| Error::Unsupported(reason.clone()))? {
-            Part::Model(wiring) => {
+            FilePart::Model(wiring) => {
                 stated.check_empty(name).and_then(|()| self.append_model(name, wiring, chain))
             }
-            Part::Layer(plan) => append_layer(name, plan, stated, chain, false),
+            FilePart::Layer(plan) => append_layer(name, plan, stated, chain, false),
         }
     }
 }
@@ -57,42 +59,44 @@ impl Keras {
 /// `is_wrapped` says that the layer is within `TimeDistributed`.
 fn append_layer(
     name: &str,
-    plan: &Plan,
+    plan: &LayerPlan,
     stated: Stated,
     chain: &mut Chain,
     is_wrapped: bool,
 ) -> Result<()> {
     let last_axis = if is_wrapped || chain.has_selector() { 1 } else { 2 };
     let layer: Layer = match plan {
-        Plan::EachStep(plan) => return append_layer(name, plan, stated, chain, true),
-        Plan::Flatten { .. } if last_axis == 2 => {
+        LayerPlan::EachStep(plan) => return append_layer(name, plan, stated, chain, true),
+        LayerPlan::Flatten { .. } if last_axis == 2 => {
             return Err(refuse(name, "in a layer list, write `@flatten=STEPS` in its place"));
         }
-        Plan::Nothing | Plan::Flatten { .. } => return stated.check_empty(name),
-        Plan::Weightless(_) => return Err(refuse(name, ONLY_WHOLE)),
-        Plan::Featurewise(plan) if [-1, last_axis].contains(&plan.axis) => plan.build()?,
-        Plan::Featurewise(_) => return Err(refuse(name, "its axis is not the features")),
-        Plan::Convolution(plan) => {
+        LayerPlan::Nothing | LayerPlan::Flatten { .. } => return stated.check_empty(name),
+        LayerPlan::Weightless(_) => return Err(refuse(name, ONLY_WHOLE)),
+        LayerPlan::Featurewise(plan) if [-1, last_axis].contains(&plan.axis) => plan.build()?,
+        LayerPlan::Featurewise(_) => return Err(refuse(name, "its axis is not the features")),
+        LayerPlan::Convolution(plan) => {
             let window = plan.window.at(None).map_err(|reason| refuse(name, &reason))?;
             let mut layers = plan.build(name, window);
             let (_, last) = layers.pop().expect("a convolution has a kernel");
             layers.into_iter().try_for_each(|(name, layer)| chain.push(&name, layer.into()))?;
             last.into()
         }
-        Plan::Masking(value) => {
+        LayerPlan::Masking(value) => {
             return stated.check_empty(name).and_then(|()| chain.pad(name, Padding::Value(*value)));
         }
-        Plan::Recurrent(plan) => return append_recurrent(name, plan, stated, chain),
-        Plan::Activation(activation) => (*activation).into(),
-        Plan::Embedding { table, mask_zero } => {
+        LayerPlan::Recurrent(plan) => return append_recurrent(name, plan, stated, chain),
+        LayerPlan::Activation(activation) => (*activation).into(),
+        LayerPlan::Embedding { table, mask_zero } => {
             if *mask_zero {
                 chain.pad(name, Padding::Token(0))?;
             }
             embedding(table)?
         }
-        Plan::Matrix(table) if chain.is_empty() && stated.activation.is_none() => embedding(table)?,
-        Plan::Matrix(kernel) => dense(name, kernel, None, stated.activation)?,
-        Plan::Dense { kernel, bias, activation } => {
+        LayerPlan::Matrix(table) if chain.is_empty() && stated.activation.is_none() => {
+            embedding(table)?
+        }
+        LayerPlan::Matrix(kernel) => dense(name, kernel, None, stated.activation)?,
+        LayerPlan::Dense { kernel, bias, activation } => {
             dense(name, kernel, bias.as_ref(), activation.or(stated.activation))?
         }
     };

@@ -14,11 +14,11 @@ const LEAST_DEVIATION: f32 = 1e-7;
 pub(super) struct Featurewise {
     /// The axis that the file takes for the features.
     pub axis: isize,
-    formula: Formula,
+    formula: FeatureFormula,
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each layer of a file")]
-enum Formula {
+enum FeatureFormula {
     Norm { kind: NormKind, epsilon: f32, affine: [Option<Variable>; 2] },
     BatchNorm { epsilon: f32, affine: [Option<Variable>; 2], moments: [Variable; 2] },
     Standardise { moments: [Variable; 2], is_inverse: bool },
@@ -40,17 +40,17 @@ impl Featurewise {
         let mut next = || rest.next().filter(|it| it.values.is_some()).map_or_else(misfit, Ok);
         let mut optional = |key: &str| (config[key] != false).then(&mut next).transpose();
         let formula = match class {
-            "LayerNormalization" => Formula::Norm {
+            "LayerNormalization" => FeatureFormula::Norm {
                 kind: NormKind::Layer,
                 epsilon: epsilon()?,
                 affine: [optional("scale")?, optional("center")?],
             },
-            "RMSNormalization" => Formula::Norm {
+            "RMSNormalization" => FeatureFormula::Norm {
                 kind: NormKind::Rms,
                 epsilon: epsilon()?,
                 affine: [Some(next()?), None],
             },
-            "BatchNormalization" => Formula::BatchNorm {
+            "BatchNormalization" => FeatureFormula::BatchNorm {
                 epsilon: epsilon()?,
                 affine: [optional("scale")?, optional("center")?],
                 moments: [next()?, next()?],
@@ -62,10 +62,10 @@ impl Featurewise {
                 };
                 // The number of samples that it was adapted to.
                 rest.next();
-                Formula::Standardise { moments, is_inverse: flag(&config["invert"]) }
+                FeatureFormula::Standardise { moments, is_inverse: flag(&config["invert"]) }
             }
-            "Rescaling" => Formula::Rescale([setting("scale")?, setting("offset")?]),
-            _ => Formula::Prelu(next()?),
+            "Rescaling" => FeatureFormula::Rescale([setting("scale")?, setting("offset")?]),
+            _ => FeatureFormula::Prelu(next()?),
         };
         if rest.next().is_some() {
             return misfit();
@@ -78,9 +78,9 @@ impl Featurewise {
 
     pub fn kind(&self) -> &'static str {
         match self.formula {
-            Formula::Norm { kind: NormKind::Layer, .. } => "layer_norm",
-            Formula::Norm { .. } => "rms_norm",
-            Formula::Prelu(_) => "prelu",
+            FeatureFormula::Norm { kind: NormKind::Layer, .. } => "layer_norm",
+            FeatureFormula::Norm { .. } => "rms_norm",
+            FeatureFormula::Prelu(_) => "prelu",
             _ => "rescale",
         }
     }
@@ -89,9 +89,9 @@ impl Featurewise {
     pub fn keeps_mask(&self) -> bool {
         matches!(
             self.formula,
-            Formula::Norm { kind: NormKind::Layer, .. }
-                | Formula::BatchNorm { .. }
-                | Formula::Prelu(_)
+            FeatureFormula::Norm { kind: NormKind::Layer, .. }
+                | FeatureFormula::BatchNorm { .. }
+                | FeatureFormula::Prelu(_)
         )
     }
 
@@ -100,25 +100,25 @@ impl Featurewise {
             pair.each_ref().map(|variable| variable.as_ref().map(Variable::flat))
         };
         Ok(match &self.formula {
-            &Formula::Norm { kind, epsilon, ref affine } => {
+            &FeatureFormula::Norm { kind, epsilon, ref affine } => {
                 let [scale, shift] = flat(affine);
                 Norm { kind, epsilon, scale, shift }.into()
             }
-            Formula::BatchNorm { epsilon, affine, moments } => {
+            FeatureFormula::BatchNorm { epsilon, affine, moments } => {
                 let ([scale, shift], [mean, variance]) =
                     (flat(affine), moments.each_ref().map(Variable::flat));
                 let scale = scale.unwrap_or_else(|| Array1::ones(mean.len()));
                 let shift = shift.unwrap_or_else(|| Array1::zeros(mean.len()));
                 Rescale::from_batch_norm([scale, shift, mean, variance], *epsilon)?.into()
             }
-            Formula::Standardise { moments, is_inverse } => {
+            FeatureFormula::Standardise { moments, is_inverse } => {
                 let [mean, variance] = equally_long(moments)?;
                 let deviation = variance.mapv(|variance| variance.sqrt().max(LEAST_DEVIATION));
                 let shift = Zip::from(&mean).and(&deviation).map_collect(|mean, by| -mean / by);
                 rescale(if *is_inverse { [deviation, mean] } else { [deviation.recip(), shift] })
             }
-            Formula::Rescale(pair) => rescale(equally_long(pair)?),
-            Formula::Prelu(slopes) => Prelu { slopes: slopes.flat() }.into(),
+            FeatureFormula::Rescale(pair) => rescale(equally_long(pair)?),
+            FeatureFormula::Prelu(slopes) => Prelu { slopes: slopes.flat() }.into(),
         })
     }
 }

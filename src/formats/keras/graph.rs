@@ -10,7 +10,7 @@ use super::arguments::{Arguments, Reference, nodes, tensors};
 use super::config::{class, flag, items, layers, name, number};
 use super::known::NO_EFFECT;
 use super::plan::{Dialect, Planned};
-use super::wiring::{Call, Mask, OWN_MASK, Sizes, Slot, Wiring};
+use super::wiring::{KerasTensorId, LayerCall, Mask, OWN_MASK, Sizes, Wiring};
 use crate::formats::shown;
 use crate::{Padding, limits};
 
@@ -19,7 +19,7 @@ const MOST_CALLS: usize = 16;
 
 const UNKNOWN_CALL: &str = "it is called in a way that is not supported";
 
-pub(super) struct Graph<'a> {
+pub(super) struct KerasGraph<'a> {
     model: &'a Value,
     layers: &'a [Value],
     positions: HashMap<&'a str, usize>,
@@ -38,7 +38,7 @@ type NodeId = (usize, usize);
 /// The index of each call in a wiring; `None` while it waits for its inputs.
 type Made = HashMap<NodeId, Option<usize>>;
 
-impl<'a> Graph<'a> {
+impl<'a> KerasGraph<'a> {
     pub fn new(model: &'a Value, parts: Vec<(usize, Option<String>)>, dialect: Dialect) -> Self {
         let layers = layers(model).map_or(&[][..], Vec::as_slice);
         let positions = layers.iter().enumerate().map(|(at, layer)| (name(layer), at)).collect();
@@ -117,11 +117,11 @@ impl<'a> Graph<'a> {
         let (Some(first), Some(last)) = (self.layers.first(), self.layers.last()) else {
             return Err("a Sequential model has no layers".into());
         };
-        let (mut calls, mut slot) = (Vec::new(), Slot::Input(0));
+        let (mut calls, mut slot) = (Vec::new(), KerasTensorId::Input(0));
         for (call, &(part, _)) in self.parts.iter().enumerate() {
             self.check(call)?;
-            calls.push(Call { part, inputs: vec![slot], mask: Mask::Implied });
-            slot = Slot::Result { call, index: 0 };
+            calls.push(LayerCall { part, inputs: vec![slot], mask: Mask::Implied });
+            slot = KerasTensorId::Result { call, index: 0 };
         }
         let ending = if class(first) == "InputLayer" { "" } else { "_input" };
         let inputs = vec![(format!("{}{ending}", name(first)), input_sizes(self.model))];
@@ -156,16 +156,21 @@ impl<'a> Graph<'a> {
         Some(&nodes(&self.layers[layer])[call])
     }
 
-    fn slot(&self, tensor: Reference, is_output: bool, made: &Made) -> Planned<Slot> {
+    fn slot(&self, tensor: Reference, is_output: bool, made: &Made) -> Planned<KerasTensorId> {
         let Some(id) = self.find(tensor, is_output)? else {
-            return Ok(Slot::Input(self.inputs[tensor.0]));
+            return Ok(KerasTensorId::Input(self.inputs[tensor.0]));
         };
         let call = made[&id].ok_or_else(|| self.blame(id.0, "it depends on its own result"))?;
-        Ok(Slot::Result { call, index: tensor.2 })
+        Ok(KerasTensorId::Result { call, index: tensor.2 })
     }
 
     /// Adds a call after all that it needs. A stack stands in for recursion, as a path can be long.
-    fn trace(&self, last: Option<NodeId>, made: &mut Made, calls: &mut Vec<Call>) -> Planned<()> {
+    fn trace(
+        &self,
+        last: Option<NodeId>,
+        made: &mut Made,
+        calls: &mut Vec<LayerCall>,
+    ) -> Planned<()> {
         let mut stack = Vec::from_iter(last.map(|id| (id, None::<Arguments>)));
         while let Some((id @ (index, call), arguments)) = stack.pop() {
             if let Some(Arguments { inputs, masks, .. }) = arguments {
@@ -173,7 +178,7 @@ impl<'a> Graph<'a> {
                 let inputs = inputs.collect::<Planned<_>>()?;
                 let mask = self.mask(index, masks.as_deref())?;
                 made.insert(id, Some(calls.len()));
-                calls.push(Call { part: self.parts[index].0, inputs, mask });
+                calls.push(LayerCall { part: self.parts[index].0, inputs, mask });
             } else if let Entry::Vacant(entry) = made.entry(id) {
                 entry.insert(None);
                 self.check(index)?;

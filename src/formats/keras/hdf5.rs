@@ -23,9 +23,9 @@ pub(super) struct Tree {
 const PIECE: usize = 1 << 20;
 
 /// Lets the reader work on part of a zip archive without a copy.
-struct Content(Bytes);
+struct SharedBytes(Bytes);
 
-impl hdf5_pure::Source for Content {
+impl hdf5_pure::Source for SharedBytes {
     fn len(&self) -> u64 {
         self.0.len() as u64
     }
@@ -46,7 +46,7 @@ fn broken(error: hdf5_pure::Error) -> crate::Error {
 impl Tree {
     pub fn read(bytes: Bytes) -> Result<Self> {
         let mut budget = bounds::Budget::for_unpacking(bytes.len());
-        let file = File::from_source(Content(bytes)).map_err(broken)?;
+        let file = File::from_source(SharedBytes(bytes)).map_err(broken)?;
         let mut tree = Self::default();
         tree.add(&file.root(), "", 0, &mut budget)?;
         Ok(tree)

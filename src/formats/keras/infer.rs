@@ -2,11 +2,11 @@
 
 use super::cell::CellVariables;
 use super::known::QUANTISED;
-use super::plan::{Plan, Planned, RecurrentPlan, dense};
+use super::plan::{LayerPlan, Planned, RecurrentPlan, dense};
 use super::store::Variable;
 use crate::{Merge, Rule};
 
-pub(super) fn infer(variables: &[Variable]) -> Planned<Plan> {
+pub(super) fn infer(variables: &[Variable]) -> Planned<LayerPlan> {
     let mut rest = variables;
     let cells: Vec<_> = std::iter::from_fn(|| CellVariables::take(&mut rest)).collect();
     let is_bidirectional =
@@ -22,7 +22,11 @@ pub(super) fn infer(variables: &[Variable]) -> Planned<Plan> {
             .map(|cell| (cell.clone(), cell.is_cudnn.then_some(cell.rule)))
             .collect();
         let merge = is_bidirectional.then_some(Merge::Concat);
-        return Ok(Plan::Recurrent(RecurrentPlan { cells, merge, ..RecurrentPlan::default() }));
+        return Ok(LayerPlan::Recurrent(RecurrentPlan {
+            cells,
+            merge,
+            ..RecurrentPlan::default()
+        }));
     }
     match variables {
         [] => Err("it has no weights, and the file does not say what it does".into()),
@@ -31,8 +35,10 @@ pub(super) fn infer(variables: &[Variable]) -> Planned<Plan> {
             Err(QUANTISED.into())
         }
         [matrix] if matrix.shape().len() == 2 => match matrix.class() {
-            None => Ok(Plan::Matrix(matrix.clone())),
-            Some("embedding") => Ok(Plan::Embedding { table: matrix.clone(), mask_zero: false }),
+            None => Ok(LayerPlan::Matrix(matrix.clone())),
+            Some("embedding") => {
+                Ok(LayerPlan::Embedding { table: matrix.clone(), mask_zero: false })
+            }
             Some("dense") => dense(variables, None),
             Some(_) => unknown(),
         },
@@ -41,6 +47,6 @@ pub(super) fn infer(variables: &[Variable]) -> Planned<Plan> {
     }
 }
 
-fn unknown() -> Planned<Plan> {
+fn unknown() -> Planned<LayerPlan> {
     Err("its weights are not those of an embedding, a dense or a recurrent layer".into())
 }

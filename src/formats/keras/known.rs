@@ -54,7 +54,7 @@ const OPERATIONS: [&str; 30] = [
     "ops.Negative",
 ];
 
-struct Class {
+struct LayerClass {
     names: &'static [&'static str],
     /// The keys that the importer reads.
     used: &'static [&'static str],
@@ -64,17 +64,18 @@ struct Class {
     arguments: &'static [&'static str],
 }
 
-const PLAIN: Class = Class { names: &[], used: &[], harmless: &[], arguments: &["training"] };
+const PLAIN: LayerClass =
+    LayerClass { names: &[], used: &[], harmless: &[], arguments: &["training"] };
 const RECURRENT_ARGUMENTS: &[&str] = &["initial_state", "mask", "training"];
 
-const CLASSES: &[Class] = &[
-    Class {
+const CLASSES: &[LayerClass] = &[
+    LayerClass {
         names: &MODELS,
         used: &["layers", "input_layers", "output_layers"],
         harmless: &["build_input_shape"],
         arguments: &["training", "mask"],
     },
-    Class {
+    LayerClass {
         names: &NO_EFFECT,
         harmless: &[
             "rate",
@@ -89,25 +90,32 @@ const CLASSES: &[Class] = &[
         ],
         ..PLAIN
     },
-    Class { names: &["Flatten"], used: &["data_format"], ..PLAIN },
-    Class { names: &["Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum"], ..PLAIN },
-    Class { names: &["Concatenate"], used: &["axis"], ..PLAIN },
-    Class { names: &["Dot"], used: &["axes"], ..PLAIN },
-    Class {
+    LayerClass { names: &["Flatten"], used: &["data_format"], ..PLAIN },
+    LayerClass {
+        names: &["Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum"],
+        ..PLAIN
+    },
+    LayerClass { names: &["Concatenate"], used: &["axis"], ..PLAIN },
+    LayerClass { names: &["Dot"], used: &["axes"], ..PLAIN },
+    LayerClass {
         names: &["BatchNormalization"],
         used: &["axis", "epsilon", "center", "scale"],
         harmless: &["momentum", "synchronized", "renorm_clipping", "renorm_momentum"],
         arguments: &["training", "mask"],
     },
-    Class {
+    LayerClass {
         names: &["LayerNormalization", "RMSNormalization"],
         used: &["axis", "epsilon", "center", "scale"],
         ..PLAIN
     },
-    Class { names: &["Normalization"], used: &["axis", "mean", "variance", "invert"], ..PLAIN },
-    Class { names: &["Rescaling"], used: &["scale", "offset"], ..PLAIN },
-    Class { names: &["PReLU"], harmless: &["shared_axes"], ..PLAIN },
-    Class {
+    LayerClass {
+        names: &["Normalization"],
+        used: &["axis", "mean", "variance", "invert"],
+        ..PLAIN
+    },
+    LayerClass { names: &["Rescaling"], used: &["scale", "offset"], ..PLAIN },
+    LayerClass { names: &["PReLU"], harmless: &["shared_axes"], ..PLAIN },
+    LayerClass {
         names: &["Conv1D", "DepthwiseConv1D", "SeparableConv1D"],
         used: &[
             "kernel_size",
@@ -121,31 +129,31 @@ const CLASSES: &[Class] = &[
         harmless: &["filters", "depth_multiplier", "lora_rank", "lora_alpha"],
         ..PLAIN
     },
-    Class {
+    LayerClass {
         names: &["MaxPooling1D", "AveragePooling1D"],
         used: &["pool_size", "strides", "padding"],
         ..PLAIN
     },
-    Class {
+    LayerClass {
         names: &["GlobalMaxPooling1D", "GlobalAveragePooling1D"],
         used: &["keepdims"],
         harmless: &[],
         arguments: &["mask", "training"],
     },
-    Class {
+    LayerClass {
         names: &["ZeroPadding1D", "Cropping1D", "RepeatVector", "Reshape", "Permute"],
         used: &["padding", "cropping", "n", "target_shape", "dims"],
         ..PLAIN
     },
-    Class {
+    LayerClass {
         names: &OPERATIONS,
         used: &["axis", "keepdims", "newshape", "axes"],
         harmless: &[],
         arguments: &[],
     },
-    Class { names: &["Masking"], used: &["mask_value"], ..PLAIN },
+    LayerClass { names: &["Masking"], used: &["mask_value"], ..PLAIN },
     // Keras adds a LoRA update into the weights when it saves them.
-    Class {
+    LayerClass {
         names: &["Embedding"],
         used: &["mask_zero"],
         harmless: &[
@@ -159,31 +167,36 @@ const CLASSES: &[Class] = &[
         ],
         ..PLAIN
     },
-    Class {
+    LayerClass {
         names: &["Dense"],
         used: &["activation", "use_bias"],
         harmless: &["units", "input_dim", "lora_rank", "lora_alpha"],
         ..PLAIN
     },
-    Class { names: &["Activation"], used: &["activation"], ..PLAIN },
-    Class { names: &["LeakyReLU", "ELU"], used: &["alpha", "negative_slope"], ..PLAIN },
-    Class { names: &["ThresholdedReLU"], used: &["theta"], ..PLAIN },
-    Class { names: &["ReLU"], used: &["max_value", "negative_slope", "threshold"], ..PLAIN },
+    LayerClass { names: &["Activation"], used: &["activation"], ..PLAIN },
+    LayerClass { names: &["LeakyReLU", "ELU"], used: &["alpha", "negative_slope"], ..PLAIN },
+    LayerClass { names: &["ThresholdedReLU"], used: &["theta"], ..PLAIN },
+    LayerClass { names: &["ReLU"], used: &["max_value", "negative_slope", "threshold"], ..PLAIN },
     // Its mask would lie over the features, so it takes none here.
-    Class { names: &["Softmax"], used: &["axis"], harmless: &["robust_masking"], arguments: &[] },
-    Class {
+    LayerClass {
+        names: &["Softmax"],
+        used: &["axis"],
+        harmless: &["robust_masking"],
+        arguments: &[],
+    },
+    LayerClass {
         names: &["TimeDistributed"],
         used: &["layer"],
         harmless: &[],
         arguments: &["training", "mask"],
     },
-    Class {
+    LayerClass {
         names: &["Bidirectional"],
         used: &["layer", "backward_layer", "merge_mode"],
         harmless: &[],
         arguments: RECURRENT_ARGUMENTS,
     },
-    Class {
+    LayerClass {
         names: &[
             "SimpleRNN",
             "GRU",
@@ -253,7 +266,7 @@ const ONLY_OFF: [(&str, &str); 5] = [
 const NESTED: [&str; 6] =
     ["layer", "backward_layer", "cell", "cells", "activation", "recurrent_activation"];
 
-fn entry(layer: &Value) -> Planned<&'static Class> {
+fn entry(layer: &Value) -> Planned<&'static LayerClass> {
     let class = class(layer);
     CLASSES.iter().find(|entry| entry.names.contains(&&*class)).ok_or_else(|| unsupported(&class))
 }

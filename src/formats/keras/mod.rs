@@ -30,19 +30,19 @@ use super::archive::Archive;
 use super::catalog::TensorInfo;
 use super::kind::{NO_WEIGHTS, SHARDS};
 use super::offer::Offer;
-use super::{Chain, InputLayout, Source, Stated, Weights, bounds, obstacles, suggest, unique};
+use super::{Chain, InputLayout, ParsedFile, Stated, Weights, bounds, obstacles, suggest, unique};
 use crate::{Error, Model, Result, limits};
-use graph::Graph;
+use graph::KerasGraph;
 use hdf5::{Tree, join};
-use plan::{Dialect, Plan, Planned};
-use store::{Store, Variable};
-use tensors::Tensors;
+use plan::{Dialect, LayerPlan, Planned};
+use store::{Variable, VariableStore};
+use tensors::NamedVariables;
 use wiring::Wiring;
 
 struct Keras {
     dialect: Dialect,
     /// Every layer, those of nested models included, each after its own layers.
-    parts: Vec<(String, Planned<Part>)>,
+    parts: Vec<(String, Planned<FilePart>)>,
     /// The bytes of each part's own weights, where the file has a configuration.
     part_bytes: Vec<usize>,
     /// The bytes of all weights.
@@ -54,17 +54,17 @@ struct Keras {
     obstacles: Vec<String>,
     /// The parts after which the Keras that wrote the file forgets the mask.
     mask_ends: HashSet<usize>,
-    tensors: Tensors,
+    tensors: NamedVariables,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every part is a layer")]
-enum Part {
-    Layer(Plan),
+enum FilePart {
+    Layer(LayerPlan),
     Model(Wiring),
 }
 
 /// `folder` is where the archive has its `config.json`.
-pub(super) fn open_archive(mut archive: Archive, folder: &str) -> Result<Box<dyn Source>> {
+pub(super) fn open_archive(mut archive: Archive, folder: &str) -> Result<Box<dyn ParsedFile>> {
     let mut read = |name: &str| archive.read(&format!("{folder}{name}"));
     let metadata = config::parse(&read("metadata.json")?)?;
     let model = config::parse(&read("config.json")?)?;
@@ -73,7 +73,7 @@ pub(super) fn open_archive(mut archive: Archive, folder: &str) -> Result<Box<dyn
     open(&Tree::read(weights)?, &model, metadata["keras_version"].as_str())
 }
 
-pub(super) fn open_hdf5(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Source>> {
+pub(super) fn open_hdf5(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn ParsedFile>> {
     let tree = Tree::read(bytes)?;
     if is_later_shard(&tree) {
         return Err(one_of_shards());
@@ -91,7 +91,7 @@ fn one_of_shards() -> Error {
 fn is_later_shard(tree: &Tree) -> bool {
     !tree.has_group("vars")
         && tree.groups().any(|group| group.ends_with("/vars"))
-        && matches!(Store::of(tree), Store::Positional(..))
+        && matches!(VariableStore::of(tree), VariableStore::Positional(..))
 }
 
 /// Nothing in the first shard shows that it ends early, perhaps between a kernel and its bias. So a
@@ -116,7 +116,7 @@ fn check_first_shard(path: &Path) -> Result<()> {
     is_whole.then_some(()).ok_or_else(one_of_shards)
 }
 
-fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Source>> {
+fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn ParsedFile>> {
     let dialect = Dialect::of(version);
     // Keras 1 put no version in a weights-only file, but its names are its own.
     let is_first = |path: &String| {
@@ -126,8 +126,9 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Sou
         let advice = "load it in Keras 2, which converts it, and save it again";
         return Err(Error::Unsupported(format!("Keras 1 files are not supported; {advice}")));
     }
-    let store = Store::of(tree);
-    let is_keras = !model.is_null() || tree.has_group("vars") || matches!(store, Store::Named(..));
+    let store = VariableStore::of(tree);
+    let is_keras =
+        !model.is_null() || tree.has_group("vars") || matches!(store, VariableStore::Named(..));
     if is_keras && tree.datasets.is_empty() {
         return Err(Error::Format(NO_WEIGHTS.into()));
     }
@@ -142,7 +143,7 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Sou
         outputs: Vec::new(),
         obstacles: Vec::new(),
         mask_ends: HashSet::new(),
-        tensors: Tensors::new(),
+        tensors: NamedVariables::new(),
     };
     if config::layers(model).is_some() {
         let graph = keras.add_layers(model, &store, "")?;
@@ -155,7 +156,7 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Sou
     } else {
         for (name, variables) in store.layers()? {
             keras.tensors.add_layer(&name, &variables)?;
-            keras.parts.push((name, infer::infer(&variables).map(Part::Layer)));
+            keras.parts.push((name, infer::infer(&variables).map(FilePart::Layer)));
         }
     }
     if keras.parts.is_empty() && !is_keras {
@@ -172,9 +173,9 @@ impl Keras {
     fn add_layers<'a>(
         &mut self,
         model: &'a Value,
-        store: &Store,
+        store: &VariableStore,
         prefix: &str,
-    ) -> Result<Graph<'a>> {
+    ) -> Result<KerasGraph<'a>> {
         let (mut indices, mut counts) = (Vec::new(), HashMap::new());
         for layer in config::layers(model).into_iter().flatten() {
             limits::check("the number of layers in the file", bounds::PARTS, self.parts.len())?;
@@ -184,14 +185,15 @@ impl Keras {
             let part = if config::layers(layer).is_some() {
                 let graph = self.add_layers(layer, &store, &name)?;
                 self.part_bytes.push(0);
-                known::check_keys(layer).and_then(|()| graph.wiring()).map(Part::Model)
+                known::check_keys(layer).and_then(|()| graph.wiring()).map(FilePart::Model)
             } else {
                 let variables = store.variables();
                 self.tensors.add_layer(&name, &variables)?;
                 self.part_bytes.push(variables.iter().map(Variable::bytes).sum());
-                self.dialect.plan(layer, &store).map(Part::Layer)
+                self.dialect.plan(layer, &store).map(FilePart::Layer)
             };
-            if matches!(&part, Ok(Part::Layer(Plan::Recurrent(plan))) if plan.is_stateful) {
+            if matches!(&part, Ok(FilePart::Layer(LayerPlan::Recurrent(plan))) if plan.is_stateful)
+            {
                 self.obstacles.push(append::refuse(&name, append::STATEFUL).to_string());
             }
             self.mask_ends.extend(self.dialect.ends_mask(layer).then_some(self.parts.len()));
@@ -199,15 +201,15 @@ impl Keras {
             self.parts.push((name, part));
         }
         let part = |index: usize| (index, self.parts[index].1.as_ref().err().cloned());
-        let graph = Graph::new(model, indices.into_iter().map(part).collect(), self.dialect);
+        let graph = KerasGraph::new(model, indices.into_iter().map(part).collect(), self.dialect);
         self.obstacles.extend(graph.all_obstacles());
         Ok(graph)
     }
 }
 
-impl Source for Keras {
+impl ParsedFile for Keras {
     fn offers(&self) -> Vec<Offer> {
-        let offer = |(name, part): &(String, Planned<Part>)| {
+        let offer = |(name, part): &(String, Planned<FilePart>)| {
             Offer::new(
                 name.clone(),
                 part.as_ref().map_err(String::clone).and_then(outline::outline),

@@ -6,7 +6,7 @@ use super::cell::CellVariables;
 use super::config::{class, flag, number};
 use super::featurewise::Featurewise;
 use super::known::{self, NO_EFFECT, unsupported};
-use super::store::{Store, Variable};
+use super::store::{Variable, VariableStore};
 use super::weightless::Weightless;
 use super::window::ConvolutionPlan;
 use crate::{Activation, GruReset, Merge, Rule};
@@ -15,7 +15,7 @@ use crate::{Activation, GruReset, Merge, Rule};
 pub(super) type Planned<T> = Result<T, String>;
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each layer of a file")]
-pub(super) enum Plan {
+pub(super) enum LayerPlan {
     /// It does nothing outside training.
     Nothing,
     Flatten {
@@ -40,7 +40,7 @@ pub(super) enum Plan {
     Featurewise(Featurewise),
     Weightless(Weightless),
     /// `TimeDistributed`: the layer sees each step as a vector.
-    EachStep(Box<Plan>),
+    EachStep(Box<LayerPlan>),
 }
 
 #[derive(Default)]
@@ -90,20 +90,20 @@ impl Dialect {
         }
     }
 
-    pub fn plan(self, layer: &Value, store: &Store) -> Planned<Plan> {
+    pub fn plan(self, layer: &Value, store: &VariableStore) -> Planned<LayerPlan> {
         known::check_keys(layer)?;
         let (class, config) = (class(layer), &layer["config"]);
         if let Some(plan) = Weightless::of(layer)? {
-            return Ok(Plan::Weightless(plan));
+            return Ok(LayerPlan::Weightless(plan));
         }
         Ok(match &*class {
-            class if NO_EFFECT.contains(&class) => Plan::Nothing,
+            class if NO_EFFECT.contains(&class) => LayerPlan::Nothing,
             "Flatten" => {
-                Plan::Flatten { is_channels_first: config["data_format"] == "channels_first" }
+                LayerPlan::Flatten { is_channels_first: config["data_format"] == "channels_first" }
             }
             "Conv1D" | "DepthwiseConv1D" | "SeparableConv1D" => {
                 let activation = self.activation(&config["activation"])?;
-                Plan::Convolution(ConvolutionPlan::of(
+                LayerPlan::Convolution(ConvolutionPlan::of(
                     &class,
                     config,
                     store.variables(),
@@ -112,19 +112,20 @@ impl Dialect {
             }
             "BatchNormalization" | "LayerNormalization" | "RMSNormalization" | "Normalization"
             | "Rescaling" | "PReLU" => {
-                Plan::Featurewise(Featurewise::of(&class, config, &store.variables())?)
+                LayerPlan::Featurewise(Featurewise::of(&class, config, &store.variables())?)
             }
             "Masking" => {
                 match number(&config["mask_value"]).ok_or("its mask value is not a number")? {
                     // Keras compares with `!=`, so NaN masks no step.
-                    value if value.is_nan() => Plan::Nothing,
-                    value => Plan::Masking(value),
+                    value if value.is_nan() => LayerPlan::Nothing,
+                    value => LayerPlan::Masking(value),
                 }
             }
             "Embedding" => match &store.variables()[..] {
-                [table] if table.shape().len() == 2 => {
-                    Plan::Embedding { table: table.clone(), mask_zero: flag(&config["mask_zero"]) }
-                }
+                [table] if table.shape().len() == 2 => LayerPlan::Embedding {
+                    table: table.clone(),
+                    mask_zero: flag(&config["mask_zero"]),
+                },
                 _ => return misfit(),
             },
             "Dense" => {
@@ -135,28 +136,34 @@ impl Dialect {
                 dense(&variables, Some(self.activation(&config["activation"])?))?
             }
             "TimeDistributed" => match self.plan(&config["layer"], store)? {
-                plan @ (Plan::Nothing
-                | Plan::Flatten { .. }
-                | Plan::Activation(_)
-                | Plan::Dense { .. }
-                | Plan::Featurewise(_)
-                | Plan::Weightless(Weightless::Relu(_))) => Plan::EachStep(Box::new(plan)),
+                plan @ (LayerPlan::Nothing
+                | LayerPlan::Flatten { .. }
+                | LayerPlan::Activation(_)
+                | LayerPlan::Dense { .. }
+                | LayerPlan::Featurewise(_)
+                | LayerPlan::Weightless(Weightless::Relu(_))) => {
+                    LayerPlan::EachStep(Box::new(plan))
+                }
                 _ => return Err(NOT_EACH_STEP.into()),
             },
-            "Bidirectional" => Plan::Recurrent(self.bidirectional(config, store)?),
+            "Bidirectional" => LayerPlan::Recurrent(self.bidirectional(config, store)?),
             "SimpleRNN" | "GRU" | "LSTM" | "CuDNNGRU" | "CuDNNLSTM" | "RNN" => {
                 let cells = cells(layer);
                 let classes: Vec<_> = cells
                     .iter()
                     .map(|cell| cell["class_name"].as_str().unwrap_or_default())
                     .collect();
-                Plan::Recurrent(self.recurrent(config, &cells, &store.stacked_cells(&classes))?)
+                LayerPlan::Recurrent(self.recurrent(
+                    config,
+                    &cells,
+                    &store.stacked_cells(&classes),
+                )?)
             }
-            _ => Plan::Activation(self.activation_layer(layer)?),
+            _ => LayerPlan::Activation(self.activation_layer(layer)?),
         })
     }
 
-    fn bidirectional(self, config: &Value, store: &Store) -> Planned<RecurrentPlan> {
+    fn bidirectional(self, config: &Value, store: &VariableStore) -> Planned<RecurrentPlan> {
         let merge = match config.get("merge_mode").map(Value::as_str) {
             None | Some(Some("concat")) => Merge::Concat,
             Some(Some("sum")) => Merge::Sum,
@@ -253,11 +260,11 @@ fn cells(layer: &Value) -> Vec<&Value> {
     cell["config"]["cells"].as_array().map_or(vec![cell], |cells| cells.iter().collect())
 }
 
-pub(super) fn dense(variables: &[Variable], activation: Option<Activation>) -> Planned<Plan> {
+pub(super) fn dense(variables: &[Variable], activation: Option<Activation>) -> Planned<LayerPlan> {
     let (kernel, bias) = (variables[0].clone(), variables.get(1).cloned());
     match kernel.shape() {
         &[_, outputs] if bias.as_ref().is_none_or(|bias| bias.shape() == [outputs]) => {
-            Ok(Plan::Dense { kernel, bias, activation })
+            Ok(LayerPlan::Dense { kernel, bias, activation })
         }
         _ => misfit(),
     }

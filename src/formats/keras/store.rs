@@ -56,7 +56,7 @@ impl Variable {
 
 /// The variables of a model or of a layer, in the order that Keras builds them.
 #[derive(Clone)]
-pub(super) enum Store<'a> {
+pub(super) enum VariableStore<'a> {
     /// `.keras` and `.weights.h5`: a group for each layer, called after its class and position.
     Positional(&'a Tree, String),
     /// The top of an older `.h5` file: a group for each layer's name, which lists its variables.
@@ -65,7 +65,7 @@ pub(super) enum Store<'a> {
     Listed(Vec<Variable>),
 }
 
-impl<'a> Store<'a> {
+impl<'a> VariableStore<'a> {
     pub fn of(tree: &'a Tree) -> Self {
         match ["model_weights", ""]
             .into_iter()

@@ -14,13 +14,13 @@ use crate::{Error, Result};
 const VARIABLE_COST: usize = 256;
 
 /// Variables, each with its name in place of its path. They share their values with the plans.
-pub(super) struct Tensors {
+pub(super) struct NamedVariables {
     variables: Vec<Variable>,
     /// A layer's name is repeated for each of its variables, so the file's size bounds nothing.
     budget: bounds::Budget,
 }
 
-impl Tensors {
+impl NamedVariables {
     pub fn new() -> Self {
         Self { variables: Vec::new(), budget: bounds::Budget::for_unpacking(0) }
     }

@@ -4,17 +4,17 @@ use crate::Padding;
 
 /// A tensor within one model.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Slot {
+pub(super) enum KerasTensorId {
     Input(usize),
     Result { call: usize, index: usize },
 }
 
 /// One call of a layer.
-pub(super) struct Call {
+pub(super) struct LayerCall {
     /// An index into the file's parts.
     pub part: usize,
     /// At least one. A recurrent layer's initial states follow its sequence.
-    pub inputs: Vec<Slot>,
+    pub inputs: Vec<KerasTensorId>,
     pub mask: Mask,
 }
 
@@ -39,22 +39,25 @@ pub(super) type Sizes = Vec<Option<usize>>;
 pub(super) struct Wiring {
     /// Each with its name, and its shape if the file records one.
     pub inputs: Vec<(String, Option<Sizes>)>,
-    pub calls: Vec<Call>,
-    pub outputs: Vec<(String, Slot)>,
+    pub calls: Vec<LayerCall>,
+    pub outputs: Vec<(String, KerasTensorId)>,
 }
 
 impl Wiring {
     /// The calls from the first input to the first output, each with the index of the result that
     /// goes on. `None` if one of them also reads something other than an input.
-    pub fn path(&self) -> Option<Vec<(&Call, usize)>> {
+    pub fn path(&self) -> Option<Vec<(&LayerCall, usize)>> {
         let (mut path, mut slot) = (Vec::new(), self.outputs.first()?.1);
-        while let Slot::Result { call, index } = slot {
+        while let KerasTensorId::Result { call, index } = slot {
             let call = &self.calls[call];
-            call.inputs[1..].iter().all(|other| matches!(other, Slot::Input(_))).then_some(())?;
+            call.inputs[1..]
+                .iter()
+                .all(|other| matches!(other, KerasTensorId::Input(_)))
+                .then_some(())?;
             path.push((call, index));
             slot = call.inputs[0];
         }
         path.reverse();
-        (slot == Slot::Input(0)).then_some(path)
+        (slot == KerasTensorId::Input(0)).then_some(path)
     }
 }

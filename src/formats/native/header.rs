@@ -15,7 +15,7 @@ pub(super) struct Versioned {
 /// A graph.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Header {
+pub(super) struct GraphHeader {
     pub format_version: u64,
     pub inputs: Vec<InputRecord>,
     /// Each layer's name, what it is, and the values that it reads.

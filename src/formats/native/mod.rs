@@ -9,16 +9,16 @@ use std::ops::Range;
 
 use ndarray::{Array, Dimension, Ix2, IxDyn};
 
-use super::offer::{Offer, Outline};
-use super::state_dict::Tensors;
-use super::tensor::Tensor;
+use super::offer::{Offer, OfferOutline};
+use super::state_dict::DictEntries;
+use super::tensor::StoredTensor;
 use super::{Chain, Stated, damaged, shown};
 use crate::model::{Declared, Node};
 use crate::{
     Cell, Constant, Convolution, Dense, Embedding, Equations, Error, Layer, Model, Norm, Prelu,
     Recurrent, Rescale, Result, Value, limits,
 };
-use header::{CellRecord, ChainHeader, Header, InputRecord, Record, VERSION, Versioned};
+use header::{CellRecord, ChainHeader, GraphHeader, InputRecord, Record, VERSION, Versioned};
 pub(crate) use write::Writer;
 
 /// The one metadata entry. Several would be written in no fixed order.
@@ -27,7 +27,7 @@ const EXTRA_PREFIX: &str = "__extra__.";
 
 /// What a file holds beside its model, such as an optimiser's state.
 #[derive(Debug, Default)]
-pub(crate) struct Extras {
+pub(crate) struct Attachments {
     pub tensors: BTreeMap<String, Vec<f32>>,
     /// An f64 may come back one unit in the last place off; store its bits where that matters.
     pub metadata: serde_json::Value,
@@ -57,7 +57,7 @@ fn modules(model: &Model) -> Vec<(String, Range<usize>)> {
 
 /// The tensors that no layer has claimed yet. Each is claimed once, so the model is no larger
 /// than the file.
-struct Reader<'a>(HashMap<&'a str, &'a Tensor>);
+struct Reader<'a>(HashMap<&'a str, &'a StoredTensor>);
 
 impl Reader<'_> {
     fn take<D: Dimension>(&mut self, name: String) -> Result<Array<f32, D>> {
@@ -101,7 +101,7 @@ impl Reader<'_> {
         })
     }
 
-    fn graph(&mut self, header: Header) -> Result<(Model, bool, serde_json::Value)> {
+    fn graph(&mut self, header: GraphHeader) -> Result<(Model, bool, serde_json::Value)> {
         limits::check("the number of layers", limits::LAYERS, header.layers.len())?;
         let inputs =
             header.inputs.into_iter().map(|InputRecord { name, features, has_time, padding }| {
@@ -146,7 +146,7 @@ impl Reader<'_> {
 }
 
 /// `header` is the metadata under [`KEY`].
-pub(super) fn read(header: &str, tensors: &Tensors) -> Result<(Model, Extras)> {
+pub(super) fn read(header: &str, tensors: &DictEntries) -> Result<(Model, Attachments)> {
     let unreadable = |error| damaged("wgpu-rnn", error);
     let Versioned { format_version } = serde_json::from_str(header).map_err(unreadable)?;
     let mut reader = Reader(tensors.iter().map(|(name, tensor)| (&**name, tensor)).collect());
@@ -161,7 +161,7 @@ pub(super) fn read(header: &str, tensors: &Tensors) -> Result<(Model, Extras)> {
         }
     };
     let model = if reversed_output { model.with_reversed_output()? } else { model };
-    let mut extras = Extras { metadata, ..Extras::default() };
+    let mut extras = Attachments { metadata, ..Attachments::default() };
     for (name, tensor) in reader.0 {
         if let Some(short) = name.strip_prefix(EXTRA_PREFIX) {
             extras
@@ -178,7 +178,7 @@ pub(super) struct Saved(pub Model);
 impl Saved {
     pub fn offers(&self) -> Vec<Offer> {
         let offer = |(name, range): (String, Range<usize>)| {
-            let mut outline = Outline::of(&self.0.layers()[range.start]);
+            let mut outline = OfferOutline::of(&self.0.layers()[range.start]);
             if let Some((_, outputs)) = &mut outline.widths {
                 *outputs = self.0.widths()[range.end];
             }

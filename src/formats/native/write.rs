@@ -7,7 +7,7 @@ use ndarray::{Array, Array1, Dimension};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::header::{CellRecord, Header, InputRecord, Record, VERSION};
+use super::header::{CellRecord, GraphHeader, InputRecord, Record, VERSION};
 use super::{EXTRA_PREFIX, KEY, modules};
 use crate::formats::state_dict::CELL_TENSORS;
 use crate::model::Declared;
@@ -37,7 +37,7 @@ fn fits_pytorch(stack: &[Layer]) -> bool {
 }
 
 /// Takes the next values of a file.
-pub(crate) type Write<'a> = dyn FnMut(&[f32]) -> Result<()> + 'a;
+pub(crate) type WriteValues<'a> = dyn FnMut(&[f32]) -> Result<()> + 'a;
 
 /// A file of one model. Its values are streamed, so that writing takes no copy of them: first the
 /// flat parameters, then any extra tensors, and lastly the arrays that are not trained.
@@ -49,7 +49,7 @@ pub(crate) struct Writer {
 
 /// The names and shapes of a model's tensors, as its layers are described.
 #[derive(Default)]
-struct Tensors {
+struct TensorList {
     parameters: Vec<(String, Vec<usize>)>,
     fixed: Vec<(String, Array1<f32>)>,
     /// What stands before and after the role in the current layer's tensor names.
@@ -58,7 +58,7 @@ struct Tensors {
     fits_pytorch: bool,
 }
 
-impl Tensors {
+impl TensorList {
     /// They must come in their flat order.
     fn parameter<D: Dimension>(&mut self, role: &str, array: &Array<f32, D>) -> String {
         let name = format!("{}.{role}{}", self.prefix, self.ending);
@@ -164,7 +164,7 @@ impl Tensors {
 impl Writer {
     /// `extras` has the name and the length of each extra tensor, and `extra` goes with them.
     pub fn new(model: &Model, extras: &[(&str, usize)], extra: serde_json::Value) -> Result<Self> {
-        let (mut tensors, mut layers) = (Tensors::default(), Vec::new());
+        let (mut tensors, mut layers) = (TensorList::default(), Vec::new());
         for (prefix, range) in modules(model) {
             tensors.prefix = prefix;
             tensors.fits_pytorch = fits_pytorch(&model.layers()[range.clone()]);
@@ -177,7 +177,7 @@ impl Writer {
             let Declared { name, features, has_time, padding } = port.declared();
             InputRecord { name, features, has_time, padding: padding.map(Into::into) }
         });
-        let header = Header {
+        let header = GraphHeader {
             format_version: VERSION,
             inputs: inputs.collect(),
             layers,
@@ -216,7 +216,11 @@ impl Writer {
     }
 
     /// Replaces the file at `path`. `values` writes the parameters and the extra tensors.
-    pub fn save(&self, path: &Path, values: impl FnOnce(&mut Write) -> Result<()>) -> Result<()> {
+    pub fn save(
+        &self,
+        path: &Path,
+        values: impl FnOnce(&mut WriteValues) -> Result<()>,
+    ) -> Result<()> {
         let ending = path.extension().unwrap_or_default();
         if let Some(other) = FOREIGN_ENDINGS.iter().find(|other| ending.eq_ignore_ascii_case(other))
         {
@@ -237,7 +241,7 @@ impl Writer {
     }
 
     /// The same in memory.
-    pub fn to_bytes(&self, values: impl FnOnce(&mut Write) -> Result<()>) -> Result<Vec<u8>> {
+    pub fn to_bytes(&self, values: impl FnOnce(&mut WriteValues) -> Result<()>) -> Result<Vec<u8>> {
         let mut file = Vec::new();
         file.try_reserve_exact(self.bytes)
             .map_err(|error| Error::OutOfMemory(error.to_string()))?;
@@ -252,7 +256,7 @@ impl Writer {
     fn stream(
         &self,
         put: &mut dyn FnMut(&[u8]) -> Result<()>,
-        values: impl FnOnce(&mut Write) -> Result<()>,
+        values: impl FnOnce(&mut WriteValues) -> Result<()>,
     ) -> Result<()> {
         put(&self.header)?;
         let mut bytes = [[0; 4]; 1 << 13];

@@ -7,7 +7,7 @@ use ndarray_npy::npy::header;
 const LONGEST_HEADER: usize = 10_000;
 const DAMAGED: &str = "the .npy file is cut short or damaged";
 
-pub struct Header {
+pub struct NpyHeader {
     pub shape: Vec<usize>,
     pub is_fortran: bool,
     /// Such as `f4`.
@@ -16,7 +16,7 @@ pub struct Header {
     pub data_start: usize,
 }
 
-impl Header {
+impl NpyHeader {
     /// Reads the start of a file. If its values are numbers, they are checked to fill the rest.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let (start, length) = match *bytes.strip_prefix(b"\x93NUMPY").ok_or(DAMAGED)? {

@@ -5,34 +5,38 @@ mod header;
 use bytes::Bytes;
 
 use super::archive::Archive;
-use super::state_dict::{Entry, StateDict};
-use super::tensor::{Element, Tensor};
-use super::{Source, bounds, damaged};
+use super::state_dict::{DictEntry, StateDict};
+use super::tensor::{DataType, StoredTensor};
+use super::{ParsedFile, bounds, damaged};
 use crate::{Error, Result, limits};
-use header::Header;
+use header::NpyHeader;
 
-pub(super) fn open(mut archive: Archive) -> Result<Box<dyn Source>> {
+pub(super) fn open(mut archive: Archive) -> Result<Box<dyn ParsedFile>> {
     let files = Vec::from_iter(archive.names());
     limits::check("the number of arrays", bounds::PARTS, files.len())?;
     let entry = |file: &String| {
         let broken = |reason| damaged("NumPy", format_args!("{file}: {reason}"));
         let bytes = archive.read(file)?;
-        let header = Header::parse(&bytes).map_err(broken)?;
+        let header = NpyHeader::parse(&bytes).map_err(broken)?;
         limits::check("the axes of an array", bounds::AXES, header.shape.len())?;
         let name = file.strip_suffix(".npy").unwrap_or(file).to_string();
-        Ok::<_, Error>((name, Entry::Tensor(tensor(header, &bytes))))
+        Ok::<_, Error>((name, DictEntry::Tensor(tensor(header, &bytes))))
     };
     Ok(Box::new(StateDict::new(files.iter().map(entry).collect::<Result<Vec<_>>>()?)))
 }
 
-fn tensor(header: Header, file: &Bytes) -> Tensor {
+fn tensor(header: NpyHeader, file: &Bytes) -> StoredTensor {
     let (element, size) = match &*header.kind {
-        "f2" => (Element::F16, 2),
-        "f4" => (Element::F32, 4),
-        "f8" => (Element::F64, 8),
-        "O" => return Tensor::unreadable("pickled"),
+        "f2" => (DataType::F16, 2),
+        "f4" => (DataType::F32, 4),
+        "f8" => (DataType::F64, 8),
+        "O" => return StoredTensor::unreadable("pickled"),
         other => {
-            return Tensor::row_major(Element::Other(other.into()), header.shape, Bytes::new());
+            return StoredTensor::row_major(
+                DataType::Other(other.into()),
+                header.shape,
+                Bytes::new(),
+            );
         }
     };
     let mut storage = file.slice(header.data_start..);
@@ -43,5 +47,5 @@ fn tensor(header: Header, file: &Bytes) -> Tensor {
         Some(std::mem::replace(stride, stride.saturating_mul(axis)))
     });
     let strides = header.is_fortran.then(|| column_major.collect());
-    Tensor { element, shape: header.shape, strides, offset: 0, storage }
+    StoredTensor { element, shape: header.shape, strides, offset: 0, storage }
 }

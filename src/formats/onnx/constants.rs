@@ -5,11 +5,11 @@ use std::collections::HashMap;
 
 use ndarray::{ArrayD, Axis, IxDyn, Slice, Zip, arr0, arr1};
 
-use super::graph::{Graph, Id, Node, Origin};
+use super::graph::{OnnxGraph, OnnxNode, Producer, TensorId};
 use super::growth::{Growth, Varying};
 use super::proto::data_type;
-use super::shapes::{Cut, count, position};
-use super::stored::{Constant, Stored, Values};
+use super::shapes::{AxisSlice, count, position};
+use super::stored::{Literal, LiteralValues, Stored};
 use crate::formats::{bounds, shown};
 use crate::{Error, Result, limits};
 
@@ -25,13 +25,13 @@ const STEP_COST: u64 = 256;
 type Repeated = [u8; 128];
 
 pub(super) struct Constants<'a> {
-    pub graph: &'a Graph,
+    pub graph: &'a OnnxGraph,
     /// The shapes of the values that the model's input becomes, as far as they are known.
-    pub shapes: HashMap<Id, Vec<(usize, Growth)>>,
+    pub shapes: HashMap<TensorId, Vec<(usize, Growth)>>,
     pub varying: Varying,
-    kept: HashMap<Id, Constant>,
+    kept: HashMap<TensorId, Literal>,
     /// The external tensor that was read last, as one is often cut into several gates.
-    recent: Option<(Id, Constant)>,
+    recent: Option<(TensorId, Literal)>,
     budget: bounds::Budget,
     depth: usize,
 }
@@ -40,13 +40,13 @@ pub(super) struct Constants<'a> {
 macro_rules! either {
     ($constant:expr, $values:ident => $result:expr) => {
         match $constant {
-            Constant::Floats($values) => Constant::Floats($result),
-            Constant::Integers($values) => Constant::Integers($result),
+            Literal::Floats($values) => Literal::Floats($result),
+            Literal::Integers($values) => Literal::Integers($result),
         }
     };
 }
 
-impl Constant {
+impl Literal {
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::Floats(values) => values.shape(),
@@ -56,7 +56,7 @@ impl Constant {
 }
 
 impl<'a> Constants<'a> {
-    pub fn new(graph: &'a Graph) -> Self {
+    pub fn new(graph: &'a OnnxGraph) -> Self {
         let (shapes, varying, kept) = Default::default();
         Self {
             graph,
@@ -70,23 +70,23 @@ impl<'a> Constants<'a> {
     }
 
     /// Weights, biases, states and factors, which must be the same at every size of the input.
-    pub fn floats(&mut self, user: &Node, id: Id) -> Result<Values<f32>> {
+    pub fn floats(&mut self, user: &OnnxNode, id: TensorId) -> Result<LiteralValues<f32>> {
         let values = self.any_floats(user, id)?;
         self.check_fixed(user, id).map(|()| values)
     }
 
     /// The same for one part of a constant, whose user may yet leave that part out.
-    fn any_floats(&mut self, user: &Node, id: Id) -> Result<Values<f32>> {
+    fn any_floats(&mut self, user: &OnnxNode, id: TensorId) -> Result<LiteralValues<f32>> {
         match self.get(user, id)? {
-            Constant::Floats(values) => Ok(values),
-            Constant::Integers(_) => Err(user.refuse("has integers where floats are needed")),
+            Literal::Floats(values) => Ok(values),
+            Literal::Integers(_) => Err(user.refuse("has integers where floats are needed")),
         }
     }
 
-    pub fn integers(&mut self, user: &Node, id: Id) -> Result<Values<i64>> {
+    pub fn integers(&mut self, user: &OnnxNode, id: TensorId) -> Result<LiteralValues<i64>> {
         match self.get(user, id)? {
-            Constant::Integers(values) => Ok(values),
-            Constant::Floats(_) => Err(user.refuse("has floats where integers are needed")),
+            Literal::Integers(values) => Ok(values),
+            Literal::Floats(_) => Err(user.refuse("has floats where integers are needed")),
         }
     }
 
@@ -103,7 +103,7 @@ impl<'a> Constants<'a> {
     }
 
     /// The value that an If gives at this output, where its condition is constant.
-    pub fn branch(&mut self, node: &Node, slot: usize) -> Result<Id> {
+    pub fn branch(&mut self, node: &OnnxNode, slot: usize) -> Result<TensorId> {
         let condition = self.integers(node, node.input(0)?)?;
         let name =
             if condition.iter().any(|&flag| flag != 0) { "then_branch" } else { "else_branch" };
@@ -113,7 +113,7 @@ impl<'a> Constants<'a> {
             .ok_or_else(|| node.misfit())
     }
 
-    pub fn get(&mut self, user: &Node, id: Id) -> Result<Constant> {
+    pub fn get(&mut self, user: &OnnxNode, id: TensorId) -> Result<Literal> {
         let graph = self.graph;
         let recent = self.recent.as_ref().filter(|recent| recent.0 == id).map(|recent| &recent.1);
         if let Some(constant) = self.kept.get(&id).or(recent) {
@@ -121,23 +121,23 @@ impl<'a> Constants<'a> {
         }
         self.budget.spend(STEP_COST)?;
         let constant = match &graph.values[id].origin {
-            Origin::Stored(stored @ Stored::External(_)) => {
+            Producer::Stored(stored @ Stored::External(_)) => {
                 self.recent = None;
                 let constant = stored.read(graph.path.as_deref(), &mut self.budget)?;
                 self.recent.insert((id, constant)).1.clone()
             }
-            Origin::Stored(stored) => return stored.read(None, &mut self.budget),
-            Origin::Input(name, _) => {
+            Producer::Stored(stored) => return stored.read(None, &mut self.budget),
+            Producer::Input(name, _) => {
                 return Err(user.refuse(&format!(
                     "takes the graph input `{}` where a constant is needed",
                     shown(name)
                 )));
             }
-            Origin::Output(..) if graph.is_dynamic(id) => {
+            Producer::Output(..) if graph.is_dynamic(id) => {
                 return Err(user
                     .refuse("takes a value that depends on the input where a constant is needed"));
             }
-            &Origin::Output(node, slot) => {
+            &Producer::Output(node, slot) => {
                 limits::check(
                     "the length of a chain of constant nodes",
                     bounds::DEPTH,
@@ -158,11 +158,11 @@ impl<'a> Constants<'a> {
         Ok(constant)
     }
 
-    fn operand(&mut self, node: &Node, slot: usize) -> Result<Constant> {
+    fn operand(&mut self, node: &OnnxNode, slot: usize) -> Result<Literal> {
         self.get(node, node.input(slot)?)
     }
 
-    fn evaluate(&mut self, node: &Node, slot: usize) -> Result<Constant> {
+    fn evaluate(&mut self, node: &OnnxNode, slot: usize) -> Result<Literal> {
         node.check_known()?;
         Ok(match &*node.operator {
             "Identity" => self.operand(node, 0)?,
@@ -170,11 +170,11 @@ impl<'a> Constants<'a> {
             "Shape" => self.shape(node)?,
             "Cast" => self.cast(node)?,
             "Concat" => match self.operand(node, 0)? {
-                Constant::Floats(first) => {
-                    Constant::Floats(self.concatenate(node, first, Self::any_floats)?)
+                Literal::Floats(first) => {
+                    Literal::Floats(self.concatenate(node, first, Self::any_floats)?)
                 }
-                Constant::Integers(first) => {
-                    Constant::Integers(self.concatenate(node, first, Self::integers)?)
+                Literal::Integers(first) => {
+                    Literal::Integers(self.concatenate(node, first, Self::integers)?)
                 }
             },
             "ConstantOfShape" => {
@@ -185,22 +185,22 @@ impl<'a> Constants<'a> {
                 either!(self.operand(node, 0)?, values => self.rearrange(node, slot, values)?)
             }
             "Add" | "Sub" | "Mul" | "Div" | "Equal" | "Where" | "Not" | "Neg" | "ReduceProd" => {
-                Constant::Integers(self.arithmetic(node)?)
+                Literal::Integers(self.arithmetic(node)?)
             }
             _ => return Err(node.refuse("is not a supported way to compute a constant")),
         })
     }
 
-    fn shape(&mut self, node: &Node) -> Result<Constant> {
+    fn shape(&mut self, node: &OnnxNode) -> Result<Literal> {
         let id = node.input(0)?;
         let shape = match self.shapes.get(&id) {
             Some(shape) => shape.iter().map(|axis| axis.0).collect(),
             None => self.get(node, id)?.shape().to_vec(),
         };
-        Ok(Constant::Integers(node.part_of_shape(&shape).mapv(|size| size as i64).into()))
+        Ok(Literal::Integers(node.part_of_shape(&shape).mapv(|size| size as i64).into()))
     }
 
-    fn cast(&mut self, node: &Node) -> Result<Constant> {
+    fn cast(&mut self, node: &OnnxNode) -> Result<Literal> {
         let (constant, target) = (self.operand(node, 0)?, node.integer("to", 0));
         self.charge::<i64>(constant.shape())?;
         let is_flag = node.casts_to_flag();
@@ -208,32 +208,32 @@ impl<'a> Constants<'a> {
             return Err(node.refuse(&format!("casts a constant to {}", data_type::name(target))));
         }
         Ok(match (constant, data_type::is_float(target)) {
-            (Constant::Floats(values), false) => Constant::Integers(
+            (Literal::Floats(values), false) => Literal::Integers(
                 values
                     .mapv(|value| if is_flag { (value != 0.0).into() } else { value as i64 })
                     .into(),
             ),
-            (Constant::Integers(values), true) => {
-                Constant::Floats(values.mapv(|value| value as f32).into())
+            (Literal::Integers(values), true) => {
+                Literal::Floats(values.mapv(|value| value as f32).into())
             }
-            (Constant::Integers(values), false) if is_flag => {
-                Constant::Integers(values.mapv(|value| (value != 0).into()).into())
+            (Literal::Integers(values), false) if is_flag => {
+                Literal::Integers(values.mapv(|value| (value != 0).into()).into())
             }
             (same, _) => same,
         })
     }
 
-    pub fn sizes(&mut self, node: &Node, slot: usize) -> Result<Vec<usize>> {
+    pub fn sizes(&mut self, node: &OnnxNode, slot: usize) -> Result<Vec<usize>> {
         let sizes = self.list(node, "shape", slot)?.unwrap_or_default();
         sizes.into_iter().map(|size| size.try_into().map_err(|_| node.misfit())).collect()
     }
 
     pub fn concatenate<T: Copy + Default>(
         &mut self,
-        node: &Node,
-        first: Values<T>,
-        get: fn(&mut Self, &Node, Id) -> Result<Values<T>>,
-    ) -> Result<Values<T>> {
+        node: &OnnxNode,
+        first: LiteralValues<T>,
+        get: fn(&mut Self, &OnnxNode, TensorId) -> Result<LiteralValues<T>>,
+    ) -> Result<LiteralValues<T>> {
         let axis = Axis(node.axis(node.integer("axis", 0), first.ndim())?);
         let mut parts = vec![first];
         for id in node.inputs().skip(1) {
@@ -251,20 +251,20 @@ impl<'a> Constants<'a> {
 
     pub fn broadcast<T: Copy>(
         &mut self,
-        node: &Node,
-        values: &Values<T>,
+        node: &OnnxNode,
+        values: &LiteralValues<T>,
         shape: &[usize],
-    ) -> Result<Values<T>> {
+    ) -> Result<LiteralValues<T>> {
         self.charge::<Repeated>(shape)?;
         Ok(values.broadcast(shape).ok_or_else(|| node.misfit())?.to_owned().into())
     }
 
     pub fn rearrange<T: Copy>(
         &mut self,
-        node: &Node,
+        node: &OnnxNode,
         slot: usize,
-        mut values: Values<T>,
-    ) -> Result<Values<T>> {
+        mut values: LiteralValues<T>,
+    ) -> Result<LiteralValues<T>> {
         let shape = values.shape().to_vec();
         match &*node.operator {
             "Transpose" => Ok(values.permuted_axes(node.permutation(shape.len())?)),
@@ -326,7 +326,7 @@ impl<'a> Constants<'a> {
         }
     }
 
-    fn arithmetic(&mut self, node: &Node) -> Result<Values<i64>> {
+    fn arithmetic(&mut self, node: &OnnxNode) -> Result<LiteralValues<i64>> {
         let mut operands = Vec::new();
         for id in node.inputs().take(3) {
             operands.push(self.integers(node, id)?);
@@ -362,10 +362,10 @@ impl<'a> Constants<'a> {
     /// Applies a rule to up to three broadcast operands. The first stands in for any that is missing.
     pub fn elementwise<T: Copy, U>(
         &mut self,
-        node: &Node,
-        operands: &[Values<T>],
+        node: &OnnxNode,
+        operands: &[LiteralValues<T>],
         rule: fn(T, T, T) -> U,
-    ) -> Result<Values<U>> {
+    ) -> Result<LiteralValues<U>> {
         let shape = operands
             .iter()
             .fold(Vec::new(), |shape, operand| common_shape(&shape, operand.shape()));
@@ -382,7 +382,7 @@ impl<'a> Constants<'a> {
     }
 }
 
-impl Node {
+impl OnnxNode {
     /// Whether [`Constants::rearrange`] evaluates it.
     pub fn rearranges(&self) -> bool {
         matches!(
@@ -407,16 +407,16 @@ impl Node {
     /// The axes that a Shape reports.
     pub fn part_of_shape<T: Clone>(&self, shape: &[T]) -> ArrayD<T> {
         let (start, end) = (self.integer("start", 0), self.integer("end", i64::MAX));
-        let cut = Cut { axis: 0, start, end, step: 1, growth: [Growth::FIXED; 2] };
+        let cut = AxisSlice { axis: 0, start, end, step: 1, growth: [Growth::FIXED; 2] };
         let (first, length) = cut.within(shape.len());
         arr1(&shape[first..][..length]).into_dyn()
     }
 }
 
 /// What a ConstantOfShape repeats.
-pub(super) fn fill_value(node: &Node) -> Result<Constant> {
+pub(super) fn fill_value(node: &OnnxNode) -> Result<Literal> {
     let Some(tensor) = node.attribute("value").and_then(|value| value.tensor.as_deref()) else {
-        return Ok(Constant::Floats(arr0(0.0).into_dyn().into()));
+        return Ok(Literal::Floats(arr0(0.0).into_dyn().into()));
     };
     match Stored::new(tensor.clone())? {
         Stored::Ready(constant) => Ok(
@@ -426,7 +426,7 @@ pub(super) fn fill_value(node: &Node) -> Result<Constant> {
     }
 }
 
-fn cut<T>(mut values: Values<T>, cut: &Cut) -> Values<T> {
+fn cut<T>(mut values: LiteralValues<T>, cut: &AxisSlice) -> LiteralValues<T> {
     let (axis, size) = (Axis(cut.axis), values.len_of(Axis(cut.axis)));
     let (mut first, length) = cut.within(size);
     if cut.step < 0 && length > 0 {

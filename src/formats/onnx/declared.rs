@@ -3,17 +3,17 @@
 
 use super::PROBES;
 use super::flow::Tracer;
-use super::graph::{Graph, Id, Origin};
+use super::graph::{OnnxGraph, Producer, TensorId};
 use super::growth::Growth;
 use crate::formats::shown;
 use crate::{Error, InputLayout, Model, Port, Result};
 
-impl Graph {
+impl OnnxGraph {
     /// The graph's chain under the graph's names.
     pub(super) fn declare(&self, model: Model, layout: InputLayout) -> Result<Model> {
         let shapes = Tracer::new(self, PROBES[0], false)?.constants.shapes;
         let inputs = self.values.iter().enumerate().filter_map(|(id, value)| match &value.origin {
-            Origin::Input(name, _) => Some((&**name, id)),
+            Producer::Input(name, _) => Some((&**name, id)),
             _ => None,
         });
         let inputs = Vec::from_iter(inputs);
@@ -23,7 +23,7 @@ impl Graph {
         let output = self.results().first().copied();
 
         let mut reasons = Vec::new();
-        let mut check = |what, all: &[(&str, Id)], kept: Option<(&str, Id)>, port| {
+        let mut check = |what, all: &[(&str, TensorId)], kept: Option<(&str, TensorId)>, port| {
             for &(name, id) in all {
                 let fault = match shapes.get(&id) {
                     _ if kept.is_some_and(|kept| kept != (name, id)) => "would be left out",

@@ -7,24 +7,24 @@ use bytes::Bytes;
 use ndarray::{arr0, arr1};
 use prost::Message;
 
-use super::proto::{self, Attribute, Nesting};
-use super::stored::{Constant, Stored};
+use super::proto::{self, AttributeProto, Nesting};
+use super::stored::{Literal, Stored};
 use crate::formats::{bounds, damaged, shown, unique};
 use crate::{Error, Result, limits};
 
 const MOST_FIELDS: usize = 1 << 22;
 const OLDEST_OPSET: i64 = 7;
 
-/// An index into [`Graph::values`]. A node's inputs come before its outputs.
-pub(super) type Id = usize;
+/// An index into [`OnnxGraph::values`]. A node's inputs come before its outputs.
+pub(super) type TensorId = usize;
 
 #[derive(Default)]
-pub(super) struct Graph {
-    pub nodes: Vec<Node>,
-    pub values: Vec<Value>,
-    pub outputs: Vec<(String, Id)>,
+pub(super) struct OnnxGraph {
+    pub nodes: Vec<OnnxNode>,
+    pub values: Vec<OnnxValue>,
+    pub outputs: Vec<(String, TensorId)>,
     /// The initialisers and the outputs of Constant nodes.
-    pub stored: Vec<(String, Id)>,
+    pub stored: Vec<(String, TensorId)>,
     pub producer: String,
     pub opset: i64,
     pub has_functions: bool,
@@ -33,15 +33,15 @@ pub(super) struct Graph {
     pub file_size: usize,
 }
 
-pub(super) struct Value {
-    pub origin: Origin,
+pub(super) struct OnnxValue {
+    pub origin: Producer,
     /// Whether it depends on the content of a graph input, and not only on its shape.
     pub is_dynamic: bool,
     /// The nodes that take it.
     pub users: Vec<usize>,
 }
 
-pub(super) enum Origin {
+pub(super) enum Producer {
     /// A name, and the declared size of each axis that has one.
     Input(String, Option<Vec<Option<usize>>>),
     Stored(Stored),
@@ -49,18 +49,18 @@ pub(super) enum Origin {
     Output(usize, usize),
 }
 
-pub(super) struct Node {
+pub(super) struct OnnxNode {
     pub name: String,
     /// With its domain in front, if that is not the standard one.
     pub operator: String,
-    inputs: Vec<Option<Id>>,
-    pub outputs: Vec<Id>,
-    pub attributes: Vec<Attribute>,
+    inputs: Vec<Option<TensorId>>,
+    pub outputs: Vec<TensorId>,
+    pub attributes: Vec<AttributeProto>,
     /// The outputs of each subgraph, by the attribute that holds it.
-    pub branches: HashMap<String, Vec<Id>>,
+    pub branches: HashMap<String, Vec<TensorId>>,
 }
 
-impl Graph {
+impl OnnxGraph {
     pub fn parse(bytes: Bytes, path: Option<&Path>) -> Result<Self> {
         limits::check(
             "the number of fields in the ONNX file",
@@ -68,7 +68,7 @@ impl Graph {
             Nesting::Model.count(&bytes, 0),
         )?;
         let file_size = bytes.len();
-        let model = proto::Model::decode(bytes).map_err(|error| {
+        let model = proto::ModelProto::decode(bytes).map_err(|error| {
             // The reason comes after a path of fields, which can be very long.
             damaged("ONNX", error.to_string().rsplit(": ").next().unwrap_or_default())
         })?;
@@ -94,18 +94,18 @@ impl Graph {
     /// Adds a graph or subgraph and returns its outputs. The decoder has bounded the nesting.
     fn add(
         &mut self,
-        graph: proto::Graph,
-        scopes: &mut Vec<HashMap<String, Id>>,
+        graph: proto::GraphProto,
+        scopes: &mut Vec<HashMap<String, TensorId>>,
         taken: &mut HashSet<String>,
-    ) -> Result<Vec<Id>> {
+    ) -> Result<Vec<TensorId>> {
         let mut scope = HashMap::new();
         for tensor in graph.initializer {
             let name = tensor.name.clone();
             let id = self.push_stored(Some(&name), Stored::new(tensor)?);
             scope.insert(name, id);
         }
-        for proto::ValueInfo { name, kind } in graph.input {
-            let size = |axis: &proto::Dimension| {
+        for proto::ValueInfoProto { name, kind } in graph.input {
+            let size = |axis: &proto::DimensionProto| {
                 usize::try_from(axis.dim_value).ok().filter(|&size| size > 0)
             };
             let shape = kind
@@ -113,7 +113,7 @@ impl Graph {
                 .map(|shape| shape.dim.iter().map(size).collect());
             scope
                 .entry(name.clone())
-                .or_insert_with(|| self.push(Origin::Input(name, shape), true));
+                .or_insert_with(|| self.push(Producer::Input(name, shape), true));
         }
         scopes.push(scope);
         for mut node in graph.node {
@@ -133,11 +133,11 @@ impl Graph {
 
     fn add_node(
         &mut self,
-        mut node: proto::Node,
+        mut node: proto::NodeProto,
         outputs: usize,
-        scopes: &mut Vec<HashMap<String, Id>>,
+        scopes: &mut Vec<HashMap<String, TensorId>>,
         taken: &mut HashSet<String>,
-    ) -> Result<Vec<Id>> {
+    ) -> Result<Vec<TensorId>> {
         let mut branches = HashMap::new();
         for attribute in &mut node.attribute {
             if let Some(branch) = attribute.graph.take() {
@@ -159,10 +159,10 @@ impl Graph {
         let is_dynamic = operator != "Shape" && sources.any(|&id| self.values[id].is_dynamic);
         inputs.iter().flatten().for_each(|&id| self.values[id].users.push(index));
         let outputs: Vec<_> =
-            (0..outputs).map(|slot| self.push(Origin::Output(index, slot), is_dynamic)).collect();
+            (0..outputs).map(|slot| self.push(Producer::Output(index, slot), is_dynamic)).collect();
         let name = if node.name.is_empty() { format!("{operator}_{index}") } else { node.name };
         let name = unique(&name, taken);
-        self.nodes.push(Node {
+        self.nodes.push(OnnxNode {
             name,
             operator,
             inputs,
@@ -173,13 +173,13 @@ impl Graph {
         Ok(outputs)
     }
 
-    fn push(&mut self, origin: Origin, is_dynamic: bool) -> Id {
-        self.values.push(Value { origin, is_dynamic, users: Vec::new() });
+    fn push(&mut self, origin: Producer, is_dynamic: bool) -> TensorId {
+        self.values.push(OnnxValue { origin, is_dynamic, users: Vec::new() });
         self.values.len() - 1
     }
 
-    fn push_stored(&mut self, name: Option<&String>, stored: Stored) -> Id {
-        let id = self.push(Origin::Stored(stored), false);
+    fn push_stored(&mut self, name: Option<&String>, stored: Stored) -> TensorId {
+        let id = self.push(Producer::Stored(stored), false);
         self.stored.extend(name.map(|name| (name.clone(), id)));
         id
     }
@@ -187,28 +187,28 @@ impl Graph {
     /// The name and content of the tensor at this index of [`stored`](Self::stored).
     pub fn stored_at(&self, index: usize) -> (&str, &Stored) {
         let (name, id) = &self.stored[index];
-        let Origin::Stored(stored) = &self.values[*id].origin else {
+        let Producer::Stored(stored) = &self.values[*id].origin else {
             unreachable!("only `push_stored` adds to the list")
         };
         (name, stored)
     }
 
     /// The node that computes a value, and which of its outputs that is.
-    pub fn producer(&self, id: Id) -> Option<(&Node, usize)> {
+    pub fn producer(&self, id: TensorId) -> Option<(&OnnxNode, usize)> {
         match self.values[id].origin {
-            Origin::Output(node, slot) => Some((&self.nodes[node], slot)),
+            Producer::Output(node, slot) => Some((&self.nodes[node], slot)),
             _ => None,
         }
     }
 
     /// [`producer`](Self::producer), looking through a few changes of type.
-    pub fn past_casts(&self, id: Id) -> Option<(&Node, usize)> {
+    pub fn past_casts(&self, id: TensorId) -> Option<(&OnnxNode, usize)> {
         let producers =
             std::iter::successors(self.producer(id), |(node, _)| self.producer(node.optional(0)?));
         producers.take(8).find(|(node, _)| !matches!(&*node.operator, "Cast" | "Identity"))
     }
 
-    pub fn is_dynamic(&self, id: Id) -> bool {
+    pub fn is_dynamic(&self, id: TensorId) -> bool {
         self.values[id].is_dynamic
     }
 }
@@ -217,29 +217,29 @@ fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn resolve(scopes: &[HashMap<String, Id>], name: &str) -> Result<Id> {
+fn resolve(scopes: &[HashMap<String, TensorId>], name: &str) -> Result<TensorId> {
     let found = scopes.iter().rev().find_map(|scope| scope.get(name).copied());
     found.ok_or_else(|| damaged("ONNX", format_args!("`{name}` is used before any node makes it")))
 }
 
 /// The value of a Constant node.
-fn literal(attribute: &mut Attribute) -> Option<Result<Stored>> {
+fn literal(attribute: &mut AttributeProto) -> Option<Result<Stored>> {
     Some(Ok(Stored::Ready(match &*attribute.name {
         "value" => return attribute.tensor.take().map(|tensor| Stored::new(*tensor)),
-        "value_float" => Constant::Floats(arr0(attribute.float).into_dyn().into()),
-        "value_floats" => Constant::Floats(arr1(&attribute.floats).into_dyn().into()),
-        "value_int" => Constant::Integers(arr0(attribute.integer).into_dyn().into()),
-        "value_ints" => Constant::Integers(arr1(&attribute.integers).into_dyn().into()),
+        "value_float" => Literal::Floats(arr0(attribute.float).into_dyn().into()),
+        "value_floats" => Literal::Floats(arr1(&attribute.floats).into_dyn().into()),
+        "value_int" => Literal::Integers(arr0(attribute.integer).into_dyn().into()),
+        "value_ints" => Literal::Integers(arr1(&attribute.integers).into_dyn().into()),
         _ => return None,
     })))
 }
 
-impl Node {
+impl OnnxNode {
     pub fn is_recurrent(&self) -> bool {
         matches!(&*self.operator, "RNN" | "GRU" | "LSTM")
     }
 
-    pub fn inputs(&self) -> impl Iterator<Item = Id> {
+    pub fn inputs(&self) -> impl Iterator<Item = TensorId> {
         self.inputs.iter().flatten().copied()
     }
 
@@ -248,15 +248,15 @@ impl Node {
         self.inputs.len()
     }
 
-    pub fn optional(&self, slot: usize) -> Option<Id> {
+    pub fn optional(&self, slot: usize) -> Option<TensorId> {
         *self.inputs.get(slot)?
     }
 
-    pub fn input(&self, slot: usize) -> Result<Id> {
+    pub fn input(&self, slot: usize) -> Result<TensorId> {
         self.optional(slot).ok_or_else(|| self.refuse("lacks an input"))
     }
 
-    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+    pub fn attribute(&self, name: &str) -> Option<&AttributeProto> {
         self.attributes.iter().find(|attribute| attribute.name == name)
     }
 

@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 use ndarray::{Zip, arr0};
 
 use super::constants::Constants;
-use super::graph::{Id, Node};
-use super::stored::Values;
+use super::graph::{OnnxNode, TensorId};
+use super::stored::LiteralValues;
 use crate::{Error, Result};
 
 /// What a number gains when each of the input's two outer axes grows by one; `None` if it changes
@@ -50,28 +50,28 @@ impl Growth {
 #[derive(Default)]
 pub(super) struct Varying {
     /// The growth of each element, or one for all. A constant that is absent is fixed.
-    values: HashMap<Id, Values<Growth>>,
+    values: HashMap<TensorId, LiteralValues<Growth>>,
     /// Those whose own shape varies, such as a state that is spread over the batch.
-    shapes: HashSet<Id>,
+    shapes: HashSet<TensorId>,
 }
 
 impl Varying {
-    pub fn has_values(&self, id: Id) -> bool {
+    pub fn has_values(&self, id: TensorId) -> bool {
         self.values.contains_key(&id)
     }
 
-    pub fn has_shape(&self, id: Id) -> bool {
+    pub fn has_shape(&self, id: TensorId) -> bool {
         self.shapes.contains(&id)
     }
 
     /// Of one element of a constant, counted in row-major order.
-    pub fn at(&self, id: Option<Id>, index: usize) -> Growth {
+    pub fn at(&self, id: Option<TensorId>, index: usize) -> Growth {
         let values = id.and_then(|id| self.values.get(&id));
         values.and_then(|values| values.iter().cycle().nth(index)).map_or(Growth::FIXED, |&at| at)
     }
 }
 
-impl Node {
+impl OnnxNode {
     pub fn follows_size(&self) -> Error {
         self.refuse(
             "takes a number that is computed from the input's batch size or length, which a model \
@@ -82,12 +82,12 @@ impl Node {
 
 impl Constants<'_> {
     /// Refuses an evaluated constant whose values would be others at another size.
-    pub fn check_fixed(&self, user: &Node, id: Id) -> Result<()> {
+    pub fn check_fixed(&self, user: &OnnxNode, id: TensorId) -> Result<()> {
         if self.varying.has_values(id) { Err(user.follows_size()) } else { Ok(()) }
     }
 
     /// Notes how an output that was just evaluated varies. Its operands are noted already.
-    pub fn note_growth(&mut self, node: &Node, slot: usize) -> Result<()> {
+    pub fn note_growth(&mut self, node: &OnnxNode, slot: usize) -> Result<()> {
         let id = node.outputs[slot];
         let branches = node.branches.values().filter_map(|outputs| outputs.get(slot).copied());
         let mut operands = node.inputs().chain(branches);
@@ -111,7 +111,7 @@ impl Constants<'_> {
         Ok(())
     }
 
-    fn growth(&mut self, node: &Node, slot: usize) -> Result<Values<Growth>> {
+    fn growth(&mut self, node: &OnnxNode, slot: usize) -> Result<LiteralValues<Growth>> {
         let all = |growth| Ok(arr0(growth).into_dyn().into());
         let first = node.input(0)?;
         let first_varies = self.varying.has_values(first);
@@ -149,14 +149,14 @@ impl Constants<'_> {
     }
 
     /// The growth of each element of a constant, in that constant's shape.
-    pub fn growth_of(&mut self, user: &Node, id: Id) -> Result<Values<Growth>> {
+    pub fn growth_of(&mut self, user: &OnnxNode, id: TensorId) -> Result<LiteralValues<Growth>> {
         let shape = self.get(user, id)?.shape().to_vec();
         let known = self.varying.values.get(&id).cloned();
         let growth = known.unwrap_or_else(|| arr0(Growth::FIXED).into_dyn().into());
         self.broadcast(user, &growth, &shape)
     }
 
-    fn arithmetic_growth(&mut self, node: &Node) -> Result<Values<Growth>> {
+    fn arithmetic_growth(&mut self, node: &OnnxNode) -> Result<LiteralValues<Growth>> {
         let mut operands = Vec::new();
         for id in node.inputs().take(3) {
             let (values, growth) = (self.integers(node, id)?, self.growth_of(node, id)?);

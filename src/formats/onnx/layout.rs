@@ -5,7 +5,7 @@
 
 /// What one factor of an axis counts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Role {
+pub(super) enum AxisRole {
     /// This axis of the graph's input. The first recurrent node shows which one is time.
     Outer(usize),
     Direction,
@@ -14,29 +14,31 @@ pub(super) enum Role {
 
 /// Each axis is a product of factors, slowest first; one with no factors has size 1.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Layout(pub Vec<Vec<(Role, usize)>>);
+pub(super) struct Layout(pub Vec<Vec<(AxisRole, usize)>>);
 
 impl Layout {
     pub fn shape(&self) -> Vec<usize> {
-        let size = |axis: &Vec<(Role, usize)>| {
+        let size = |axis: &Vec<(AxisRole, usize)>| {
             axis.iter().fold(1usize, |size, factor| size.saturating_mul(factor.1))
         };
         self.0.iter().map(size).collect()
     }
 
-    pub fn factors(&self) -> impl Iterator<Item = (Role, usize)> {
+    pub fn factors(&self) -> impl Iterator<Item = (AxisRole, usize)> {
         self.0.iter().flatten().copied()
     }
 
     /// The roles in an axis, leaving out factors of size 1, whose place means nothing.
-    pub fn roles(&self, axis: usize) -> Vec<Role> {
+    pub fn roles(&self, axis: usize) -> Vec<AxisRole> {
         self.0[axis].iter().filter(|factor| factor.1 > 1).map(|factor| factor.0).collect()
     }
 
     /// The axis of the graph's input that this axis is.
     pub fn outer(&self, axis: usize) -> Option<usize> {
         match (&self.roles(axis)[..], &self.0[axis][..]) {
-            (&[Role::Outer(outer)], _) | ([], &[(Role::Outer(outer), _), ..]) => Some(outer),
+            (&[AxisRole::Outer(outer)], _) | ([], &[(AxisRole::Outer(outer), _), ..]) => {
+                Some(outer)
+            }
             _ => None,
         }
     }
@@ -44,7 +46,7 @@ impl Layout {
     /// The number of features, if all of them and nothing else lie in the axes from `first` to
     /// `last`, with any two directions one after the other.
     pub fn features_in(&self, first: usize, last: usize) -> Option<usize> {
-        let is_inner = |role: &Role| !matches!(role, Role::Outer(_));
+        let is_inner = |role: &AxisRole| !matches!(role, AxisRole::Outer(_));
         let inside: Vec<_> = (first..=last).flat_map(|axis| self.roles(axis)).collect();
         let all: Vec<_> =
             (0..self.0.len()).flat_map(|axis| self.roles(axis)).filter(is_inner).collect();
@@ -55,24 +57,28 @@ impl Layout {
     pub fn features(&self) -> Option<usize> {
         let inner: Vec<_> = self
             .factors()
-            .filter(|&(role, size)| size > 1 && !matches!(role, Role::Outer(_)))
+            .filter(|&(role, size)| size > 1 && !matches!(role, AxisRole::Outer(_)))
             .collect();
         match inner[..] {
             [] => Some(1),
             [(_, size)] => Some(size),
-            [(Role::Direction, directions), (Role::Feature, size)] => size.checked_mul(directions),
+            [(AxisRole::Direction, directions), (AxisRole::Feature, size)] => {
+                size.checked_mul(directions)
+            }
             _ => None,
         }
     }
 
     /// Replaces the directions and features with this many features in `axis`.
     pub fn with_features(mut self, axis: usize, features: usize) -> Self {
-        self.0.iter_mut().for_each(|axis| axis.retain(|factor| matches!(factor.0, Role::Outer(_))));
-        self.0[axis].push((Role::Feature, features));
+        self.0
+            .iter_mut()
+            .for_each(|axis| axis.retain(|factor| matches!(factor.0, AxisRole::Outer(_))));
+        self.0[axis].push((AxisRole::Feature, features));
         self
     }
 
-    pub fn without(mut self, role: Role) -> Self {
+    pub fn without(mut self, role: AxisRole) -> Self {
         self.0.iter_mut().for_each(|axis| axis.retain(|factor| factor.0 != role));
         self
     }

@@ -26,22 +26,22 @@ use ndarray::ArrayD;
 use super::catalog::TensorInfo;
 use super::offer::Offer;
 use super::tensor::not_floats;
-use super::{Chain, InputLayout, Source, Stated, Weights, bounds, obstacles, suggest};
+use super::{Chain, InputLayout, ParsedFile, Stated, Weights, bounds, obstacles, suggest};
 use crate::{Activation, Direction, Error, Layer, Model, Recurrent, Result};
 use constants::Constants;
 use flow::{Step, Tracer};
-use graph::{Graph, Id, Node, Origin};
-use stored::Constant;
+use graph::{OnnxGraph, OnnxNode, Producer, TensorId};
+use stored::Literal;
 
 /// Sizes to try for the input's open axes. A graph must do the same at both, or it has a size
 /// built in.
 const PROBES: [[usize; 3]; 2] = [[11, 13, 23], [17, 19, 23]];
 
-pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn Source>> {
-    Ok(Box::new(Graph::parse(bytes, path)?))
+pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn ParsedFile>> {
+    Ok(Box::new(OnnxGraph::parse(bytes, path)?))
 }
 
-impl Graph {
+impl OnnxGraph {
     /// Weights may depend on shapes, so even a layer list needs what tracing finds.
     fn constants(&self) -> Constants<'_> {
         Tracer::new(self, PROBES[0], false)
@@ -49,8 +49,9 @@ impl Graph {
     }
 
     fn without_recurrent_node(&self) -> Error {
-        let is_foreign =
-            |node: &&Node| ["LSTM", "GRU", "RNN"].iter().any(|cell| node.operator.contains(cell));
+        let is_foreign = |node: &&OnnxNode| {
+            ["LSTM", "GRU", "RNN"].iter().any(|cell| node.operator.contains(cell))
+        };
         if let Some(node) = self.nodes.iter().find(is_foreign) {
             return node.refuse("is not a standard operator; load the model as it was before it was quantised or optimised");
         }
@@ -83,7 +84,7 @@ impl Graph {
     }
 
     /// The chain that leads to one output.
-    fn chain_to(&self, output: Id) -> Result<(Model, InputLayout)> {
+    fn chain_to(&self, output: TensorId) -> Result<(Model, InputLayout)> {
         let trace =
             |is_scalar| Ok((Tracer::new(self, PROBES[0], is_scalar)?.steps(output)?, is_scalar));
         let (first, is_scalar) =
@@ -174,7 +175,7 @@ fn redirect(layer: Recurrent, step: Step) -> Result<Recurrent> {
     Recurrent::from_cells(direction, cells)
 }
 
-impl Source for Graph {
+impl ParsedFile for OnnxGraph {
     fn offers(&self) -> Vec<Offer> {
         self.node_offers()
     }
@@ -192,7 +193,7 @@ impl Source for Graph {
     }
 
     fn network(&self) -> Result<(Model, InputLayout)> {
-        if !self.nodes.iter().any(Node::is_recurrent) {
+        if !self.nodes.iter().any(OnnxNode::is_recurrent) {
             return Err(self.without_recurrent_node());
         }
         let results = self.results();
@@ -227,8 +228,8 @@ impl Source for Graph {
         let (name, stored) = self.stored_at(index);
         let mut budget = bounds::Budget::for_unpacking(self.file_size);
         match stored.read(self.path.as_deref(), &mut budget)? {
-            Constant::Floats(values) => Ok(values.into_owned()),
-            Constant::Integers(_) => Err(Error::Unsupported(not_floats(name, "integer"))),
+            Literal::Floats(values) => Ok(values.into_owned()),
+            Literal::Integers(_) => Err(Error::Unsupported(not_floats(name, "integer"))),
         }
     }
 
@@ -240,7 +241,7 @@ impl Source for Graph {
 
     fn external_files(&self) -> Vec<PathBuf> {
         let files = self.values.iter().filter_map(|value| match &value.origin {
-            Origin::Stored(stored) => stored.external_file(self.path.as_deref()?),
+            Producer::Stored(stored) => stored.external_file(self.path.as_deref()?),
             _ => None,
         });
         Vec::from_iter(files.collect::<BTreeSet<_>>())

@@ -3,20 +3,20 @@
 use std::collections::HashSet;
 
 use super::constants::Constants;
-use super::graph::{Graph, Node};
-use crate::formats::offer::{Kind, Offer, Outline};
+use super::graph::{OnnxGraph, OnnxNode};
+use crate::formats::offer::{Offer, OfferKind, OfferOutline};
 use crate::formats::shown;
 use crate::{Error, Layer, Result};
 
-impl Graph {
+impl OnnxGraph {
     /// One for each node. Listed is whatever changes the data, so that no gap between two layers
     /// is hidden.
     pub fn node_offers(&self) -> Vec<Offer> {
         let mut constants = self.constants();
         let mut biases = HashSet::new();
-        let offer = |node: &Node| {
+        let offer = |node: &OnnxNode| {
             let outline = self.outline(node, &mut constants).map_err(|error| error.to_string());
-            if matches!(outline, Ok(Outline { kind: Kind::Dense, .. })) {
+            if matches!(outline, Ok(OfferOutline { kind: OfferKind::Dense, .. })) {
                 biases.extend(self.bias_after(node).map(|add| add.name.clone()));
             }
             let has_data = node.outputs.iter().any(|&id| self.is_dynamic(id));
@@ -27,7 +27,7 @@ impl Graph {
         self.nodes.iter().map(offer).collect()
     }
 
-    fn outline(&self, node: &Node, constants: &mut Constants) -> Result<Outline> {
+    fn outline(&self, node: &OnnxNode, constants: &mut Constants) -> Result<OfferOutline> {
         let is_data = |slot| node.optional(slot).is_some_and(|id| self.is_dynamic(id));
         let no_layer =
             || Error::Unsupported(format!("a list has no {} layer", shown(&node.operator)));
@@ -41,7 +41,7 @@ impl Graph {
                 constants.check_state_widths(node, units)?;
                 let inputs =
                     constants.floats(node, node.input(1)?)?.shape().last().copied().unwrap_or(0);
-                Ok(Outline::recurrent(
+                Ok(OfferOutline::recurrent(
                     rules[0],
                     (inputs, units.saturating_mul(rules.len())),
                     1,
@@ -50,16 +50,16 @@ impl Graph {
             }
             "MatMul" | "Gemm" if is_data(0) && !is_data(1) => {
                 let (outputs, inputs) = constants.matrix(node)?.dim();
-                Ok(Outline::new(Kind::Dense, inputs, outputs))
+                Ok(OfferOutline::new(OfferKind::Dense, inputs, outputs))
             }
             "Gather" if is_data(1) && !is_data(0) => {
                 let (vocabulary, features) = constants.table(node)?.dim();
-                Ok(Outline::new(Kind::Embedding, vocabulary, features))
+                Ok(OfferOutline::new(OfferKind::Embedding, vocabulary, features))
             }
             "Softmax" | "LogSoftmax" if self.softmax_axis(node) != -1 => {
                 Err(Error::Unsupported("a list only has a softmax with axis -1".into()))
             }
-            _ => Ok(Outline::of(&Layer::Activation(node.activation().ok_or_else(no_layer)?))),
+            _ => Ok(OfferOutline::of(&Layer::Activation(node.activation().ok_or_else(no_layer)?))),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Every operator that the importer knows, with all that a node of it may have. Anything else is
 //! refused by name. The entries follow ONNX's operator schemas from opset 7 on.
 
-use super::graph::{Graph, Node};
-use super::proto::Attribute;
+use super::graph::{OnnxGraph, OnnxNode};
+use super::proto::AttributeProto;
 use super::states::moves_values;
 use crate::formats::shown;
 use crate::{Direction, Result};
@@ -110,7 +110,7 @@ const OPERATORS: &[Operator] = {
 /// Parts of the names of the operators that quantisation puts in.
 const QUANTISED: [&str; 3] = ["uantize", "QLinear", "Integer"];
 
-impl Node {
+impl OnnxNode {
     fn entry(&self) -> Option<&'static Operator> {
         OPERATORS.iter().find(|operator| operator.names.contains(&&*self.operator))
     }
@@ -126,7 +126,7 @@ impl Node {
         let is_known = |name: &str| {
             [operator.used, operator.harmless, shared].iter().any(|names| names.contains(&name))
         };
-        for (index, Attribute { name, .. }) in self.attributes.iter().enumerate() {
+        for (index, AttributeProto { name, .. }) in self.attributes.iter().enumerate() {
             let is_repeated = self.attributes[..index].iter().any(|other| other.name == *name);
             if is_repeated || !is_known(name) {
                 let kind = if is_repeated { "a second" } else { "the unknown" };
@@ -158,10 +158,10 @@ impl Node {
     }
 }
 
-impl Graph {
+impl OnnxGraph {
     /// What is wrong with a node on the data's path whatever reaches it. The tracer stops at the
     /// first obstacle, and this finds those behind it. `directions` is from [`Self::directions`].
-    pub fn check_alone(&self, node: &Node, directions: &[bool]) -> Result<()> {
+    pub fn check_alone(&self, node: &OnnxNode, directions: &[bool]) -> Result<()> {
         node.check_known()?;
         let operands = || node.inputs().filter(|&id| self.is_dynamic(id));
         let (has_two_paths, has_directions) =

@@ -4,11 +4,11 @@ use bytes::Bytes;
 use prost::Message;
 
 #[derive(Message)]
-pub(super) struct Model {
+pub(super) struct ModelProto {
     #[prost(bytes = "bytes", tag = "2")]
     pub producer_name: Bytes,
     #[prost(message, optional, tag = "7")]
-    pub graph: Option<Graph>,
+    pub graph: Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
     pub opset_import: Vec<OperatorSet>,
     #[prost(bytes = "bytes", repeated, tag = "25")]
@@ -24,19 +24,19 @@ pub(super) struct OperatorSet {
 }
 
 #[derive(Message)]
-pub(super) struct Graph {
+pub(super) struct GraphProto {
     #[prost(message, repeated, tag = "1")]
-    pub node: Vec<Node>,
+    pub node: Vec<NodeProto>,
     #[prost(message, repeated, tag = "5")]
-    pub initializer: Vec<Tensor>,
+    pub initializer: Vec<TensorProto>,
     #[prost(message, repeated, tag = "11")]
-    pub input: Vec<ValueInfo>,
+    pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
-    pub output: Vec<ValueInfo>,
+    pub output: Vec<ValueInfoProto>,
 }
 
 #[derive(Message)]
-pub(super) struct Node {
+pub(super) struct NodeProto {
     #[prost(string, repeated, tag = "1")]
     pub input: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -46,13 +46,13 @@ pub(super) struct Node {
     #[prost(string, tag = "4")]
     pub op_type: String,
     #[prost(message, repeated, tag = "5")]
-    pub attribute: Vec<Attribute>,
+    pub attribute: Vec<AttributeProto>,
     #[prost(string, tag = "7")]
     pub domain: String,
 }
 
 #[derive(Message)]
-pub(super) struct Attribute {
+pub(super) struct AttributeProto {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(float, tag = "2")]
@@ -62,9 +62,9 @@ pub(super) struct Attribute {
     #[prost(bytes = "vec", tag = "4")]
     pub text: Vec<u8>,
     #[prost(message, optional, boxed, tag = "5")]
-    pub tensor: Option<Box<Tensor>>,
+    pub tensor: Option<Box<TensorProto>>,
     #[prost(message, optional, boxed, tag = "6")]
-    pub graph: Option<Box<Graph>>,
+    pub graph: Option<Box<GraphProto>>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
@@ -74,7 +74,7 @@ pub(super) struct Attribute {
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Tensor {
+pub(super) struct TensorProto {
     #[prost(int64, repeated, tag = "1")]
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
@@ -92,13 +92,13 @@ pub(super) struct Tensor {
     #[prost(double, repeated, tag = "10")]
     pub double_data: Vec<f64>,
     #[prost(message, repeated, tag = "13")]
-    pub external_data: Vec<Entry>,
+    pub external_data: Vec<EntryProto>,
     #[prost(int32, tag = "14")]
     pub data_location: i32,
 }
 
 #[derive(Clone, Message)]
-pub(super) struct Entry {
+pub(super) struct EntryProto {
     #[prost(string, tag = "1")]
     pub key: String,
     #[prost(string, tag = "2")]
@@ -106,33 +106,33 @@ pub(super) struct Entry {
 }
 
 #[derive(Message)]
-pub(super) struct ValueInfo {
+pub(super) struct ValueInfoProto {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
-    pub kind: Option<Type>,
+    pub kind: Option<TypeProto>,
 }
 
 #[derive(Message)]
-pub(super) struct Type {
+pub(super) struct TypeProto {
     #[prost(message, optional, tag = "1")]
-    pub tensor: Option<TensorType>,
+    pub tensor: Option<TensorTypeProto>,
 }
 
 #[derive(Message)]
-pub(super) struct TensorType {
+pub(super) struct TensorTypeProto {
     #[prost(message, optional, tag = "2")]
-    pub shape: Option<Shape>,
+    pub shape: Option<ShapeProto>,
 }
 
 #[derive(Message)]
-pub(super) struct Shape {
+pub(super) struct ShapeProto {
     #[prost(message, repeated, tag = "1")]
-    pub dim: Vec<Dimension>,
+    pub dim: Vec<DimensionProto>,
 }
 
 #[derive(Message)]
-pub(super) struct Dimension {
+pub(super) struct DimensionProto {
     /// Zero or negative for a size that is not fixed.
     #[prost(int64, tag = "1")]
     pub dim_value: i64,
@@ -192,7 +192,7 @@ pub(super) enum Nesting {
     Node,
     Attribute,
     Tensor,
-    /// So many levels of a [`ValueInfo`] still lie below.
+    /// So many levels of a [`ValueInfoProto`] still lie below.
     Below(u8),
 }
 

@@ -3,7 +3,7 @@
 use ndarray::{Axis, Ix2, Ix3};
 
 use super::constants::Constants;
-use super::graph::{Id, Node};
+use super::graph::{OnnxNode, TensorId};
 use super::states::STATES;
 use crate::formats::shown;
 use crate::formats::tensor::with_rank;
@@ -13,7 +13,7 @@ use crate::{Activation, Cell, Direction, GruReset, Merge, Recurrent, Result, Rul
 const BIAS: usize = 3;
 const PEEPHOLES: usize = 7;
 
-impl Node {
+impl OnnxNode {
     pub fn direction(&self) -> Result<Direction> {
         match self.attribute("direction").map(|attribute| &*attribute.text) {
             None | Some(b"forward") => Ok(Direction::Forward),
@@ -97,7 +97,7 @@ pub(super) fn activation(
 }
 
 impl Constants<'_> {
-    pub fn units(&mut self, node: &Node) -> Result<usize> {
+    pub fn units(&mut self, node: &OnnxNode) -> Result<usize> {
         let units = match node.attribute("hidden_size") {
             Some(attribute) => attribute.integer.try_into().ok(),
             None => self.floats(node, node.input(2)?)?.shape().last().copied(),
@@ -105,9 +105,9 @@ impl Constants<'_> {
         units.filter(|&units| units > 0).ok_or_else(|| node.refuse("has no units"))
     }
 
-    pub fn recurrent(&mut self, node: &Node) -> Result<Recurrent> {
+    pub fn recurrent(&mut self, node: &OnnxNode) -> Result<Recurrent> {
         let (rules, units) = (node.rules()?, self.units(node)?);
-        let mut get = |id: Id| {
+        let mut get = |id: TensorId| {
             let values = self.floats(node, id)?;
             self.charge::<f32>(values.shape())?;
             (values.shape().first() == Some(&rules.len()))

@@ -2,13 +2,13 @@
 //! follow these rules.
 
 use super::constants::Constants;
-use super::graph::Node;
+use super::graph::OnnxNode;
 use super::growth::Growth;
 use crate::Result;
 use crate::formats::bounds;
 
 /// One axis of a Slice, with its bounds as the file gives them.
-pub(super) struct Cut {
+pub(super) struct AxisSlice {
     pub axis: usize,
     pub start: i64,
     pub end: i64,
@@ -17,7 +17,7 @@ pub(super) struct Cut {
     pub growth: [Growth; 2],
 }
 
-impl Cut {
+impl AxisSlice {
     /// The first index and the number of indices, on an axis of this size.
     pub fn within(&self, size: usize) -> (usize, usize) {
         let size = size as i128;
@@ -43,7 +43,7 @@ pub(super) fn count(shape: &[usize]) -> Option<usize> {
     shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size))
 }
 
-impl Node {
+impl OnnxNode {
     pub fn misfit(&self) -> crate::Error {
         self.refuse("does not fit the shape of its input")
     }
@@ -63,7 +63,12 @@ impl Node {
 
 impl Constants<'_> {
     /// A short list that older opsets give as an attribute, and newer ones as an input.
-    pub fn list(&mut self, node: &Node, attribute: &str, slot: usize) -> Result<Option<Vec<i64>>> {
+    pub fn list(
+        &mut self,
+        node: &OnnxNode,
+        attribute: &str,
+        slot: usize,
+    ) -> Result<Option<Vec<i64>>> {
         let list = match (node.attribute(attribute), node.optional(slot)) {
             (Some(attribute), _) => attribute.integers.clone(),
             (None, Some(id)) => {
@@ -79,7 +84,7 @@ impl Constants<'_> {
         (list.len() <= bounds::AXES).then_some(Some(list)).ok_or_else(|| node.misfit())
     }
 
-    pub fn cuts(&mut self, node: &Node, rank: usize) -> Result<Vec<Cut>> {
+    pub fn cuts(&mut self, node: &OnnxNode, rank: usize) -> Result<Vec<AxisSlice>> {
         let starts = self.list(node, "starts", 1)?.unwrap_or_default();
         let ends = self.list(node, "ends", 2)?.unwrap_or_default();
         let axes =
@@ -89,7 +94,7 @@ impl Constants<'_> {
             return Err(node.misfit());
         }
         let cut = |at: usize| {
-            Ok(Cut {
+            Ok(AxisSlice {
                 axis: node.axis(axes[at], rank)?,
                 start: starts[at],
                 end: ends[at],
@@ -101,7 +106,7 @@ impl Constants<'_> {
     }
 
     /// The part of its input that a Split gives at this output.
-    pub fn split(&mut self, node: &Node, slot: usize, shape: &[usize]) -> Result<Cut> {
+    pub fn split(&mut self, node: &OnnxNode, slot: usize, shape: &[usize]) -> Result<AxisSlice> {
         let axis = node.axis(node.integer("axis", 0), shape.len())?;
         let even = shape[axis].div_ceil(node.outputs.len()) as i64;
         let (start, size) = match self.list(node, "split", 1)? {
@@ -118,7 +123,7 @@ impl Constants<'_> {
                 (0..parts.min(bounds::AXES)).map(|part| self.varying.at(node.optional(1), part));
             parts.fold(Growth::FIXED, Growth::plus)
         };
-        Ok(Cut {
+        Ok(AxisSlice {
             axis,
             start,
             end: start.saturating_add(size),
@@ -128,7 +133,7 @@ impl Constants<'_> {
     }
 
     /// For a Squeeze or Unsqueeze, the input axis behind each output axis; `None` for a new one.
-    pub fn kept_axes(&mut self, node: &Node, shape: &[usize]) -> Result<Vec<Option<usize>>> {
+    pub fn kept_axes(&mut self, node: &OnnxNode, shape: &[usize]) -> Result<Vec<Option<usize>>> {
         let axes = self.list(node, "axes", 1)?;
         let resolve = |axes: Vec<i64>, rank| {
             axes.iter().map(|&axis| node.axis(axis, rank)).collect::<Result<Vec<_>>>()
@@ -155,7 +160,7 @@ impl Constants<'_> {
     }
 
     /// The result of a Reshape or Flatten.
-    pub fn reshaped(&mut self, node: &Node, shape: &[usize]) -> Result<Vec<usize>> {
+    pub fn reshaped(&mut self, node: &OnnxNode, shape: &[usize]) -> Result<Vec<usize>> {
         let target = if node.operator == "Flatten" {
             let axis = node.integer("axis", 1);
             let axis = if axis == shape.len() as i64 {

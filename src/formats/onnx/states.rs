@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use ndarray::Array1;
 
 use super::constants::{Constants, fill_value};
-use super::graph::{Graph, Id, Node, Origin};
-use super::stored::{Constant, Stored, Values};
+use super::graph::{OnnxGraph, OnnxNode, Producer, TensorId};
+use super::stored::{Literal, LiteralValues, Stored};
 use crate::Result;
 
 /// The positions of a recurrent node's optional inputs.
@@ -21,13 +21,13 @@ const LONGEST_TRACE: usize = 256;
 pub(super) enum Provenance {
     Zero,
     /// A graph input, which the caller replaces with a state or lengths of this crate.
-    Fed(Id),
+    Fed(TensorId),
     Constant,
     Computed,
 }
 
 /// Whether all that the node gives are values of its first input.
-pub(super) fn moves_values(node: &Node) -> bool {
+pub(super) fn moves_values(node: &OnnxNode) -> bool {
     matches!(
         &*node.operator,
         "Identity"
@@ -44,11 +44,11 @@ pub(super) fn moves_values(node: &Node) -> bool {
     ) && node.check_known().is_ok()
 }
 
-impl Graph {
-    pub fn provenance(&self, id: Id) -> Provenance {
+impl OnnxGraph {
+    pub fn provenance(&self, id: TensorId) -> Provenance {
         let (mut pending, mut seen) = (vec![id], HashSet::new());
         let mut result = Provenance::Zero;
-        let is_zero = |constant: &Constant| matches!(constant, Constant::Floats(values) if values.iter().all(|&value| value == 0.0));
+        let is_zero = |constant: &Literal| matches!(constant, Literal::Floats(values) if values.iter().all(|&value| value == 0.0));
         while let Some(id) = pending.pop() {
             if !seen.insert(id) {
                 continue;
@@ -56,9 +56,9 @@ impl Graph {
             let other =
                 if self.is_dynamic(id) { Provenance::Computed } else { Provenance::Constant };
             let found = match &self.values[id].origin {
-                Origin::Input(..) => Provenance::Fed(id),
-                Origin::Stored(Stored::Ready(constant)) if is_zero(constant) => Provenance::Zero,
-                &Origin::Output(node, _) if seen.len() < LONGEST_TRACE => {
+                Producer::Input(..) => Provenance::Fed(id),
+                Producer::Stored(Stored::Ready(constant)) if is_zero(constant) => Provenance::Zero,
+                &Producer::Output(node, _) if seen.len() < LONGEST_TRACE => {
                     let node = &self.nodes[node];
                     match &*node.operator {
                         "ConstantOfShape"
@@ -92,7 +92,7 @@ impl Graph {
 impl Constants<'_> {
     /// Refuses an initial state of another width than the cell's, even one that is zero or fed.
     /// It is the only trace of the projection that PyTorch's exporter drops from an LSTM.
-    pub fn check_state_widths(&mut self, node: &Node, units: usize) -> Result<()> {
+    pub fn check_state_widths(&mut self, node: &OnnxNode, units: usize) -> Result<()> {
         for slot in STATES {
             let width = node.optional(slot).and_then(|id| self.state_width(id));
             width.map_or(Ok(()), |width| check_width(node, slot, width, units))?;
@@ -101,14 +101,16 @@ impl Constants<'_> {
     }
 
     /// The size of the last of a state's three axes, where that shows without making the state.
-    fn state_width(&mut self, mut id: Id) -> Option<usize> {
+    fn state_width(&mut self, mut id: TensorId) -> Option<usize> {
         let graph = self.graph;
         for _ in 0..LONGEST_TRACE {
             let node = match &graph.values[id].origin {
-                Origin::Input(_, shape) => return *shape.as_ref()?.last()?,
-                Origin::Stored(Stored::Ready(constant)) => return constant.shape().last().copied(),
-                Origin::Stored(_) => return None,
-                &Origin::Output(node, _) => &graph.nodes[node],
+                Producer::Input(_, shape) => return *shape.as_ref()?.last()?,
+                Producer::Stored(Stored::Ready(constant)) => {
+                    return constant.shape().last().copied();
+                }
+                Producer::Stored(_) => return None,
+                &Producer::Output(node, _) => &graph.nodes[node],
             };
             match &*node.operator {
                 "ConstantOfShape" => return self.sizes(node, 0).ok()?.pop(),
@@ -125,7 +127,7 @@ impl Constants<'_> {
     /// The stored state of each direction; empty where it is zero or comes at run time.
     pub fn first_state(
         &mut self,
-        node: &Node,
+        node: &OnnxNode,
         slot: usize,
         directions: usize,
         units: usize,
@@ -134,7 +136,7 @@ impl Constants<'_> {
             !self.graph.is_dynamic(id) && self.graph.provenance(id) == Provenance::Constant
         });
         let Some(id) = stored else { return Ok(Vec::new()) };
-        let mut state: Values<f32> = self.floats(node, id)?;
+        let mut state: LiteralValues<f32> = self.floats(node, id)?;
         // One value may stand for all, where the shape that it is expanded to is not known.
         let width = state.shape().last().copied().filter(|&width| width > 1);
         width.map_or(Ok(()), |width| check_width(node, slot, width, units))?;
@@ -158,7 +160,7 @@ impl Constants<'_> {
     }
 }
 
-fn check_width(node: &Node, slot: usize, width: usize, units: usize) -> Result<()> {
+fn check_width(node: &OnnxNode, slot: usize, width: usize, units: usize) -> Result<()> {
     if width == units {
         return Ok(());
     }

@@ -9,29 +9,29 @@ use half::{bf16, f16};
 use ndarray::{ArcArray, ArrayD, IxDyn};
 
 use super::proto::{self, data_type};
-use crate::formats::tensor::{Element, Tensor};
+use crate::formats::tensor::{DataType, StoredTensor};
 use crate::formats::{bounds, damaged, shown};
 use crate::{Error, Result};
 
-pub(super) type Values<T> = ArcArray<T, IxDyn>;
+pub(super) type LiteralValues<T> = ArcArray<T, IxDyn>;
 
 /// Booleans count as integers.
 #[derive(Clone, Debug)]
-pub(super) enum Constant {
-    Floats(Values<f32>),
-    Integers(Values<i64>),
+pub(super) enum Literal {
+    Floats(LiteralValues<f32>),
+    Integers(LiteralValues<i64>),
 }
 
 pub(super) enum Stored {
-    Ready(Constant),
+    Ready(Literal),
     /// In another file, and read only when it is needed.
-    External(Box<proto::Tensor>),
+    External(Box<proto::TensorProto>),
     /// Of a type that no supported operator takes.
     Unreadable(i32),
 }
 
 impl Stored {
-    pub fn new(tensor: proto::Tensor) -> Result<Self> {
+    pub fn new(tensor: proto::TensorProto) -> Result<Self> {
         Ok(match (tensor.data_location, element_size(tensor.data_type)) {
             (_, None) => Self::Unreadable(tensor.data_type),
             (1, _) => Self::External(tensor.into()),
@@ -42,7 +42,7 @@ impl Stored {
     /// `None` unless it holds floats. No external data is read.
     pub fn float_shape(&self) -> Option<Vec<usize>> {
         match self {
-            Self::Ready(Constant::Floats(values)) => Some(values.shape().to_vec()),
+            Self::Ready(Literal::Floats(values)) => Some(values.shape().to_vec()),
             Self::External(tensor) if data_type::is_float(tensor.data_type.into()) => {
                 Some(extent(tensor).ok()?.0)
             }
@@ -57,10 +57,10 @@ impl Stored {
     }
 
     /// `model` is the path of the model's file.
-    pub fn read(&self, model: Option<&Path>, budget: &mut bounds::Budget) -> Result<Constant> {
+    pub fn read(&self, model: Option<&Path>, budget: &mut bounds::Budget) -> Result<Literal> {
         match self {
             Self::Ready(constant) => Ok(constant.clone()),
-            Self::External(tensor) => decode(proto::Tensor {
+            Self::External(tensor) => decode(proto::TensorProto {
                 name: tensor.name.clone(),
                 dims: tensor.dims.clone(),
                 data_type: tensor.data_type,
@@ -90,7 +90,7 @@ fn misfit(name: &str) -> Error {
 }
 
 /// The shape, and the bytes that it takes in `raw_data`.
-fn extent(tensor: &proto::Tensor) -> Result<(Vec<usize>, usize)> {
+fn extent(tensor: &proto::TensorProto) -> Result<(Vec<usize>, usize)> {
     let measure = || {
         let axes = Some(&tensor.dims).filter(|dims| dims.len() <= bounds::AXES)?.iter();
         let shape: Vec<usize> = axes.map(|&size| size.try_into().ok()).collect::<Option<_>>()?;
@@ -102,26 +102,27 @@ fn extent(tensor: &proto::Tensor) -> Result<(Vec<usize>, usize)> {
     measure().ok_or_else(|| misfit(&tensor.name))
 }
 
-fn decode(tensor: proto::Tensor) -> Result<Constant> {
+fn decode(tensor: proto::TensorProto) -> Result<Literal> {
     let (shape, bytes) = extent(&tensor)?;
     let (name, raw, words) = (&tensor.name, &tensor.raw_data, &tensor.int32_data);
-    let floats = |values| {
-        ArrayD::from_shape_vec(&*shape, values).map(|array| Constant::Floats(array.into()))
-    };
+    let floats =
+        |values| ArrayD::from_shape_vec(&*shape, values).map(|array| Literal::Floats(array.into()));
     let integers = |values| {
-        ArrayD::from_shape_vec(&*shape, values).map(|array| Constant::Integers(array.into()))
+        ArrayD::from_shape_vec(&*shape, values).map(|array| Literal::Integers(array.into()))
     };
     let from_raw = |element| {
-        Ok(Constant::Floats(
-            Tensor::row_major(element, shape.clone(), raw.clone()).read::<IxDyn>(name)?.into(),
+        Ok(Literal::Floats(
+            StoredTensor::row_major(element, shape.clone(), raw.clone())
+                .read::<IxDyn>(name)?
+                .into(),
         ))
     };
     let constant = match (tensor.data_type, raw.is_empty()) {
         (_, false) if raw.len() != bytes => return Err(misfit(name)),
-        (data_type::FLOAT, false) => return from_raw(Element::F32),
-        (data_type::DOUBLE, false) => return from_raw(Element::F64),
-        (data_type::FLOAT16, false) => return from_raw(Element::F16),
-        (data_type::BFLOAT16, false) => return from_raw(Element::Bf16),
+        (data_type::FLOAT, false) => return from_raw(DataType::F32),
+        (data_type::DOUBLE, false) => return from_raw(DataType::F64),
+        (data_type::FLOAT16, false) => return from_raw(DataType::F16),
+        (data_type::BFLOAT16, false) => return from_raw(DataType::Bf16),
         (data_type::INT64, false) => {
             integers(raw.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)).collect())
         }
@@ -145,12 +146,12 @@ fn decode(tensor: proto::Tensor) -> Result<Constant> {
     constant.map_err(|_| misfit(name))
 }
 
-fn entry<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
+fn entry<'a>(tensor: &'a proto::TensorProto, key: &str) -> Option<&'a str> {
     tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
 }
 
 fn read_external(
-    tensor: &proto::Tensor,
+    tensor: &proto::TensorProto,
     model: Option<&Path>,
     budget: &mut bounds::Budget,
 ) -> Result<Bytes> {

@@ -3,12 +3,12 @@
 use ndarray::{ArcArray2, Array1};
 
 use super::constants::Constants;
-use super::graph::{Graph, Id, Node};
+use super::graph::{OnnxGraph, OnnxNode, TensorId};
 use super::recurrent;
-use super::stored::Values;
+use super::stored::LiteralValues;
 use crate::{Activation, Dense, Embedding, Layer, Result};
 
-impl Node {
+impl OnnxNode {
     pub fn activation(&self) -> Option<Activation> {
         let parameter = |name| self.attribute(name).map(|attribute| attribute.float);
         match &*self.operator {
@@ -21,13 +21,13 @@ impl Node {
 
 impl Constants<'_> {
     /// Weights whose shape sets a layer's width, so that it too must be fixed.
-    fn sized_weights(&mut self, node: &Node, id: Id) -> Result<Values<f32>> {
+    fn sized_weights(&mut self, node: &OnnxNode, id: TensorId) -> Result<LiteralValues<f32>> {
         let values = self.floats(node, id)?;
         if self.varying.has_shape(id) { Err(node.follows_size()) } else { Ok(values) }
     }
 
     /// Of a Gather, `[vocabulary, features]`.
-    pub fn table(&mut self, node: &Node) -> Result<ArcArray2<f32>> {
+    pub fn table(&mut self, node: &OnnxNode) -> Result<ArcArray2<f32>> {
         let table = self.sized_weights(node, node.input(0)?)?.into_dimensionality().ok();
         table
             .filter(|table: &ArcArray2<f32>| node.integer("axis", 0) == 0 && !table.is_empty())
@@ -35,7 +35,7 @@ impl Constants<'_> {
     }
 
     /// Of a MatMul or Gemm, `[outputs, inputs]`.
-    pub fn matrix(&mut self, node: &Node) -> Result<ArcArray2<f32>> {
+    pub fn matrix(&mut self, node: &OnnxNode) -> Result<ArcArray2<f32>> {
         let matrix: Option<ArcArray2<f32>> =
             self.sized_weights(node, node.input(1)?)?.into_dimensionality().ok();
         let matrix = matrix.filter(|matrix| node.integer("transA", 0) == 0 && !matrix.is_empty());
@@ -44,13 +44,13 @@ impl Constants<'_> {
     }
 
     /// The constant one of two operands.
-    pub fn other_operand(&mut self, node: &Node) -> Result<Values<f32>> {
+    pub fn other_operand(&mut self, node: &OnnxNode) -> Result<LiteralValues<f32>> {
         let slot = usize::from(self.graph.is_dynamic(node.input(0)?));
         self.floats(node, node.input(slot)?)
     }
 
     /// Arithmetic between the data and one number.
-    pub fn scaling(&mut self, node: &Node) -> Result<Activation> {
+    pub fn scaling(&mut self, node: &OnnxNode) -> Result<Activation> {
         let constant = self.other_operand(node)?;
         let number = constant.first().copied().filter(|_| constant.len() == 1);
         let (alpha, beta) = match (&*node.operator, number, self.graph.is_dynamic(node.input(0)?)) {
@@ -69,7 +69,7 @@ impl Constants<'_> {
     }
 
     /// A node with weights. The Add after a MatMul is not yet part of it.
-    pub fn layer(&mut self, node: &Node) -> Result<Layer> {
+    pub fn layer(&mut self, node: &OnnxNode) -> Result<Layer> {
         if node.is_recurrent() {
             return Ok(self.recurrent(node)?.into());
         }
@@ -97,13 +97,13 @@ impl Constants<'_> {
     }
 }
 
-impl Graph {
-    pub fn softmax_axis(&self, node: &Node) -> i64 {
+impl OnnxGraph {
+    pub fn softmax_axis(&self, node: &OnnxNode) -> i64 {
         node.integer("axis", if self.opset < 13 { 1 } else { -1 })
     }
 
     /// The Add of a constant that follows a MatMul, past any reshaping of its rows.
-    pub fn bias_after<'a>(&'a self, node: &'a Node) -> Option<&'a Node> {
+    pub fn bias_after<'a>(&'a self, node: &'a OnnxNode) -> Option<&'a OnnxNode> {
         let mut last = Some(node).filter(|node| node.optional(2).is_none())?;
         for _ in 0..4 {
             let users =
@@ -120,7 +120,11 @@ impl Graph {
     }
 }
 
-pub(super) fn add_bias(dense: &mut Dense, node: &Node, values: &Values<f32>) -> Result<()> {
+pub(super) fn add_bias(
+    dense: &mut Dense,
+    node: &OnnxNode,
+    values: &LiteralValues<f32>,
+) -> Result<()> {
     let outputs = dense.weights.nrows();
     if values.len() != 1 && (values.len() != outputs || values.shape().last() != Some(&outputs)) {
         return Err(node.refuse("does not add one bias to each output"));

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::pickle::{Object, Origin, Value};
+use super::pickle::{Object, PickleOrigin, Pickled};
 
 #[derive(Default)]
 pub(super) struct Machine<'a> {
     pub input: &'a [u8],
-    pub stack: Vec<Value<'a>>,
+    pub stack: Vec<Pickled<'a>>,
     marks: Vec<usize>,
-    memo: HashMap<u64, Value<'a>>,
+    memo: HashMap<u64, Pickled<'a>>,
     pub objects: Vec<Object<'a>>,
 }
 
@@ -31,21 +31,21 @@ impl<'a> Machine<'a> {
             b'1' => return self.since_mark().map(drop),
             b'2' => *self.stack.last()?,
 
-            b'N' => Value::None,
-            0x88 | 0x89 => Value::Other,
-            b'G' => self.take(8).map(|_| Value::Other)?,
-            b'K' => Value::Integer(self.unsigned(1)? as i64),
-            b'M' => Value::Integer(self.unsigned(2)? as i64),
+            b'N' => Pickled::None,
+            0x88 | 0x89 => Pickled::Other,
+            b'G' => self.take(8).map(|_| Pickled::Other)?,
+            b'K' => Pickled::Integer(self.unsigned(1)? as i64),
+            b'M' => Pickled::Integer(self.unsigned(2)? as i64),
             b'J' => signed(self.take(4)?),
             0x8a => signed(self.counted(1)?),
             0x8b => signed(self.counted(4)?),
             b'I' | b'L' | b'F' => {
                 let digits = str::from_utf8(self.line()?).ok()?.trim_end_matches('L');
-                digits.parse().map_or(Value::Other, Value::Integer)
+                digits.parse().map_or(Pickled::Other, Pickled::Integer)
             }
-            b'U' | b'C' | 0x8c => Value::Text(self.counted(1)?),
-            b'T' | b'B' | b'X' => Value::Text(self.counted(4)?),
-            0x8d | 0x8e | 0x96 => Value::Text(self.counted(8)?),
+            b'U' | b'C' | 0x8c => Pickled::Text(self.counted(1)?),
+            b'T' | b'B' | b'X' => Pickled::Text(self.counted(4)?),
+            0x8d | 0x8e | 0x96 => Pickled::Text(self.counted(8)?),
 
             b')' | b']' | b'}' | 0x8f => self.add(Object::default()),
             b't' | b'l' | 0x91 => {
@@ -84,15 +84,17 @@ impl<'a> Machine<'a> {
 
             b'c' => {
                 let (module, name) = (self.line()?, self.line()?);
-                self.derive(Origin::Name(module, name))
+                self.derive(PickleOrigin::Name(module, name))
             }
             0x93 => match self.pop_many(2)?[..] {
-                [Value::Text(module), Value::Text(name)] => self.derive(Origin::Name(module, name)),
+                [Pickled::Text(module), Pickled::Text(name)] => {
+                    self.derive(PickleOrigin::Name(module, name))
+                }
                 _ => return None,
             },
             b'R' | 0x81 | 0x92 => {
                 let parts = self.pop_many(if code == 0x92 { 3 } else { 2 })?;
-                self.derive(Origin::Call(parts[0], parts[1]))
+                self.derive(PickleOrigin::Call(parts[0], parts[1]))
             }
             // An instance of one of Python 2's old-style classes.
             b'o' => self.since_mark().map(|_| self.add(Object::default()))?,
@@ -103,7 +105,7 @@ impl<'a> Machine<'a> {
             }
             b'Q' => {
                 let reference = self.stack.pop()?;
-                self.derive(Origin::Persistent(reference))
+                self.derive(PickleOrigin::Persistent(reference))
             }
             _ => return None,
         };
@@ -111,27 +113,27 @@ impl<'a> Machine<'a> {
         Some(())
     }
 
-    fn add(&mut self, object: Object<'a>) -> Value<'a> {
+    fn add(&mut self, object: Object<'a>) -> Pickled<'a> {
         self.objects.push(object);
-        Value::Object(self.objects.len() - 1)
+        Pickled::Object(self.objects.len() - 1)
     }
 
-    fn derive(&mut self, origin: Origin<'a>) -> Value<'a> {
+    fn derive(&mut self, origin: PickleOrigin<'a>) -> Pickled<'a> {
         self.add(Object { origin, ..Object::default() })
     }
 
     fn top(&mut self) -> Option<&mut Object<'a>> {
         match *self.stack.last()? {
-            Value::Object(index) => self.objects.get_mut(index),
+            Pickled::Object(index) => self.objects.get_mut(index),
             _ => None,
         }
     }
 
-    fn pop_many(&mut self, count: usize) -> Option<Vec<Value<'a>>> {
+    fn pop_many(&mut self, count: usize) -> Option<Vec<Pickled<'a>>> {
         Some(self.stack.drain(self.stack.len().checked_sub(count)?..).collect())
     }
 
-    fn since_mark(&mut self) -> Option<Vec<Value<'a>>> {
+    fn since_mark(&mut self) -> Option<Vec<Pickled<'a>>> {
         let mark = self.marks.pop()?;
         self.pop_many(self.stack.len().checked_sub(mark)?)
     }
@@ -157,10 +159,10 @@ impl<'a> Machine<'a> {
 }
 
 /// A little-endian two's complement integer of any length.
-fn signed(bytes: &[u8]) -> Value<'static> {
+fn signed(bytes: &[u8]) -> Pickled<'static> {
     if bytes.len() > 8 {
-        return Value::Other;
+        return Pickled::Other;
     }
     let sign = bytes.last().map_or(0, |&byte| i64::from(byte as i8) >> 7);
-    Value::Integer(bytes.iter().rfold(sign, |value, &byte| value << 8 | i64::from(byte)))
+    Pickled::Integer(bytes.iter().rfold(sign, |value, &byte| value << 8 | i64::from(byte)))
 }

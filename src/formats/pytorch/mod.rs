@@ -11,16 +11,16 @@ use bytes::Bytes;
 
 use super::archive::Archive;
 use super::state_dict::StateDict;
-use super::{Source, damaged};
+use super::{ParsedFile, damaged};
 use crate::{Error, Result};
-use pickle::{Pickle, Value};
+use pickle::{Pickle, Pickled};
 use search::{Storage, search};
 
 /// The number in the first pickle of a legacy file.
 const MAGIC: [u8; 10] = [0x6c, 0xfc, 0x9c, 0x46, 0xf9, 0x20, 0x6a, 0xa8, 0x50, 0x19];
 
 /// `folder` is where the archive has its `data.pkl`.
-pub(super) fn open_zip(mut archive: Archive, folder: &str) -> Result<Box<dyn Source>> {
+pub(super) fn open_zip(mut archive: Archive, folder: &str) -> Result<Box<dyn ParsedFile>> {
     let order = format!("{folder}byteorder");
     if archive.contains(&order) && archive.read(&order)? != "little" {
         let advice = "load it and save it again on a little-endian machine";
@@ -39,7 +39,7 @@ pub(super) fn open_zip(mut archive: Archive, folder: &str) -> Result<Box<dyn Sou
 }
 
 /// Stable-Baselines3 zips a `torch.save` file of the policy's state dict with its other data.
-pub(super) fn open_stable_baselines(mut archive: Archive) -> Result<Box<dyn Source>> {
+pub(super) fn open_stable_baselines(mut archive: Archive) -> Result<Box<dyn ParsedFile>> {
     let policy = archive.read("policy.pth")?;
     if !policy.starts_with(b"PK") {
         return open_legacy(policy);
@@ -51,7 +51,7 @@ pub(super) fn open_stable_baselines(mut archive: Archive) -> Result<Box<dyn Sour
 
 /// The pickles are a magic number, a version, facts about the machine, the saved object, and the
 /// keys of its storages. Then comes each storage, after the number of its elements.
-pub(super) fn open_legacy(bytes: Bytes) -> Result<Box<dyn Source>> {
+pub(super) fn open_legacy(bytes: Bytes) -> Result<Box<dyn ParsedFile>> {
     if !bytes[..bytes.len().min(32)].windows(MAGIC.len()).any(|window| window == MAGIC) {
         let advice = "write it with torch.save(model.state_dict(), path)";
         return Err(Error::Format(format!(
@@ -68,7 +68,7 @@ pub(super) fn open_legacy(bytes: Bytes) -> Result<Box<dyn Source>> {
     let mut storages = HashMap::new();
     for key in keys.items(keys.root) {
         let mut next = || {
-            let Value::Text(key) = *key else { return None };
+            let Pickled::Text(key) = *key else { return None };
             let count = u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?);
             let length = usize::try_from(count).ok()?.checked_mul((*sizes.get(key)?)?)?;
             Some((key, bytes.slice_ref(rest.split_off(..length)?)))
@@ -79,7 +79,7 @@ pub(super) fn open_legacy(bytes: Bytes) -> Result<Box<dyn Source>> {
     finish(&pickle, &storages)
 }
 
-fn finish(pickle: &Pickle, storages: &HashMap<&[u8], Bytes>) -> Result<Box<dyn Source>> {
+fn finish(pickle: &Pickle, storages: &HashMap<&[u8], Bytes>) -> Result<Box<dyn ParsedFile>> {
     let entries = search(pickle, storages)?;
     if entries.is_empty() {
         let advice = "save the weights with torch.save(model.state_dict(), path)";

@@ -1,12 +1,12 @@
 //! What a pickled `nn.Module` records beyond its tensors. Every attribute is used or is harmless,
 //! and any other is refused by name.
 
-use super::pickle::{Pickle, Value};
+use super::pickle::{Pickle, Pickled};
 use crate::Activation;
 use crate::formats::shown;
 use crate::formats::state_dict::Recorded;
 
-struct Class {
+struct ModuleClass {
     names: &'static [&'static str],
     recorded: Recorded,
     /// The attributes that are read below.
@@ -15,14 +15,14 @@ struct Class {
     harmless: &'static [&'static str],
 }
 
-const CLASSES: &[Class] = &[
-    Class {
+const CLASSES: &[ModuleClass] = &[
+    ModuleClass {
         names: &["Linear", "NonDynamicallyQuantizableLinear"],
         recorded: Recorded::Linear,
         used: &[],
         harmless: &["in_features", "out_features"],
     },
-    Class {
+    ModuleClass {
         names: &["Embedding"],
         recorded: Recorded::Embedding,
         used: &["max_norm"],
@@ -36,7 +36,7 @@ const CLASSES: &[Class] = &[
         ],
     },
     // `batch_first` only orders the axes of the input, which is the caller's to give.
-    Class {
+    ModuleClass {
         names: &["RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"],
         recorded: Recorded::Recurrent(None),
         used: &["nonlinearity", "mode"],
@@ -58,7 +58,7 @@ const CLASSES: &[Class] = &[
             "_param_buf_size",
         ],
     },
-    Class {
+    ModuleClass {
         names: &["Identity", "Dropout", "Dropout1d", "Dropout2d", "AlphaDropout"],
         recorded: Recorded::NoEffect,
         used: &[],
@@ -98,12 +98,12 @@ const HARMLESS: [&str; 17] = [
 ];
 
 /// `state` holds the module's attributes. The result is `None` for one that only holds others.
-pub(super) fn inspect(pickle: &Pickle, module: Value, state: Value) -> Option<Recorded> {
+pub(super) fn inspect(pickle: &Pickle, module: Pickled, state: Pickled) -> Option<Recorded> {
     let (package, name) = pickle.class(module).unwrap_or_default();
     if package.windows(9).take(32).any(|part| part == b"quantized") {
         return Some(Recorded::Quantised);
     }
-    let is_class = |class: &&Class| class.names.iter().any(|known| known.as_bytes() == name);
+    let is_class = |class: &&ModuleClass| class.names.iter().any(|known| known.as_bytes() == name);
     let is_pytorchs = package.starts_with(b"torch.nn.");
     let Some(class) = CLASSES.iter().find(is_class).filter(|_| is_pytorchs) else {
         let [parameters, buffers, children] = CONTENTS
@@ -124,16 +124,16 @@ pub(super) fn inspect(pickle: &Pickle, module: Value, state: Value) -> Option<Re
     };
     let mut recorded = class.recorded.clone();
     for &(key, value) in pickle.entries(state) {
-        let Value::Text(key) = key else { continue };
+        let Pickled::Text(key) = key else { continue };
         let is_in = |keys: &[&str]| keys.iter().any(|known| known.as_bytes() == key);
-        let is_off =
-            value == Value::None || (is_in(&FORWARD_HOOKS) && pickle.pairs(value).next().is_none());
+        let is_off = value == Pickled::None
+            || (is_in(&FORWARD_HOOKS) && pickle.pairs(value).next().is_none());
         let activation = match (key, value) {
             _ if [&CONTENTS[..], &HARMLESS, class.harmless].into_iter().any(is_in) => continue,
             _ if is_off && (is_in(class.used) || is_in(&FORWARD_HOOKS)) => continue,
-            (b"mode", Value::Text(b"GRU" | b"LSTM")) if is_in(class.used) => continue,
-            (_, Value::Text(b"tanh" | b"RNN_TANH")) if is_in(class.used) => Activation::Tanh,
-            (_, Value::Text(b"relu" | b"RNN_RELU")) if is_in(class.used) => Activation::Relu,
+            (b"mode", Pickled::Text(b"GRU" | b"LSTM")) if is_in(class.used) => continue,
+            (_, Pickled::Text(b"tanh" | b"RNN_TANH")) if is_in(class.used) => Activation::Tanh,
+            (_, Pickled::Text(b"relu" | b"RNN_RELU")) if is_in(class.used) => Activation::Relu,
             _ => {
                 return Some(Recorded::Refused(format!(
                     "its `{}` is not supported; if that does not change the result, save the \

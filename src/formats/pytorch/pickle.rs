@@ -9,7 +9,7 @@ const MOST_INSTRUCTIONS: usize = 1 << 24;
 const MOST_OBJECTS: usize = 1 << 22;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Value<'a> {
+pub(super) enum Pickled<'a> {
     #[default]
     None,
     /// A flag, a float, a huge integer: nothing that locates a tensor.
@@ -24,30 +24,30 @@ pub(super) enum Value<'a> {
 /// A container, a name, or the result of a call, which may be filled like a container.
 #[derive(Debug, Default)]
 pub(super) struct Object<'a> {
-    pub origin: Origin<'a>,
+    pub origin: PickleOrigin<'a>,
     /// Of a tuple, list or set.
-    pub items: Vec<Value<'a>>,
+    pub items: Vec<Pickled<'a>>,
     /// Of a dictionary.
-    pub entries: Vec<(Value<'a>, Value<'a>)>,
+    pub entries: Vec<(Pickled<'a>, Pickled<'a>)>,
     /// What `__setstate__` would get.
-    pub state: Value<'a>,
+    pub state: Pickled<'a>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) enum Origin<'a> {
+pub(super) enum PickleOrigin<'a> {
     #[default]
     Literal,
     /// A class or function: its module, and its name there.
     Name(&'a [u8], &'a [u8]),
     /// A callable and the tuple of its arguments.
-    Call(Value<'a>, Value<'a>),
+    Call(Pickled<'a>, Pickled<'a>),
     /// A reference to something outside the pickle.
-    Persistent(Value<'a>),
+    Persistent(Pickled<'a>),
 }
 
 pub(super) struct Pickle<'a> {
     pub objects: Vec<Object<'a>>,
-    pub root: Value<'a>,
+    pub root: Pickled<'a>,
 }
 
 impl<'a> Pickle<'a> {
@@ -76,23 +76,23 @@ impl<'a> Pickle<'a> {
         Err(Error::TooLarge { what, limit, actual: limit + 1 })
     }
 
-    pub fn object(&self, value: Value) -> Option<&Object<'a>> {
+    pub fn object(&self, value: Pickled) -> Option<&Object<'a>> {
         match value {
-            Value::Object(index) => self.objects.get(index),
+            Pickled::Object(index) => self.objects.get(index),
             _ => None,
         }
     }
 
-    pub fn items(&self, value: Value) -> &[Value<'a>] {
+    pub fn items(&self, value: Pickled) -> &[Pickled<'a>] {
         self.object(value).map_or(&[], |object| &object.items)
     }
 
-    pub fn entries(&self, value: Value) -> &[(Value<'a>, Value<'a>)] {
+    pub fn entries(&self, value: Pickled) -> &[(Pickled<'a>, Pickled<'a>)] {
         self.object(value).map_or(&[], |object| &object.entries)
     }
 
     /// The entries of a dictionary, also as Python 2 wrote an ordered one.
-    pub fn pairs(&self, dictionary: Value) -> impl Iterator<Item = (Value<'a>, Value<'a>)> {
+    pub fn pairs(&self, dictionary: Pickled) -> impl Iterator<Item = (Pickled<'a>, Pickled<'a>)> {
         let pairs = self.items(self.list_of_pairs(dictionary)).iter();
         let pairs = pairs.map_while(|&pair| match *self.items(pair) {
             [key, value] => Some((key, value)),
@@ -102,27 +102,29 @@ impl<'a> Pickle<'a> {
     }
 
     /// Python 2 wrote an ordered dictionary as a call on a list of pairs.
-    pub fn list_of_pairs(&self, dictionary: Value) -> Value<'a> {
+    pub fn list_of_pairs(&self, dictionary: Pickled) -> Pickled<'a> {
         match self.call(dictionary) {
             Some((b"OrderedDict", &[pairs])) => pairs,
-            _ => Value::None,
+            _ => Pickled::None,
         }
     }
 
     /// A dictionary's value for a text key. It takes a pass over the entries.
-    pub fn get(&self, dictionary: Value, key: &str) -> Option<Value<'a>> {
-        let key = Value::Text(key.as_bytes());
+    pub fn get(&self, dictionary: Pickled, key: &str) -> Option<Pickled<'a>> {
+        let key = Pickled::Text(key.as_bytes());
         self.entries(dictionary).iter().find(|entry| entry.0 == key).map(|entry| entry.1)
     }
 
     /// The name of a class or function.
-    pub fn name(&self, value: Value) -> Option<&'a [u8]> {
+    pub fn name(&self, value: Pickled) -> Option<&'a [u8]> {
         Some(self.module_and_name(value)?.1)
     }
 
     /// The module and the name of an instance's class.
-    pub fn class(&self, instance: Value) -> Option<(&'a [u8], &'a [u8])> {
-        let Origin::Call(callable, arguments) = self.object(instance)?.origin else { return None };
+    pub fn class(&self, instance: Pickled) -> Option<(&'a [u8], &'a [u8])> {
+        let PickleOrigin::Call(callable, arguments) = self.object(instance)?.origin else {
+            return None;
+        };
         match self.module_and_name(callable)? {
             // Protocol 1 makes an instance through this function.
             (_, b"_reconstructor") => self.module_and_name(*self.items(arguments).first()?),
@@ -130,22 +132,22 @@ impl<'a> Pickle<'a> {
         }
     }
 
-    fn module_and_name(&self, value: Value) -> Option<(&'a [u8], &'a [u8])> {
+    fn module_and_name(&self, value: Pickled) -> Option<(&'a [u8], &'a [u8])> {
         let named = match self.object(value)?.origin {
             // The legacy format wraps a module's class as `("module", class, file, source)`.
-            Origin::Persistent(reference) => *self.items(reference).get(1)?,
+            PickleOrigin::Persistent(reference) => *self.items(reference).get(1)?,
             _ => value,
         };
         match self.object(named)?.origin {
-            Origin::Name(module, name) => Some((module, name)),
+            PickleOrigin::Name(module, name) => Some((module, name)),
             _ => None,
         }
     }
 
     /// The name of what would be called, and its arguments.
-    pub fn call(&self, value: Value) -> Option<(&'a [u8], &[Value<'a>])> {
+    pub fn call(&self, value: Pickled) -> Option<(&'a [u8], &[Pickled<'a>])> {
         match self.object(value)?.origin {
-            Origin::Call(callable, arguments) => {
+            PickleOrigin::Call(callable, arguments) => {
                 Some((self.name(callable)?, self.items(arguments)))
             }
             _ => None,

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::modules;
-use super::pickle::{Origin, Pickle, Value};
-use crate::formats::state_dict::Entry;
-use crate::formats::tensor::{Element, Tensor};
+use super::pickle::{Pickle, PickleOrigin, Pickled};
+use crate::formats::state_dict::DictEntry;
+use crate::formats::tensor::{DataType, StoredTensor};
 use crate::formats::{bounds, damaged};
 use crate::{Result, limits};
 
@@ -26,13 +26,13 @@ pub(super) struct Storage<'a> {
 
 impl<'a> Storage<'a> {
     pub fn all(pickle: &Pickle<'a>) -> impl Iterator<Item = Self> {
-        (0..pickle.objects.len()).filter_map(|index| Self::new(pickle, Value::Object(index)))
+        (0..pickle.objects.len()).filter_map(|index| Self::new(pickle, Pickled::Object(index)))
     }
 
     /// From `("storage", class, key, device, count[, view])`. The device does not matter.
-    fn new(pickle: &Pickle<'a>, value: Value) -> Option<Self> {
-        let Origin::Persistent(reference) = pickle.object(value)?.origin else { return None };
-        let &[Value::Text(b"storage"), class, Value::Text(key), _, _, ref view @ ..] =
+    fn new(pickle: &Pickle<'a>, value: Pickled) -> Option<Self> {
+        let PickleOrigin::Persistent(reference) = pickle.object(value)?.origin else { return None };
+        let &[Pickled::Text(b"storage"), class, Pickled::Text(key), _, _, ref view @ ..] =
             pickle.items(reference)
         else {
             return None;
@@ -55,34 +55,34 @@ impl<'a> Storage<'a> {
         })
     }
 
-    fn element(&self) -> Element {
+    fn element(&self) -> DataType {
         match self.class.strip_suffix(b"Storage").unwrap_or(self.class) {
-            b"Half" => Element::F16,
-            b"BFloat16" => Element::Bf16,
-            b"Float" => Element::F32,
-            b"Double" => Element::F64,
-            other => Element::Other(String::from_utf8_lossy(&other[..other.len().min(32)]).into()),
+            b"Half" => DataType::F16,
+            b"BFloat16" => DataType::Bf16,
+            b"Float" => DataType::F32,
+            b"Double" => DataType::F64,
+            other => DataType::Other(String::from_utf8_lossy(&other[..other.len().min(32)]).into()),
         }
     }
 }
 
-fn size(value: &Value) -> Option<usize> {
+fn size(value: &Pickled) -> Option<usize> {
     match *value {
-        Value::Integer(size) => size.try_into().ok(),
+        Pickled::Integer(size) => size.try_into().ok(),
         _ => None,
     }
 }
 
 /// An unreadable tensor has no axes either, but it has no strides.
-fn is_number(entry: &Entry) -> bool {
-    matches!(entry, Entry::Tensor(tensor) if tensor.strides.as_ref().is_some_and(Vec::is_empty))
+fn is_number(entry: &DictEntry) -> bool {
+    matches!(entry, DictEntry::Tensor(tensor) if tensor.strides.as_ref().is_some_and(Vec::is_empty))
 }
 
 /// The tensors and the pickled modules, each by its path.
 pub(super) fn search(
     pickle: &Pickle,
     storages: &HashMap<&[u8], Bytes>,
-) -> Result<Vec<(String, Entry)>> {
+) -> Result<Vec<(String, DictEntry)>> {
     let visits = vec![0; pickle.objects.len()];
     let mut search = Search { pickle, storages, visits, parents: Vec::new(), found: Vec::new() };
     search.visit(pickle.root, "")?;
@@ -94,14 +94,18 @@ struct Search<'a> {
     storages: &'a HashMap<&'a [u8], Bytes>,
     visits: Vec<u8>,
     parents: Vec<usize>,
-    found: Vec<(String, Entry)>,
+    found: Vec<(String, DictEntry)>,
 }
 
 impl<'a> Search<'a> {
-    fn visit(&mut self, value: Value<'a>, path: &str) -> Result<()> {
-        let Value::Object(index) = value else { return Ok(()) };
+    fn visit(&mut self, value: Pickled<'a>, path: &str) -> Result<()> {
+        let Pickled::Object(index) = value else { return Ok(()) };
         if let Some(tensor) = self.tensor(value, path)? {
-            return if path.is_empty() { Ok(()) } else { self.add(path, Entry::Tensor(tensor)) };
+            return if path.is_empty() {
+                Ok(())
+            } else {
+                self.add(path, DictEntry::Tensor(tensor))
+            };
         }
         if self.parents.len() == bounds::DEPTH
             || self.parents.contains(&index)
@@ -116,31 +120,31 @@ impl<'a> Search<'a> {
     }
 
     /// Counts one pass over a container, unless it has had its last.
-    fn spend(&mut self, container: Value) -> bool {
-        let Value::Object(index) = container else { return true };
+    fn spend(&mut self, container: Pickled) -> bool {
+        let Pickled::Object(index) = container else { return true };
         self.visits[index] = self.visits[index].saturating_add(1);
         self.visits[index] <= MOST_VISITS
     }
 
-    fn add(&mut self, path: &str, entry: Entry) -> Result<()> {
+    fn add(&mut self, path: &str, entry: DictEntry) -> Result<()> {
         self.found.push((path.into(), entry));
         limits::check("the number of tensors and modules", bounds::PARTS, self.found.len())
     }
 
-    fn visit_children(&mut self, value: Value<'a>, index: usize, path: &str) -> Result<()> {
+    fn visit_children(&mut self, value: Pickled<'a>, index: usize, path: &str) -> Result<()> {
         let (pickle, object) = (self.pickle, &self.pickle.objects[index]);
         if self.spend(object.state) && pickle.get(object.state, "_parameters").is_some() {
             return self.visit_module(value, object.state, path);
         }
         let pairs = self.spend(pickle.list_of_pairs(value)).then(|| pickle.pairs(value));
-        let items = (0..).map(Value::Integer).zip(object.items.iter().copied());
+        let items = (0..).map(Pickled::Integer).zip(object.items.iter().copied());
         let (start, mut own) = (self.found.len(), Vec::new());
         for (key, child) in pairs.into_iter().flatten().chain(items) {
             let key = match (key, child) {
-                (Value::Text(key), Value::Object(_)) if key.len() < LONGEST_NAME => {
+                (Pickled::Text(key), Pickled::Object(_)) if key.len() < LONGEST_NAME => {
                     String::from_utf8_lossy(key)
                 }
-                (Value::Integer(key), Value::Object(_)) => key.to_string().into(),
+                (Pickled::Integer(key), Pickled::Object(_)) => key.to_string().into(),
                 _ => continue,
             };
             let path = if path.is_empty() { key.into() } else { format!("{path}.{key}") };
@@ -149,7 +153,7 @@ impl<'a> Search<'a> {
                 self.visit(child, &path)?;
                 let found = self.found.get(next);
                 own.extend(
-                    matches!(found, Some((name, Entry::Tensor(_))) if *name == path)
+                    matches!(found, Some((name, DictEntry::Tensor(_))) if *name == path)
                         .then_some(next),
                 );
             }
@@ -165,15 +169,15 @@ impl<'a> Search<'a> {
     }
 
     /// Names the tensors of a whole `nn.Module` as its `state_dict()` would.
-    fn visit_module(&mut self, module: Value<'a>, state: Value<'a>, path: &str) -> Result<()> {
+    fn visit_module(&mut self, module: Pickled<'a>, state: Pickled<'a>, path: &str) -> Result<()> {
         if let Some(recorded) = modules::inspect(self.pickle, module, state) {
-            self.add(path, Entry::Module(recorded))?;
+            self.add(path, DictEntry::Module(recorded))?;
         }
         let contents = modules::CONTENTS.map(|key| self.pickle.get(state, key).unwrap_or_default());
         contents.into_iter().try_for_each(|content| self.visit(content, path))
     }
 
-    fn tensor(&self, value: Value<'a>, path: &str) -> Result<Option<Tensor>> {
+    fn tensor(&self, value: Pickled<'a>, path: &str) -> Result<Option<StoredTensor>> {
         let pickle = self.pickle;
         let call = match pickle.call(value) {
             Some((name, &[data, ..])) if name.starts_with(b"_rebuild_parameter") => {
@@ -190,21 +194,21 @@ impl<'a> Search<'a> {
         if !matches!(name, b"_rebuild_tensor" | b"_rebuild_tensor_v2" | b"_rebuild_tensor_v3") {
             // It is still listed, so that its module cannot load as if it had no such tensor.
             let kind = if name == b"_rebuild_qtensor" { "quantised" } else { "sparse or meta" };
-            return Ok(name.starts_with(b"_rebuild_").then(|| Tensor::unreadable(kind)));
+            return Ok(name.starts_with(b"_rebuild_").then(|| StoredTensor::unreadable(kind)));
         }
-        let sizes = |tuple: Value| {
+        let sizes = |tuple: Pickled| {
             let items = Some(pickle.items(tuple)).filter(|items| items.len() <= bounds::AXES)?;
             items.iter().map(size).collect::<Option<Vec<_>>>()
         };
         // The only metadata are PyTorch's lazy `neg` and `conj`, which the stored values lack.
         let metadata = arguments.get(6 + usize::from(name.ends_with(b"v3"))).copied();
         if !pickle.entries(metadata.unwrap_or_default()).is_empty() {
-            return Ok(Some(Tensor::unreadable("lazily negated or conjugated")));
+            return Ok(Some(StoredTensor::unreadable("lazily negated or conjugated")));
         }
         let rebuild = || {
             let &[storage, offset, shape, strides, ..] = arguments else { return None };
             let storage = Storage::new(pickle, storage)?;
-            Some(Tensor {
+            Some(StoredTensor {
                 element: storage.element(),
                 shape: sizes(shape)?,
                 strides: Some(sizes(strides)?),

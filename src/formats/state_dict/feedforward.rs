@@ -3,8 +3,8 @@
 use ndarray::{Array1, Array3};
 
 use super::module::Module;
-use crate::formats::offer::{Kind, Outline};
-use crate::formats::options::Options;
+use crate::formats::offer::{OfferKind, OfferOutline};
+use crate::formats::options::ItemOptions;
 use crate::formats::{Stated, shown, weightless};
 use crate::{Convolution, Error, Layer, Norm, NormKind, Prelu, Rescale, Result, Window};
 
@@ -45,13 +45,13 @@ impl Feedforward {
         }
     }
 
-    pub fn outline(self, module: &Module) -> Outline {
+    pub fn outline(self, module: &Module) -> OfferOutline {
         let name = shown(&module.name());
         let (outline, advice) = match self {
             Self::Convolution([outputs, inputs, size]) => (
-                Outline {
+                OfferOutline {
                     notes: vec![format!("kernel {size}")],
-                    ..Outline::new(Kind::Other("conv"), inputs, outputs)
+                    ..OfferOutline::new(OfferKind::Other("conv"), inputs, outputs)
                 },
                 format!(
                     "state any stride, padding, dilation or groups, as in {name}:stride=2:padding=1"
@@ -62,16 +62,19 @@ impl Feedforward {
                 // One slope serves any number of features.
                 let widths = (length > 1).then_some((length, length));
                 let advice = format!("state its kind: {}", kinds(module));
-                (Outline { widths, ..Outline::weightless(Kind::Other(kind)) }, advice)
+                (
+                    OfferOutline { widths, ..OfferOutline::weightless(OfferKind::Other(kind)) },
+                    advice,
+                )
             }
             Self::BatchNorm(features) => (
-                Outline::new(Kind::Other("batch_norm"), features, features),
+                OfferOutline::new(OfferKind::Other("batch_norm"), features, features),
                 format!(
                     "state an epsilon other than {BATCH_NORM_EPSILON:e}, as in {name}:epsilon=1e-3"
                 ),
             ),
         };
-        Outline { advice: Some(advice), ..outline }
+        OfferOutline { advice: Some(advice), ..outline }
     }
 
     /// `width` is that of the layer before, if there is one.
@@ -88,7 +91,7 @@ impl Feedforward {
             }
         };
         stated.options.apply(&mut layer, &name)?;
-        Stated { options: Options::default(), ..stated }.reconcile(layer, &name)
+        Stated { options: ItemOptions::default(), ..stated }.reconcile(layer, &name)
     }
 }
 

@@ -11,13 +11,13 @@ use ndarray::ArrayD;
 
 use super::catalog::TensorInfo;
 use super::offer::Offer;
-use super::tensor::Tensor;
-use super::{Chain, InputLayout, Source, Stated, Weights, shown, suggest};
+use super::tensor::StoredTensor;
+use super::{Chain, InputLayout, ParsedFile, Stated, Weights, shown, suggest};
 use crate::{Activation, Dense, Embedding, Error, Merge, Model, Recurrent, Result, Rule};
 use module::{Form, Module, Obstacle};
 
 /// Tensors by their dotted names, in the file's order.
-pub(super) type Tensors = Vec<(String, Tensor)>;
+pub(super) type DictEntries = Vec<(String, StoredTensor)>;
 
 pub(super) const CELL_TENSORS: [&str; 5] =
     ["weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"];
@@ -28,8 +28,8 @@ const QUANTISED: &str = "is quantised; save the float model that it was made fro
 const STAND_INS: [&str; 3] = ["parametrizations.", "_packed_params", "_all_weight_values"];
 
 /// What a file has under one dotted name.
-pub(super) enum Entry {
-    Tensor(Tensor),
+pub(super) enum DictEntry {
+    Tensor(StoredTensor),
     Module(Recorded),
 }
 
@@ -49,18 +49,18 @@ pub(super) enum Recorded {
 pub(super) struct StateDict {
     modules: Vec<Module>,
     /// They share their storage with the modules' tensors.
-    tensors: Tensors,
+    tensors: DictEntries,
 }
 
 impl StateDict {
-    pub fn new(entries: impl IntoIterator<Item = (String, Entry)>) -> Self {
+    pub fn new(entries: impl IntoIterator<Item = (String, DictEntry)>) -> Self {
         let (mut modules, mut tensors, mut indices) = (Vec::new(), Vec::new(), HashMap::new());
         for (name, entry) in entries {
             let stand_in = STAND_INS.iter().filter_map(|child| name.find(child)).min();
             let start = match entry {
-                Entry::Module(_) if stand_in.is_some() => continue,
-                Entry::Module(_) => name.len(),
-                Entry::Tensor(_) => {
+                DictEntry::Module(_) if stand_in.is_some() => continue,
+                DictEntry::Module(_) => name.len(),
+                DictEntry::Tensor(_) => {
                     name[..stand_in.unwrap_or(name.len())].rfind('.').map_or(0, |dot| dot + 1)
                 }
             };
@@ -75,18 +75,18 @@ impl StateDict {
                 modules.len() - 1
             });
             match entry {
-                Entry::Tensor(tensor) => {
+                DictEntry::Tensor(tensor) => {
                     modules[index].tensors.insert(leaf.into(), tensor.clone());
                     tensors.push((name, tensor));
                 }
-                Entry::Module(recorded) => modules[index].recorded = Some(recorded),
+                DictEntry::Module(recorded) => modules[index].recorded = Some(recorded),
             }
         }
         Self { modules, tensors }
     }
 }
 
-impl Source for StateDict {
+impl ParsedFile for StateDict {
     fn offers(&self) -> Vec<Offer> {
         let offer = |module: &Module| Offer {
             name: module.name(),

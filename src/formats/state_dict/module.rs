@@ -6,15 +6,15 @@ use ndarray::{Array, Dimension};
 
 use super::feedforward::{BATCH_COUNT, Feedforward, STATISTICS};
 use super::{CELL_TENSORS, QUANTISED, Recorded};
-use crate::formats::offer::{Kind, Outline};
+use crate::formats::offer::{OfferKind, OfferOutline};
 use crate::formats::shown;
-use crate::formats::tensor::{Element, Tensor, not_floats};
+use crate::formats::tensor::{DataType, StoredTensor, not_floats};
 use crate::{Activation, Cell, Error, Result, Rule};
 
 /// The tensors whose names differ only after the last dot.
 pub(super) struct Module {
     pub path: String,
-    pub tensors: BTreeMap<String, Tensor>,
+    pub tensors: BTreeMap<String, StoredTensor>,
     /// `None` unless the module itself was pickled.
     pub recorded: Option<Recorded>,
 }
@@ -145,7 +145,7 @@ impl Module {
             return Err(Obstacle::Other(format!("{reason} ({})", sign(leaf))));
         }
         let other_type = self.tensors.iter().find_map(|(leaf, tensor)| match &tensor.element {
-            Element::Other(kind) if leaf != BATCH_COUNT => Some((leaf, kind)),
+            DataType::Other(kind) if leaf != BATCH_COUNT => Some((leaf, kind)),
             _ => None,
         });
         if let Some((leaf, kind)) = other_type {
@@ -177,24 +177,26 @@ impl Module {
         })
     }
 
-    pub fn outline(&self) -> Result<Outline, Obstacle> {
+    pub fn outline(&self) -> Result<OfferOutline, Obstacle> {
         let size = |leaf: &str| self.matrix(leaf).unwrap_or_default();
         let (rows, columns) = size("weight");
         Ok(match self.form()? {
-            Form::Linear => Outline::new(Kind::Dense, columns, rows),
+            Form::Linear => OfferOutline::new(OfferKind::Dense, columns, rows),
             Form::Feedforward(form) => form.outline(self),
-            Form::NoEffect => Outline::no_effect(),
-            Form::Matrix if self.recorded.is_some() => Outline::new(Kind::Embedding, rows, columns),
-            Form::Matrix => Outline::matrix((rows, columns), (columns, rows)),
+            Form::NoEffect => OfferOutline::no_effect(),
+            Form::Matrix if self.recorded.is_some() => {
+                OfferOutline::new(OfferKind::Embedding, rows, columns)
+            }
+            Form::Matrix => OfferOutline::matrix((rows, columns), (columns, rows)),
             Form::Stack(rule, layers) => {
                 let (ending, directions) = (&layers[0][0], layers[0].len());
                 let inputs = size(&format!("weight_ih{ending}")).1;
                 let outputs = size(&format!("weight_hh{ending}")).1.saturating_mul(directions);
                 let to_state =
                     if rule == Rule::ELMAN && self.activation().is_none() { ":tanh" } else { "" };
-                Outline {
+                OfferOutline {
                     to_state,
-                    ..Outline::recurrent(rule, (inputs, outputs), layers.len(), directions)
+                    ..OfferOutline::recurrent(rule, (inputs, outputs), layers.len(), directions)
                 }
             }
         })

@@ -1,15 +1,15 @@
 //! The dispatches of a program's backward ops, over a piece whose forward pass was taped.
 
-use super::cells::{Column, GradientBlock, Recurrence};
+use super::cells::{FactorStart, GradientBlock, Recurrence};
 use super::dispatch::Dispatch;
-use super::matmul::{Matrix, Outer};
+use super::matmul::{Outer, WeightMatrix};
 use super::piece::Piece;
-use super::recurrence::Walk;
+use super::recurrence::LayerWalk;
 use super::small::{Total, add_column_sums, clear, copy};
-use super::tensor::{Extent, Positions, Slot, Tensor};
+use super::tensor::{BufferView, Extent, Positions, Slot};
 use super::{Plan, Planner};
 use crate::Result;
-use crate::lower::{Home, Kind, Linear, Op, VectorSource, Visit, Wanted};
+use crate::lower::{Home, Linear, Op, OpKind, VectorSource, Visit, Wanted};
 
 const EMBED_THREADS: usize = 64;
 /// The tokens that one dispatch of an embedding's gradient looks through; lavapipe's loops end at 2¹⁶.
@@ -17,7 +17,7 @@ const EMBED_POSITIONS: usize = 1 << 15;
 
 /// What a whole backward pass does.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Flow {
+pub(crate) struct BackwardScope {
     /// Whether it gives the gradients of the inputs.
     pub inputs: bool,
     /// Whether so many pieces add to the parameters' gradients, and to the loss, that those sums
@@ -39,12 +39,13 @@ impl Planner {
         plan.push(clear(Slot::Compensation, length));
     }
 
-    pub(super) fn compensation(&self, offset: usize) -> Tensor {
-        Tensor::matrix(Slot::Compensation, 1, self.outline.parameters + 1).starting(0, 0, offset)
+    pub(super) fn compensation(&self, offset: usize) -> BufferView {
+        BufferView::matrix(Slot::Compensation, 1, self.outline.parameters + 1)
+            .starting(0, 0, offset)
     }
 
     /// The parameters' gradients from this offset on, as the target of a sum.
-    pub(super) fn gradient_total(&self, offset: usize, flow: Flow) -> Total {
+    pub(super) fn gradient_total(&self, offset: usize, flow: BackwardScope) -> Total {
         let lost = flow.compensated.then(|| self.compensation(offset));
         Total { sums: self.flat(Slot::Gradients).starting(0, 0, offset), lost, stride: 1 }
     }
@@ -54,7 +55,7 @@ impl Planner {
         plan: &mut Plan,
         piece: &Piece,
         visit: Visit,
-        flow: Flow,
+        flow: BackwardScope,
     ) -> Result<()> {
         let (outline, program) = (&self.outline, &self.outline.program);
         let wanted = Wanted { counted: visit.counted, inputs: visit.counted && flow.inputs };
@@ -64,7 +65,7 @@ impl Planner {
             let dx = op.outputs.first().filter(|&&dx| program.is_wanted(dx, wanted));
             let dx = dx.map(|&dx| self.tensor(piece, dx));
             match op.kind {
-                Kind::EmbedBackward(table) => {
+                OpKind::EmbedBackward(table) => {
                     let offset = program.tables[table].offset;
                     self.embed_backward(
                         plan,
@@ -74,7 +75,7 @@ impl Planner {
                         offset,
                     );
                 }
-                Kind::LinearBackward(index) => {
+                OpKind::LinearBackward(index) => {
                     let Linear { weights, bias, inputs: width, outputs: height, taps } =
                         program.linears[index];
                     let dy = self.masked_gradient(plan, piece, op);
@@ -87,14 +88,22 @@ impl Planner {
                         plan.push(self.project_backward(positions, dy, outline.linears[index], dx));
                     }
                 }
-                Kind::ScanBackward(scan) => {
+                OpKind::ScanBackward(scan) => {
                     let (layer, gates) = (&outline.scans[scan], Slot::Gates(scan));
                     let (state, may_wait) =
                         (piece.state.in_slot(Slot::StateGradient), piece.may_wait);
                     let output = (op.inputs.len() > 2).then(|| input(2));
                     self.recur(
                         plan,
-                        &Walk { layer, positions, state, gates, input: None, output, may_wait },
+                        &LayerWalk {
+                            layer,
+                            positions,
+                            state,
+                            gates,
+                            input: None,
+                            output,
+                            may_wait,
+                        },
                     )?;
                     let tape = positions.tensor(gates, layer.gates_width());
                     if visit.counted {
@@ -102,11 +111,11 @@ impl Planner {
                     }
                     if let Some((dx, one)) = dx.zip(layer.projection) {
                         // The directions' sums lie side by side, and so do their weights' rows.
-                        let both = Matrix { outputs: layer.directions * layer.sums, ..one };
+                        let both = WeightMatrix { outputs: layer.directions * layer.sums, ..one };
                         plan.push(self.project_backward(positions, tape, both, dx));
                     }
                 }
-                Kind::VectorGradient(vector, column) => {
+                OpKind::VectorGradient(vector, column) => {
                     let VectorSource::Parameters { offset, stride } =
                         program.vectors[vector].source
                     else {
@@ -124,7 +133,7 @@ impl Planner {
     }
 
     /// The gradient of a product's sums. Only the caller's own can hold something at a masked step.
-    fn masked_gradient(&self, plan: &mut Plan, piece: &Piece, op: &Op) -> Tensor {
+    fn masked_gradient(&self, plan: &mut Plan, piece: &Piece, op: &Op) -> BufferView {
         let (dy, positions) =
             (self.outline.program.values[op.inputs[1]], piece.positions[op.timeline]);
         let given = self.tensor(piece, op.inputs[1]);
@@ -141,14 +150,14 @@ impl Planner {
         plan: &mut Plan,
         positions: Positions,
         layer: &Recurrence,
-        (input, tape): (Tensor, Tensor),
-        flow: Flow,
+        (input, tape): (BufferView, BufferView),
+        flow: BackwardScope,
     ) {
         for (direction, blocks) in layer.gradients.iter().enumerate() {
             let place = |field| match field {
-                Column::Input => input,
-                Column::Gates(column) => tape.starting(0, 0, direction * layer.sums + column),
-                Column::Tape(column) => {
+                FactorStart::Input => input,
+                FactorStart::Gates(column) => tape.starting(0, 0, direction * layer.sums + column),
+                FactorStart::Tape(column) => {
                     tape.starting(0, 0, layer.tape_start() + direction * layer.tape_width + column)
                 }
             };
@@ -182,8 +191,8 @@ impl Planner {
         &self,
         plan: &mut Plan,
         positions: Positions,
-        (tokens, gradient): (Tensor, Tensor),
-        table: &Matrix,
+        (tokens, gradient): (BufferView, BufferView),
+        table: &WeightMatrix,
         offset: usize,
     ) {
         let whole = Extent::matrix(1, table.outputs * table.inputs);
@@ -197,7 +206,7 @@ impl Planner {
                     .write_over("output", self.flat(Slot::Gradients).starting(0, 0, offset), whole)
                     .write_over(
                         "lost",
-                        Tensor::matrix(Slot::Compensation, 1, offset + whole.width)
+                        BufferView::matrix(Slot::Compensation, 1, offset + whole.width)
                             .starting(0, 0, offset),
                         whole,
                     )

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use super::backward::Flow;
+use super::backward::BackwardScope;
 use super::dispatch::Dispatch;
-use super::piece::{Frame, Piece};
+use super::piece::{CallShape, Piece};
 use super::pieces::parts;
 use super::small::THREADS;
-use super::tensor::{Positions, Slot, Tensor};
+use super::tensor::{BufferView, Positions, Slot};
 use super::{Plan, Planner};
-use crate::gpu::shader::Element;
-use crate::lower::{Kind, Reduction, Region, Visit};
+use crate::gpu::shader::BufferElement;
+use crate::lower::{OpKind, Reduction, Region, Visit};
 use crate::model::limits;
 use crate::{Error, Result};
 
@@ -22,7 +22,7 @@ impl Planner {
         self.whole_call(&self.frame(rows, steps, masked))
     }
 
-    pub(crate) fn whole_call(&self, frame: &Frame) -> Result<Plan> {
+    pub(crate) fn whole_call(&self, frame: &CallShape) -> Result<Plan> {
         let mut plan = Plan::default();
         self.forward_call(&mut plan, frame, true)?;
         if self.is_training() {
@@ -32,8 +32,8 @@ impl Planner {
     }
 
     /// Adds to a caller's flags the bits that follow from them, if the model reads those.
-    pub(crate) fn complete_flags(&self, plan: &mut Plan, frame: &mut Frame) {
-        let takes_last = |kind: &Kind| matches!(kind, Kind::Reduce(Reduction::Last));
+    pub(crate) fn complete_flags(&self, plan: &mut Plan, frame: &mut CallShape) {
+        let takes_last = |kind: &OpKind| matches!(kind, OpKind::Reduce(Reduction::Last));
         let [_, reverse] = self.outline.state.halves();
         if reverse.is_empty() && !self.outline.program.forward.iter().any(|op| takes_last(&op.kind))
         {
@@ -48,7 +48,7 @@ impl Planner {
             plan.push(
                 Dispatch::new("flags")
                     .over(given, 1)
-                    .write("output", frame.tensor(slot, timeline, 1).of(Element::U32))
+                    .write("output", frame.tensor(slot, timeline, 1).of(BufferElement::U32))
                     .number("lanes", lanes)
                     .constant("threads", THREADS)
                     .workgroups(frame.rows.div_ceil(THREADS / lanes) * given.steps.min(1)),
@@ -57,7 +57,12 @@ impl Planner {
     }
 
     /// A whole call, cut into pieces that read and write their part of its buffers.
-    pub(crate) fn forward_call(&self, plan: &mut Plan, frame: &Frame, restart: bool) -> Result<()> {
+    pub(crate) fn forward_call(
+        &self,
+        plan: &mut Plan,
+        frame: &CallShape,
+        restart: bool,
+    ) -> Result<()> {
         let whole = self.whole_piece(frame)?;
         if restart {
             self.restart(plan, whole.state, frame.rows);
@@ -79,7 +84,7 @@ impl Planner {
     fn part(&self, whole: &Piece, rows: &Range<usize>, steps: Range<usize>) -> Piece {
         let (model, mut piece) = (self.model(), whole.clone());
         let main = Some(model.main_timeline()).filter(|&main| model.timelines()[main].has_steps());
-        let narrow = |tensor: &mut Tensor, timeline| {
+        let narrow = |tensor: &mut BufferView, timeline| {
             *tensor = tensor.starting(
                 rows.start,
                 if Some(timeline) == main { steps.start } else { 0 },
@@ -99,18 +104,28 @@ impl Planner {
         Piece { rows: rows.len(), state, first_step: steps.start, ..piece }
     }
 
-    pub(crate) fn backward_call(&self, plan: &mut Plan, frame: &Frame, inputs: bool) -> Result<()> {
-        self.backward(plan, &self.whole_piece(frame)?, Flow { inputs, compensated: false })
+    pub(crate) fn backward_call(
+        &self,
+        plan: &mut Plan,
+        frame: &CallShape,
+        inputs: bool,
+    ) -> Result<()> {
+        self.backward(plan, &self.whole_piece(frame)?, BackwardScope { inputs, compensated: false })
     }
 
     /// The backward pass of a piece that is all of its call.
-    pub(crate) fn backward(&self, plan: &mut Plan, piece: &Piece, flow: Flow) -> Result<()> {
+    pub(crate) fn backward(
+        &self,
+        plan: &mut Plan,
+        piece: &Piece,
+        flow: BackwardScope,
+    ) -> Result<()> {
         [Region::Epilogue, Region::Steps, Region::Prologue]
             .into_iter()
             .try_for_each(|region| self.backward_region(plan, piece, Visit::once(region), flow))
     }
 
-    fn whole_piece(&self, frame: &Frame) -> Result<Piece> {
+    fn whole_piece(&self, frame: &CallShape) -> Result<Piece> {
         let model = self.model();
         limits::check("the batch size", limits::BATCH, frame.rows)?;
         for &steps in &frame.steps {

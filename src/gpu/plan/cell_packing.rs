@@ -3,17 +3,17 @@
 use minijinja::{Value, context};
 
 use super::cell_text::Text;
-use super::cells::{Column, GradientBlock, Phases, TapeLayout, vector_length};
-use super::matmul::Matrix;
+use super::cells::{FactorStart, GradientBlock, Phases, TapeLayout, vector_length};
+use super::matmul::WeightMatrix;
 use super::packing::{Packing, Transfer};
-use super::stages::{self, Field, Place, Stages};
-use super::tensor::Tensor;
-use crate::lower::cell::{Block, Exchange, Product, Timestep};
+use super::stages::{self, Field, StagePlace, Stages};
+use super::tensor::BufferView;
+use crate::lower::cell::{Exchange, RecurrentProduct, StagedTimestep, SumBlock};
 use crate::{Cell, Role};
 
 /// A row of the table that has a column for each unit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Constant {
+pub(super) enum UnitConstant {
     /// What a reset sets this state to.
     Initial(usize),
     Vector(usize),
@@ -26,19 +26,20 @@ pub(super) enum Constant {
 
 pub(super) struct CellPacker<'a, 'model> {
     pub cells: &'a [Cell],
-    pub step: &'a Timestep,
+    pub step: &'a StagedTimestep,
     pub layer: usize,
     pub packing: &'a mut Packing<'model>,
 }
 
-impl Constant {
+impl UnitConstant {
     /// The vectors are neighbours, in their order, and so are the gates of each of the last two.
     pub fn all(forward: &Stages, gates: usize, narrow_inputs: usize) -> Vec<Self> {
         let vectors = forward
             .loads()
-            .filter_map(|it| if let Place::Vector(at) = it { Some(at + 1) } else { None });
-        let biases =
-            forward.loads().filter_map(|it| if let Place::Sum(_, row) = it { row } else { None });
+            .filter_map(|it| if let StagePlace::Vector(at) = it { Some(at + 1) } else { None });
+        let biases = forward
+            .loads()
+            .filter_map(|it| if let StagePlace::Sum(_, row) = it { row } else { None });
         let mut all = Vec::from_iter((0..forward.step.next_states.len()).map(Self::Initial));
         all.extend(
             (0..vectors.max().unwrap_or(0))
@@ -53,9 +54,9 @@ impl Constant {
 
 /// Each run of blocks whose rows are neighbours and which are `alike`, with its first's index.
 fn runs<'a>(
-    blocks: &'a [Block],
-    alike: impl Fn(&Block, &Block) -> bool + 'a,
-) -> impl Iterator<Item = (usize, &'a [Block])> {
+    blocks: &'a [SumBlock],
+    alike: impl Fn(&SumBlock, &SumBlock) -> bool + 'a,
+) -> impl Iterator<Item = (usize, &'a [SumBlock])> {
     blocks.chunk_by(move |a, b| a.row + 1 == b.row && alike(a, b)).scan(0, |first, run| {
         *first += run.len();
         Some((*first - run.len(), run))
@@ -63,13 +64,13 @@ fn runs<'a>(
 }
 
 /// Whether the gradients of two blocks lie side by side.
-fn are_neighbours(a: &Block, b: &Block) -> bool {
+fn are_neighbours(a: &SumBlock, b: &SumBlock) -> bool {
     a.merged.map(|gate| gate + 1) == b.merged
 }
 
 impl CellPacker<'_, '_> {
     /// The input weights, with the biases that can be added along with them.
-    pub fn projection(&mut self) -> Matrix {
+    pub fn projection(&mut self) -> WeightMatrix {
         let (directions, cell) = (self.cells.len(), &self.cells[0]);
         let (sums, inputs) = cell.input_weights.dim();
         let sources = Vec::from_iter(
@@ -79,17 +80,17 @@ impl CellPacker<'_, '_> {
             .flat_map(|direction| self.biases(direction, direction * sums, cell.units()))
             .collect();
         let bias = self.packing.floats(directions, sums, biases, Vec::new());
-        Matrix {
+        WeightMatrix {
             bias: Some(bias.with_z_stride(sums)),
             ..self.packing.matrix(&sources, sums, inputs)
         }
     }
 
-    pub fn constants(&mut self, rows: &[Constant]) -> Tensor {
+    pub fn constants(&mut self, rows: &[UnitConstant]) -> BufferView {
         let (units, inputs) = (self.cells[0].units(), self.cells[0].inputs());
         let (row_stride, mut transfers, mut fixed) =
             (units.max(self.cells[0].outputs()), Vec::new(), Vec::new());
-        let vectors = rows.iter().filter(|it| matches!(it, Constant::Vector(_))).count();
+        let vectors = rows.iter().filter(|it| matches!(it, UnitConstant::Vector(_))).count();
         for (direction, cell) in self.cells.iter().enumerate() {
             for (row, &constant) in rows.iter().enumerate() {
                 let target = (direction * rows.len() + row) * row_stride;
@@ -103,22 +104,24 @@ impl CellPacker<'_, '_> {
                     ))
                 };
                 match constant {
-                    Constant::Initial(0) => {
+                    UnitConstant::Initial(0) => {
                         fixed.extend(cell.first_hidden.iter().map(|it| (target, it.to_vec())))
                     }
-                    Constant::Initial(state) => {
+                    UnitConstant::Initial(state) => {
                         fixed.extend(cell.first_cell.iter().map(|it| {
                             (target, it.to_vec()[(state - 1) * units..][..units].to_vec())
                         }));
                     }
-                    Constant::Vector(0) => transfers.extend(copy(cell.vector_role(), 0, vectors)),
-                    Constant::RecurrentBias(block) => {
+                    UnitConstant::Vector(0) => {
+                        transfers.extend(copy(cell.vector_role(), 0, vectors))
+                    }
+                    UnitConstant::RecurrentBias(block) => {
                         transfers.extend(copy(Role::RecurrentBias, block * units, 1))
                     }
-                    Constant::Bias(0) => {
+                    UnitConstant::Bias(0) => {
                         transfers.extend(self.biases(direction, target, row_stride))
                     }
-                    Constant::Weight(feature, 0) => {
+                    UnitConstant::Weight(feature, 0) => {
                         let weights = copy(Role::InputWeights, feature, cell.rule.gates());
                         transfers.extend(
                             weights.map(|it| Transfer { strides: [units * inputs, inputs], ..it }),
@@ -134,7 +137,7 @@ impl CellPacker<'_, '_> {
     }
 
     /// A product's array, and the rows of each of its blocks and their length, for one head.
-    fn shape(&self, product: &Product) -> (Role, usize, usize) {
+    fn shape(&self, product: &RecurrentProduct) -> (Role, usize, usize) {
         let [units, outputs] =
             [self.cells[0].units(), self.cells[0].outputs()].map(|it| it / self.cells[0].heads);
         if product.is_projection {
@@ -204,7 +207,7 @@ impl CellPacker<'_, '_> {
 
     fn pack(
         &self,
-        product: &Product,
+        product: &RecurrentProduct,
         (direction, is_backward): (usize, bool),
         (target, row_stride): (usize, usize),
         transfers: &mut Vec<Transfer>,
@@ -238,9 +241,9 @@ impl CellPacker<'_, '_> {
     pub fn gradients(&self, direction: usize, tape: &TapeLayout) -> Vec<GradientBlock> {
         let (cell, heads) = (&self.cells[direction], self.cells[0].heads);
         let mut all = vec![GradientBlock {
-            left: (Column::Gates(0), cell.input_weights.nrows()),
+            left: (FactorStart::Gates(0), cell.input_weights.nrows()),
             right: Some((
-                Column::Input,
+                FactorStart::Input,
                 cell.inputs(),
                 self.weights(direction, Role::InputWeights),
             )),
@@ -254,12 +257,16 @@ impl CellPacker<'_, '_> {
             for (first, run) in runs(&product.blocks, |a, b| heads == 1 && are_neighbours(a, b)) {
                 all.extend((0..heads).map(|head| {
                     let left = match stages::sums(self.step, index, first) {
-                        Place::Tape(field) => Column::Tape(tape.offset(field) + head * rows),
-                        _ => Column::Gates(run[0].merged.unwrap_or(0) * cell.units() + head * rows),
+                        StagePlace::Tape(field) => {
+                            FactorStart::Tape(tape.offset(field) + head * rows)
+                        }
+                        _ => FactorStart::Gates(
+                            run[0].merged.unwrap_or(0) * cell.units() + head * rows,
+                        ),
                     };
                     let row = (run[0].row * heads + head) * rows;
                     let right = Some((
-                        Column::Tape(operand + head * k),
+                        FactorStart::Tape(operand + head * k),
                         k,
                         self.weights(direction, role) + row * k,
                     ));
@@ -273,7 +280,8 @@ impl CellPacker<'_, '_> {
         }
         all.extend(self.packing.model.range(self.layer, direction, cell.vector_role()).map(
             |vectors| {
-                let left = (Column::Tape(tape.offset(Field::VectorGradient(0))), vectors.len());
+                let left =
+                    (FactorStart::Tape(tape.offset(Field::VectorGradient(0))), vectors.len());
                 GradientBlock { left, right: None, sum: Some(vectors.start) }
             },
         ));

@@ -2,20 +2,20 @@
 
 use minijinja::{Value, context};
 
-use super::cell_packing::Constant;
+use super::cell_packing::UnitConstant;
 use super::cells::TapeLayout;
 use super::pointwise::describe_term;
-use super::stages::{Field, Place, Stages};
+use super::stages::{Field, StagePlace, Stages};
 use crate::gpu::shader::activation_value;
-use crate::lower::Term;
-use crate::lower::cell::{Exchange, Pass, Spot};
+use crate::lower::ExpressionTerm;
+use crate::lower::cell::{Exchange, PointwisePass, Spot};
 use crate::{Activation, Direction, Recurrent};
 
 pub(super) struct Text<'a> {
     pub layer: &'a Recurrent,
     pub stages: &'a Stages,
     pub tape: &'a TapeLayout,
-    pub constants: &'a [Constant],
+    pub constants: &'a [UnitConstant],
     pub narrow_inputs: usize,
     pub is_backward: bool,
 }
@@ -25,7 +25,7 @@ fn width(is_output: bool) -> &'static str {
     if is_output { "OUTPUTS" } else { "UNITS" }
 }
 
-impl Constant {
+impl UnitConstant {
     fn name(self) -> String {
         match self {
             Self::Initial(state) => format!("initial_state_{state}"),
@@ -57,10 +57,9 @@ impl Text<'_> {
         let state = Vec::from_iter(kept.chain(carried));
         let lane =
             state.iter().map(|it| it.0.clone()).chain(self.constants.iter().map(|it| it.name()));
-        let constants = self
-            .constants
-            .iter()
-            .map(|&it| context! { name => it.name(), width => width(it == Constant::Initial(0)) });
+        let constants = self.constants.iter().map(
+            |&it| context! { name => it.name(), width => width(it == UnitConstant::Initial(0)) },
+        );
 
         let (projected, taped): (Vec<_>, Vec<_>) =
             self.step_inputs().partition(|_| self.narrow_inputs > 0);
@@ -69,7 +68,7 @@ impl Text<'_> {
             .chain(taped.iter().map(|&it| self.name(it)))
             .chain(self.is_backward.then(|| "output_gradient".into()));
         let projected = projected.into_iter().map(|place| {
-            let Place::Gate(index) = place else { unreachable!("only training has a tape") };
+            let StagePlace::Gate(index) = place else { unreachable!("only training has a tape") };
             context! { name => self.name(place), index }
         });
 
@@ -99,8 +98,10 @@ impl Text<'_> {
     }
 
     /// The places that a lane reads anew at each step.
-    fn step_inputs(&self) -> impl Iterator<Item = Place> {
-        self.stages.loads().filter(|place| matches!(place, Place::Gate(_) | Place::Tape(_)))
+    fn step_inputs(&self) -> impl Iterator<Item = StagePlace> {
+        self.stages
+            .loads()
+            .filter(|place| matches!(place, StagePlace::Gate(_) | StagePlace::Tape(_)))
     }
 
     /// As in [`Phases`](super::cells::Phases). The base has room for two states.
@@ -108,14 +109,14 @@ impl Text<'_> {
         let (gates, states) =
             (self.layer.cells()[0].rule.gates(), self.stages.step.next_states.len());
         let constants = self.constants.iter().filter(|it| match it {
-            Constant::Initial(state) => !self.is_backward && *state > 1,
-            Constant::RecurrentBias(_) => false,
+            UnitConstant::Initial(state) => !self.is_backward && *state > 1,
+            UnitConstant::RecurrentBias(_) => false,
             _ => true,
         });
         let biases = self
             .constants
             .iter()
-            .filter(|it| matches!(it, Constant::RecurrentBias(_)) && !self.is_backward);
+            .filter(|it| matches!(it, UnitConstant::RecurrentBias(_)) && !self.is_backward);
         let lasting =
             (states + self.stages.carried + biases.count()).saturating_sub(2) + constants.count();
         let each_step = 1 + if self.is_backward {
@@ -130,15 +131,14 @@ impl Text<'_> {
         let passes = Vec::from_iter(
             self.stages.passes.iter().filter_map(|all| all.iter().find(|it| it.number == stage)),
         );
-        let Some(Pass { terms, loads, stores, .. }) = passes.first() else {
+        let Some(PointwisePass { terms, loads, stores, .. }) = passes.first() else {
             return context! { terms => Value::from_iter([0; 0]), stores => Value::from_iter([0; 0]) };
         };
         let terms = terms.iter().enumerate().map(|(index, term)| {
             let mut variants =
                 Vec::from_iter(passes.iter().filter_map(|pass| match pass.terms[index] {
-                    Term::Activate(function, _) | Term::ActivateBackward(function, _) => {
-                        Some(function)
-                    }
+                    ExpressionTerm::Activate(function, _)
+                    | ExpressionTerm::ActivateBackward(function, _) => Some(function),
                     _ => None,
                 }));
             variants.dedup();
@@ -149,7 +149,9 @@ impl Text<'_> {
                 function_name(known, &variants)
             });
             match *term {
-                Term::Value(load, _) => context! { kind => "read", read => self.read(loads[load]) },
+                ExpressionTerm::Value(load, _) => {
+                    context! { kind => "read", read => self.read(loads[load]) }
+                }
                 _ => context! { function, ..describe_term(term) },
             }
         });
@@ -159,33 +161,35 @@ impl Text<'_> {
         context! { terms, stores => Value::from_iter(stores) }
     }
 
-    fn read(&self, spot: Spot<Place>) -> String {
+    fn read(&self, spot: Spot<StagePlace>) -> String {
         match spot {
             Spot::Carried(slot) => format!("lane.carried_{slot}"),
-            Spot::Own(Place::State(0)) if self.is_backward => {
+            Spot::Own(StagePlace::State(0)) if self.is_backward => {
                 "lane.state_0 + now.output_gradient".into()
             }
-            Spot::Own(Place::State(state)) => format!("lane.state_{state}"),
-            Spot::Own(Place::Vector(vector)) => format!("lane.{}", Constant::Vector(vector).name()),
-            Spot::Own(Place::Sum(index, None)) => format!("sums[{index}]"),
-            Spot::Own(Place::Sum(index, Some(row))) => {
-                format!("sums[{index}] + lane.{}", Constant::RecurrentBias(row).name())
+            Spot::Own(StagePlace::State(state)) => format!("lane.state_{state}"),
+            Spot::Own(StagePlace::Vector(vector)) => {
+                format!("lane.{}", UnitConstant::Vector(vector).name())
+            }
+            Spot::Own(StagePlace::Sum(index, None)) => format!("sums[{index}]"),
+            Spot::Own(StagePlace::Sum(index, Some(row))) => {
+                format!("sums[{index}] + lane.{}", UnitConstant::RecurrentBias(row).name())
             }
             Spot::Own(place) => format!("now.{}", self.name(place)),
         }
     }
 
-    fn store(&self, stage: usize, spot: Spot<Place>) -> Value {
+    fn store(&self, stage: usize, spot: Spot<StagePlace>) -> Value {
         let (cell, step) = (&self.layer.cells()[0], &self.stages.step);
         let plain = |kind, is_output, more| context! { kind, width => width(is_output), means => 0, ..more };
         match spot {
             Spot::Carried(slot) => {
                 plain("carried", false, context! { name => format!("carried_{slot}") })
             }
-            Spot::Own(Place::State(state)) => {
+            Spot::Own(StagePlace::State(state)) => {
                 plain("state", state == 0, context! { name => format!("state_{state}") })
             }
-            Spot::Own(Place::Publish(block)) => {
+            Spot::Own(StagePlace::Publish(block)) => {
                 let (units, exchange) = (cell.units() / cell.heads, &step.exchanges[stage]);
                 let (is_output, apart) = match *exchange {
                     Exchange::Product(product) => {
@@ -199,31 +203,32 @@ impl Text<'_> {
         }
     }
 
-    fn name(&self, place: Place) -> String {
+    fn name(&self, place: StagePlace) -> String {
         match place {
-            Place::Gate(gate) => format!("gate_{gate}"),
-            Place::Tape(Field::State(state)) => format!("old_state_{state}"),
-            Place::Tape(Field::Operand(product)) => format!("operand_{product}"),
-            Place::Tape(Field::Block(product, block)) => format!("sum_{product}_{block}"),
-            Place::Tape(Field::VectorGradient(vector)) => format!("vector_gradient_{vector}"),
-            Place::Tape(Field::Mean(term)) => format!("mean_{term}"),
+            StagePlace::Gate(gate) => format!("gate_{gate}"),
+            StagePlace::Tape(Field::State(state)) => format!("old_state_{state}"),
+            StagePlace::Tape(Field::Operand(product)) => format!("operand_{product}"),
+            StagePlace::Tape(Field::Block(product, block)) => format!("sum_{product}_{block}"),
+            StagePlace::Tape(Field::VectorGradient(vector)) => format!("vector_gradient_{vector}"),
+            StagePlace::Tape(Field::Mean(term)) => format!("mean_{term}"),
             _ => unreachable!("{place:?} is not in memory"),
         }
     }
 
-    fn in_memory(&self, place: Place) -> Value {
+    fn in_memory(&self, place: StagePlace) -> Value {
         let (view, offset) = match place {
-            Place::Tape(field) => ("tape", self.tape.offset(field)),
-            Place::Gate(gate) => ("gates", gate * self.layer.cells()[0].units()),
+            StagePlace::Tape(field) => ("tape", self.tape.offset(field)),
+            StagePlace::Gate(gate) => ("gates", gate * self.layer.cells()[0].units()),
             _ => unreachable!("{place:?} is not in memory"),
         };
         let is_output = match place {
-            Place::Tape(Field::Block(product, _)) => {
+            StagePlace::Tape(Field::Block(product, _)) => {
                 self.stages.step.products[product].is_projection
             }
-            _ => place == Place::Tape(Field::State(0)),
+            _ => place == StagePlace::Tape(Field::State(0)),
         };
-        let means = if matches!(place, Place::Tape(Field::Mean(_))) { self.tape.means } else { 0 };
+        let means =
+            if matches!(place, StagePlace::Tape(Field::Mean(_))) { self.tape.means } else { 0 };
         context! { name => self.name(place), view, offset, width => width(is_output), means }
     }
 }

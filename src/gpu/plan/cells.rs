@@ -2,12 +2,12 @@
 
 use minijinja::Value;
 
-use super::cell_packing::{CellPacker, Constant};
+use super::cell_packing::{CellPacker, UnitConstant};
 use super::cell_text::Text;
-use super::matmul::Matrix;
+use super::matmul::WeightMatrix;
 use super::packing::Packing;
-use super::stages::{self, Field, Place, Stages};
-use super::tensor::Tensor;
+use super::stages::{self, Field, StagePlace, Stages};
+use super::tensor::BufferView;
 use crate::{Cell, Direction, Recurrent};
 
 /// Up to this many input features are cheaper to multiply inside the recurrent kernel than to
@@ -35,8 +35,8 @@ pub(super) struct Recurrence {
     /// The floats of one direction's state.
     pub state_width: usize,
     /// `None` where the input is narrow.
-    pub projection: Option<Matrix>,
-    pub constants: Tensor,
+    pub projection: Option<WeightMatrix>,
+    pub constants: BufferView,
     pub constant_rows: usize,
     /// The forward pass, and in training the backward one.
     pub passes: Vec<Phases>,
@@ -49,7 +49,7 @@ pub(super) struct Recurrence {
 pub(super) struct Phases {
     /// The gates, units and K of each, for one head. Means have no K.
     pub sizes: Vec<[usize; 3]>,
-    pub weights: Tensor,
+    pub weights: BufferView,
     /// The longest vector with its padding.
     pub stride: usize,
     /// The weights that kernels may read from a direction's first.
@@ -75,7 +75,7 @@ impl Phases {
 
 /// Where one side of a weight gradient's outer product starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Column {
+pub(super) enum FactorStart {
     Input,
     Gates(usize),
     Tape(usize),
@@ -84,9 +84,9 @@ pub(super) enum Column {
 /// Each side comes with its width, and the offsets are in the flat parameters.
 #[derive(Debug)]
 pub(super) struct GradientBlock {
-    pub left: (Column, usize),
+    pub left: (FactorStart, usize),
     /// What it multiplied, and the weights.
-    pub right: Option<(Column, usize, usize)>,
+    pub right: Option<(FactorStart, usize, usize)>,
     /// What gets its plain sum over the positions: a bias, or vectors.
     pub sum: Option<usize>,
 }
@@ -110,11 +110,10 @@ pub(super) struct TapeLayout {
 impl TapeLayout {
     fn new(cell: &Cell, backward: &Stages) -> Self {
         let (mut this, step) = (Self::default(), &backward.step);
-        let loaded = Vec::from_iter(
-            backward
-                .loads()
-                .filter_map(|it| if let Place::Tape(field) = it { Some(field) } else { None }),
-        );
+        let loaded =
+            Vec::from_iter(backward.loads().filter_map(|it| {
+                if let StagePlace::Tape(field) = it { Some(field) } else { None }
+            }));
         let operands = (0..step.products.len()).map(|product| stages::operand(step, product));
         for field in
             operands.chain(loaded.iter().copied().filter(|it| matches!(it, Field::State(_))))
@@ -167,7 +166,7 @@ impl Recurrence {
         let narrow_inputs =
             if cell.inputs() <= NARROW_INPUTS && stages.len() == 1 { cell.inputs() } else { 0 };
         let mut packer = CellPacker { cells, step: &stages[0].step, layer: index, packing };
-        let constants = Constant::all(&stages[0], cell.rule.gates(), narrow_inputs);
+        let constants = UnitConstant::all(&stages[0], cell.rule.gates(), narrow_inputs);
         let passes = stages.iter().enumerate().map(|(way, stages)| {
             let text = Text {
                 layer,
@@ -216,7 +215,7 @@ impl Recurrence {
     }
 
     /// The layer's own part of the rows' lines of state.
-    pub fn own_state(&self, lines: Tensor) -> Tensor {
+    pub fn own_state(&self, lines: BufferView) -> BufferView {
         let apart = self.state[self.directions - 1] - self.state[0];
         lines.starting(0, 0, self.state[0]).with_z_stride(apart)
     }

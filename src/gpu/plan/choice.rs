@@ -4,7 +4,7 @@ use std::sync::PoisonError;
 
 use super::Planner;
 use super::cells::Recurrence;
-use super::tiles::{Layout, Ranking};
+use super::tiles::{Ranking, TilePlan};
 use crate::gpu::{Kernel, Problem, Tile};
 use crate::{Error, Result};
 
@@ -22,10 +22,13 @@ pub(super) struct Question {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Choice {
-    pub layout: Layout,
+pub(super) struct TileChoice {
+    pub layout: TilePlan,
     /// For the persistent kernel, the sequence kernel that redoes a chunk after a time-out.
-    pub standby: Option<Layout>,
+    pub standby: Option<TilePlan>,
+    /// For the cooperative kernel, the step kernel that takes a cell's means, for which f16
+    /// vectors are too coarse.
+    pub means: Option<TilePlan>,
 }
 
 impl Planner {
@@ -84,7 +87,7 @@ impl Planner {
         Question { problem, entry_registers: pass.entry_registers, may_wait }
     }
 
-    pub(super) fn choose(&self, question: &Question) -> Result<Choice> {
+    pub(super) fn choose(&self, question: &Question) -> Result<TileChoice> {
         let mut chosen = self.chosen.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(choice) = chosen.get(question) {
             return Ok(*choice);
@@ -97,14 +100,16 @@ impl Planner {
             (None, Some(kernel)) => best(&ranking, kernel),
             (None, None) => self.fastest(&ranking, question.may_wait),
         };
+        let alone = |layout| TileChoice { layout, standby: None, means: None };
         let choice = layout.and_then(|layout| match layout.tile.kernel {
             Kernel::Persistent if question.may_wait => {
-                Some(Choice { layout, standby: Some(ranking.standby()?) })
+                Some(TileChoice { standby: Some(ranking.standby()?), ..alone(layout) })
             }
-            Kernel::Persistent => {
-                Some(Choice { layout: best(&ranking, Kernel::Step)?, standby: None })
+            Kernel::Persistent => best(&ranking, Kernel::Step).map(alone),
+            Kernel::CooperativeStep if problem.phases.iter().any(|&[.., k]| k == 0) => {
+                Some(TileChoice { means: Some(best(&ranking, Kernel::Step)?), ..alone(layout) })
             }
-            _ => Some(Choice { layout, standby: None }),
+            _ => Some(alone(layout)),
         });
         let choice = choice.ok_or_else(|| {
             Error::Unsupported(format!(
@@ -115,7 +120,7 @@ impl Planner {
         Ok(choice)
     }
 
-    fn fastest(&self, ranking: &Ranking, may_wait: bool) -> Option<Layout> {
+    fn fastest(&self, ranking: &Ranking, may_wait: bool) -> Option<TilePlan> {
         let sequence = best(ranking, Kernel::Sequence);
         let narrow = ranking.problem.phases.iter().all(|&[_, units, _]| units <= ALWAYS_SEQUENCE);
         if narrow && sequence.is_some() {
@@ -128,7 +133,7 @@ impl Planner {
         sequence
             .into_iter()
             .chain(others.filter_map(|kernel| best(ranking, kernel)))
-            .min_by(Layout::rank)
+            .min_by(TilePlan::rank)
     }
 
     fn questions(&self, rows: usize) -> impl Iterator<Item = Question> {
@@ -153,11 +158,11 @@ impl Planner {
     }
 }
 
-fn best(ranking: &Ranking, kernel: Kernel) -> Option<Layout> {
+fn best(ranking: &Ranking, kernel: Kernel) -> Option<TilePlan> {
     ranking.layouts(kernel).first().copied()
 }
 
-impl Layout {
+impl TilePlan {
     /// The expected time of a timestep of this many rows, which may be more than its class has.
     pub(super) fn step_seconds(&self, rows: usize) -> f64 {
         self.seconds * rows.div_ceil(row_class(rows)) as f64

@@ -2,7 +2,7 @@
 
 use minijinja::Value;
 
-use super::tensor::{Extent, Positions, Tensor};
+use super::tensor::{BufferView, Extent, Positions};
 use crate::gpu::shader::{Binding, Shader};
 use crate::{Error, Result};
 
@@ -14,10 +14,10 @@ pub(crate) struct Dispatch {
     /// The length of the third axis, which counts directions or the parts of a split-K sum.
     pub z_count: usize,
     /// The uniform `call`: the views, then the scalars.
-    pub views: Vec<(Tensor, Extent)>,
+    pub views: Vec<(BufferView, Extent)>,
     pub arguments: Vec<u32>,
     /// What to bind, in the order of the shader's bindings.
-    pub tensors: Vec<Tensor>,
+    pub tensors: Vec<BufferView>,
     pub shader: Shader,
     pub work: Work,
     /// What the kernel touches of a tensor that is bound with no extent of its own.
@@ -53,12 +53,12 @@ impl Dispatch {
         }
     }
 
-    pub fn read(self, name: &'static str, tensor: impl Into<Option<Tensor>>) -> Self {
+    pub fn read(self, name: &'static str, tensor: impl Into<Option<BufferView>>) -> Self {
         let extent = self.usual_extent.expect("`over` comes first");
         self.read_over(name, tensor, extent)
     }
 
-    pub fn write(self, name: &'static str, tensor: impl Into<Option<Tensor>>) -> Self {
+    pub fn write(self, name: &'static str, tensor: impl Into<Option<BufferView>>) -> Self {
         let extent = self.usual_extent.expect("`over` comes first");
         self.write_over(name, tensor, extent)
     }
@@ -66,7 +66,7 @@ impl Dispatch {
     pub fn read_over(
         self,
         name: &'static str,
-        tensor: impl Into<Option<Tensor>>,
+        tensor: impl Into<Option<BufferView>>,
         extent: Extent,
     ) -> Self {
         self.bind(name, tensor.into(), extent, false)
@@ -75,14 +75,14 @@ impl Dispatch {
     pub fn write_over(
         self,
         name: &'static str,
-        tensor: impl Into<Option<Tensor>>,
+        tensor: impl Into<Option<BufferView>>,
         extent: Extent,
     ) -> Self {
         self.bind(name, tensor.into(), extent, true)
     }
 
     /// A second view into a buffer that is bound under another name.
-    pub fn view(mut self, name: &'static str, tensor: Tensor, extent: Extent) -> Self {
+    pub fn view(mut self, name: &'static str, tensor: BufferView, extent: Extent) -> Self {
         self.shader.views.push(name);
         self.views.push((tensor, extent));
         self
@@ -146,7 +146,7 @@ impl Dispatch {
     fn bind(
         mut self,
         name: &'static str,
-        tensor: Option<Tensor>,
+        tensor: Option<BufferView>,
         extent: Extent,
         writable: bool,
     ) -> Self {
@@ -181,9 +181,9 @@ mod tests {
     fn a_view_that_leaves_its_buffer_is_refused() {
         let (positions, whole) = (
             Positions { rows: 3, steps: 4, flags: None },
-            Tensor::batch_first(Slot::Targets, 3, 4, 5),
+            BufferView::batch_first(Slot::Targets, 3, 4, 5),
         );
-        let fits = |input: Tensor, z_count| {
+        let fits = |input: BufferView, z_count| {
             copy(positions, 5, input, whole.in_slot(Slot::Losses))
                 .z_count(z_count)
                 .check_views()

@@ -2,16 +2,16 @@
 
 use super::dispatch::Dispatch;
 use super::piece::Piece;
-use super::recurrence::Walk;
+use super::recurrence::LayerWalk;
 use super::small::{copy, elements, fill, vectors};
-use super::tensor::{Positions, Slot, Tensor};
+use super::tensor::{BufferView, Positions, Slot};
 use super::{Plan, Planner};
-use crate::lower::{Kind, Op, Region, StatePart, VectorFunction, Visit};
+use crate::lower::{Op, OpKind, Region, StatePart, VectorFunction, Visit};
 use crate::{Activation, Result};
 
 impl Planner {
     /// Sets the rows to the model's initial state.
-    pub(crate) fn restart(&self, plan: &mut Plan, state: Tensor, rows: usize) {
+    pub(crate) fn restart(&self, plan: &mut Plan, state: BufferView, rows: usize) {
         let (width, initial) = (self.outline.state.width(), self.outline.initial_state);
         plan.push(copy(Positions::rows(rows), width, initial, state));
     }
@@ -59,7 +59,7 @@ impl Planner {
             |dispatch: Dispatch| dispatch.read("input", input(0)).write("output", output());
         let gradient_of_state = piece.state.in_slot(Slot::StateGradient);
         match &op.kind {
-            &Kind::Embed(table) => {
+            &OpKind::Embed(table) => {
                 let table = &outline.tables[table];
                 plan.push(
                     elements("embed", positions, table.inputs)
@@ -70,7 +70,7 @@ impl Planner {
                         .number("nan_bits", f32::NAN.to_bits() as usize),
                 );
             }
-            &Kind::Linear(linear, activation) => {
+            &OpKind::Linear(linear, activation) => {
                 self.project(
                     plan,
                     (positions, 1),
@@ -79,8 +79,8 @@ impl Planner {
                     activation,
                 );
             }
-            &Kind::Scan(scan) if positions.steps > 0 => {
-                let walk = Walk {
+            &OpKind::Scan(scan) if positions.steps > 0 => {
+                let walk = LayerWalk {
                     layer: &outline.scans[scan],
                     positions,
                     state: piece.state,
@@ -91,45 +91,45 @@ impl Planner {
                 };
                 self.recur(plan, &walk)?;
             }
-            Kind::Scan(_) => {}
-            Kind::Pointwise(expression) => plan.push(self.pointwise(piece, op, expression)),
-            &Kind::Vector(function) => {
+            OpKind::Scan(_) => {}
+            OpKind::Pointwise(expression) => plan.push(self.pointwise(piece, op, expression)),
+            &OpKind::Vector(function) => {
                 plan.push(through(vector_function(function, positions, width(op.inputs[0]))));
             }
-            &Kind::VectorBackward(function) => {
+            &OpKind::VectorBackward(function) => {
                 let dispatch = vector_function(function, positions, width(op.inputs[0]));
                 plan.push(through(dispatch).read("gradient", input(2)));
             }
-            Kind::SumFeatures => plan.push(
+            OpKind::SumFeatures => plan.push(
                 vectors("sum_features", positions, width(op.inputs[0]))
                     .read("input", input(0))
                     .write_over("output", output(), positions.extent(1)),
             ),
-            Kind::Gather(gather) => plan.push(self.gather(piece, op, gather)),
-            Kind::Scatter(gather) => self.scatter(plan, piece, op, gather),
-            &Kind::Reduce(reduction) if visit.counted => {
+            OpKind::Gather(gather) => plan.push(self.gather(piece, op, gather)),
+            OpKind::Scatter(gather) => self.scatter(plan, piece, op, gather),
+            &OpKind::Reduce(reduction) if visit.counted => {
                 self.reduce(plan, piece, op, reduction, visit)
             }
-            Kind::Reduce(_) => {}
-            &Kind::ReduceBackward(reduction) => {
+            OpKind::Reduce(_) => {}
+            &OpKind::ReduceBackward(reduction) => {
                 plan.push(self.reduce_backward(piece, op, reduction))
             }
-            Kind::LoadState(part) => {
+            OpKind::LoadState(part) => {
                 let (positions, width, state, value) =
                     self.state_part(piece.state, piece.rows, part, output());
                 plan.push(copy(positions, width, state, value));
             }
-            Kind::StoreState(part) => {
+            OpKind::StoreState(part) => {
                 let (positions, width, state, value) =
                     self.state_part(piece.state, piece.rows, part, input(0));
                 plan.push(copy(positions, width, value, state));
             }
-            Kind::LoadStateBackward(part) => {
+            OpKind::LoadStateBackward(part) => {
                 let (positions, width, state, value) =
                     self.state_part(gradient_of_state, piece.rows, part, input(0));
                 plan.push(fill(positions, width, state, 1, true).read("input", value));
             }
-            Kind::StoreStateBackward(part) => {
+            OpKind::StoreStateBackward(part) => {
                 let (positions, width, state, value) =
                     self.state_part(gradient_of_state, piece.rows, part, output());
                 plan.push(copy(positions, width, state, value));
@@ -144,11 +144,11 @@ impl Planner {
     /// positions and this width. Their steps are the directions, or the steps of a history.
     fn state_part(
         &self,
-        lines: Tensor,
+        lines: BufferView,
         rows: usize,
         part: &StatePart,
-        value: Tensor,
-    ) -> (Positions, usize, Tensor, Tensor) {
+        value: BufferView,
+    ) -> (Positions, usize, BufferView, BufferView) {
         let (entry, offsets) =
             (self.model().states()[part.entry], &self.outline.state.offsets()[part.entry]);
         let first = offsets[0] + part.array * entry.widths[0] + part.columns.start;

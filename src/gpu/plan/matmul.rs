@@ -3,11 +3,11 @@
 use super::cooperative::{COLUMNS, K_TILE, MatrixTile};
 use super::dispatch::{Dispatch, Work};
 use super::small::{add_column_sums, elements, fill};
-use super::tensor::{Extent, Positions, Slot, Tensor};
-use super::{Flow, Plan, Planner};
+use super::tensor::{BufferView, Extent, Positions, Slot};
+use super::{BackwardScope, Plan, Planner};
 use crate::Activation;
 use crate::gpu::MatmulTile;
-use crate::gpu::shader::{Element, activation_value};
+use crate::gpu::shader::{BufferElement, activation_value};
 
 /// Lavapipe ends a shader's loops after 65,535 iterations, so a longer sum than this takes each
 /// K-tile in one.
@@ -20,9 +20,9 @@ const LARGE_REGISTERS: usize = 224;
 
 /// A layer's weights, `[outputs, inputs]` with rows padded to `stride`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Matrix {
-    pub weights: Tensor,
-    pub bias: Option<Tensor>,
+pub(super) struct WeightMatrix {
+    pub weights: BufferView,
+    pub bias: Option<BufferView>,
     pub inputs: usize,
     pub outputs: usize,
     pub stride: usize,
@@ -30,9 +30,9 @@ pub(super) struct Matrix {
 
 /// A block of parameters whose gradient is the sum over positions of `left ⊗ right`.
 pub(super) struct Outer {
-    pub left: Tensor,
+    pub left: BufferView,
     pub height: usize,
-    pub right: Tensor,
+    pub right: BufferView,
     pub width: usize,
     /// Where the weights, and any bias that `left` is the gradient of, lie in the flat parameters.
     pub weights: usize,
@@ -41,7 +41,7 @@ pub(super) struct Outer {
     pub taps: usize,
 }
 
-impl Matrix {
+impl WeightMatrix {
     pub fn extent(&self) -> Extent {
         Extent::matrix(self.outputs, self.inputs.next_multiple_of(4))
     }
@@ -67,16 +67,16 @@ impl Planner {
         &self,
         plan: &mut Plan,
         (positions, directions): (Positions, usize),
-        (input, output): (Tensor, Tensor),
-        matrix: Matrix,
+        (input, output): (BufferView, BufferView),
+        matrix: WeightMatrix,
         activation: Activation,
     ) {
         let size = [positions.count(), matrix.outputs, matrix.inputs];
         let dispatch = match self.matrix_tile(size[0], directions, &matrix) {
             Some(tile) => {
                 let (rows, stride) = (size[0].next_multiple_of(tile.down), matrix.stride);
-                let halves = Tensor::matrix(Slot::Halves, directions * rows, stride)
-                    .of(Element::Half)
+                let halves = BufferView::matrix(Slot::Halves, directions * rows, stride)
+                    .of(BufferElement::Half)
                     .with_z_stride(rows * stride);
                 plan.push(
                     elements("halve", Positions { flags: None, ..positions }, stride)
@@ -117,9 +117,9 @@ impl Planner {
     pub(super) fn project_backward(
         &self,
         positions: Positions,
-        gradient: Tensor,
-        matrix: Matrix,
-        output: Tensor,
+        gradient: BufferView,
+        matrix: WeightMatrix,
+        output: BufferView,
     ) -> Dispatch {
         let size = [positions.count(), matrix.inputs, matrix.outputs];
         let tile = self.matmul_tile(size[0], size[1], 1);
@@ -137,7 +137,7 @@ impl Planner {
         plan: &mut Plan,
         positions: Positions,
         outer: &Outer,
-        flow: Flow,
+        flow: BackwardScope,
     ) {
         let Outer { left, height, right, width, weights, bias, taps } = *outer;
         let k = positions.count();
@@ -148,7 +148,7 @@ impl Planner {
         let span = k.div_ceil(k.div_ceil(span).min(most_splits)).next_multiple_of(32);
         let splits = k.div_ceil(span);
 
-        let mut partials = Tensor::matrix(Slot::Partials(0), splits, height * width);
+        let mut partials = BufferView::matrix(Slot::Partials(0), splits, height * width);
         let output = partials.with_row_stride(width).with_z_stride(height * width);
         plan.push(
             self.matmul("weight_gradient", tile, positions, [height, width, k], (splits, span))
@@ -181,7 +181,12 @@ impl Planner {
 
     /// The tile on the matrix units, if the weights are padded for them and they are worth the
     /// dispatch that rounds the input.
-    fn matrix_tile(&self, height: usize, directions: usize, matrix: &Matrix) -> Option<MatrixTile> {
+    fn matrix_tile(
+        &self,
+        height: usize,
+        directions: usize,
+        matrix: &WeightMatrix,
+    ) -> Option<MatrixTile> {
         let tile = MatrixTile::of_matmul(&self.profile)?;
         let halves = directions * height.next_multiple_of(tile.down) * matrix.stride;
         let suits = self.outline.padded

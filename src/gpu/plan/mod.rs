@@ -31,19 +31,19 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use super::{Precision, Profile, Tuning};
-use crate::lower::{Program, Purpose};
+use crate::lower::{OpProgram, Purpose};
 use crate::{Model, Result};
-pub(crate) use backward::Flow;
+pub(crate) use backward::BackwardScope;
 pub(crate) use dispatch::Dispatch;
 pub(crate) use optimizer::{finite_check, scalar_bits, scalars, totals};
-use outline::Outline;
+use outline::ModelOutline;
 pub(crate) use persistent::fence_counter;
-pub(crate) use piece::{Frame, Piece};
+pub(crate) use piece::{CallShape, Piece};
 pub(crate) use pieces::{SEGMENT_SECONDS, parts};
 pub(crate) use small::{clear, copy};
 pub use state::StateLayout;
 pub use summary::{Cost, Plan};
-pub(crate) use tensor::{Extent, Positions, Slot, Tensor};
+pub(crate) use tensor::{BufferView, Extent, Positions, Slot};
 
 /// Chooses kernels and tiles for one model on one kind of device. It needs no GPU.
 ///
@@ -58,12 +58,12 @@ pub(crate) use tensor::{Extent, Positions, Slot, Tensor};
 /// ```
 #[derive(Debug)]
 pub struct Planner {
-    pub(crate) outline: Outline,
+    pub(crate) outline: ModelOutline,
     pub(crate) profile: Profile,
     pub(crate) tuning: Tuning,
     precision: Precision,
     /// Ranking tiles takes longer than a small call, so each choice is made once.
-    chosen: Mutex<HashMap<choice::Question, choice::Choice>>,
+    chosen: Mutex<HashMap<choice::Question, choice::TileChoice>>,
 }
 
 impl Planner {
@@ -95,9 +95,9 @@ impl Planner {
         tuning: Tuning,
         purpose: Purpose,
     ) -> Result<Self> {
-        let program = Program::new(model, purpose)?;
+        let program = OpProgram::new(model, purpose)?;
         profile.validate()?;
-        let outline = Outline::new(program, precision, profile.matrix_units().is_some())?;
+        let outline = ModelOutline::new(program, precision, profile.matrix_units().is_some())?;
         let planner = Self { outline, profile, tuning, precision, chosen: Mutex::default() };
         for packed in &planner.outline.packed {
             planner.check_binding("a layer's weights", packed.tensor.bytes / 4)?;
@@ -117,7 +117,7 @@ impl Planner {
     }
 
     /// A buffer with a value for each parameter.
-    pub(crate) fn flat(&self, slot: Slot) -> Tensor {
-        Tensor::matrix(slot, 1, self.outline.parameters)
+    pub(crate) fn flat(&self, slot: Slot) -> BufferView {
+        BufferView::matrix(slot, 1, self.outline.parameters)
     }
 }

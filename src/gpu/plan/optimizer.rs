@@ -3,16 +3,16 @@
 use super::dispatch::Dispatch;
 use super::piece::Piece;
 use super::small::{Total, add_column_sums, elements, vectors};
-use super::tensor::{Extent, Positions, Slot, Tensor};
-use super::{Flow, Plan, Planner};
-use crate::gpu::shader::Element;
+use super::tensor::{BufferView, Extent, Positions, Slot};
+use super::{BackwardScope, Plan, Planner};
+use crate::gpu::shader::BufferElement;
 use crate::lower::Home;
 use crate::model::Dropout;
 use crate::{Loss, Optimizer};
 
 /// What changes from one training step to the next. It lies in a buffer, so plans stay the same.
-pub(crate) fn scalars() -> Tensor {
-    Tensor::matrix(Slot::Scalars, 1, 6).of(Element::U32)
+pub(crate) fn scalars() -> BufferView {
+    BufferView::matrix(Slot::Scalars, 1, 6).of(BufferElement::U32)
 }
 
 /// The content of [`scalars`].
@@ -33,13 +33,13 @@ pub(crate) fn scalar_bits(
 }
 
 /// `[loss, squared norm of the gradients]`
-pub(crate) fn totals() -> Tensor {
-    Tensor::matrix(Slot::Totals, 1, 2)
+pub(crate) fn totals() -> BufferView {
+    BufferView::matrix(Slot::Totals, 1, 2)
 }
 
 /// `[the update goes ahead, updates made, updates skipped]`
-pub(crate) fn finite_check() -> Tensor {
-    Tensor::matrix(Slot::FiniteCheck, 1, 3).of(Element::U32)
+pub(crate) fn finite_check() -> BufferView {
+    BufferView::matrix(Slot::FiniteCheck, 1, 3).of(BufferElement::U32)
 }
 
 impl Planner {
@@ -49,11 +49,11 @@ impl Planner {
     }
 
     /// Where the piece's targets lie: a class for each position, or values in the output's shape.
-    pub(crate) fn targets(&self, piece: &Piece, loss: Loss) -> Tensor {
+    pub(crate) fn targets(&self, piece: &Piece, loss: Loss) -> BufferView {
         let Positions { rows, steps, .. } = self.output_positions(piece);
         match loss {
             Loss::CrossEntropy => {
-                Tensor::batch_first(Slot::Targets, rows, steps, 1).of(Element::U32)
+                BufferView::batch_first(Slot::Targets, rows, steps, 1).of(BufferElement::U32)
             }
             _ => piece.outputs[0].in_slot(Slot::Targets),
         }
@@ -66,7 +66,7 @@ impl Planner {
         piece: &Piece,
         loss: Loss,
         counted: bool,
-        flow: Flow,
+        flow: BackwardScope,
     ) {
         let name = match loss {
             Loss::MeanSquaredError => "mean_squared_error",

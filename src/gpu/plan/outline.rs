@@ -1,38 +1,38 @@
 //! A program, with the buffers that its kernels read its weights from.
 
 use super::cells::{Recurrence, state_width};
-use super::matmul::Matrix;
-use super::packing::{Packed, Packing, Transfer};
+use super::matmul::WeightMatrix;
+use super::packing::{BufferRecipe, Packing, Transfer};
 use super::stages::Stages;
 use super::state::StateLayout;
-use super::tensor::Tensor;
+use super::tensor::BufferView;
 use crate::gpu::Precision;
-use crate::lower::{Home, Program, VectorSource};
+use crate::lower::{Home, OpProgram, VectorSource};
 use crate::{Result, State};
 
 #[derive(Debug)]
-pub(crate) struct Outline {
-    pub program: Program,
+pub(crate) struct ModelOutline {
+    pub program: OpProgram,
     /// One for each entry of the program's table of that name.
-    pub(super) tables: Vec<Matrix>,
-    pub(super) linears: Vec<Matrix>,
+    pub(super) tables: Vec<WeightMatrix>,
+    pub(super) linears: Vec<WeightMatrix>,
     pub(super) scans: Vec<Recurrence>,
     /// All of the program's vectors in one line, and where each starts.
-    pub(super) vectors: Option<Tensor>,
+    pub(super) vectors: Option<BufferView>,
     pub(super) vector_offsets: Vec<usize>,
     /// The widest value in each shared buffer.
     pub(super) buffer_widths: Vec<usize>,
-    pub packed: Vec<Packed>,
+    pub packed: Vec<BufferRecipe>,
     pub state: StateLayout,
     /// One line of state, read by every row.
-    pub initial_state: Tensor,
+    pub initial_state: BufferView,
     pub parameters: usize,
     /// Whether the weights are padded for the matrix units.
     pub(super) padded: bool,
 }
 
-impl Outline {
-    pub fn new(program: Program, precision: Precision, matrix_units: bool) -> Result<Self> {
+impl ModelOutline {
+    pub fn new(program: OpProgram, precision: Precision, matrix_units: bool) -> Result<Self> {
         let (model, padded) = (&program.model, matrix_units && precision == Precision::F16);
         let recurrent = |layer: usize| model.layers()[layer].as_recurrent();
         let stages = |layer| Some(Stages::all(recurrent(layer)?, program.is_training()));

@@ -6,20 +6,20 @@
 use half::f16;
 
 use super::cooperative::{COLUMNS, K_TILE};
-use super::matmul::Matrix;
+use super::matmul::WeightMatrix;
 use super::small::fill;
-use super::tensor::{Positions, Slot, Tensor};
+use super::tensor::{BufferView, Positions, Slot};
 use super::{Plan, Planner};
 use crate::gpu::Precision;
-use crate::gpu::shader::Element;
+use crate::gpu::shader::BufferElement;
 use crate::lower::Linear;
 use crate::model::limits;
 use crate::{Error, Model, Result, Role};
 
 /// The recipe for one buffer. Values that it does not mention are zero.
 #[derive(Debug)]
-pub(crate) struct Packed {
-    pub tensor: Tensor,
+pub(crate) struct BufferRecipe {
+    pub tensor: BufferView,
     transfers: Vec<Transfer>,
     /// Values that are not parameters, and where they go.
     fixed: Vec<(usize, Vec<f32>)>,
@@ -69,7 +69,7 @@ pub(super) struct Packing<'a> {
     pub precision: Precision,
     /// Whether to pad weights for the matrix units.
     pub padded: bool,
-    pub buffers: Vec<Packed>,
+    pub buffers: Vec<BufferRecipe>,
 }
 
 impl Packing<'_> {
@@ -80,9 +80,9 @@ impl Packing<'_> {
         width: usize,
         transfers: Vec<Transfer>,
         fixed: Vec<(usize, Vec<f32>)>,
-    ) -> Tensor {
-        let tensor = Tensor::matrix(Slot::Packed(self.buffers.len()), rows, width);
-        self.buffers.push(Packed { tensor, transfers, fixed });
+    ) -> BufferView {
+        let tensor = BufferView::matrix(Slot::Packed(self.buffers.len()), rows, width);
+        self.buffers.push(BufferRecipe { tensor, transfers, fixed });
         tensor
     }
 
@@ -92,17 +92,25 @@ impl Packing<'_> {
     }
 
     /// A buffer of this many weights in the chosen precision, in lines of `stride`.
-    pub fn weights(&mut self, length: usize, stride: usize, transfers: Vec<Transfer>) -> Tensor {
-        let element =
-            if self.precision == Precision::F16 { Element::HalfVec4 } else { Element::Vec4 };
+    pub fn weights(
+        &mut self,
+        length: usize,
+        stride: usize,
+        transfers: Vec<Transfer>,
+    ) -> BufferView {
+        let element = if self.precision == Precision::F16 {
+            BufferElement::HalfVec4
+        } else {
+            BufferElement::Vec4
+        };
         let length = length + if self.padded { COLUMNS * stride } else { 0 };
-        let tensor = Tensor::matrix(Slot::Packed(self.buffers.len()), 1, length).of(element);
-        self.buffers.push(Packed { tensor, transfers, fixed: Vec::new() });
+        let tensor = BufferView::matrix(Slot::Packed(self.buffers.len()), 1, length).of(element);
+        self.buffers.push(BufferRecipe { tensor, transfers, fixed: Vec::new() });
         tensor.with_row_stride(stride)
     }
 
     /// The `[outputs, inputs]` matrices at `sources`, one for each direction, with no bias yet.
-    pub fn matrix(&mut self, sources: &[usize], outputs: usize, inputs: usize) -> Matrix {
+    pub fn matrix(&mut self, sources: &[usize], outputs: usize, inputs: usize) -> WeightMatrix {
         // The matrix units would multiply mostly padding.
         let shallow = 2 * inputs < K_TILE;
         let stride = if shallow { inputs.next_multiple_of(4) } else { self.stride(inputs) };
@@ -110,18 +118,18 @@ impl Packing<'_> {
     }
 
     /// A dense layer's or a convolution's weights, with its bias.
-    pub fn linear(&mut self, linear: &Linear) -> Matrix {
+    pub fn linear(&mut self, linear: &Linear) -> WeightMatrix {
         let Linear { weights, bias, inputs, outputs, taps } = *linear;
         let bias = bias.map(|source| vec![Transfer::block(source, 1, outputs, 0, 0)]);
         let bias = bias.map(|transfers| self.floats(1, outputs, transfers, Vec::new()));
         let matrix = self.matrix(&[weights], outputs, inputs);
         let transfer = &mut self.buffers.last_mut().expect("it was just added").transfers[0];
         *transfer = Transfer { strides: [inputs, taps], columns: inputs / taps, taps, ..*transfer };
-        Matrix { bias, ..matrix }
+        WeightMatrix { bias, ..matrix }
     }
 
     /// An embedding's table.
-    pub fn table(&mut self, source: usize, vocabulary: usize, width: usize) -> Matrix {
+    pub fn table(&mut self, source: usize, vocabulary: usize, width: usize) -> WeightMatrix {
         self.strided(&[source], [vocabulary, width], width.next_multiple_of(4))
     }
 
@@ -130,14 +138,14 @@ impl Packing<'_> {
         sources: &[usize],
         [outputs, inputs]: [usize; 2],
         stride: usize,
-    ) -> Matrix {
+    ) -> WeightMatrix {
         let transfer = |(direction, &source)| {
             Transfer::block(source, outputs, inputs, direction * outputs * stride, stride)
         };
         let transfers = sources.iter().enumerate().map(transfer).collect();
         let weights = self.weights(sources.len() * outputs * stride, stride, transfers);
         let weights = weights.with_z_stride(outputs * stride);
-        Matrix { weights, bias: None, inputs, outputs, stride }
+        WeightMatrix { weights, bias: None, inputs, outputs, stride }
     }
 
     /// Where an array starts in the flat parameters, if the layer has it.
@@ -146,11 +154,11 @@ impl Packing<'_> {
     }
 }
 
-impl Packed {
+impl BufferRecipe {
     /// Follows the recipe on the host, and hands the bytes to `upload`.
     pub fn pack<T>(&self, model: &Model, upload: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         let from = |offset: usize| model.flat_from(offset);
-        let halved = self.tensor.element == Element::HalfVec4;
+        let halved = self.tensor.element == BufferElement::HalfVec4;
         let length = (self.tensor.bytes / if halved { 2 } else { 4 }) as usize;
         let (mut values, _) = limits::zeros("packed weights", length)?.into_raw_vec_and_offset();
         for transfer in &self.transfers {
@@ -195,7 +203,7 @@ impl Planner {
                         .with_row_stride(transfer.strides[0])
                         .with_step_stride(1)
                 };
-                let target = packed.tensor.of(Element::Float).starting(0, 0, transfer.target);
+                let target = packed.tensor.of(BufferElement::Float).starting(0, 0, transfer.target);
                 let (positions, target) = (
                     Positions { steps: transfer.taps, ..Positions::rows(transfer.rows) },
                     target

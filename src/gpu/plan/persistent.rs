@@ -7,22 +7,22 @@
 //! kernel instead.
 
 use super::dispatch::{Launch, Work};
-use super::recurrence::{Chunk, Walk};
+use super::recurrence::{Chunk, LayerWalk};
 use super::small::{clear, copy};
-use super::tensor::{Extent, Positions, Slot, Tensor};
-use super::tiles::Layout;
+use super::tensor::{BufferView, Extent, Positions, Slot};
+use super::tiles::TilePlan;
 use super::{Plan, Planner};
 use crate::gpu::context::MOST_INDICES;
-use crate::gpu::shader::Element;
+use crate::gpu::shader::BufferElement;
 
 /// `[submissions finished, whether the persistent kernel has timed out]`
-pub(crate) fn fence_counter() -> Tensor {
-    Tensor::matrix(Slot::FenceCounter, 1, 2).of(Element::U32)
+pub(crate) fn fence_counter() -> BufferView {
+    BufferView::matrix(Slot::FenceCounter, 1, 2).of(BufferElement::U32)
 }
 
 impl Planner {
     /// The most steps whose exchanges, and whose copy of the tape, fit a chunk's buffers.
-    pub(super) fn persistent_steps(&self, walk: &Walk) -> usize {
+    pub(super) fn persistent_steps(&self, walk: &LayerWalk) -> usize {
         let (layer, phases) = (walk.layer, walk.phases().sizes.len());
         let exchanged = phases * layer.directions * layer.heads * walk.phases().longest_vector();
         let floats = walk.positions.rows * exchanged.max(layer.gates_width());
@@ -31,12 +31,12 @@ impl Planner {
 }
 
 impl Chunk<'_> {
-    pub fn persist(&self, plan: &mut Plan, layout: &Layout, standby: &Layout) {
-        let (Walk { layer, positions, .. }, phases) = (*self.walk, self.walk.phases());
+    pub fn persist(&self, plan: &mut Plan, layout: &TilePlan, standby: &TilePlan) {
+        let (LayerWalk { layer, positions, .. }, phases) = (*self.walk, self.walk.phases());
         let (profile, directions) = (&self.planner.profile, layer.directions);
         let (flag, one) = (fence_counter().starting(0, 0, 1), Extent::matrix(1, 1));
 
-        let window = |tensor: Tensor, width| (tensor.windows(self.earliest), self.count, width);
+        let window = |tensor: BufferView, width| (tensor.windows(self.earliest), self.count, width);
         let overwritten = [
             Some((layer.own_state(self.walk.state), 1, layer.state_width)),
             self.planner.is_training().then(|| window(self.sums, layer.sums)),
@@ -54,7 +54,8 @@ impl Chunk<'_> {
         }
 
         let (slots, k) = (self.count * phases.sizes.len(), layer.heads * phases.longest_vector());
-        let exchange = Tensor::time_first(Slot::Exchange, positions.rows, slots, directions * k);
+        let exchange =
+            BufferView::time_first(Slot::Exchange, positions.rows, slots, directions * k);
         plan.push(clear(Slot::Exchange, exchange.bytes as usize / 4));
         let turns = if profile.coresident { 1 + slots } else { 1 };
         let (dispatches, work) =
@@ -63,10 +64,10 @@ impl Chunk<'_> {
             .product("persistent", layout, phases.weights)
             .write_over(
                 "exchange",
-                exchange.with_z_stride(k).of(Element::Atomic),
+                exchange.with_z_stride(k).of(BufferElement::Atomic),
                 Extent { steps: slots, ..Extent::matrix(positions.rows, k) },
             )
-            .write_over("timed_out", flag.of(Element::Atomic), one)
+            .write_over("timed_out", flag.of(BufferElement::Atomic), one)
             .constant("head_exchange", phases.longest_vector())
             .number("turns", turns)
             .number("patience", profile.patience)

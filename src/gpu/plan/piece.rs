@@ -1,14 +1,14 @@
 //! Some rows and steps of a call, and where each value lies for them.
 
 use super::Planner;
-use super::tensor::{Positions, Slot, Tensor};
-use crate::gpu::shader::Element;
+use super::tensor::{BufferView, Positions, Slot};
+use crate::gpu::shader::BufferElement;
 use crate::lower::{Home, ValueId};
 use crate::model::{Batch, Port, Timeline, TimelineId};
 
 /// The shape of a call whose arrays lie whole in their buffers.
 #[derive(Clone, Debug)]
-pub(crate) struct Frame {
+pub(crate) struct CallShape {
     pub rows: usize,
     /// Of each timeline.
     pub steps: Vec<usize>,
@@ -26,18 +26,18 @@ pub(crate) struct Piece {
     /// Of each timeline.
     pub positions: Vec<Positions>,
     /// These rows' and steps' part of each input and output. Their gradients lie alike.
-    pub inputs: Vec<Tensor>,
-    pub outputs: Vec<Tensor>,
+    pub inputs: Vec<BufferView>,
+    pub outputs: Vec<BufferView>,
     /// These rows' lines of state.
-    pub state: Tensor,
+    pub state: BufferView,
     /// Where it lies in the call: its first step, and the steps of the call's timelines.
     pub first_step: usize,
     pub call_steps: Vec<usize>,
-    /// As in its [`Frame`].
+    /// As in its [`CallShape`].
     pub may_wait: bool,
 }
 
-impl Frame {
+impl CallShape {
     /// A batch-first call that an executor submits.
     pub fn of(batch: &Batch, may_wait: bool) -> Self {
         let timelines = batch.model.timelines().iter().enumerate();
@@ -51,40 +51,44 @@ impl Frame {
         Self { rows: batch.rows(), steps, flags, time_first: false, may_wait }
     }
 
-    pub(super) fn tensor(&self, slot: Slot, timeline: TimelineId, width: usize) -> Tensor {
-        let layout = if self.time_first { Tensor::time_first } else { Tensor::batch_first };
+    pub(super) fn tensor(&self, slot: Slot, timeline: TimelineId, width: usize) -> BufferView {
+        let layout = if self.time_first { BufferView::time_first } else { BufferView::batch_first };
         layout(slot, self.rows, self.steps[timeline], width)
     }
 }
 
 impl Planner {
     /// The frame of a batch-first call whose inputs all have these steps.
-    pub(crate) fn frame(&self, rows: usize, steps: usize, masked: bool) -> Frame {
+    pub(crate) fn frame(&self, rows: usize, steps: usize, masked: bool) -> CallShape {
         let flags = self.model().timelines().iter().enumerate().map(|(timeline, kind)| {
             (masked && matches!(kind, Timeline::Input(_))).then_some(Slot::Flags(timeline))
         });
         let steps = self.model().steps_for(steps);
-        Frame { rows, steps, flags: flags.collect(), time_first: false, may_wait: true }
+        CallShape { rows, steps, flags: flags.collect(), time_first: false, may_wait: true }
     }
 
     /// A piece that fills the usual buffers, with its outputs in the order of its inputs.
-    pub(crate) fn piece(&self, frame: &Frame) -> Piece {
+    pub(crate) fn piece(&self, frame: &CallShape) -> Piece {
         let (model, rows) = (self.model(), frame.rows);
         let mut positions: Vec<Positions> = Vec::new();
         for (timeline, kind) in model.timelines().iter().enumerate() {
             let steps = frame.steps[timeline];
             let flags = match kind.origin().map(|(origin, _)| positions[origin]) {
                 Some(origin) => (origin.flags.is_some() || origin.steps == 0)
-                    .then(|| Tensor::time_first(Slot::DerivedFlags(timeline), rows, steps, 1)),
+                    .then(|| BufferView::time_first(Slot::DerivedFlags(timeline), rows, steps, 1)),
                 None => frame.flags[timeline].map(|slot| frame.tensor(slot, timeline, 1)),
             };
-            positions.push(Positions { rows, steps, flags: flags.map(|it| it.of(Element::U32)) });
+            positions.push(Positions {
+                rows,
+                steps,
+                flags: flags.map(|it| it.of(BufferElement::U32)),
+            });
         }
         let tensors = |ports: &[Port], home: fn(usize) -> Home| {
             Vec::from_iter(ports.iter().enumerate().map(|(index, port)| {
                 let tensor =
                     frame.tensor(Slot::Value(home(index)), model.timeline_of(port), port.features);
-                if port.vocabulary.is_some() { tensor.of(Element::U32) } else { tensor }
+                if port.vocabulary.is_some() { tensor.of(BufferElement::U32) } else { tensor }
             }))
         };
         Piece {
@@ -100,7 +104,7 @@ impl Planner {
     }
 
     /// Where a value lies. One with no time axis is the same at every step.
-    pub(crate) fn tensor(&self, piece: &Piece, value: ValueId) -> Tensor {
+    pub(crate) fn tensor(&self, piece: &Piece, value: ValueId) -> BufferView {
         let (program, own) = (&self.outline.program, self.outline.program.values[value]);
         let home = own.home.expect("the value is computed");
         let positions = piece.positions[own.timeline];

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Planner;
-use crate::lower::{Cut, Kind, Op};
+use crate::lower::{Op, OpKind, TimeCut};
 use crate::{Error, Result};
 
 /// The expected time of a submission. Windows resets a device after two seconds, which leaves
@@ -52,7 +52,7 @@ impl Planner {
             ((floats / self.largest_value(steps)) as usize).min(self.timely_rows(steps))
         };
         let evenly = |length: usize, most: usize| length.div_ceil(length.div_ceil(most.max(1)));
-        if self.outline.program.cut == Cut::Forward {
+        if self.outline.program.cut == TimeCut::Forward {
             let mut one = self.model().steps_for(1);
             self.only_sequences(&mut one);
             return Ok(PieceSize { rows, steps: evenly(all, fitting(PIECE_BYTES, &one) / rows) });
@@ -73,7 +73,7 @@ impl Planner {
         let all = steps[self.model().main_timeline()];
         self.only_sequences(&mut steps);
         let gates = self.outline.program.forward.iter().map(|op| match op.kind {
-            Kind::Scan(scan) => {
+            OpKind::Scan(scan) => {
                 steps[op.timeline] as u64 * self.outline.scans[scan].gates_width() as u64
             }
             _ => 0,
@@ -81,7 +81,7 @@ impl Planner {
         let floats = gates.fold(self.largest_value(&steps), u64::max) as f64;
         // A program that cannot be cut is refused only where a submission would be dangerous.
         let multiplies = match self.outline.program.cut {
-            Cut::Never => SEGMENT_MULTIPLIES,
+            TimeCut::Never => SEGMENT_MULTIPLIES,
             _ => self.timely_multiplies(),
         };
         let rows_that_fit = (self.profile.binding_floats() as f64 / floats)
@@ -117,8 +117,8 @@ impl Planner {
         let program = &self.outline.program;
         let values = program.values.iter().filter(|value| value.home.is_some());
         let values = values.map(|value| steps[value.timeline] as u64 * value.width as u64);
-        let is_ranked = program.cut == Cut::Never
-            || program.forward.iter().any(|op| matches!(op.kind, Kind::Gather(_)));
+        let is_ranked = program.cut == TimeCut::Never
+            || program.forward.iter().any(|op| matches!(op.kind, OpKind::Gather(_)));
         let ranks = steps.iter().filter(|_| is_ranked).map(|&steps| 4 * (steps as u64 + 2));
         values.chain(ranks).fold(1, u64::max)
     }
@@ -126,11 +126,11 @@ impl Planner {
     /// The multiplications for one row in the largest dispatch; at least 1.
     fn multiplies(&self, steps: &[usize]) -> f64 {
         let each_step = |op: &Op| match op.kind {
-            Kind::Linear(linear, _) => {
+            OpKind::Linear(linear, _) => {
                 let matrix = self.outline.linears[linear];
                 matrix.inputs as f64 * matrix.outputs as f64
             }
-            Kind::Scan(scan) => {
+            OpKind::Scan(scan) => {
                 let layer = &self.outline.scans[scan];
                 (layer.directions * layer.sums) as f64 * layer.inputs.max(layer.width) as f64
             }

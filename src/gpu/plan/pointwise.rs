@@ -10,7 +10,7 @@ use super::small::elements;
 use super::tensor::Extent;
 use crate::Arithmetic;
 use crate::gpu::shader::activation_value;
-use crate::lower::{Expression, MOST_VALUES, Op, Spread, Term};
+use crate::lower::{Expression, ExpressionTerm, MOST_VALUES, Op, Spread};
 
 const INPUTS: [&str; MOST_VALUES] = ["input_0", "input_1", "input_2", "input_3", "input_4"];
 const OUTPUTS: [&str; MOST_VALUES] = ["output_0", "output_1", "output_2", "output_3", "output_4"];
@@ -21,7 +21,7 @@ impl Planner {
         let Expression { width, terms, stores } = expression;
         // Vectors and layers are counted from the first, so that like layers share a pipeline.
         let vectors = terms.iter().filter_map(|term| match *term {
-            Term::Vector(vector, _) => Some(vector),
+            ExpressionTerm::Vector(vector, _) => Some(vector),
             _ => None,
         });
         let first_offset = vectors.clone().min().map(|first| outline.vector_offsets[first]);
@@ -29,7 +29,7 @@ impl Planner {
             .max()
             .map_or(0, |last| outline.vector_offsets[last] + outline.program.vectors[last].width);
         let layers = terms.iter().filter_map(|term| match *term {
-            Term::Dropout(layer, _) => Some(layer),
+            ExpressionTerm::Dropout(layer, _) => Some(layer),
             _ => None,
         });
         let first_layer = layers.min();
@@ -40,15 +40,15 @@ impl Planner {
         let columns = |first: usize, spread: Spread| {
             context! { column => first + spread.first(), moves => matches!(spread, Spread::From(_)) }
         };
-        let describe = |term: &Term| match *term {
-            Term::Value(value, spread) => {
+        let describe = |term: &ExpressionTerm| match *term {
+            ExpressionTerm::Value(value, spread) => {
                 context! { kind => "read", buffer => name(INPUTS, &op.inputs, value), ..columns(0, spread) }
             }
-            Term::Vector(vector, spread) => {
+            ExpressionTerm::Vector(vector, spread) => {
                 let first = outline.vector_offsets[vector] - first_offset.unwrap_or(0);
                 context! { kind => "read", buffer => "vectors", ..columns(first, spread) }
             }
-            Term::Dropout(layer, spread) => {
+            ExpressionTerm::Dropout(layer, spread) => {
                 context! { kind => "dropout", layer => layer - first_layer.unwrap_or(0), ..columns(0, spread) }
             }
             _ => describe_term(term),
@@ -85,20 +85,20 @@ impl Planner {
 }
 
 /// A term that reads only other terms, as `parts/terms.wgsl` takes it.
-pub(super) fn describe_term(term: &Term) -> Value {
+pub(super) fn describe_term(term: &ExpressionTerm) -> Value {
     let mut arguments = [0; 3];
     arguments[..term.arguments().len()].copy_from_slice(term.arguments());
     let (kind, more) = match *term {
-        Term::Number(number) => ("number", context! { number => format!("{number:e}f") }),
-        Term::Activate(function, _) => {
+        ExpressionTerm::Number(number) => ("number", context! { number => format!("{number:e}f") }),
+        ExpressionTerm::Activate(function, _) => {
             ("activate", context! { activation => activation_value(function) })
         }
-        Term::ActivateBackward(function, _) => {
+        ExpressionTerm::ActivateBackward(function, _) => {
             ("activate_backward", context! { activation => activation_value(function) })
         }
-        Term::Arithmetic(arithmetic, _) => (symbol(arithmetic), context! {}),
-        Term::Select(_) => ("select", context! {}),
-        Term::Value(..) | Term::Vector(..) | Term::Dropout(..) => {
+        ExpressionTerm::Arithmetic(arithmetic, _) => (symbol(arithmetic), context! {}),
+        ExpressionTerm::Select(_) => ("select", context! {}),
+        ExpressionTerm::Value(..) | ExpressionTerm::Vector(..) | ExpressionTerm::Dropout(..) => {
             unreachable!("{term:?} reads memory")
         }
     };

@@ -1,17 +1,17 @@
 //! Takes a recurrent layer through time, forward or backward, a chunk of steps at a time.
 
 use super::cells::{Phases, Recurrence};
-use super::choice::Choice;
+use super::choice::TileChoice;
 use super::cooperative::MatrixTile;
 use super::dispatch::{Dispatch, Launch, Work};
 use super::pieces::{CHUNK_BYTES, SEGMENT_MULTIPLIES, SEGMENT_SECONDS};
 use super::small::elements;
-use super::tensor::{Extent, Positions, Slot, Tensor};
-use super::tiles::Layout;
+use super::tensor::{BufferView, Extent, Positions, Slot};
+use super::tiles::TilePlan;
 use super::{Plan, Planner};
 use crate::gpu::Kernel;
 use crate::gpu::context::MOST_INDICES;
-use crate::gpu::shader::Element;
+use crate::gpu::shader::BufferElement;
 use crate::{Activation, Result};
 
 /// Debian's lavapipe silently ends a shader's loops after 65,535 iterations in all.
@@ -24,17 +24,17 @@ const STANDBY_SECONDS: f64 = 0.2;
 
 /// One walk of a layer over some positions.
 #[derive(Clone, Copy)]
-pub(super) struct Walk<'a> {
+pub(super) struct LayerWalk<'a> {
     pub layer: &'a Recurrence,
     pub positions: Positions,
     /// The rows' lines of state, or of its gradient.
-    pub state: Tensor,
+    pub state: BufferView,
     /// The buffer for its sums and tape.
     pub gates: Slot,
     /// The layer's input when going forward; `None` when going backward.
-    pub input: Option<Tensor>,
+    pub input: Option<BufferView>,
     /// The output to write, or its gradient to read.
-    pub output: Option<Tensor>,
+    pub output: Option<BufferView>,
     /// Whether the persistent kernel may take it.
     pub may_wait: bool,
 }
@@ -42,15 +42,15 @@ pub(super) struct Walk<'a> {
 /// The steps of a walk whose input is projected together, and which one bind group covers.
 pub(super) struct Chunk<'a> {
     pub planner: &'a Planner,
-    pub walk: &'a Walk<'a>,
+    pub walk: &'a LayerWalk<'a>,
     pub count: usize,
     /// Each direction's first step in the order of the input.
     pub earliest: [usize; 2],
-    pub sums: Tensor,
-    pub tape: Tensor,
+    pub sums: BufferView,
+    pub tape: BufferView,
 }
 
-impl Walk<'_> {
+impl LayerWalk<'_> {
     pub fn is_backward(&self) -> bool {
         self.input.is_none()
     }
@@ -61,15 +61,16 @@ impl Walk<'_> {
 }
 
 impl Planner {
-    pub(super) fn recur(&self, plan: &mut Plan, walk: &Walk) -> Result<()> {
-        let (Walk { layer, positions, .. }, backward) = (*walk, walk.is_backward());
+    pub(super) fn recur(&self, plan: &mut Plan, walk: &LayerWalk) -> Result<()> {
+        let (LayerWalk { layer, positions, .. }, backward) = (*walk, walk.is_backward());
         let question = self.question(layer, backward, positions.rows, walk.may_wait);
         let choice =
             (!walk.phases().sizes.is_empty()).then(|| self.choose(&question)).transpose()?;
         let chunk_steps = self.chunk_steps(walk, &choice);
         // A tape keeps the sums of every step; otherwise each chunk reuses the buffer.
         let kept_steps = if self.is_training() { positions.steps } else { chunk_steps };
-        let all = Tensor::time_first(walk.gates, positions.rows, kept_steps, layer.gates_width());
+        let all =
+            BufferView::time_first(walk.gates, positions.rows, kept_steps, layer.gates_width());
         let sums = all.with_z_stride(layer.sums);
         let tape = all.starting(0, 0, layer.tape_start()).with_z_stride(layer.tape_width);
 
@@ -89,30 +90,32 @@ impl Planner {
             let chunk = Chunk { planner: self, walk, count, earliest, sums, tape };
             match choice {
                 None => plan.push(chunk.each_unit("elementwise").doing(chunk.elementwise_work())),
-                Some(Choice { layout, standby: Some(standby) }) => {
+                Some(TileChoice { layout, standby: Some(standby), .. }) => {
                     chunk.persist(plan, &layout, &standby)
                 }
-                Some(Choice { layout, .. }) if layout.tile.kernel == Kernel::Sequence => {
+                Some(TileChoice { layout, .. }) if layout.tile.kernel == Kernel::Sequence => {
                     plan.push(chunk.sequence(&layout))
                 }
-                Some(Choice { layout, .. }) => chunk.step(plan, &layout),
+                Some(choice) => chunk.step(plan, &choice),
             }
         }
         Ok(())
     }
 
-    fn chunk_steps(&self, walk: &Walk, choice: &Option<Choice>) -> usize {
-        let Walk { layer, positions, .. } = *walk;
-        let looping = |layout: &Layout, seconds: f64| {
+    fn chunk_steps(&self, walk: &LayerWalk, choice: &Option<TileChoice>) -> usize {
+        let LayerWalk { layer, positions, .. } = *walk;
+        let looping = |layout: &TilePlan, seconds: f64| {
             (LOOP_ITERATIONS / layout.iterations)
                 .min((seconds / layout.step_seconds(positions.rows)) as usize)
         };
         let mut most = match choice {
             None => ELEMENTWISE_STEPS,
-            Some(Choice { layout, standby: Some(standby) }) => looping(layout, SEGMENT_SECONDS)
-                .min(looping(standby, STANDBY_SECONDS))
-                .min(self.persistent_steps(walk)),
-            Some(Choice { layout, .. }) if layout.tile.kernel == Kernel::Sequence => {
+            Some(TileChoice { layout, standby: Some(standby), .. }) => {
+                looping(layout, SEGMENT_SECONDS)
+                    .min(looping(standby, STANDBY_SECONDS))
+                    .min(self.persistent_steps(walk))
+            }
+            Some(TileChoice { layout, .. }) if layout.tile.kernel == Kernel::Sequence => {
                 looping(layout, SEGMENT_SECONDS)
             }
             Some(_) => MOST_INDICES,
@@ -134,23 +137,23 @@ impl Planner {
 
 impl Chunk<'_> {
     /// A kernel with a product, and all that `parts/recurrence.wgsl` needs.
-    pub fn product(&self, name: &'static str, layout: &Layout, weights: Tensor) -> Dispatch {
-        let Walk { layer, positions, .. } = *self.walk;
+    pub fn product(&self, name: &'static str, layout: &TilePlan, weights: BufferView) -> Dispatch {
+        let LayerWalk { layer, positions, .. } = *self.walk;
         self.bind_cell(Dispatch::new(name).number("rows", positions.rows))
             .read_over("weights", weights, Extent::matrix(1, self.walk.phases().reach))
             .constant("tile", layout.value())
             .workgroups(layer.heads * layout.workgroups(positions.rows, layer.width))
     }
 
-    pub fn sequence(&self, layout: &Layout) -> Dispatch {
+    pub fn sequence(&self, layout: &TilePlan) -> Dispatch {
         let phases = self.walk.phases();
         let dispatch = self.product("sequence", layout, phases.weights).number("zero", 0);
         dispatch.doing(self.work(layout, &phases.sizes, self.count))
     }
 
     /// The work of these phases over this many steps.
-    pub fn work(&self, layout: &Layout, sizes: &[[usize; 3]], steps: usize) -> Work {
-        let Walk { layer, positions, .. } = *self.walk;
+    pub fn work(&self, layout: &TilePlan, sizes: &[[usize; 3]], steps: usize) -> Work {
+        let LayerWalk { layer, positions, .. } = *self.walk;
         let total = |size: fn(&[usize; 3]) -> usize| {
             (layer.directions * layer.heads) as f64 * sizes.iter().map(size).sum::<usize>() as f64
         };
@@ -167,47 +170,54 @@ impl Chunk<'_> {
     }
 
     /// A dispatch for each timestep and phase.
-    fn step(&self, plan: &mut Plan, layout: &Layout) {
-        let (Walk { layer, positions, .. }, phases) = (*self.walk, self.walk.phases());
-        let matrices = |phase: usize| {
-            MatrixTile::of_step(&self.planner.profile, layout.tile, phases.sizes[phase][0])
-                .filter(|_| layout.tile.kernel == Kernel::CooperativeStep)
-        };
-        // The matrix units read whole tiles of rows.
-        let (rows, element) = match matrices(0) {
-            Some(tile) => (positions.rows.next_multiple_of(tile.down), Element::Half),
-            None => (positions.rows, Element::Float),
-        };
-        let extent = Extent::matrix(rows, layer.vector_width());
-        let vector = |side: usize| {
-            let all = Tensor::matrix(Slot::Vector(side), rows, layer.directions * extent.width);
-            all.with_z_stride(extent.width).of(element)
-        };
-        plan.push(self.each_unit("enter").write_over("next_vector", vector(0), extent).write_over(
-            "other_vector",
-            vector(1),
-            extent,
-        ));
-
+    fn step(&self, plan: &mut Plan, choice: &TileChoice) {
+        let (LayerWalk { layer, positions, .. }, phases) = (*self.walk, self.walk.phases());
         let per_index = phases.sizes.len();
-        let step = |turn: usize| {
-            let (phase, side) = (turn % per_index, turn % 2);
-            let dispatch = match matrices(phase) {
-                Some(tile) => self
-                    .product("step_cooperative", layout, phases.weights.unpacked())
-                    .read_over("halves", vector(side), extent)
-                    .constant("cooperative", tile.value()),
-                None => self.product("step", layout, phases.weights).read_over(
-                    "vector",
-                    vector(side).of(Element::Vec4),
-                    extent,
-                ),
-            };
-            dispatch
-                .write_over("next_vector", vector(1 - side), extent)
-                .constant("phase", phase)
-                .doing(self.work(layout, &phases.sizes[phase..=phase], 1))
+        let layout = |phase: usize| {
+            choice.means.as_ref().filter(|_| phases.sizes[phase][2] == 0).unwrap_or(&choice.layout)
         };
+        let matrices = |phase: usize| {
+            let tile = layout(phase).tile;
+            MatrixTile::of_step(&self.planner.profile, tile, phases.sizes[phase][0])
+                .filter(|_| tile.kernel == Kernel::CooperativeStep)
+        };
+        // The vector that a turn reads. The matrix units read whole tiles of rows.
+        let vector = |turn: usize| {
+            let (rows, element) = match matrices(turn % per_index) {
+                Some(tile) => (positions.rows.next_multiple_of(tile.down), BufferElement::Half),
+                None => (positions.rows, BufferElement::Float),
+            };
+            let extent = Extent::matrix(rows, layer.vector_width());
+            let slot = Slot::Vector(turn % 2);
+            let all = BufferView::matrix(slot, rows, layer.directions * extent.width);
+            (all.with_z_stride(extent.width).of(element), extent)
+        };
+        let publishing = |dispatch: Dispatch, name, turn| {
+            let (view, extent) = vector(turn);
+            dispatch.write_over(name, view, extent)
+        };
+        let enter = publishing(self.each_unit("enter"), "next_vector", 0);
+        plan.push(publishing(enter, "other_vector", 1));
+
+        let step =
+            |turn: usize| {
+                let (phase, (view, extent)) = (turn % per_index, vector(turn));
+                let layout = layout(phase);
+                let dispatch = match matrices(phase) {
+                    Some(tile) => self
+                        .product("step_cooperative", layout, phases.weights.unpacked())
+                        .read_over("halves", view, extent)
+                        .constant("cooperative", tile.value()),
+                    None => self.product("step", layout, phases.weights).read_over(
+                        "vector",
+                        view.of(BufferElement::Vec4),
+                        extent,
+                    ),
+                };
+                publishing(dispatch, "next_vector", turn + 1)
+                    .constant("phase", phase)
+                    .doing(self.work(layout, &phases.sizes[phase..=phase], 1))
+            };
         // The buffers swap at every dispatch, so an odd number of phases comes round after two steps.
         let cycle = (0..per_index << (per_index % 2)).map(step).collect();
         plan.push(Launch { count: self.count * per_index, per_index, cycle });
@@ -215,7 +225,7 @@ impl Chunk<'_> {
 
     /// A kernel with a thread for each unit of each row.
     fn each_unit(&self, name: &'static str) -> Dispatch {
-        let Walk { layer, positions, .. } = *self.walk;
+        let LayerWalk { layer, positions, .. } = *self.walk;
         self.bind_cell(elements(
             name,
             Positions { steps: 1, flags: None, ..positions },
@@ -224,7 +234,7 @@ impl Chunk<'_> {
     }
 
     fn elementwise_work(&self) -> Work {
-        let Walk { layer, positions, .. } = *self.walk;
+        let LayerWalk { layer, positions, .. } = *self.walk;
         let floats = layer.gates_width() + layer.directions * layer.outputs;
         Work {
             bytes: 4.0 * (positions.rows * self.count) as f64 * floats as f64,
@@ -233,7 +243,7 @@ impl Chunk<'_> {
     }
 
     fn bind_cell(&self, dispatch: Dispatch) -> Dispatch {
-        let (Walk { layer, positions, input, .. }, training) =
+        let (LayerWalk { layer, positions, input, .. }, training) =
             (*self.walk, self.planner.is_training());
         let window = |width| Extent {
             rows: positions.rows,

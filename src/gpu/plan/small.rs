@@ -2,7 +2,7 @@
 
 use super::Plan;
 use super::dispatch::{Dispatch, Work};
-use super::tensor::{Extent, Positions, Slot, Tensor};
+use super::tensor::{BufferView, Extent, Positions, Slot};
 
 /// The most threads that every device allows in a workgroup.
 pub(super) const THREADS: usize = 256;
@@ -35,7 +35,7 @@ fn pass(name: &'static str, positions: Positions, width: usize, threads: usize) 
 pub(super) fn fill(
     positions: Positions,
     width: usize,
-    output: Tensor,
+    output: BufferView,
     column_stride: usize,
     accumulate: bool,
 ) -> Dispatch {
@@ -43,20 +43,25 @@ pub(super) fn fill(
     dispatch.number("column_stride", column_stride).constant("accumulate", accumulate)
 }
 
-pub(crate) fn copy(positions: Positions, width: usize, input: Tensor, output: Tensor) -> Dispatch {
+pub(crate) fn copy(
+    positions: Positions,
+    width: usize,
+    input: BufferView,
+    output: BufferView,
+) -> Dispatch {
     fill(positions, width, output, 1, false).read("input", input)
 }
 
 /// Zeroes the first `length` values of a buffer.
 pub(crate) fn clear(slot: Slot, length: usize) -> Dispatch {
-    fill(Positions::rows(1), length, Tensor::matrix(slot, 1, length), 1, false)
+    fill(Positions::rows(1), length, BufferView::matrix(slot, 1, length), 1, false)
 }
 
 /// Running sums, `stride` apart. `lost` lies alike, and compensates them.
 #[derive(Clone, Copy)]
 pub(super) struct Total {
-    pub sums: Tensor,
-    pub lost: Option<Tensor>,
+    pub sums: BufferView,
+    pub lost: Option<BufferView>,
     pub stride: usize,
 }
 
@@ -65,7 +70,7 @@ pub(super) struct Total {
 pub(super) fn add_column_sums(
     plan: &mut Plan,
     (mut positions, width): (Positions, usize),
-    mut input: Tensor,
+    mut input: BufferView,
     Total { sums: output, lost, stride }: Total,
     mut squares: bool,
 ) {
@@ -81,7 +86,7 @@ pub(super) fn add_column_sums(
         };
         let span = (SUM_ITERATIONS * THREADS / columns).max(positions.count().div_ceil(1 << 15));
         let parts = positions.count().div_ceil(span);
-        let partials = Tensor::matrix(Slot::Partials(level), parts, width);
+        let partials = BufferView::matrix(Slot::Partials(level), parts, width);
         let reach = Extent::matrix(1, if parts == 1 { (width - 1) * stride + 1 } else { width });
         plan.push(
             pass("sum", positions, width, THREADS)

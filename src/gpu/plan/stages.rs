@@ -1,11 +1,11 @@
 //! Where a cell's values lie on the device, and its timestep as the stages between its exchanges.
 
 use crate::Recurrent;
-use crate::lower::cell::{Exchange, Leaf, Pass, Placement, Spot, Timestep};
+use crate::lower::cell::{Exchange, Leaf, Placement, PointwisePass, Spot, StagedTimestep};
 use crate::model::Definition;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Place {
+pub(super) enum StagePlace {
     /// A block of the input's sums. The tape has the whole sum there if it is merged, and then its
     /// gradient.
     Gate(usize),
@@ -35,9 +35,9 @@ pub(super) enum Field {
 
 /// One way through a timestep.
 pub(super) struct Stages {
-    pub step: Timestep,
+    pub step: StagedTimestep,
     /// For each direction. They differ in their activations alone.
-    pub passes: Vec<Vec<Pass<Place>>>,
+    pub passes: Vec<Vec<PointwisePass<StagePlace>>>,
     /// The slots in which values pass from stage to stage.
     pub carried: usize,
 }
@@ -46,7 +46,7 @@ impl Stages {
     /// The forward timestep, and in training the backward one.
     pub fn all(layer: &Recurrent, training: bool) -> Vec<Self> {
         let equations = layer.equations_alike();
-        let each = |build: &dyn Fn(&Definition) -> (Timestep, Placement<Place>)| {
+        let each = |build: &dyn Fn(&Definition) -> (StagedTimestep, Placement<StagePlace>)| {
             let (mut steps, mut passes, mut carried) = (Vec::new(), Vec::new(), 0);
             for (step, placement) in equations.iter().map(|it| build(&it.0)) {
                 let own;
@@ -65,7 +65,7 @@ impl Stages {
     }
 
     /// Each place that is loaded from, once.
-    pub fn loads(&self) -> impl Iterator<Item = Place> {
+    pub fn loads(&self) -> impl Iterator<Item = StagePlace> {
         let mut places = Vec::new();
         for spot in self.passes[0].iter().flat_map(|pass| &pass.loads) {
             if let Spot::Own(place) = *spot
@@ -79,7 +79,7 @@ impl Stages {
 }
 
 /// Where the tape has a product's operand.
-pub(super) fn operand(step: &Timestep, product: usize) -> Field {
+pub(super) fn operand(step: &StagedTimestep, product: usize) -> Field {
     match step.leaf_at(step.products[product].operand) {
         Some(Leaf::State(state)) => Field::State(state),
         _ => Field::Operand(product),
@@ -87,79 +87,86 @@ pub(super) fn operand(step: &Timestep, product: usize) -> Field {
 }
 
 /// The same for a block's sums.
-pub(super) fn sums(step: &Timestep, product: usize, block: usize) -> Place {
+pub(super) fn sums(step: &StagedTimestep, product: usize, block: usize) -> StagePlace {
     step.products[product].blocks[block]
         .merged
-        .map_or(Place::Tape(Field::Block(product, block)), Place::Gate)
+        .map_or(StagePlace::Tape(Field::Block(product, block)), StagePlace::Gate)
 }
 
 /// What both ways have alike: the vectors, and the exchanges of means.
-fn place_common(step: &Timestep) -> Placement<Place> {
+fn place_common(step: &StagedTimestep) -> Placement<StagePlace> {
     let mut placement = Placement::new();
     for (term, leaf, _) in step.leaves() {
         if let Leaf::Vector(vector) = leaf {
-            placement.home(term, Place::Vector(vector), 0);
+            placement.home(term, StagePlace::Vector(vector), 0);
         }
     }
     for (stage, exchange) in step.exchanges.iter().enumerate() {
         let Exchange::Means(means) = exchange else { continue };
         for (index, &[mean, of]) in means.iter().enumerate() {
-            placement.store(stage, of, Place::Publish(index));
-            placement.home_during(mean, Place::Sum(index, None), stage + 1);
+            placement.store(stage, of, StagePlace::Publish(index));
+            placement.home_during(mean, StagePlace::Sum(index, None), stage + 1);
         }
     }
     placement
 }
 
 /// In training, `taped` is what the backward pass loads.
-fn forward(definition: &Definition, taped: Option<&[Place]>) -> (Timestep, Placement<Place>) {
-    let step = Timestep::forward(definition, true);
+fn forward(
+    definition: &Definition,
+    taped: Option<&[StagePlace]>,
+) -> (StagedTimestep, Placement<StagePlace>) {
+    let step = StagedTimestep::forward(definition, true);
     let (mut placement, mut recorded) = (place_common(&step), Vec::new());
-    let mut record = |placement: &mut Placement<Place>, term: usize, place: Place, always: bool| {
-        if taped.is_some_and(|taped| always || taped.contains(&place)) && !recorded.contains(&place)
-        {
-            placement.store(step.stage(term), term, place);
-            recorded.push(place);
-        }
-    };
+    let mut record =
+        |placement: &mut Placement<StagePlace>, term: usize, place: StagePlace, always: bool| {
+            if taped.is_some_and(|taped| always || taped.contains(&place))
+                && !recorded.contains(&place)
+            {
+                placement.store(step.stage(term), term, place);
+                recorded.push(place);
+            }
+        };
     for (term, leaf, stage) in step.leaves() {
         match leaf {
-            Leaf::Input(block) => placement.home(term, Place::Gate(block), 0),
+            Leaf::Input(block) => placement.home(term, StagePlace::Gate(block), 0),
             Leaf::State(state) => {
-                placement.home(term, Place::State(state), 0);
-                record(&mut placement, term, Place::Tape(Field::State(state)), false);
+                placement.home(term, StagePlace::State(state), 0);
+                record(&mut placement, term, StagePlace::Tape(Field::State(state)), false);
             }
             Leaf::Product(product, index) => {
                 let (own, block) = (&step.products[product], step.products[product].blocks[index]);
                 let bias = (block.merged.is_none() && !own.is_projection).then_some(block.row);
-                placement.home_during(term, Place::Sum(index, bias), stage);
+                placement.home_during(term, StagePlace::Sum(index, bias), stage);
                 record(&mut placement, block.sums, sums(&step, product, index), false);
             }
-            Leaf::Mean(_) => record(&mut placement, term, Place::Tape(Field::Mean(term)), false),
+            Leaf::Mean(_) => {
+                record(&mut placement, term, StagePlace::Tape(Field::Mean(term)), false)
+            }
             _ => {}
         }
     }
     for (stage, exchange) in step.exchanges.iter().enumerate() {
         if let Exchange::Product(product) = *exchange {
             let term = step.products[product].operand;
-            record(&mut placement, term, Place::Tape(operand(&step, product)), true);
-            placement.store(stage, term, Place::Publish(0));
+            record(&mut placement, term, StagePlace::Tape(operand(&step, product)), true);
+            placement.store(stage, term, StagePlace::Publish(0));
         }
     }
     for (state, &next) in step.next_states.iter().enumerate() {
-        placement.store(step.stage(next), next, Place::State(state));
-        placement.home(next, Place::State(state), step.stage(next) + 1);
+        placement.store(step.stage(next), next, StagePlace::State(state));
+        placement.home(next, StagePlace::State(state), step.stage(next) + 1);
     }
     (step, placement)
 }
 
-fn backward(definition: &Definition) -> (Timestep, Placement<Place>) {
-    let step = Timestep::forward(definition, true).backward(definition, false);
+fn backward(definition: &Definition) -> (StagedTimestep, Placement<StagePlace>) {
+    let step = StagedTimestep::forward(definition, true).backward(definition, false);
     let mut placement = place_common(&step);
     for (term, leaf, stage) in step.leaves() {
         match leaf {
-            Leaf::Input(block) => placement.home(term, Place::Gate(block), 0),
-            Leaf::State(state) => placement.home(term, Place::Tape(Field::State(state)), 0),
+            Leaf::Input(block) => placement.home(term, StagePlace::Gate(block), 0),
+            Leaf::State(state) => placement.home(term, StagePlace::Tape(Field::State(state)), 0),
             Leaf::Product(product, index) => {
                 placement.home(
                     step.products[product].blocks[index].sums,
@@ -167,23 +174,26 @@ fn backward(definition: &Definition) -> (Timestep, Placement<Place>) {
                     0,
                 );
             }
-            Leaf::Mean(_) if stage == 0 => placement.home(term, Place::Tape(Field::Mean(term)), 0),
-            Leaf::Gradient(state) => placement.home(term, Place::State(state), 0),
-            Leaf::Transposed(_) => placement.home_during(term, Place::Sum(0, None), stage),
+            Leaf::Mean(_) if stage == 0 => {
+                placement.home(term, StagePlace::Tape(Field::Mean(term)), 0)
+            }
+            Leaf::Gradient(state) => placement.home(term, StagePlace::State(state), 0),
+            Leaf::Transposed(_) => placement.home_during(term, StagePlace::Sum(0, None), stage),
             Leaf::Mean(_) | Leaf::Vector(_) => {}
         }
     }
     for (stage, exchange) in step.exchanges.iter().enumerate() {
         let Exchange::Product(product) = *exchange else { continue };
         for (index, block) in step.products[product].blocks.iter().enumerate() {
-            placement.store(stage, block.gradient, Place::Publish(index));
+            placement.store(stage, block.gradient, StagePlace::Publish(index));
             if block.merged.is_none() {
                 placement.store(stage, block.gradient, sums(&step, product, index));
             }
         }
     }
-    let places: [fn(usize) -> Place; 3] =
-        [Place::State, Place::Gate, |vector| Place::Tape(Field::VectorGradient(vector))];
+    let places: [fn(usize) -> StagePlace; 3] = [StagePlace::State, StagePlace::Gate, |vector| {
+        StagePlace::Tape(Field::VectorGradient(vector))
+    }];
     for (gradients, place) in step.gradients.iter().zip(places) {
         for (index, &gradient) in gradients.iter().enumerate() {
             placement.store(step.stage(gradient), gradient, place(index));

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2, s};
 
-use super::tensor::{Slot, Tensor};
+use super::tensor::{BufferView, Slot};
 use crate::model::StateEntry;
 use crate::{Model, State};
 
@@ -54,8 +54,8 @@ impl StateLayout {
         [0..self.forward_width, self.forward_width..self.width]
     }
 
-    pub(crate) fn tensor(&self, slot: Slot, rows: usize) -> Tensor {
-        Tensor::matrix(slot, rows, self.width)
+    pub(crate) fn tensor(&self, slot: Slot, rows: usize) -> BufferView {
+        BufferView::matrix(slot, rows, self.width)
     }
 
     /// The lines of some rows of a state that fits the model.

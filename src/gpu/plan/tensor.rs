@@ -1,6 +1,6 @@
 //! Arrays as the planner sees them: a buffer's name, and strides.
 
-use crate::gpu::shader::Element;
+use crate::gpu::shader::BufferElement;
 use crate::lower::Home;
 
 /// The name of a buffer.
@@ -57,9 +57,9 @@ pub(crate) enum Slot {
 /// Values at `offset + row·row_stride + step·step_stride + z·z_stride + column`. The sum
 /// wraps around at 2³², so a stride or an offset can be negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Tensor {
+pub(crate) struct BufferView {
     pub slot: Slot,
-    pub element: Element,
+    pub element: BufferElement,
     /// The size that the buffer must have.
     pub bytes: u64,
     offset: u32,
@@ -68,12 +68,12 @@ pub(crate) struct Tensor {
     z_stride: u32,
 }
 
-impl Tensor {
+impl BufferView {
     /// `[steps, rows, width]`, which keeps what one timestep touches together.
     pub fn time_first(slot: Slot, rows: usize, steps: usize, width: usize) -> Self {
         Self {
             slot,
-            element: Element::Float,
+            element: BufferElement::Float,
             bytes: [rows, steps, width]
                 .iter()
                 .fold(4u64, |bytes, &size| bytes.saturating_mul(size as u64)),
@@ -95,13 +95,13 @@ impl Tensor {
         Self::time_first(slot, rows, 1, width)
     }
 
-    pub fn of(self, element: Element) -> Self {
+    pub fn of(self, element: BufferElement) -> Self {
         Self { element, bytes: self.scalars() * element.scalar_bytes(), ..self }
     }
 
     /// f16 weights, one at a time.
     pub fn unpacked(self) -> Self {
-        self.of(Element::Half)
+        self.of(BufferElement::Half)
     }
 
     /// The scalars that the buffer must have room for.
@@ -127,7 +127,7 @@ impl Tensor {
     /// Read as vec4s if every line of `width` values is a whole number of aligned ones.
     pub fn widened(self, width: usize) -> Self {
         let aligned = self.view().iter().all(|part| part % 4 == 0) && width.is_multiple_of(4);
-        if aligned { self.of(Element::Vec4) } else { self }
+        if aligned { self.of(BufferElement::Vec4) } else { self }
     }
 
     /// The part that starts at this row, step and column.
@@ -185,7 +185,7 @@ impl Tensor {
     }
 }
 
-/// The part of a [`Tensor`] that a kernel touches at each z index.
+/// The part of a [`BufferView`] that a kernel touches at each z index.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Extent {
     pub rows: usize,
@@ -206,7 +206,7 @@ impl Extent {
 pub(crate) struct Positions {
     pub rows: usize,
     pub steps: usize,
-    pub flags: Option<Tensor>,
+    pub flags: Option<BufferView>,
 }
 
 impl Positions {
@@ -223,7 +223,7 @@ impl Positions {
         Extent { rows: self.rows, steps: self.steps, first_steps: [0; 2], width }
     }
 
-    pub fn tensor(self, slot: Slot, width: usize) -> Tensor {
-        Tensor::time_first(slot, self.rows, self.steps, width)
+    pub fn tensor(self, slot: Slot, width: usize) -> BufferView {
+        BufferView::time_first(slot, self.rows, self.steps, width)
     }
 }

@@ -3,11 +3,11 @@
 use super::dispatch::Dispatch;
 use super::piece::Piece;
 use super::small::{THREADS, elements};
-use super::tensor::{Extent, Positions, Slot, Tensor};
+use super::tensor::{BufferView, Extent, Positions, Slot};
 use super::{Plan, Planner};
 use crate::Result;
-use crate::gpu::shader::Element;
-use crate::lower::{Anchor, Combine, Cut, Gather, Kind, Op, Reduction, ValueId, Visit};
+use crate::gpu::shader::BufferElement;
+use crate::lower::{Anchor, Combine, Gather, Op, OpKind, Reduction, TimeCut, ValueId, Visit};
 use crate::model::{Timeline, TimelineId, limits};
 
 /// The steps that one thread goes through in a dispatch. Lavapipe's loops end at 2¹⁶ in all.
@@ -15,9 +15,10 @@ const THREAD_STEPS: usize = 1 << 14;
 
 impl Piece {
     /// The table of `shaders/ranks.wgsl` for a timeline that has step flags.
-    fn ranks(&self, timeline: TimelineId) -> Option<(Tensor, Extent)> {
+    fn ranks(&self, timeline: TimelineId) -> Option<(BufferView, Extent)> {
         let Positions { rows, steps, flags } = self.positions[timeline];
-        let table = Tensor::batch_first(Slot::Ranks(timeline), rows, steps + 2, 4).of(Element::U32);
+        let table = BufferView::batch_first(Slot::Ranks(timeline), rows, steps + 2, 4)
+            .of(BufferElement::U32);
         flags.map(|_| (table, Positions { rows, steps: steps + 2, flags }.extent(4)))
     }
 
@@ -39,7 +40,7 @@ impl Planner {
             let is_output =
                 program.outputs.iter().any(|&it| program.values[it].timeline == timeline);
             let is_needed = timelines[timeline].has_steps() || is_output;
-            program.cut == Cut::Never && is_needed && piece.positions[timeline].flags.is_some()
+            program.cut == TimeCut::Never && is_needed && piece.positions[timeline].flags.is_some()
         };
         for (timeline, kind) in timelines.iter().enumerate() {
             let positions = piece.positions[timeline];
@@ -52,7 +53,7 @@ impl Planner {
                 plan.push(piece.with_episodes(dispatch, origin));
             }
             let is_gathered = |op: &Op| {
-                matches!(op.kind, Kind::Gather(_))
+                matches!(op.kind, OpKind::Gather(_))
                     && program.values[op.inputs[0]].timeline == timeline
             };
             let is_origin = |other: usize| {
@@ -75,7 +76,7 @@ impl Planner {
         let (values, positions) = (&self.outline.program.values, piece.positions[op.timeline]);
         let (x, y) = (values[op.inputs[0]], values[op.outputs[0]]);
         let history = op.inputs.get(1).map(|&history| self.tensor(piece, history));
-        let choices = op.outputs.get(1).map(|&it| self.tensor(piece, it).of(Element::U32));
+        let choices = op.outputs.get(1).map(|&it| self.tensor(piece, it).of(BufferElement::U32));
         let dispatch = elements("gather", positions, y.width)
             .read_over(
                 "input",
@@ -95,7 +96,7 @@ impl Planner {
         let values = &self.outline.program.values;
         let (dy, width) = (values[op.inputs[0]], values[op.outputs[0]].width);
         let (source, result) = (piece.positions[op.timeline], piece.positions[dy.timeline]);
-        let choices = op.inputs.get(1).map(|&it| self.tensor(piece, it).of(Element::U32));
+        let choices = op.inputs.get(1).map(|&it| self.tensor(piece, it).of(BufferElement::U32));
         let history = Positions { steps: gather.history, ..Positions::rows(piece.rows) };
         for (index, (&output, positions)) in op.outputs.iter().zip([source, history]).enumerate() {
             let output = self.tensor(piece, output);
@@ -166,9 +167,10 @@ impl Planner {
             }
             (steps.start, fresh) = (positions.steps - 1, true);
         }
-        let first_reduction = program.forward.iter().find(|it| matches!(it.kind, Kind::Reduce(_)));
+        let first_reduction =
+            program.forward.iter().find(|it| matches!(it.kind, OpKind::Reduce(_)));
         let marks =
-            program.cut != Cut::Never && first_reduction.is_some_and(|it| std::ptr::eq(it, op));
+            program.cut != TimeCut::Never && first_reduction.is_some_and(|it| std::ptr::eq(it, op));
         let summary =
             self.model().timelines().iter().position(|&it| it == Timeline::Summary(op.timeline));
         let found = summary.filter(|_| marks).and_then(|summary| piece.positions[summary].flags);
@@ -184,13 +186,14 @@ impl Planner {
         };
         let (span, row) = (THREAD_STEPS * THREADS / columns, Extent::matrix(piece.rows, width));
         for first in (steps.start..steps.end.max(steps.start + 1)).step_by(span) {
-            let from = |tensor: Tensor| tensor.starting(0, first, 0);
+            let from = |tensor: BufferView| tensor.starting(0, first, 0);
             let part = Positions {
                 steps: span.min(steps.end - first),
                 flags: positions.flags.map(from),
                 ..positions
             };
-            let extra = op.outputs.get(1).map(|&extra| self.tensor(piece, extra).of(Element::U32));
+            let extra =
+                op.outputs.get(1).map(|&extra| self.tensor(piece, extra).of(BufferElement::U32));
             plan.push(
                 elements("reduce", part, width)
                     .read("input", from(self.tensor(piece, op.inputs[0])))
@@ -212,7 +215,7 @@ impl Planner {
         let (row, extra) = (Extent::matrix(piece.rows, width), op.inputs.get(1));
         elements("reduce_backward", piece.positions[op.timeline], width)
             .read_over("gradient", self.tensor(piece, op.inputs[0]), row)
-            .read_over("extra", extra.map(|&it| self.tensor(piece, it).of(Element::U32)), row)
+            .read_over("extra", extra.map(|&it| self.tensor(piece, it).of(BufferElement::U32)), row)
             .write("output", self.tensor(piece, op.outputs[0]))
             .number("first_step", piece.first_step)
             .number("all_steps", piece.call_steps[op.timeline])

@@ -33,7 +33,7 @@ pub(super) enum Primitive {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Node {
+pub(super) enum FormulaNode {
     /// `x`, or a parameter.
     Symbol(&'static str),
     Number(f32),
@@ -42,58 +42,58 @@ pub(super) enum Node {
 
 /// No two are equal, so formulas that are written alike are the same one.
 #[derive(Default)]
-pub(super) struct Nodes(RefCell<Vec<Node>>);
+pub(super) struct FormulaNodes(RefCell<Vec<FormulaNode>>);
 
 /// A number, or the result of a comparison.
 #[derive(Clone, Copy)]
-pub(super) struct Formula<'a> {
-    nodes: &'a Nodes,
+pub(super) struct ActivationFormula<'a> {
+    nodes: &'a FormulaNodes,
     pub index: usize,
 }
 
 /// A formula or an `f32`.
-pub(super) trait Operand {
-    fn index(self, nodes: &Nodes) -> usize;
+pub(super) trait IntoFormula {
+    fn index(self, nodes: &FormulaNodes) -> usize;
 }
 
-impl Operand for Formula<'_> {
-    fn index(self, _: &Nodes) -> usize {
+impl IntoFormula for ActivationFormula<'_> {
+    fn index(self, _: &FormulaNodes) -> usize {
         self.index
     }
 }
 
-impl Operand for f32 {
-    fn index(self, nodes: &Nodes) -> usize {
-        nodes.push(Node::Number(self)).index
+impl IntoFormula for f32 {
+    fn index(self, nodes: &FormulaNodes) -> usize {
+        nodes.push(FormulaNode::Number(self)).index
     }
 }
 
-impl Nodes {
-    pub fn symbol(&self, name: &'static str) -> Formula<'_> {
-        self.push(Node::Symbol(name))
+impl FormulaNodes {
+    pub fn symbol(&self, name: &'static str) -> ActivationFormula<'_> {
+        self.push(FormulaNode::Symbol(name))
     }
 
-    fn push(&self, node: Node) -> Formula<'_> {
+    fn push(&self, node: FormulaNode) -> ActivationFormula<'_> {
         let mut all = self.0.borrow_mut();
         let index = all.iter().position(|known| *known == node).unwrap_or_else(|| {
             all.push(node);
             all.len() - 1
         });
-        Formula { nodes: self, index }
+        ActivationFormula { nodes: self, index }
     }
 }
 
 macro_rules! methods {
     ($($(#[$doc:meta])* $method:ident($($operand:ident),*) => $primitive:ident,)*) => {$(
         $(#[$doc])*
-        pub fn $method(self, $($operand: impl Operand),*) -> Self {
+        pub fn $method(self, $($operand: impl IntoFormula),*) -> Self {
             let arguments = vec![self.index, $($operand.index(self.nodes)),*];
-            self.nodes.push(Node::Apply(Primitive::$primitive, arguments))
+            self.nodes.push(FormulaNode::Apply(Primitive::$primitive, arguments))
         }
     )*};
 }
 
-impl Formula<'_> {
+impl ActivationFormula<'_> {
     methods! {
         abs() => Abs,
         /// Zero at zero.
@@ -129,15 +129,15 @@ impl Formula<'_> {
 
     /// A constant among the same nodes.
     pub fn number(self, number: f32) -> Self {
-        self.nodes.push(Node::Number(number))
+        self.nodes.push(FormulaNode::Number(number))
     }
 
-    pub fn node(self) -> Node {
+    pub fn node(self) -> FormulaNode {
         self.nodes.0.borrow()[self.index].clone()
     }
 
     pub fn arguments(self) -> Vec<Self> {
-        let Node::Apply(_, arguments) = self.node() else { return Vec::new() };
+        let FormulaNode::Apply(_, arguments) = self.node() else { return Vec::new() };
         arguments.into_iter().map(|index| Self { index, ..self }).collect()
     }
 
@@ -148,19 +148,19 @@ impl Formula<'_> {
 
 macro_rules! operators {
     ($($operator:ident::$method:ident => $primitive:ident),*) => {$(
-        impl<T: Operand> $operator<T> for Formula<'_> {
+        impl<T: IntoFormula> $operator<T> for ActivationFormula<'_> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {
                 let arguments = vec![self.index, other.index(self.nodes)];
-                self.nodes.push(Node::Apply(Primitive::$primitive, arguments))
+                self.nodes.push(FormulaNode::Apply(Primitive::$primitive, arguments))
             }
         }
 
-        impl<'a> $operator<Formula<'a>> for f32 {
-            type Output = Formula<'a>;
+        impl<'a> $operator<ActivationFormula<'a>> for f32 {
+            type Output = ActivationFormula<'a>;
 
-            fn $method(self, other: Formula<'a>) -> Formula<'a> {
+            fn $method(self, other: ActivationFormula<'a>) -> ActivationFormula<'a> {
                 other.number(self).$method(other)
             }
         }
@@ -169,10 +169,10 @@ macro_rules! operators {
 
 operators!(Add::add => Add, Sub::sub => Subtract, Mul::mul => Multiply, Div::div => Divide);
 
-impl Neg for Formula<'_> {
+impl Neg for ActivationFormula<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        self.nodes.push(Node::Apply(Primitive::Negate, vec![self.index]))
+        self.nodes.push(FormulaNode::Apply(Primitive::Negate, vec![self.index]))
     }
 }

@@ -4,25 +4,29 @@
 //! they decay as `exp(-u)`, they are within `16 + 2u` units in the last place, and on the CPU zero
 //! from `u = 80` on.
 
-use super::formula::Formula;
+use super::formula::ActivationFormula;
 
 /// `|x|`, up to where every gate has reached its limit. This keeps its powers finite.
-fn magnitude(x: Formula) -> Formula {
+fn magnitude(x: ActivationFormula) -> ActivationFormula {
     x.abs().min(100.0)
 }
 
 /// The offset is lost in the next sum, and keeps the CPU out of slow subnormal arithmetic.
-fn square(a: Formula) -> Formula {
-    Formula::by_backend(a * a + 1e-20, a * a)
+fn square(a: ActivationFormula) -> ActivationFormula {
+    ActivationFormula::by_backend(a * a + 1e-20, a * a)
 }
 
 /// For a gate with `gate(x) = 1 - gate(-x)`, from the gate and the activation's derivative at
 /// `-magnitude(x)`. They are small there, so they keep their digits.
-fn reflect<'a>(x: Formula<'a>, gate: Formula<'a>, derivative: Formula<'a>) -> [Formula<'a>; 2] {
+fn reflect<'a>(
+    x: ActivationFormula<'a>,
+    gate: ActivationFormula<'a>,
+    derivative: ActivationFormula<'a>,
+) -> [ActivationFormula<'a>; 2] {
     [x.max(0.0) - magnitude(x) * gate, x.below(0.0).select(derivative, 1.0 - derivative)]
 }
 
-pub(super) fn gelu(x: Formula) -> [Formula; 2] {
+pub(super) fn gelu(x: ActivationFormula) -> [ActivationFormula; 2] {
     /// A minimax fit of `Φ(-a)·exp(a²/2) / t` in `t = 3 / (3 + a)`, for `a` up to 14, with a
     /// relative error of 5e-8 before rounding.
     const TAIL: [f32; 9] = [
@@ -45,7 +49,7 @@ pub(super) fn gelu(x: Formula) -> [Formula; 2] {
 }
 
 /// The gate `(1 + tanh(u)) / 2` is `sigmoid(2u)`.
-pub(super) fn gelu_tanh(x: Formula) -> [Formula; 2] {
+pub(super) fn gelu_tanh(x: ActivationFormula) -> [ActivationFormula; 2] {
     /// `2·√(2/π)`, and 0.044715 times that.
     const LOGIT: [f32; 2] = [1.595_769_2, 0.071_354_814];
     let a = magnitude(x);
@@ -53,19 +57,23 @@ pub(super) fn gelu_tanh(x: Formula) -> [Formula; 2] {
     sigmoid_gated(x, logit, a * (LOGIT[0] + 3.0 * LOGIT[1] * square(a)))
 }
 
-pub(super) fn silu(x: Formula) -> [Formula; 2] {
+pub(super) fn silu(x: ActivationFormula) -> [ActivationFormula; 2] {
     sigmoid_gated(x, magnitude(x), magnitude(x))
 }
 
 /// `x·sigmoid(f(x))` for an odd `f`, from `f(a)` and `a·f'(a)` at the magnitude `a`.
-fn sigmoid_gated<'a>(x: Formula<'a>, logit: Formula<'a>, growth: Formula<'a>) -> [Formula<'a>; 2] {
+fn sigmoid_gated<'a>(
+    x: ActivationFormula<'a>,
+    logit: ActivationFormula<'a>,
+    growth: ActivationFormula<'a>,
+) -> [ActivationFormula<'a>; 2] {
     let small = (-logit).exp();
     let gate = small / (1.0 + small);
     reflect(x, gate, gate * (1.0 - growth * (1.0 - gate)))
 }
 
 /// With `e = exp(x)` and `n = e·(e + 2)`, the gate `tanh(softplus(x))` is `n / (n + 2)`.
-pub(super) fn mish(x: Formula) -> [Formula; 2] {
+pub(super) fn mish(x: ActivationFormula) -> [ActivationFormula; 2] {
     // From 20 on the gate is 1, and `e⁴` would soon overflow.
     let bounded = x.clamp(-100.0, 20.0);
     let e = bounded.exp();

@@ -11,13 +11,13 @@ pub(crate) mod print;
 
 use crate::Activation;
 use differentiate::derived;
-use formula::{Formula, Nodes};
+use formula::{ActivationFormula, FormulaNodes};
 
 /// Each entry gives the value and the derivative, with the variant's fields as symbols. Those are
 /// listed in the order of [`Activation::parts`].
 macro_rules! definitions {
     (|$x:ident| $($variant:ident $({ $($field:ident),* })? => $formulas:expr,)*) => {
-        fn define(function: Activation, nodes: &Nodes) -> [Formula<'_>; 2] {
+        fn define(function: Activation, nodes: &FormulaNodes) -> [ActivationFormula<'_>; 2] {
             let $x = nodes.symbol("x");
             match function {
                 $(Activation::$variant { .. } => {
@@ -47,7 +47,7 @@ definitions! { |x|
     Relu => derived(x.max(0.0)),
     Sigmoid => {
         let y = sigmoid(x);
-        [y, Formula::by_backend(y * (1.0 - y), sigmoid_derivative(x))]
+        [y, ActivationFormula::by_backend(y * (1.0 - y), sigmoid_derivative(x))]
     },
     Affine { alpha, beta } => derived(alpha * x + beta),
     LeakyRelu { alpha } => derived(x.at_most(0.0).select(alpha * x, x)),
@@ -84,13 +84,13 @@ definitions! { |x|
 }
 
 /// Its small values keep their digits, as a probability's must.
-fn sigmoid(x: Formula) -> Formula {
+fn sigmoid(x: ActivationFormula) -> ActivationFormula {
     let small = (-x.abs()).exp();
     x.below(0.0).select(small, 1.0) / (1.0 + small)
 }
 
 /// `y·(1 - y)` without the cancellation.
-fn sigmoid_derivative(x: Formula) -> Formula {
+fn sigmoid_derivative(x: ActivationFormula) -> ActivationFormula {
     let small = (-x.abs()).exp();
     small / ((1.0 + small) * (1.0 + small))
 }
@@ -98,7 +98,7 @@ fn sigmoid_derivative(x: Formula) -> Formula {
 impl Activation {
     /// Whether the derivative of a pointwise one is written in terms of its value.
     pub(crate) fn derivative_reads_output(self) -> bool {
-        let nodes = Nodes::default();
+        let nodes = FormulaNodes::default();
         let [value, derivative] = define(self, &nodes);
         derivative.reads(value)
     }

@@ -1,6 +1,6 @@
 //! Prints the activations as Rust and as WGSL, and checks that both files are current.
 
-use super::formula::{Formula, Node, Nodes, Primitive, Primitive::*};
+use super::formula::{ActivationFormula, FormulaNode, FormulaNodes, Primitive, Primitive::*};
 use super::{VARIANTS, define};
 
 const UPDATE: &str = "run `UPDATE_PRINTED=1 cargo test --lib printed`";
@@ -55,8 +55,8 @@ fn spelling(primitive: Primitive) -> [&'static str; 2] {
 }
 
 /// A sum or difference with a product as one operation. Shader compilers do this by themselves.
-fn fused(formula: Formula) -> Option<(&'static str, Vec<Formula>)> {
-    let is = |it: Formula, primitive| matches!(it.node(), Node::Apply(own, _) if own == primitive);
+fn fused(formula: ActivationFormula) -> Option<(&'static str, Vec<ActivationFormula>)> {
+    let is = |it: ActivationFormula, primitive| matches!(it.node(), FormulaNode::Apply(own, _) if own == primitive);
     let (text, product, addend) = match *formula.arguments() {
         [a, b] if is(formula, Add) && is(a, Multiply) => ("$0.mul_add($1, $2)", a, b),
         [a, b] if is(formula, Add) && is(b, Multiply) => ("$0.mul_add($1, $2)", b, a),
@@ -81,7 +81,7 @@ impl Body {
     /// The text, and the symbols that it reads.
     fn print(
         language: Language,
-        root: Formula,
+        root: ActivationFormula,
         output: Option<usize>,
     ) -> (String, Vec<&'static str>) {
         let mut body = Self { language, output, symbols: Vec::new(), values: Vec::new() };
@@ -94,19 +94,22 @@ impl Body {
     }
 
     /// Adds the statements that a formula needs, and gives what stands for it.
-    fn name(&mut self, formula: Formula) -> String {
+    fn name(&mut self, formula: ActivationFormula) -> String {
         let is_rust = self.language == Language::Rust;
         let scalar =
             |text: &str| if is_rust { format!("splat(simd, {text})") } else { text.into() };
-        let node =
-            if self.output == Some(formula.index) { Node::Symbol("y") } else { formula.node() };
+        let node = if self.output == Some(formula.index) {
+            FormulaNode::Symbol("y")
+        } else {
+            formula.node()
+        };
         let (text, arguments) = match node {
-            Node::Number(number) => return scalar(&format!("{number:?}")),
-            Node::Symbol(name) => {
+            FormulaNode::Number(number) => return scalar(&format!("{number:?}")),
+            FormulaNode::Symbol(name) => {
                 self.symbols.push(name);
                 return if matches!(name, "x" | "y") { name.into() } else { scalar(name) };
             }
-            Node::Apply(primitive, _) => fused(formula)
+            FormulaNode::Apply(primitive, _) => fused(formula)
                 .filter(|_| is_rust)
                 .unwrap_or((spelling(primitive)[self.language as usize], formula.arguments())),
         };
@@ -130,7 +133,7 @@ impl Body {
 fn rust() -> String {
     let [mut functions, mut forward, mut backward] = <[String; 3]>::default();
     for &(function, variant, fields) in VARIANTS {
-        let nodes = Nodes::default();
+        let nodes = FormulaNodes::default();
         let [value, derivative] = define(function, &nodes);
         let mut print = |suffix: &str, formula, output| {
             let name = format!("{}{suffix}", function.parts().0);
@@ -176,7 +179,7 @@ fn rust() -> String {
 /// A call of the Rust derivative of a function with no parameters, on those of `x` and `y` that it
 /// reads.
 pub(crate) fn derivative_call(function: crate::Activation, values: [String; 2]) -> String {
-    let nodes = Nodes::default();
+    let nodes = FormulaNodes::default();
     let [value, derivative] = define(function, &nodes);
     let (_, symbols) = Body::print(Language::Rust, derivative, Some(value.index));
     let read = ["x", "y"].into_iter().zip(values).filter(|(name, _)| symbols.contains(name));
@@ -187,7 +190,7 @@ pub(crate) fn derivative_call(function: crate::Activation, values: [String; 2]) 
 fn wgsl() -> String {
     let mut text = format!("{{# {ORIGIN}\n   {UPDATE}. #}}\n");
     for &(function, _, fields) in VARIANTS {
-        let (name, nodes) = (function.parts().0, Nodes::default());
+        let (name, nodes) = (function.parts().0, FormulaNodes::default());
         let parameters = String::from_iter(fields.iter().map(|field| format!(", {field}: f32")));
         for (what, formula) in ["value", "derivative"].into_iter().zip(define(function, &nodes)) {
             let (body, _) = Body::print(Language::Wgsl, formula, None);

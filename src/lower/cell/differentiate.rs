@@ -1,11 +1,11 @@
 //! The backward timestep, from the forward one.
 
-use super::{Leaf, Timestep};
+use super::{Leaf, StagedTimestep};
 use crate::Arithmetic::Add;
-use crate::lower::Term;
+use crate::lower::ExpressionTerm;
 use crate::model::Definition;
 
-impl Timestep {
+impl StagedTimestep {
     /// Its forward terms are computed again from a tape of the sums, the states and the means.
     ///
     /// If the backend `adds_to_hidden`, a transposed product whose operand is `h` adds to that
@@ -17,7 +17,7 @@ impl Timestep {
             let gradient = self.leaf(Leaf::Gradient(state));
             self.add(&mut gradients[next], gradient);
         }
-        let (zero, mut roots) = (self.expression.push(Term::Number(0.0)), Vec::new());
+        let (zero, mut roots) = (self.expression.push(ExpressionTerm::Number(0.0)), Vec::new());
         for term in (0..self.taped).rev() {
             // All units share such a term, so what is left of its derivative is done once for all.
             if uniform[term]

@@ -2,17 +2,17 @@
 //!
 //! Pointwise maths stays with each unit. Whatever needs all units is an *exchange*: a product with
 //! the recurrent weights, or some means. Stage `s` follows exchange `s - 1`, and prepares exchange
-//! `s`. A backend says where each value lies, and gets each stage as straight-line [`Pass`]es.
+//! `s`. A backend says where each value lies, and gets each stage as straight-line [`PointwisePass`]es.
 
 mod differentiate;
 mod passes;
 
-use super::{Expression, Term};
+use super::{Expression, ExpressionTerm};
 use crate::model::{Definition, Formula};
 use crate::{Arithmetic, limits};
-pub(crate) use passes::{Pass, Placement, Spot};
+pub(crate) use passes::{Placement, PointwisePass, Spot};
 
-/// What a [`Term::Value`] of a timestep is.
+/// What a [`ExpressionTerm::Value`] of a timestep is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Leaf {
     /// A block of the input's sums.
@@ -32,14 +32,14 @@ pub(crate) enum Leaf {
 
 /// The rows of the recurrent weights that multiply one vector, or a projection.
 #[derive(Clone, Debug)]
-pub(crate) struct Product {
+pub(crate) struct RecurrentProduct {
     pub operand: usize,
     pub is_projection: bool,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<SumBlock>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Block {
+pub(crate) struct SumBlock {
     /// Its index among the blocks of its array.
     pub row: usize,
     /// The block of the input that is added to it, if nothing else reads either. The two then share
@@ -60,11 +60,11 @@ pub(crate) enum Exchange {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Timestep {
+pub(crate) struct StagedTimestep {
     expression: Expression,
     leaves: Vec<Leaf>,
     /// Each reads only the results of those before it.
-    pub products: Vec<Product>,
+    pub products: Vec<RecurrentProduct>,
     pub exchanges: Vec<Exchange>,
     /// The term of each state's next value.
     pub next_states: Vec<usize>,
@@ -77,7 +77,7 @@ pub(crate) struct Timestep {
     stages: Vec<Option<usize>>,
 }
 
-impl Timestep {
+impl StagedTimestep {
     /// Unless `merges_singly`, a product's blocks are merged with the input's all or none.
     pub fn forward(definition: &Definition, merges_singly: bool) -> Self {
         let (expression, leaves, products, exchanges, next_states, gradients, stages) =
@@ -114,12 +114,12 @@ impl Timestep {
                 let rows = (0..definition.products.len()).filter(shares).collect();
                 return self.block(terms[x], false, rows, row);
             }
-            Formula::Number(number) => Term::Number(number),
-            Formula::Activate(function, x) => Term::Activate(function, terms[x]),
+            Formula::Number(number) => ExpressionTerm::Number(number),
+            Formula::Activate(function, x) => ExpressionTerm::Activate(function, terms[x]),
             Formula::Arithmetic(how, arguments) => {
-                Term::Arithmetic(how, arguments.map(|it| terms[it]))
+                ExpressionTerm::Arithmetic(how, arguments.map(|it| terms[it]))
             }
-            Formula::Select(arguments) => Term::Select(arguments.map(|it| terms[it])),
+            Formula::Select(arguments) => ExpressionTerm::Select(arguments.map(|it| terms[it])),
         };
         self.expression.push(term)
     }
@@ -138,14 +138,14 @@ impl Timestep {
             .position(|it| (it.operand, it.is_projection) == (operand, is_projection));
         let product = known.unwrap_or(self.products.len());
         if known.is_none() {
-            let block = |(at, &row)| Block {
+            let block = |(at, &row)| SumBlock {
                 row,
                 merged: None,
                 sums: self.leaf(Leaf::Product(product, at)),
                 gradient: 0,
             };
             let blocks = rows.iter().enumerate().map(block).collect();
-            self.products.push(Product { operand, is_projection, blocks });
+            self.products.push(RecurrentProduct { operand, is_projection, blocks });
         }
         self.leaf(Leaf::Product(product, rows.partition_point(|&it| it < row)))
     }
@@ -154,12 +154,12 @@ impl Timestep {
         let mut readers = vec![0; self.terms().len()];
         let read = (0..readers.len()).flat_map(|term| self.arguments(term));
         read.chain(self.next_states.iter().copied()).for_each(|term| readers[term] += 1);
-        let merged = |block: &Block| {
+        let merged = |block: &SumBlock| {
             self.terms().iter().enumerate().find_map(|(sums, term)| {
-                let Term::Arithmetic(Arithmetic::Add, pair) = *term else { return None };
+                let ExpressionTerm::Arithmetic(Arithmetic::Add, pair) = *term else { return None };
                 let other = pair[1 - pair.iter().position(|&it| it == block.sums)?];
                 let Some(Leaf::Input(input)) = self.leaf_at(other) else { return None };
-                pair.iter().all(|&it| readers[it] == 1).then_some(Block {
+                pair.iter().all(|&it| readers[it] == 1).then_some(SumBlock {
                     merged: Some(input),
                     sums,
                     ..*block
@@ -167,7 +167,7 @@ impl Timestep {
             })
         };
         let mut products = self.products.clone();
-        for Product { blocks, .. } in &mut products {
+        for RecurrentProduct { blocks, .. } in &mut products {
             if singly || blocks.iter().all(|block| merged(block).is_some()) {
                 blocks.iter_mut().for_each(|block| *block = merged(block).unwrap_or(*block));
             }
@@ -214,7 +214,7 @@ impl Timestep {
         }
     }
 
-    pub fn terms(&self) -> &[Term] {
+    pub fn terms(&self) -> &[ExpressionTerm] {
         &self.expression.terms
     }
 
@@ -230,7 +230,7 @@ impl Timestep {
     }
 
     pub fn leaf_at(&self, term: usize) -> Option<Leaf> {
-        let Term::Value(leaf, _) = self.terms()[term] else { return None };
+        let ExpressionTerm::Value(leaf, _) = self.terms()[term] else { return None };
         Some(self.leaves[leaf])
     }
 

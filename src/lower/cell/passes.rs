@@ -5,8 +5,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::Timestep;
-use crate::lower::{Spread, Term};
+use super::StagedTimestep;
+use crate::lower::{ExpressionTerm, Spread};
 
 /// The most arithmetic that is done again to save carrying a value.
 const CHEAP: usize = 2;
@@ -28,19 +28,19 @@ pub(crate) enum Spot<P> {
 
 /// All loads come before all stores.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Pass<P> {
+pub(crate) struct PointwisePass<P> {
     pub number: usize,
-    /// A [`Term::Value`] is the load of that index.
-    pub terms: Vec<Term>,
+    /// A [`ExpressionTerm::Value`] is the load of that index.
+    pub terms: Vec<ExpressionTerm>,
     pub loads: Vec<Spot<P>>,
     pub stores: Vec<(usize, Spot<P>)>,
 }
 
 struct Cutter<'a, P> {
-    step: &'a Timestep,
+    step: &'a StagedTimestep,
     placement: &'a Placement<P>,
     uniform: Vec<bool>,
-    passes: Vec<Pass<P>>,
+    passes: Vec<PointwisePass<P>>,
     /// For each pass, the index in it of each term that it has.
     local: Vec<Vec<Option<usize>>>,
     /// A term, the pass that stores it and the last that loads it. Its index stands for its slot.
@@ -68,15 +68,19 @@ impl<P: Copy + PartialEq> Placement<P> {
     }
 
     /// The passes that store anything, and the slots that they carry values in.
-    pub fn passes(mut self, step: &Timestep) -> (Vec<Pass<P>>, usize) {
+    pub fn passes(mut self, step: &StagedTimestep) -> (Vec<PointwisePass<P>>, usize) {
         self.stores.sort_by_key(|&(pass, ..)| pass);
         for (_, place, passes) in &mut self.homes {
             let overwrites = self.stores.iter().find(|it| it.2 == *place && passes.contains(&it.0));
             *passes = *passes.start()..=overwrites.map_or(*passes.end(), |it| it.0);
         }
         let count = self.stores.last().map_or(0, |it| it.0 + 1);
-        let empty =
-            |number| Pass { number, terms: Vec::new(), loads: Vec::new(), stores: Vec::new() };
+        let empty = |number| PointwisePass {
+            number,
+            terms: Vec::new(),
+            loads: Vec::new(),
+            stores: Vec::new(),
+        };
         let mut cutter = Cutter {
             step,
             placement: &self,
@@ -111,12 +115,12 @@ impl<P: Copy + PartialEq> Cutter<'_, P> {
         let term = match spot {
             Some(spot) => {
                 self.passes[pass].loads.push(spot);
-                Term::Value(self.passes[pass].loads.len() - 1, Spread::From(0))
+                ExpressionTerm::Value(self.passes[pass].loads.len() - 1, Spread::From(0))
             }
             None => {
                 let term = self.step.terms()[index];
                 assert!(
-                    !matches!(term, Term::Value(..)),
+                    !matches!(term, ExpressionTerm::Value(..)),
                     "{:?} has no place",
                     self.step.leaf_at(index)
                 );
@@ -154,7 +158,7 @@ impl<P: Copy + PartialEq> Cutter<'_, P> {
             cost += match (self.home(pass, index), term) {
                 (Some(Ok(_)), _) => continue,
                 (None, _) if self.uniform[index] => 0,
-                (None, Term::Arithmetic(..)) => 1,
+                (None, ExpressionTerm::Arithmetic(..)) => 1,
                 _ => CHEAP + 1,
             };
             left.extend(term.arguments());
@@ -174,7 +178,7 @@ impl<P: Copy + PartialEq> Cutter<'_, P> {
     }
 
     /// Values share a slot if one is last loaded no later than the other is stored.
-    fn finish(mut self) -> (Vec<Pass<P>>, usize) {
+    fn finish(mut self) -> (Vec<PointwisePass<P>>, usize) {
         let mut order = Vec::from_iter(0..self.carried.len());
         order.sort_by_key(|&index| self.carried[index].1);
         let (mut slots, mut free_from) = (vec![0; order.len()], Vec::new());
@@ -186,7 +190,7 @@ impl<P: Copy + PartialEq> Cutter<'_, P> {
             free_from[slots[index]] = to;
         }
         self.passes.retain(|pass| !pass.stores.is_empty());
-        for Pass { loads, stores, .. } in &mut self.passes {
+        for PointwisePass { loads, stores, .. } in &mut self.passes {
             for spot in loads.iter_mut().chain(stores.iter_mut().map(|(_, spot)| spot)) {
                 if let Spot::Carried(index) = spot {
                     *index = slots[*index];

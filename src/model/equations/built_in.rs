@@ -7,14 +7,14 @@ use crate::{Activation, GruReset, Rule};
 
 /// What a [`Cell`](crate::Cell) adds to the Elman, GRU and LSTM rules.
 #[derive(Clone, Copy, Default)]
-pub(in crate::model) struct Extras {
+pub(in crate::model) struct CellOptions {
     pub clip: Option<f32>,
     pub peepholes: bool,
     pub projection: bool,
 }
 
 impl Rule {
-    pub(in crate::model) fn equations(self, extras: Extras) -> Equations {
+    pub(in crate::model) fn equations(self, extras: CellOptions) -> Equations {
         let definition = Timestep::record(self.name(), |step| match self {
             Self::Elman { activation } => {
                 let h = step.state("h");
@@ -42,7 +42,7 @@ impl Rule {
     }
 }
 
-impl Extras {
+impl CellOptions {
     fn clipped(self, sum: Term) -> Term {
         self.clip.map_or(sum, |max| sum.activate(Activation::Clip { min: -max, max }))
     }
@@ -56,7 +56,7 @@ fn gru(
     step: &Timestep,
     [gate, candidate]: [Activation; 2],
     reset: GruReset,
-    extras: Extras,
+    extras: CellOptions,
 ) -> Vec<Term<'_>> {
     let h = step.state("h");
     let [r, z] = ["r", "z"].map(|name| extras.clipped(sum(step, name, h)).activate(gate));
@@ -72,7 +72,7 @@ fn lstm(
     step: &Timestep,
     [gate, candidate, output]: [Activation; 3],
     coupled: bool,
-    extras: Extras,
+    extras: CellOptions,
 ) -> Vec<Term<'_>> {
     let [h, c] = ["h", "c"].map(|name| step.state(name));
     let [i, f, g, o] = ["i", "f", "g", "o"].map(|name| sum(step, name, h));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Activation, Arithmetic, limits};
 use crate::{Error, Result};
-pub(super) use built_in::Extras;
+pub(super) use built_in::CellOptions;
 pub use define::{Term, Timestep};
 
 /// The equations of a recurrent cell: how its states follow from the step before and the input.

@@ -4,8 +4,8 @@ mod boundaries;
 mod optimizer;
 mod oracle;
 
-use super::engine::{Ends, Engine, Flowing, History, List, Pass, Report, Start, room};
-use crate::lower::{InputGradients, Program, Purpose, Region, Seed, Sink, Visit};
+use super::engine::{BatchPass, Ends, Engine, Flowing, History, List, Report, Start, room};
+use crate::lower::{InputGradients, OpProgram, Purpose, Region, Seed, Sink, Visit};
 use crate::model::Batch;
 use crate::{Model, Optimizer, Result, State, cpu, limits};
 use boundaries::Boundaries;
@@ -14,7 +14,7 @@ use oracle::Oracle;
 pub(super) struct Host {
     /// Read for its shapes only.
     model: Model,
-    arithmetic: Arithmetic,
+    arithmetic: HostBackend,
     /// One for each [`List`], in its order.
     lists: [Vec<f32>; 4],
     history: History,
@@ -28,22 +28,22 @@ pub(super) struct Host {
     loss: f64,
 }
 
-enum Arithmetic {
-    Cpu(Box<cpu::Backprop>),
+enum HostBackend {
+    Cpu(Box<cpu::CpuBackprop>),
     Reference(Oracle),
 }
 
 impl Host {
-    pub fn cpu(model: &Model, settings: cpu::Settings, dropout: bool) -> Result<Self> {
-        let program = Program::new(model, Purpose::Training { dropout })?;
-        Self::new(model, Arithmetic::Cpu(Box::new(cpu::Backprop::new(program, settings)?)))
+    pub fn cpu(model: &Model, settings: cpu::CpuSettings, dropout: bool) -> Result<Self> {
+        let program = OpProgram::new(model, Purpose::Training { dropout })?;
+        Self::new(model, HostBackend::Cpu(Box::new(cpu::CpuBackprop::new(program, settings)?)))
     }
 
     pub fn reference(model: &Model) -> Result<Self> {
-        Self::new(model, Arithmetic::Reference(Oracle::new(model)))
+        Self::new(model, HostBackend::Reference(Oracle::new(model)))
     }
 
-    fn new(model: &Model, arithmetic: Arithmetic) -> Result<Self> {
+    fn new(model: &Model, arithmetic: HostBackend) -> Result<Self> {
         let mut parameters = room(model.parameter_count())?;
         model.parameter_slices().for_each(|array| parameters.extend_from_slice(array));
         let zeros = || -> Result<_> {
@@ -67,29 +67,35 @@ impl Host {
     fn repack(&mut self) -> Result<()> {
         let parameters = &self.lists[List::Parameters as usize];
         match &mut self.arithmetic {
-            Arithmetic::Cpu(backprop) => backprop.repack(parameters),
-            Arithmetic::Reference(oracle) => oracle.model.set_flat_parameters(parameters)?,
+            HostBackend::Cpu(backprop) => backprop.repack(parameters),
+            HostBackend::Reference(oracle) => oracle.model.set_flat_parameters(parameters)?,
         }
         Ok(())
     }
 }
 
 impl Engine for Host {
-    fn program(&self) -> Option<&Program> {
+    fn program(&self) -> Option<&OpProgram> {
         match &self.arithmetic {
-            Arithmetic::Cpu(backprop) => Some(backprop.program()),
-            Arithmetic::Reference(_) => None,
+            HostBackend::Cpu(backprop) => Some(backprop.program()),
+            HostBackend::Reference(_) => None,
         }
     }
 
     fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64 {
         match &self.arithmetic {
-            Arithmetic::Cpu(backprop) => backprop.tape_bytes(rows, steps),
-            Arithmetic::Reference(_) => 0,
+            HostBackend::Cpu(backprop) => backprop.tape_bytes(rows, steps),
+            HostBackend::Reference(_) => 0,
         }
     }
 
-    fn begin(&mut self, pass: Pass, batch: &Batch, segment: &Batch, segments: usize) -> Result<()> {
+    fn begin(
+        &mut self,
+        pass: BatchPass,
+        batch: &Batch,
+        segment: &Batch,
+        segments: usize,
+    ) -> Result<()> {
         let (model, rows) = (&self.model, batch.rows());
         // The last pass's are freed first.
         self.boundaries = Default::default();
@@ -105,8 +111,8 @@ impl Engine for Host {
         self.long_sum.begin(segments, gradients.len())?;
         self.loss = 0.0;
         match &mut self.arithmetic {
-            Arithmetic::Cpu(backprop) => backprop.begin(batch, segment, pass.dropout)?,
-            Arithmetic::Reference(oracle) => oracle.dropout = pass.dropout,
+            HostBackend::Cpu(backprop) => backprop.begin(batch, segment, pass.dropout)?,
+            HostBackend::Reference(oracle) => oracle.dropout = pass.dropout,
         }
         Ok(())
     }
@@ -124,8 +130,8 @@ impl Engine for Host {
     fn forward(&mut self, visit: Visit, segment: &Batch, sink: Sink) -> Result<()> {
         let state = &mut self.working[Flowing::State as usize];
         self.loss += match &mut self.arithmetic {
-            Arithmetic::Cpu(backprop) => backprop.forward(visit, segment, state, sink)?,
-            Arithmetic::Reference(oracle) => oracle.forward(segment, state, sink)?,
+            HostBackend::Cpu(backprop) => backprop.forward(visit, segment, state, sink)?,
+            HostBackend::Reference(oracle) => oracle.forward(segment, state, sink)?,
         };
         Ok(())
     }
@@ -140,10 +146,10 @@ impl Engine for Host {
         let from = (seed, &mut self.working[Flowing::Gradient as usize]);
         let gradients = &mut self.lists[List::Gradients as usize];
         let loss = match &mut self.arithmetic {
-            Arithmetic::Cpu(backprop) => {
+            HostBackend::Cpu(backprop) => {
                 backprop.backward((visit, segment), from, gradients, inputs)?
             }
-            Arithmetic::Reference(oracle) => oracle.backward(segment, from, gradients, inputs)?,
+            HostBackend::Reference(oracle) => oracle.backward(segment, from, gradients, inputs)?,
         };
         if visit.counted {
             self.loss += loss;

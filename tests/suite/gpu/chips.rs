@@ -1,68 +1,15 @@
-//! The plans for chips that are not here, run with their shuffles emulated.
+//! The plans for chips that are not here.
 
 use wgpu_rnn::gpu::{Context, Kernel, Planner, Precision, Profile, Tile, Tuning};
 use wgpu_rnn::{Model, Shape, wgpu};
 
 use super::devices::{ADAPTER, FULL, options};
 use super::kernels::irregular;
-use crate::case::{Case, check_against_reference};
-use crate::gradient_check::check_gradients;
-
-fn emulating(chip: &str) -> Context {
-    let mut profile = Profile::of_chip(chip).unwrap();
-    (profile.emulates_subgroups, profile.coresident) = (true, false);
-    FULL.with_profile(profile)
-}
+use crate::case::check_against_reference;
 
 fn sources(planner: &Planner, rows: usize, kernel: &str) -> Vec<String> {
     let all = planner.plan(rows, 3, true).unwrap().sources().unwrap();
     all.into_iter().filter(|(name, _)| *name == kernel).map(|(_, source)| source).collect()
-}
-
-#[test]
-fn sums_meet_across_whole_subgroups_of_32_and_64_lanes() {
-    // The second pair's sums span two subgroups, and the third has more sites than lanes.
-    let tiles = [
-        (Kernel::Sequence, [1, 2, 1, 1, 1], 3),
-        (Kernel::Step, [2, 1, 2, 2, 1], 70),
-        (Kernel::Step, [8, 2, 1, 1, 2], 70),
-        (Kernel::Persistent, [2, 2, 1, 2, 2], 70),
-    ];
-    for (chip, lanes) in [("h100", 32), ("vega64", 64)] {
-        let context = emulating(chip);
-        for (kernel, [rows, units, subgroups, unit_lanes, row_lanes], width) in tiles {
-            let case = irregular(Model::builder(2).lstm(width).build(1).unwrap(), 3, 3);
-            let tile =
-                Tile { kernel, rows, units, slices: subgroups * lanes, unit_lanes, row_lanes };
-            let tuning = Tuning { tile: Some(tile), ..Tuning::default() };
-            let planner =
-                Planner::for_training(&case.model, context.profile().clone(), tuning.clone());
-            let widest = format!(", {}u);", lanes / 2);
-            let sources = sources(&planner.unwrap(), 3, &kernel.to_string());
-            let reaches = |source: &String| {
-                source
-                    .lines()
-                    .any(|line| line.contains("shuffle_xor(thread, s") && line.ends_with(&widest))
-            };
-            assert!(sources.len() == 2 && sources.iter().all(reaches), "{tile}");
-            check_gradients(&format!("{chip}, {tile}"), &options(&context, tuning), &case);
-        }
-    }
-}
-
-#[test]
-fn the_tiles_that_other_chips_get_are_right() {
-    for (chip, shape) in [
-        ("h100", "lstm:4,128,1,2,3"),
-        ("h100", "gru:4,300,1,19,3"),
-        ("rx7900", "lstm:4,40,1,1,3"),
-        ("vega64", "gru:4,520,1,1,3"),
-        ("m1", "gru:4,64,1,40,3"),
-    ] {
-        let shape: Shape = shape.parse().unwrap();
-        let case = Case::new(shape.model(1).unwrap(), shape.batch, shape.steps, 1);
-        check_against_reference(chip, &options(&emulating(chip), Tuning::default()), &case);
-    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use wgpu_rnn::gpu::{Context, Kernel, MatmulTile, Network, Precision, Tile, Tuning};
 use wgpu_rnn::ndarray::array;
 use wgpu_rnn::train::Backprop;
-use wgpu_rnn::{Activation, Backend, Dense, Error, Merge, Model, Options, Runner};
+use wgpu_rnn::{Activation, Backend, Dense, Error, Merge, Model, Options, Rule, Runner};
 
 use super::devices::{DEFAULT, each_kernel, options};
 use super::kernels::irregular;
@@ -84,5 +84,26 @@ fn the_matrix_units_are_right() {
             Tuning { kernel: Some(kernel), matmul: Some(MatmulTile::Small), ..Tuning::default() };
         let runner = Runner::new(&case.model, options(&context, tuning).precision(Precision::F16));
         check_runner("padded", &runner.unwrap(), &case);
+    }
+}
+
+#[test]
+#[ignore = "needs an adapter with cooperative matrices, such as lavapipe 26"]
+fn the_matrix_units_take_the_products_of_a_cell_with_means() {
+    let adapter = pollster::block_on(Context::adapter(None)).unwrap();
+    let context = pollster::block_on(Context::on_adapter_with_matrices(&adapter)).unwrap();
+    let kernel = Kernel::CooperativeStep;
+    let tile = Tile { kernel, rows: 16, units: 8, slices: 1, unit_lanes: 1, row_lanes: 1 };
+    let tuning = Tuning { tile: Some(tile), ..Tuning::default() };
+    for rule in [Rule::LAYER_NORM_LSTM, Rule::LAYER_NORM_GRU] {
+        let model = Model::builder(70).recurrent(rule, 45).bidirectional(Merge::Concat);
+        let case = rounded(irregular(model.build(1).unwrap(), 19, 3));
+        let network =
+            Network::with_tuning(&context, &case.model, Precision::F16, tuning.clone()).unwrap();
+        let plan = network.planner().plan(19, 3, true).unwrap();
+        assert!(plan.dispatches_of("step_cooperative") == 3 && plan.dispatches_of("step") >= 6);
+        let options = options(&context, tuning.clone()).precision(Precision::F16);
+        let output = Runner::new(&case.model, options).unwrap().run(case.input()).unwrap();
+        assert_close("matrix units", &output, &case.expected().0, 1e-3);
     }
 }

@@ -2,13 +2,17 @@
 
 use ndarray::Array1;
 
-use super::Emitter;
-use super::tensor::{Axes, Axis, Tensor};
+use super::LayerEmitter;
+use super::tensor::{Axes, Axis, KerasTensor};
 use crate::{Activation, Arithmetic, Constant, Layer, Operation, Result, Selector};
 
-impl Emitter<'_> {
+impl LayerEmitter<'_> {
     /// One node that reads these tensors step by step. Vectors are repeated over time.
-    pub(super) fn join(&mut self, operation: Operation, inputs: &[Tensor]) -> Result<Tensor> {
+    pub(super) fn join(
+        &mut self,
+        operation: Operation,
+        inputs: &[KerasTensor],
+    ) -> Result<KerasTensor> {
         let mut inputs = inputs.to_vec();
         if inputs.iter().any(|x| x.axes != inputs[0].axes) {
             inputs = inputs.into_iter().map(|x| self.features_last(x)).collect::<Result<_>>()?;
@@ -38,20 +42,24 @@ impl Emitter<'_> {
             _ => widths.fold(0, usize::max),
         };
         let value = self.push(self.name.into(), operation.into(), &inputs, width)?;
-        Ok(Tensor { value, width, has_mask: inputs.iter().all(|x| x.has_mask), ..lead })
+        Ok(KerasTensor { value, width, has_mask: inputs.iter().all(|x| x.has_mask), ..lead })
     }
 
-    pub(super) fn merge(&mut self, arithmetic: Arithmetic, inputs: &[Tensor]) -> Result<Tensor> {
+    pub(super) fn merge(
+        &mut self,
+        arithmetic: Arithmetic,
+        inputs: &[KerasTensor],
+    ) -> Result<KerasTensor> {
         let operation = Operation::Arithmetic(arithmetic);
         inputs[1..].iter().try_fold(inputs[0], |result, &x| self.join(operation, &[result, x]))
     }
 
-    pub(super) fn average(&mut self, inputs: &[Tensor]) -> Result<Tensor> {
+    pub(super) fn average(&mut self, inputs: &[KerasTensor]) -> Result<KerasTensor> {
         let sum = self.merge(Arithmetic::Add, inputs)?;
         self.divide(sum, inputs.len())
     }
 
-    pub(super) fn divide(&mut self, x: Tensor, count: usize) -> Result<Tensor> {
+    pub(super) fn divide(&mut self, x: KerasTensor, count: usize) -> Result<KerasTensor> {
         self.apply(x, Activation::Affine { alpha: (count as f32).recip(), beta: 0.0 })
     }
 
@@ -60,8 +68,8 @@ impl Emitter<'_> {
         &mut self,
         arithmetic: Arithmetic,
         constant: Option<&(usize, Array1<f32>)>,
-        inputs: &[Tensor],
-    ) -> Result<Tensor> {
+        inputs: &[KerasTensor],
+    ) -> Result<KerasTensor> {
         match (constant, inputs) {
             (None, [a, b]) if a.order().len() == b.order().len() => self.merge(arithmetic, inputs),
             (Some((position, values)), &[x]) => {
@@ -76,24 +84,28 @@ impl Emitter<'_> {
     pub(super) fn combine(
         &mut self,
         arithmetic: Arithmetic,
-        x: Tensor,
+        x: KerasTensor,
         position: usize,
         values: Array1<f32>,
-    ) -> Result<Tensor> {
+    ) -> Result<KerasTensor> {
         let width = values.len();
         let constant = Layer::from(Constant { values, trainable: false });
         let mut operands = [x; 2];
         operands[position] =
-            Tensor::vector(self.push("@constant".into(), constant, &[], width)?, width);
+            KerasTensor::vector(self.push("@constant".into(), constant, &[], width)?, width);
         let width = width.max(x.width);
-        Ok(Tensor {
+        Ok(KerasTensor {
             value: self.push(self.name.into(), arithmetic.into(), &operands, width)?,
             width,
             ..x
         })
     }
 
-    pub(super) fn concatenate(&mut self, axis: isize, inputs: &[Tensor]) -> Result<Tensor> {
+    pub(super) fn concatenate(
+        &mut self,
+        axis: isize,
+        inputs: &[KerasTensor],
+    ) -> Result<KerasTensor> {
         let mut parts = Vec::new();
         for &x in inputs {
             let x = if x.axes == Axes::Steps { self.flatten(x)? } else { x };
@@ -106,9 +118,13 @@ impl Emitter<'_> {
     }
 
     /// The products of attention: scores from a query, and the sum of the steps by their weights.
-    pub(super) fn dot(&mut self, axes: [isize; 2], [a, b]: [Tensor; 2]) -> Result<Tensor> {
+    pub(super) fn dot(
+        &mut self,
+        axes: [isize; 2],
+        [a, b]: [KerasTensor; 2],
+    ) -> Result<KerasTensor> {
         let summed = [self.axis(a, axes[0])?, self.axis(b, axes[1])?];
-        let is_single = |x: Tensor| x.is_repeated && x.steps == Some(1);
+        let is_single = |x: KerasTensor| x.is_repeated && x.steps == Some(1);
         let is_fit = match summed {
             [Axis::Time, Axis::Time] => a.width == 1 || b.width == 1,
             [Axis::Features, Axis::Features] => {
@@ -121,9 +137,9 @@ impl Emitter<'_> {
                 "a Dot must sum steps by one weight each, or take a product with one vector",
             );
         }
-        let plain = |x: Tensor| match x.axes {
+        let plain = |x: KerasTensor| match x.axes {
             Axes::Vector => x,
-            _ => Tensor { axes: Axes::Sequence, has_mask: false, ..x },
+            _ => KerasTensor { axes: Axes::Sequence, has_mask: false, ..x },
         };
         let products = self.merge(Arithmetic::Multiply, &[plain(a), plain(b)])?;
         // The result has what is left of the first operand's axes, and then of the second's.
@@ -143,6 +159,6 @@ impl Emitter<'_> {
             [2, 2] => Axes::Transposed,
             _ => Axes::Steps,
         };
-        Ok(Tensor { axes, has_mask: false, ..sum })
+        Ok(KerasTensor { axes, has_mask: false, ..sum })
     }
 }

@@ -2,69 +2,77 @@
 
 use ndarray::Array3;
 
-use super::Emitter;
-use super::tensor::{Axes, Axis, Tensor};
+use super::LayerEmitter;
+use super::tensor::{Axes, Axis, KerasTensor};
 use crate::formats::keras::activation::Relu;
 use crate::formats::keras::append::{dense, embedding};
-use crate::formats::keras::plan::Plan;
+use crate::formats::keras::plan::LayerPlan;
 use crate::formats::keras::store::Variable;
 use crate::formats::keras::weightless::Weightless;
 use crate::formats::keras::window::{ConvolutionPlan, WindowPlan};
 use crate::{Activation, Arithmetic, Convolution, Operation, Padding, Result, Value, Window};
 
-impl Emitter<'_> {
-    pub(super) fn layer(&mut self, plan: &Plan, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+impl LayerEmitter<'_> {
+    pub(super) fn layer(
+        &mut self,
+        plan: &LayerPlan,
+        inputs: &[KerasTensor],
+    ) -> Result<Vec<KerasTensor>> {
         let result = match (plan, inputs) {
-            (Plan::Recurrent(plan), [x, states @ ..]) => return self.recurrent(plan, *x, states),
-            (Plan::Weightless(plan), _) => self.weightless(plan, inputs)?,
+            (LayerPlan::Recurrent(plan), [x, states @ ..]) => {
+                return self.recurrent(plan, *x, states);
+            }
+            (LayerPlan::Weightless(plan), _) => self.weightless(plan, inputs)?,
             (_, &[x]) => self.unary(plan, x)?,
             _ => return self.refuse(SEVERAL),
         };
         Ok(vec![result])
     }
 
-    fn unary(&mut self, plan: &Plan, x: Tensor) -> Result<Tensor> {
+    fn unary(&mut self, plan: &LayerPlan, x: KerasTensor) -> Result<KerasTensor> {
         match plan {
-            Plan::Nothing => Ok(x),
-            Plan::Flatten { is_channels_first } => {
+            LayerPlan::Nothing => Ok(x),
+            LayerPlan::Flatten { is_channels_first } => {
                 let swaps = *is_channels_first && x.order().len() == 2;
                 let x = if swaps { self.transpose(x)? } else { x };
                 self.reshape(x, &[None])
             }
-            Plan::Masking(_) if x.axes != Axes::Sequence => self.refuse("it needs a sequence"),
-            Plan::Masking(value) => self.pad(x, Padding::Value(*value)),
-            Plan::Activation(Activation::Softmax) => self.softmax(x, -1),
-            Plan::Activation(Activation::LogSoftmax) => {
+            LayerPlan::Masking(_) if x.axes != Axes::Sequence => self.refuse("it needs a sequence"),
+            LayerPlan::Masking(value) => self.pad(x, Padding::Value(*value)),
+            LayerPlan::Activation(Activation::Softmax) => self.softmax(x, -1),
+            LayerPlan::Activation(Activation::LogSoftmax) => {
                 let x = self.features_last(x)?;
                 self.apply(x, Activation::LogSoftmax)
             }
-            Plan::Activation(activation) => self.apply(x, *activation),
-            Plan::Embedding { table, mask_zero } => self.embed(x, table, *mask_zero),
-            Plan::Dense { kernel, bias, activation } => {
+            LayerPlan::Activation(activation) => self.apply(x, *activation),
+            LayerPlan::Embedding { table, mask_zero } => self.embed(x, table, *mask_zero),
+            LayerPlan::Dense { kernel, bias, activation } => {
                 let x = self.features_last(x)?;
                 self.apply(x, dense(self.name, kernel, bias.as_ref(), *activation)?)
             }
-            Plan::Featurewise(plan) => {
+            LayerPlan::Featurewise(plan) => {
                 let x = self.features_last(x)?;
                 if self.axis(x, plan.axis)? == Axis::Time {
                     return self.refuse("a norm whose axis is time is not supported");
                 }
                 let has_mask = x.has_mask && plan.keeps_mask();
-                self.apply(Tensor { has_mask, ..x }, plan.build()?)
+                self.apply(KerasTensor { has_mask, ..x }, plan.build()?)
             }
-            Plan::Convolution(plan) => self.convolve(plan, x),
-            Plan::EachStep(_) if x.axes != Axes::Sequence => self.refuse("it needs a sequence"),
-            Plan::EachStep(plan) => {
-                let step = self.layer(plan, &[Tensor { axes: Axes::Vector, ..x }])?[0];
-                Ok(Tensor { value: step.value, width: step.width, ..x })
+            LayerPlan::Convolution(plan) => self.convolve(plan, x),
+            LayerPlan::EachStep(_) if x.axes != Axes::Sequence => {
+                self.refuse("it needs a sequence")
             }
-            Plan::Matrix(_) | Plan::Recurrent(_) | Plan::Weightless(_) => {
+            LayerPlan::EachStep(plan) => {
+                let step = self.layer(plan, &[KerasTensor { axes: Axes::Vector, ..x }])?[0];
+                Ok(KerasTensor { value: step.value, width: step.width, ..x })
+            }
+            LayerPlan::Matrix(_) | LayerPlan::Recurrent(_) | LayerPlan::Weightless(_) => {
                 self.refuse("the file does not say what it does")
             }
         }
     }
 
-    fn weightless(&mut self, plan: &Weightless, inputs: &[Tensor]) -> Result<Tensor> {
+    fn weightless(&mut self, plan: &Weightless, inputs: &[KerasTensor]) -> Result<KerasTensor> {
         match (plan, inputs) {
             (Weightless::Merge(arithmetic), _) => self.merge(*arithmetic, inputs),
             (Weightless::Average, _) => self.average(inputs),
@@ -80,7 +88,7 @@ impl Emitter<'_> {
                 self.apply(x, Operation::Pool(*pooling, window))
             }
             (&Weightless::Reduce { selector, axis, keeps_axis, obeys_mask }, &[x]) => self.reduce(
-                Tensor { has_mask: x.has_mask && obeys_mask, ..x },
+                KerasTensor { has_mask: x.has_mask && obeys_mask, ..x },
                 selector,
                 axis,
                 keeps_axis,
@@ -96,29 +104,30 @@ impl Emitter<'_> {
         }
     }
 
-    fn pad(&mut self, x: Tensor, padding: Padding) -> Result<Tensor> {
+    fn pad(&mut self, x: KerasTensor, padding: Padding) -> Result<KerasTensor> {
         match x.value {
             Value::Input(input)
                 if !x.is_flipped && self.inputs[input].padding.is_none_or(|it| it == padding) =>
             {
                 self.inputs[input].padding = Some(padding);
-                Ok(Tensor { padded_by: Some(input), has_mask: true, ..x })
+                Ok(KerasTensor { padded_by: Some(input), has_mask: true, ..x })
             }
             _ => self.refuse("it masks steps, so it must come first"),
         }
     }
 
-    fn embed(&mut self, x: Tensor, table: &Variable, mask_zero: bool) -> Result<Tensor> {
+    fn embed(&mut self, x: KerasTensor, table: &Variable, mask_zero: bool) -> Result<KerasTensor> {
         let (Value::Input(input), true) = (x.value, x.axes == Axes::Vector || x.width == 0) else {
             return self.refuse("an embedding must read an input of the model, `[batch, time]`");
         };
         (self.inputs[input].features, self.inputs[input].has_time) = (None, true);
-        let x = Tensor { axes: Axes::Sequence, steps: Some(x.width).filter(|&it| it > 0), ..x };
+        let x =
+            KerasTensor { axes: Axes::Sequence, steps: Some(x.width).filter(|&it| it > 0), ..x };
         let x = if mask_zero { self.pad(x, Padding::Token(0))? } else { x };
         self.apply(x, embedding(table)?)
     }
 
-    fn softmax(&mut self, x: Tensor, axis: isize) -> Result<Tensor> {
+    fn softmax(&mut self, x: KerasTensor, axis: isize) -> Result<KerasTensor> {
         if self.axis(x, axis)? == Axis::Features {
             return self.apply(x, Activation::Softmax);
         }
@@ -127,7 +136,11 @@ impl Emitter<'_> {
     }
 
     /// The part above the threshold, less the slope times the distance below it.
-    fn relu(&mut self, Relu { max, slope, threshold }: Relu, x: Tensor) -> Result<Tensor> {
+    fn relu(
+        &mut self,
+        Relu { max, slope, threshold }: Relu,
+        x: KerasTensor,
+    ) -> Result<KerasTensor> {
         let mut above = self.assist(x, Activation::ThresholdedRelu { alpha: threshold })?;
         if let Some(max) = max {
             above = self.assist(above, Activation::Clip { min: 0.0, max })?;
@@ -139,15 +152,15 @@ impl Emitter<'_> {
     }
 
     /// Gives the tensor to read, with the steps that the window leaves of it.
-    fn window(&mut self, plan: WindowPlan, x: Tensor) -> Result<(Tensor, Window)> {
+    fn window(&mut self, plan: WindowPlan, x: KerasTensor) -> Result<(KerasTensor, Window)> {
         let x = self.sequence(x)?;
         let window = plan.at(x.steps).or_else(|reason| self.refuse(&reason))?;
         let x = if window == Window::new(1) { x } else { self.every_step(x)? };
         let steps = x.steps.map(|steps| window.length().of(steps));
-        Ok((Tensor { steps, has_mask: false, ..x }, window))
+        Ok((KerasTensor { steps, has_mask: false, ..x }, window))
     }
 
-    fn convolve(&mut self, plan: &ConvolutionPlan, x: Tensor) -> Result<Tensor> {
+    fn convolve(&mut self, plan: &ConvolutionPlan, x: KerasTensor) -> Result<KerasTensor> {
         let (mut x, mut window) = self.window(plan.window, x)?;
         // Zero steps become the window's own padding, so that a causal pair can stream.
         if let Value::Layer(node) = x.value
@@ -161,7 +174,7 @@ impl Emitter<'_> {
     }
 
     /// A depthwise convolution that copies each step.
-    fn add_zeros(&mut self, x: Tensor, [before, after]: [usize; 2]) -> Result<Tensor> {
+    fn add_zeros(&mut self, x: KerasTensor, [before, after]: [usize; 2]) -> Result<KerasTensor> {
         let x = self.sequence(x)?;
         let x = self.every_step(x)?;
         let window = Window::new(1).padding(before, after);
@@ -169,7 +182,7 @@ impl Emitter<'_> {
         let copy = Convolution::new(Array3::ones((x.width, 1, 1)), window);
         self.zero_paddings.insert(self.nodes.len(), [before, after]);
         let steps = x.steps.map(|steps| window.length().of(steps));
-        self.apply(Tensor { steps, ..x }, Convolution { groups: x.width, ..copy })
+        self.apply(KerasTensor { steps, ..x }, Convolution { groups: x.width, ..copy })
     }
 }
 

@@ -9,13 +9,13 @@ mod tensor;
 use std::collections::{HashMap, HashSet};
 
 use super::append::refuse;
-use super::wiring::{Call, MASK_NONE, Mask, OWN_MASK, Sizes, Slot, Wiring};
-use super::{Keras, Part};
+use super::wiring::{KerasTensorId, LayerCall, MASK_NONE, Mask, OWN_MASK, Sizes, Wiring};
+use super::{FilePart, Keras};
 use crate::formats::bounds::Budget;
 use crate::formats::unique;
 use crate::model::{Declared, Node};
 use crate::{Error, Layer, Model, Padding, Result, Value, limits};
-use tensor::{Axes, Tensor};
+use tensor::{Axes, KerasTensor};
 
 /// What each tensor of a call is charged, in bytes. Nested models that are called several times
 /// can stand for exponentially many calls.
@@ -24,7 +24,7 @@ const TENSOR_COST: u64 = 256;
 /// Before the final states that nothing reads are dropped.
 const MOST_NODES: usize = 4 * limits::LAYERS;
 
-struct Emitter<'a> {
+struct LayerEmitter<'a> {
     keras: &'a Keras,
     /// Of the Keras layer that is being called.
     name: &'a str,
@@ -41,7 +41,7 @@ struct Emitter<'a> {
 pub(super) fn model(keras: &Keras, wiring: &Wiring) -> Result<Model> {
     limits::check("the number of inputs", limits::PORTS, wiring.inputs.len())?;
     limits::check("the number of outputs", limits::PORTS, wiring.outputs.len())?;
-    let mut emitter = Emitter {
+    let mut emitter = LayerEmitter {
         keras,
         name: "",
         inputs: Vec::new(),
@@ -60,13 +60,13 @@ pub(super) fn model(keras: &Keras, wiring: &Wiring) -> Result<Model> {
     })
 }
 
-impl<'a> Emitter<'a> {
+impl<'a> LayerEmitter<'a> {
     fn refuse<T>(&self, reason: &str) -> Result<T> {
         Err(refuse(self.name, reason))
     }
 
     /// An input with one axis is a vector, until an embedding reads it.
-    fn declare(&mut self, name: &str, sizes: Option<&Sizes>) -> Result<Tensor> {
+    fn declare(&mut self, name: &str, sizes: Option<&Sizes>) -> Result<KerasTensor> {
         let (axes, steps, width) = match sizes.map(Vec::as_slice) {
             None => (Axes::Sequence, None, None),
             Some(&[width]) => (Axes::Vector, None, width),
@@ -81,19 +81,21 @@ impl<'a> Emitter<'a> {
             has_time,
             padding: None,
         });
-        Ok(Tensor { axes, steps, ..Tensor::vector(value, width) })
+        Ok(KerasTensor { axes, steps, ..KerasTensor::vector(value, width) })
     }
 
     /// The recursion is bounded by the JSON parser's limit on nesting.
-    fn run(&mut self, wiring: &'a Wiring, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn run(&mut self, wiring: &'a Wiring, inputs: &[KerasTensor]) -> Result<Vec<KerasTensor>> {
         if inputs.len() != wiring.inputs.len() {
             return self.refuse("it is not called with one tensor for each of its inputs");
         }
-        let mut results: Vec<Vec<Tensor>> = Vec::new();
-        let get = |results: &[Vec<Tensor>], slots: &mut dyn Iterator<Item = Slot>| {
+        let mut results: Vec<Vec<KerasTensor>> = Vec::new();
+        let get = |results: &[Vec<KerasTensor>], slots: &mut dyn Iterator<Item = KerasTensorId>| {
             let one = |slot| match slot {
-                Slot::Input(index) => Ok(inputs[index]),
-                Slot::Result { call, index } => results[call].get(index).copied().ok_or(call),
+                KerasTensorId::Input(index) => Ok(inputs[index]),
+                KerasTensorId::Result { call, index } => {
+                    results[call].get(index).copied().ok_or(call)
+                }
             };
             slots.map(one).collect::<Result<Vec<_>, _>>()
         };
@@ -113,12 +115,12 @@ impl<'a> Emitter<'a> {
         get(&results, &mut wiring.outputs.iter().map(|output| output.1)).map_err(missing)
     }
 
-    fn call(&mut self, call: &Call, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn call(&mut self, call: &LayerCall, arguments: &[KerasTensor]) -> Result<Vec<KerasTensor>> {
         let keras = self.keras;
         self.budget.spend(keras.part_bytes[call.part] as u64)?;
         let mut results = match &keras.parts[call.part].1 {
-            Ok(Part::Model(wiring)) => self.run(wiring, arguments)?,
-            Ok(Part::Layer(plan)) => self.layer(plan, arguments)?,
+            Ok(FilePart::Model(wiring)) => self.run(wiring, arguments)?,
+            Ok(FilePart::Layer(plan)) => self.layer(plan, arguments)?,
             Err(reason) => return self.refuse(reason),
         };
         self.budget.spend(TENSOR_COST * (arguments.len() + results.len()) as u64)?;
@@ -129,7 +131,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// A mask that a call is given must be the one that we apply to its input anyway.
-    fn give_mask(&self, mask: Mask, inputs: &[Tensor], x: &mut Tensor) -> Result<()> {
+    fn give_mask(&self, mask: Mask, inputs: &[KerasTensor], x: &mut KerasTensor) -> Result<()> {
         match mask {
             Mask::Given(Padding::Value(value), _) if value.is_nan() && x.padded_by.is_none() => {}
             Mask::Given(padding, source) => {
@@ -151,7 +153,13 @@ impl<'a> Emitter<'a> {
     }
 
     /// Adds a node. `width` is what it gives.
-    fn push(&mut self, name: String, layer: Layer, from: &[Tensor], width: usize) -> Result<Value> {
+    fn push(
+        &mut self,
+        name: String,
+        layer: Layer,
+        from: &[KerasTensor],
+        width: usize,
+    ) -> Result<Value> {
         limits::check("the number of layers", MOST_NODES, self.nodes.len() + 1)?;
         self.budget.spend((width as u64).saturating_mul(4).saturating_add(name.len() as u64))?;
         for source in from {
@@ -167,7 +175,7 @@ impl<'a> Emitter<'a> {
         Ok(Value::Layer(self.nodes.len() - 1))
     }
 
-    fn finish(mut self, wiring: &'a Wiring, results: Vec<Tensor>) -> Result<Model> {
+    fn finish(mut self, wiring: &'a Wiring, results: Vec<KerasTensor>) -> Result<Model> {
         let is_reversed =
             matches!(results[..], [only] if only.is_flipped && only.axes == Axes::Sequence);
         let (mut outputs, mut taken) = (Vec::new(), HashSet::new());

@@ -1,20 +1,20 @@
 //! Recurrent layers, with their initial and final states.
 
-use super::Emitter;
-use super::tensor::{FLIPPED, Tensor};
+use super::LayerEmitter;
+use super::tensor::{FLIPPED, KerasTensor};
 use crate::formats::Stated;
 use crate::formats::keras::append::{STATEFUL, ZEROES_FINAL, cells};
 use crate::formats::keras::plan::RecurrentPlan;
 use crate::{Arithmetic, Cell, Direction, Merge, Operation, Recurrent, Result, Selector};
 
-impl Emitter<'_> {
+impl LayerEmitter<'_> {
     /// Gives the output and then any final states. Keras lists states cell by cell, `h` before `c`.
     pub(super) fn recurrent(
         &mut self,
         plan: &RecurrentPlan,
-        x: Tensor,
-        initial: &[Tensor],
-    ) -> Result<Vec<Tensor>> {
+        x: KerasTensor,
+        initial: &[KerasTensor],
+    ) -> Result<Vec<KerasTensor>> {
         self.check_recurrent(plan, x, !initial.is_empty())?;
         let mut x = self.sequence(x)?;
         let cells = cells(self.name, plan, Stated::default())?;
@@ -38,7 +38,12 @@ impl Emitter<'_> {
         Ok([self.output(plan, x)?].into_iter().chain(states).collect())
     }
 
-    fn check_recurrent(&self, plan: &RecurrentPlan, x: Tensor, has_initial: bool) -> Result<()> {
+    fn check_recurrent(
+        &self,
+        plan: &RecurrentPlan,
+        x: KerasTensor,
+        has_initial: bool,
+    ) -> Result<()> {
         self.refuse(match x.padded_by {
             _ if plan.is_stateful => STATEFUL,
             None => return Ok(()),
@@ -61,9 +66,9 @@ impl Emitter<'_> {
         plan: &RecurrentPlan,
         merge: Merge,
         cells: Vec<Cell>,
-        x: Tensor,
-        initial: &[Tensor],
-    ) -> Result<Vec<Tensor>> {
+        x: KerasTensor,
+        initial: &[KerasTensor],
+    ) -> Result<Vec<KerasTensor>> {
         let (count, mut sources) = (state_count(&cells[0]), vec![self.in_order(x)?]);
         let (forward, backward) = initial.split_at(initial.len() / 2);
         for (&forward, &backward) in forward.iter().zip(backward) {
@@ -87,25 +92,25 @@ impl Emitter<'_> {
         Ok([output].into_iter().chain(states).collect())
     }
 
-    fn scan(&mut self, layer: Recurrent, sources: &[Tensor]) -> Result<Tensor> {
+    fn scan(&mut self, layer: Recurrent, sources: &[KerasTensor]) -> Result<KerasTensor> {
         let (mut sources, width) = (sources.to_vec(), layer.outputs());
         for state in &mut sources[1..] {
             *state = self.features_last(*state)?;
         }
         let value = self.push(self.name.into(), layer.into(), &sources, width)?;
-        Ok(Tensor { value, width, ..sources[0] })
+        Ok(KerasTensor { value, width, ..sources[0] })
     }
 
-    fn output(&mut self, plan: &RecurrentPlan, steps: Tensor) -> Result<Tensor> {
+    fn output(&mut self, plan: &RecurrentPlan, steps: KerasTensor) -> Result<KerasTensor> {
         if plan.final_only { self.assist(steps, Selector::Final) } else { Ok(steps) }
     }
 
-    fn final_states(&mut self, steps: Tensor, count: usize) -> Result<Vec<Tensor>> {
+    fn final_states(&mut self, steps: KerasTensor, count: usize) -> Result<Vec<KerasTensor>> {
         let selectors = [Selector::Final, Selector::FinalCell].into_iter().take(count);
         selectors.map(|selector| self.assist(steps, selector)).collect()
     }
 
-    fn halves(&mut self, x: Tensor) -> Result<[Tensor; 2]> {
+    fn halves(&mut self, x: KerasTensor) -> Result<[KerasTensor; 2]> {
         let mut part = |start, end| self.assist(x, Operation::Features { start, end });
         Ok([part(0, x.width / 2)?, part(x.width / 2, x.width)?])
     }

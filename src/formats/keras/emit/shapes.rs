@@ -2,20 +2,20 @@
 
 use ndarray::Array1;
 
-use super::Emitter;
-use super::tensor::{Axes, Axis, Tensor, position};
+use super::LayerEmitter;
+use super::tensor::{Axes, Axis, KerasTensor, position};
 use crate::formats::keras::weightless::Index;
 use crate::{Arithmetic, Operation, Result, Selector, limits};
 
-impl Emitter<'_> {
+impl LayerEmitter<'_> {
     /// `x` has its mask only if the layer obeys one.
     pub(super) fn reduce(
         &mut self,
-        x: Tensor,
+        x: KerasTensor,
         selector: Selector,
         axis: isize,
         keeps_axis: bool,
-    ) -> Result<Tensor> {
+    ) -> Result<KerasTensor> {
         if self.axis(x, axis)? == Axis::Time {
             let steps = if x.has_mask && !x.is_flipped { x } else { self.every_step(x)? };
             let result = self.apply(steps, selector)?;
@@ -34,29 +34,29 @@ impl Emitter<'_> {
         if keeps_axis { Ok(result) } else { self.without_features(result) }
     }
 
-    fn without_features(&self, x: Tensor) -> Result<Tensor> {
+    fn without_features(&self, x: KerasTensor) -> Result<KerasTensor> {
         match x.axes {
             Axes::Vector => self.refuse(NO_AXIS),
-            _ => Ok(Tensor { axes: Axes::Steps, ..x }),
+            _ => Ok(KerasTensor { axes: Axes::Steps, ..x }),
         }
     }
 
-    pub(super) fn transpose(&self, x: Tensor) -> Result<Tensor> {
+    pub(super) fn transpose(&self, x: KerasTensor) -> Result<KerasTensor> {
         let axes = match x.axes {
             Axes::Sequence => Axes::Transposed,
             Axes::Transposed => Axes::Sequence,
             _ => return self.refuse("it needs two axes after the batch"),
         };
-        Ok(Tensor { axes, has_mask: false, ..x })
+        Ok(KerasTensor { axes, has_mask: false, ..x })
     }
 
-    pub(super) fn repeat(&mut self, x: Tensor, count: usize) -> Result<Tensor> {
+    pub(super) fn repeat(&mut self, x: KerasTensor, count: usize) -> Result<KerasTensor> {
         match x.axes {
             Axes::Vector => Ok(x.repeated(Axes::Sequence, count)),
             // Attention weights, on their way to a Permute.
             Axes::Steps => {
                 limits::check("the repeats of a sequence", limits::FEATURES, count)?;
-                let x = Tensor { axes: Axes::Transposed, has_mask: false, ..x };
+                let x = KerasTensor { axes: Axes::Transposed, has_mask: false, ..x };
                 self.combine(Arithmetic::Multiply, x, 1, Array1::ones(count))
             }
             _ => self.refuse("it needs a vector"),
@@ -64,7 +64,11 @@ impl Emitter<'_> {
     }
 
     /// A size of `None` takes what the others leave.
-    pub(super) fn reshape(&mut self, x: Tensor, sizes: &[Option<usize>]) -> Result<Tensor> {
+    pub(super) fn reshape(
+        &mut self,
+        x: KerasTensor,
+        sizes: &[Option<usize>],
+    ) -> Result<KerasTensor> {
         let is_time = |size: Option<usize>| x.has_steps() && (size.is_none() || size == x.steps);
         let keeps_order = x.axes != Axes::Transposed || x.width == 1;
         let kept = match *sizes {
@@ -76,7 +80,7 @@ impl Emitter<'_> {
             _ => None,
         };
         if let Some(axes) = kept {
-            return Ok(Tensor { axes, has_mask: false, ..x });
+            return Ok(KerasTensor { axes, has_mask: false, ..x });
         }
         let flat = self.flatten(x)?;
         let (steps, width) = match *sizes {
@@ -91,13 +95,13 @@ impl Emitter<'_> {
             }
             1 => Ok(flat.repeated(Axes::Sequence, 1)),
             _ => {
-                let x = Tensor { axes: Axes::Sequence, steps: Some(steps), ..flat };
+                let x = KerasTensor { axes: Axes::Sequence, steps: Some(steps), ..flat };
                 self.apply(x, Operation::Unflatten(steps))
             }
         }
     }
 
-    pub(super) fn expand(&mut self, x: Tensor, axis: isize) -> Result<Tensor> {
+    pub(super) fn expand(&mut self, x: KerasTensor, axis: isize) -> Result<KerasTensor> {
         let mut sizes = x.sizes();
         match position(axis, 2).filter(|_| sizes.len() == 1) {
             Some(position) => sizes.insert(position, Some(1)),
@@ -106,7 +110,7 @@ impl Emitter<'_> {
         self.reshape(x, &sizes)
     }
 
-    pub(super) fn squeeze(&mut self, x: Tensor, axis: isize) -> Result<Tensor> {
+    pub(super) fn squeeze(&mut self, x: KerasTensor, axis: isize) -> Result<KerasTensor> {
         let mut sizes = x.sizes();
         match position(axis, sizes.len()).map(|position| sizes.remove(position)) {
             Some(Some(1)) if !sizes.is_empty() => self.reshape(x, &sizes),
@@ -114,7 +118,7 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn index(&mut self, x: Tensor, subscript: &[Index]) -> Result<Tensor> {
+    pub(super) fn index(&mut self, x: KerasTensor, subscript: &[Index]) -> Result<KerasTensor> {
         let mut entries = subscript.to_vec();
         let given = entries.iter().filter(|it| matches!(it, Index::At(_) | Index::Slice { .. }));
         let omitted = vec![Index::ALL; (1 + x.order().len()).saturating_sub(given.count())];
@@ -139,7 +143,7 @@ impl Emitter<'_> {
         new_axis.map_or(Ok(result), |at| self.expand(result, (at - dropped(at)) as isize))
     }
 
-    fn index_time(&mut self, x: Tensor, entry: Index) -> Result<Tensor> {
+    fn index_time(&mut self, x: KerasTensor, entry: Index) -> Result<KerasTensor> {
         let x = self.every_step(x)?;
         match entry {
             Index::At(_) if x.axes == Axes::Steps => self.refuse(NO_AXIS),
@@ -155,13 +159,13 @@ impl Emitter<'_> {
                 let stride = stride as usize;
                 let steps = x.steps.map(|steps| range(start, end, steps).len().div_ceil(stride));
                 let start = start.unwrap_or(0);
-                self.apply(Tensor { steps, ..x }, Operation::Steps { start, end, stride })
+                self.apply(KerasTensor { steps, ..x }, Operation::Steps { start, end, stride })
             }
             _ => self.refuse("its subscript of time is not supported"),
         }
     }
 
-    fn index_features(&mut self, x: Tensor, entry: Index) -> Result<Tensor> {
+    fn index_features(&mut self, x: KerasTensor, entry: Index) -> Result<KerasTensor> {
         let kept = match entry {
             Index::At(at) => range(Some(at), Some(at + 1).filter(|&end| end != 0), x.width),
             Index::Slice { start, end, stride: 1 } => range(start, end, x.width),

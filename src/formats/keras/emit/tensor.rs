@@ -1,6 +1,6 @@
 //! A Keras tensor as a value of the graph, and the conversions that a layer may need first.
 
-use super::Emitter;
+use super::LayerEmitter;
 use crate::formats::keras::wiring::Sizes;
 use crate::{Layer, Operation, Result, Value};
 
@@ -24,7 +24,7 @@ pub(super) enum Axis {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Tensor {
+pub(super) struct KerasTensor {
     pub value: Value,
     pub axes: Axes,
     /// Zero while it is open.
@@ -41,7 +41,7 @@ pub(super) struct Tensor {
     pub has_mask: bool,
 }
 
-impl Tensor {
+impl KerasTensor {
     pub fn vector(value: Value, width: usize) -> Self {
         Self {
             value,
@@ -86,20 +86,29 @@ pub(super) fn position(axis: isize, count: usize) -> Option<usize> {
     usize::try_from(from_batch - 1).ok().filter(|&position| position < count)
 }
 
-impl Emitter<'_> {
+impl LayerEmitter<'_> {
     /// Adds the Keras layer's own node.
-    pub(super) fn apply(&mut self, x: Tensor, layer: impl Into<Layer>) -> Result<Tensor> {
+    pub(super) fn apply(&mut self, x: KerasTensor, layer: impl Into<Layer>) -> Result<KerasTensor> {
         self.named(self.name.into(), x, layer.into())
     }
 
     /// Adds a node that stands for no Keras layer, named as in a layer list.
-    pub(super) fn assist(&mut self, x: Tensor, layer: impl Into<Layer>) -> Result<Tensor> {
+    pub(super) fn assist(
+        &mut self,
+        x: KerasTensor,
+        layer: impl Into<Layer>,
+    ) -> Result<KerasTensor> {
         let layer = layer.into();
         self.named(format!("@{}", layer.kind()), x, layer)
     }
 
     /// The caller sees to any change of the axes or the steps.
-    pub(super) fn named(&mut self, name: String, x: Tensor, layer: Layer) -> Result<Tensor> {
+    pub(super) fn named(
+        &mut self,
+        name: String,
+        x: KerasTensor,
+        layer: Layer,
+    ) -> Result<KerasTensor> {
         let width = match &layer {
             Layer::Embedding(layer) => layer.table.ncols(),
             Layer::Dense(layer) => layer.weights.nrows(),
@@ -113,10 +122,14 @@ impl Emitter<'_> {
         let is_summary =
             matches!(layer, Layer::Select(_) | Layer::Operation(Operation::Flatten(_)));
         let value = self.push(name, layer, &[x], width)?;
-        Ok(if is_summary { Tensor::vector(value, width) } else { Tensor { value, width, ..x } })
+        Ok(if is_summary {
+            KerasTensor::vector(value, width)
+        } else {
+            KerasTensor { value, width, ..x }
+        })
     }
 
-    pub(super) fn axis(&self, x: Tensor, axis: isize) -> Result<Axis> {
+    pub(super) fn axis(&self, x: KerasTensor, axis: isize) -> Result<Axis> {
         match position(axis, x.order().len()) {
             Some(position) => Ok(x.order()[position]),
             None => self.refuse(&format!("its axis {axis} is neither time nor the features")),
@@ -124,7 +137,7 @@ impl Emitter<'_> {
     }
 
     /// For a layer that works on the last axis.
-    pub(super) fn features_last(&mut self, x: Tensor) -> Result<Tensor> {
+    pub(super) fn features_last(&mut self, x: KerasTensor) -> Result<KerasTensor> {
         match x.axes {
             Axes::Vector | Axes::Sequence => Ok(x),
             Axes::Steps => self.flatten(x),
@@ -132,10 +145,10 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn flatten(&mut self, x: Tensor) -> Result<Tensor> {
+    pub(super) fn flatten(&mut self, x: KerasTensor) -> Result<KerasTensor> {
         match (x.axes, x.steps) {
             (Axes::Vector, _) => Ok(x),
-            (_, Some(1)) if x.is_repeated => Ok(Tensor::vector(x.value, x.width)),
+            (_, Some(1)) if x.is_repeated => Ok(KerasTensor::vector(x.value, x.width)),
             (Axes::Transposed, _) if x.width > 1 => self.refuse(TRANSPOSED),
             (_, None) => {
                 self.refuse("it flattens steps whose number the model's input leaves open")
@@ -148,7 +161,7 @@ impl Emitter<'_> {
     }
 
     /// For a layer that takes `[time, features]`.
-    pub(super) fn sequence(&mut self, x: Tensor) -> Result<Tensor> {
+    pub(super) fn sequence(&mut self, x: KerasTensor) -> Result<KerasTensor> {
         match x.axes {
             Axes::Sequence => self.spread(x),
             Axes::Transposed => self.refuse(TRANSPOSED),
@@ -157,7 +170,7 @@ impl Emitter<'_> {
     }
 
     /// For a layer that reads across time and takes no notice of a mask.
-    pub(super) fn every_step(&mut self, x: Tensor) -> Result<Tensor> {
+    pub(super) fn every_step(&mut self, x: KerasTensor) -> Result<KerasTensor> {
         if x.padded_by.is_some() {
             return self.refuse("in Keras it reads the padded steps too, which we skip");
         }
@@ -166,20 +179,20 @@ impl Emitter<'_> {
     }
 
     /// Gives a repeated value its steps.
-    pub(super) fn spread(&mut self, x: Tensor) -> Result<Tensor> {
+    pub(super) fn spread(&mut self, x: KerasTensor) -> Result<KerasTensor> {
         match x.steps.filter(|_| x.is_repeated) {
             Some(steps) => {
-                self.assist(Tensor { is_repeated: false, ..x }, Operation::Repeat(steps))
+                self.assist(KerasTensor { is_repeated: false, ..x }, Operation::Repeat(steps))
             }
             None => Ok(x),
         }
     }
 
     /// Puts the steps in Keras' order.
-    pub(super) fn in_order(&mut self, x: Tensor) -> Result<Tensor> {
+    pub(super) fn in_order(&mut self, x: KerasTensor) -> Result<KerasTensor> {
         match (x.is_flipped, x.padded_by) {
             (false, _) => Ok(x),
-            (true, None) => self.assist(Tensor { is_flipped: false, ..x }, Operation::Reverse),
+            (true, None) => self.assist(KerasTensor { is_flipped: false, ..x }, Operation::Reverse),
             (true, Some(_)) => self.refuse(FLIPPED),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::f32::consts::{FRAC_2_PI, SQRT_2};
 
-use super::nodes::{Id, Nodes};
+use super::nodes::{Edge, NodeWriter};
 use super::proto::{float, integer};
 use crate::Activation;
 
@@ -27,9 +27,9 @@ pub(super) fn in_cell(activation: Activation) -> Option<(&'static str, Option<f3
     Some((name, alpha, beta))
 }
 
-impl Nodes {
+impl NodeWriter {
     /// The features are the last axis.
-    pub fn activate(&self, activation: Activation, x: Id) -> Id {
+    pub fn activate(&self, activation: Activation, x: Edge) -> Edge {
         let of = |operator, x| self.apply(operator, &[x]);
         let product = |a, b| self.apply("Mul", &[a, b]);
         let times = |x, factor| product(x, self.number(factor));

@@ -3,7 +3,7 @@
 
 use ndarray::Array1;
 
-use super::nodes::{ABSENT, Id, Nodes};
+use super::nodes::{ABSENT, Edge, NodeWriter};
 use super::proto::{float, integer};
 use crate::{
     Arithmetic, Direction, Layer, Merge, Model, Norm, NormKind, Operation, Selector, Value,
@@ -12,22 +12,22 @@ use crate::{
 /// The layers of a model that have been written so far.
 pub(super) struct Layers<'a> {
     model: &'a Model,
-    nodes: &'a Nodes,
-    inputs: Vec<Id>,
+    nodes: &'a NodeWriter,
+    inputs: Vec<Edge>,
     /// `[batch, 1]`, to which a stored vector is expanded.
-    rows: Id,
+    rows: Edge,
     /// For each layer its value, and then any final states, with an axis for their directions.
-    written: Vec<Vec<Id>>,
+    written: Vec<Vec<Edge>>,
 }
 
 impl<'a> Layers<'a> {
-    pub fn new(model: &'a Model, nodes: &'a Nodes, inputs: Vec<Id>) -> Self {
+    pub fn new(model: &'a Model, nodes: &'a NodeWriter, inputs: Vec<Edge>) -> Self {
         nodes.enter(&model.input_ports()[0].name);
         let rows = nodes.size_of_axis(inputs[0], model.input_ports()[0].has_time.into(), 1);
         Self { model, nodes, inputs, rows, written: vec![Vec::new(); model.layers().len()] }
     }
 
-    pub fn id(&self, value: Value) -> Id {
+    pub fn id(&self, value: Value) -> Edge {
         match value {
             Value::Input(index) => self.inputs[index],
             Value::Layer(index) => self.written[index][0],
@@ -77,7 +77,7 @@ impl<'a> Layers<'a> {
         self.written[index] = vec![y];
     }
 
-    fn select(&self, selector: Selector, source: Value) -> Id {
+    fn select(&self, selector: Selector, source: Value) -> Edge {
         let (nodes, x) = (self.nodes, self.id(source));
         match selector {
             Selector::Last => nodes.pick(x, 0, -1),
@@ -98,7 +98,7 @@ impl<'a> Layers<'a> {
         }
     }
 
-    fn operate(&self, operation: Operation, sources: &[Value], ids: &[Id], width: usize) -> Id {
+    fn operate(&self, operation: Operation, sources: &[Value], ids: &[Edge], width: usize) -> Edge {
         let (nodes, x) = (self.nodes, ids[0]);
         let repeat_like = |x, steps| nodes.apply("Expand", &[x, nodes.size_of_axis(steps, 0, 2)]);
         match operation {
@@ -145,8 +145,8 @@ fn operator(arithmetic: Arithmetic) -> &'static str {
     }
 }
 
-impl Nodes {
-    pub fn reverse(&self, x: Id) -> Id {
+impl NodeWriter {
+    pub fn reverse(&self, x: Edge) -> Edge {
         self.slice(x, 0, [-1, -i64::MAX, -1])
     }
 
@@ -154,14 +154,14 @@ impl Nodes {
     fn each<'a>(
         &self,
         operator: &str,
-        x: Id,
+        x: Edge,
         what: &str,
         vector: impl IntoIterator<Item = &'a Array1<f32>>,
-    ) -> Id {
+    ) -> Edge {
         vector.into_iter().fold(x, |x, vector| self.apply(operator, &[x, self.array(what, vector)]))
     }
 
-    fn norm(&self, layer: &Norm, width: usize, x: Id) -> Id {
+    fn norm(&self, layer: &Norm, width: usize, x: Edge) -> Edge {
         if layer.kind == NormKind::Layer {
             let scale = self.array("scale", layer.scale.as_ref().unwrap_or(&Array1::ones(width)));
             let shift = layer.shift.as_ref().map_or(ABSENT, |shift| self.array("shift", shift));

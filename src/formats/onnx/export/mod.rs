@@ -15,7 +15,7 @@ use prost::Message;
 use crate::model::Timeline;
 use crate::{AtomicFile, Error, InputLayout, Model, Port, Result, Value};
 use layers::Layers;
-use nodes::{Id, Nodes};
+use nodes::{Edge, NodeWriter};
 use proto::{Dimension, OperatorSet, ValueInfo, data_type};
 
 /// The first with LayerNormalization, and the version of the format that came with it.
@@ -93,9 +93,9 @@ fn needed_layers(model: &Model) -> Vec<usize> {
 fn graph(model: &Model, needed: &[usize], is_time_first: bool) -> proto::Graph {
     let (inputs, outputs) = (model.input_ports(), model.output_ports());
     let name = |port: &Port| port.name.clone();
-    let nodes = Nodes::new(inputs.iter().chain(outputs).map(name));
+    let nodes = NodeWriter::new(inputs.iter().chain(outputs).map(name));
     // Between a port's layout and the time-first one inside, in either direction.
-    let swap = |port: &Port, x: Id| match port.vocabulary {
+    let swap = |port: &Port, x: Edge| match port.vocabulary {
         _ if is_time_first || !port.has_time => x,
         Some(_) => nodes.transpose(x, &[1, 0]),
         None => nodes.transpose(x, &[1, 0, 2]),

@@ -3,7 +3,7 @@
 
 use prost::Message;
 
-pub(super) use crate::formats::onnx::proto::{OperatorSet, Tensor, data_type};
+pub(super) use crate::formats::onnx::proto::{OperatorSet, TensorProto, data_type};
 
 #[derive(Message)]
 pub(super) struct Model {
@@ -26,7 +26,7 @@ pub(super) struct Graph {
     #[prost(string, tag = "2")]
     pub name: String,
     #[prost(message, repeated, tag = "5")]
-    pub initializer: Vec<Tensor>,
+    pub initializer: Vec<TensorProto>,
     #[prost(message, repeated, tag = "11")]
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]

@@ -3,7 +3,7 @@
 use ndarray::Array1;
 
 use super::activation::in_cell;
-use super::nodes::{ABSENT, Id, Nodes};
+use super::nodes::{ABSENT, Edge, NodeWriter};
 use super::proto::{Attribute, float, floats, integer, text, texts};
 use crate::{Cell, Direction, GruReset, Merge, Recurrent, Rule};
 
@@ -72,10 +72,10 @@ fn or_zero(vector: &Option<Array1<f32>>, index: usize) -> f32 {
     vector.as_ref().map_or(0.0, |vector| vector[index])
 }
 
-impl Nodes {
+impl NodeWriter {
     /// `Y`, `Y_h` and an LSTM's `Y_c`, each with an axis for the directions. `sources` are the
     /// sequence and any initial states, and `rows` is `[batch, 1]`.
-    pub fn recurrent(&self, layer: &Recurrent, sources: &[Id], rows: Id) -> Vec<Id> {
+    pub fn recurrent(&self, layer: &Recurrent, sources: &[Edge], rows: Edge) -> Vec<Edge> {
         let (cells, units) = (layer.cells(), layer.cells()[0].units());
         let initial = |slot: usize, stored: fn(&Cell) -> &Option<Array1<f32>>| {
             if let Some(&given) = sources.get(slot) {
@@ -101,7 +101,7 @@ impl Nodes {
     }
 
     /// One node.
-    fn cells(&self, cells: &[Cell], is_reverse: bool, x: Id, [h, c]: [Id; 2]) -> Vec<Id> {
+    fn cells(&self, cells: &[Cell], is_reverse: bool, x: Edge, [h, c]: [Edge; 2]) -> Vec<Edge> {
         let (operator, order) = cells[0].rule.in_onnx().expect("others were refused");
         let (count, units) = (cells.len(), cells[0].units());
         let height = order.len() * units;
@@ -136,7 +136,7 @@ impl Nodes {
     }
 
     /// Joins the directions of a node's `Y` if `has_time`, and otherwise of a final state.
-    pub fn merge(&self, direction: Direction, units: usize, x: Id, has_time: bool) -> Id {
+    pub fn merge(&self, direction: Direction, units: usize, x: Edge, has_time: bool) -> Edge {
         let axis = i64::from(has_time);
         match direction {
             Direction::Forward | Direction::Reverse => {

@@ -2,7 +2,7 @@
 
 use std::iter::repeat_n;
 
-use super::nodes::{ABSENT, Id, Nodes};
+use super::nodes::{ABSENT, Edge, NodeWriter};
 use super::proto::{Attribute, integer, integers};
 use crate::{Convolution, Pooling, Window};
 
@@ -17,16 +17,16 @@ fn attributes(window: Window, more: impl IntoIterator<Item = Attribute>) -> Vec<
     attributes
 }
 
-impl Nodes {
-    fn with_time_last(&self, x: Id, apply: impl FnOnce(Id) -> Id) -> Id {
+impl NodeWriter {
+    fn with_time_last(&self, x: Edge, apply: impl FnOnce(Edge) -> Edge) -> Edge {
         self.transpose(apply(self.transpose(x, &[1, 2, 0])), &[2, 0, 1])
     }
 
-    fn conv(&self, inputs: &[Id], window: Window, groups: usize) -> Id {
+    fn conv(&self, inputs: &[Edge], window: Window, groups: usize) -> Edge {
         self.with("Conv", inputs, attributes(window, [integer("group", groups as i64)]))
     }
 
-    pub fn convolution(&self, layer: &Convolution, x: Id) -> Id {
+    pub fn convolution(&self, layer: &Convolution, x: Edge) -> Edge {
         let weights = self.array("weights", &layer.weights);
         let bias = layer.bias.as_ref().map_or(ABSENT, |bias| self.array("bias", bias));
         let y =
@@ -34,7 +34,7 @@ impl Nodes {
         self.activate(layer.activation, y)
     }
 
-    pub fn pool(&self, pooling: Pooling, window: Window, width: usize, x: Id) -> Id {
+    pub fn pool(&self, pooling: Pooling, window: Window, width: usize, x: Edge) -> Edge {
         self.with_time_last(x, |x| match (pooling, window.dilation) {
             (Pooling::Max, 1) => self.with("MaxPool", &[x], attributes(window, [])),
             (_, 1) => {
@@ -53,7 +53,7 @@ impl Nodes {
     }
 
     /// AveragePool has no dilation before opset 19, so a depthwise convolution sums each window.
-    fn dilated_mean(&self, pooling: Pooling, window: Window, width: usize, x: Id) -> Id {
+    fn dilated_mean(&self, pooling: Pooling, window: Window, width: usize, x: Edge) -> Edge {
         let sum = |x, width| {
             let ones = repeat_n(1.0, width * window.size);
             self.conv(&[x, self.floats("ones", &[width, 1, window.size], ones)], window, width)

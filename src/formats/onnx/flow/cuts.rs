@@ -2,10 +2,10 @@
 
 use super::moves::{join, pieces};
 use super::{Flow, Step, Time, Traced, Tracer};
-use crate::formats::onnx::graph::{Graph, Id, Node};
+use crate::formats::onnx::graph::{OnnxGraph, OnnxNode, TensorId};
 use crate::formats::onnx::growth::Growth;
-use crate::formats::onnx::layout::Role;
-use crate::formats::onnx::shapes::{Cut, position};
+use crate::formats::onnx::layout::AxisRole;
+use crate::formats::onnx::shapes::{AxisSlice, position};
 use crate::{Direction, Result, Selector};
 
 /// A bound past this is meant to be open-ended.
@@ -13,17 +13,17 @@ const ENDLESS: i64 = 1 << 30;
 
 /// What a cut keeps of an axis at every size, and not just at the one that is traced.
 #[derive(Clone, Copy, PartialEq)]
-enum Extent {
+enum Kept {
     All,
     Reversed,
     First,
     Last,
 }
 
-impl Extent {
+impl Kept {
     /// A bound that equals `size` only means the end if it also grows as the axis does. A literal
     /// one is the length of the exporter's example, and `length / 2 * 2` is right by chance.
-    fn of(cut: &Cut, (size, growth): (usize, Growth)) -> Option<Self> {
+    fn of(cut: &AxisSlice, (size, growth): (usize, Growth)) -> Option<Self> {
         let size = i64::try_from(size).ok()?;
         let (start, end) = ((cut.start, cut.growth[0]), (cut.end, cut.growth[1]));
         let follows = |bound, sign: i64, offset: i64| {
@@ -70,8 +70,8 @@ impl Tracer<'_> {
         let (axis, indices) = (node.axis(node.integer("axis", 0), shape.len())?, node.input(1)?);
         if let (Some(sorts), Traced::One(flow)) = (sorting(self.constants.graph, indices), &traced)
         {
-            let is_time = |time| flow.layout.roles(axis) == [Role::Outer(time)];
-            let is_rows = matches!(flow.layout.roles(axis)[..], [] | [Role::Outer(_)])
+            let is_time = |time| flow.layout.roles(axis) == [AxisRole::Outer(time)];
+            let is_rows = matches!(flow.layout.roles(axis)[..], [] | [AxisRole::Outer(_)])
                 && !matches!(flow.time, Some(Time::Outer(time)) if is_time(time));
             let fits = is_rows && flow.is_sorted != sorts;
             return fits
@@ -86,7 +86,7 @@ impl Tracer<'_> {
         position(start, shape[axis]).ok_or_else(|| node.misfit())?;
         let growth = self.constants.varying.at(Some(id), 0);
         let end = if start == -1 { (i64::MAX, Growth::FIXED) } else { (start + 1, growth) };
-        let cut = Cut { axis, start, end: end.0, step: 1, growth: [growth, end.1] };
+        let cut = AxisSlice { axis, start, end: end.0, step: 1, growth: [growth, end.1] };
         let Traced::One(mut flow) = self.cut(index, traced, &cut)? else {
             return Err(partial(node));
         };
@@ -97,19 +97,19 @@ impl Tracer<'_> {
     }
 
     /// `index` is that of the node that makes the cut.
-    fn cut(&mut self, index: usize, mut traced: Traced, cut: &Cut) -> Result<Traced> {
+    fn cut(&mut self, index: usize, mut traced: Traced, cut: &AxisSlice) -> Result<Traced> {
         let graph = self.constants.graph;
         let node = &graph.nodes[index];
         let (size, growth) = self.sizes(&traced).ok_or_else(|| node.misfit())?[cut.axis];
         let (first, length) = cut.within(size);
-        let extent = Extent::of(cut, (size, growth));
+        let extent = Kept::of(cut, (size, growth));
         if extent.is_none() && cut.growth != [Growth::FIXED; 2] {
             return Err(node.refuse(
                 "has bounds that are computed from the input's size, and that do not mean the \
                  whole axis or the last step at every size",
             ));
         }
-        if extent == Some(Extent::All) {
+        if extent == Some(Kept::All) {
             return Ok(traced);
         }
         if let Traced::One(flow) = &traced
@@ -118,16 +118,14 @@ impl Tracer<'_> {
             let is_time = flow.time == Some(Time::Outer(outer));
             match extent {
                 // Before the first recurrent node, a reversed axis can only be meant as time.
-                Some(Extent::Reversed)
-                    if (is_time || flow.time.is_none()) && flow.part.is_none() =>
-                {
+                Some(Kept::Reversed) if (is_time || flow.time.is_none()) && flow.part.is_none() => {
                     let time = flow.time.or(Some(Time::Expected(outer)));
                     return Ok(Traced::One(
                         self.advance(Flow { time, ..flow.clone() }, Step::Flip),
                     ));
                 }
-                Some(end @ (Extent::First | Extent::Last)) if is_time => {
-                    return Ok(Traced::One(self.select(flow.clone(), outer, end == Extent::Last)));
+                Some(end @ (Kept::First | Kept::Last)) if is_time => {
+                    return Ok(Traced::One(self.select(flow.clone(), outer, end == Kept::Last)));
                 }
                 _ => {}
             }
@@ -135,7 +133,7 @@ impl Tracer<'_> {
         let is_whole = length == size && (cut.step == 1 || size == 1);
         for flow in traced.flows_mut() {
             for &(role, count) in &flow.layout.0[cut.axis] {
-                let Role::Outer(outer) = role else { continue };
+                let AxisRole::Outer(outer) = role else { continue };
                 // A factor of size 1 can lie in any axis, such as that of the directions.
                 let is_refused = match flow.time == Some(Time::Outer(outer)) {
                     true => count > 1 || is_whole,
@@ -181,8 +179,11 @@ impl Tracer<'_> {
     }
 
     fn select(&mut self, flow: Flow, time: usize, is_last: bool) -> Flow {
-        let flow =
-            Flow { layout: flow.layout.without(Role::Outer(time)), time: Some(Time::Gone), ..flow };
+        let flow = Flow {
+            layout: flow.layout.without(AxisRole::Outer(time)),
+            time: Some(Time::Gone),
+            ..flow
+        };
         let flow =
             self.advance(flow, if is_last { Step::Select(Selector::Last) } else { Step::First });
         self.as_final(flow)
@@ -206,21 +207,21 @@ impl Tracer<'_> {
     }
 }
 
-pub(super) fn tied_to_example(node: &Node) -> crate::Error {
+pub(super) fn tied_to_example(node: &OnnxNode) -> crate::Error {
     node.refuse(
         "picks steps by bounds that mean all of them, the first or the last only at the length of \
          the exported example; write `y[:, -1]` for the last step, and leave out a slice of all",
     )
 }
 
-fn partial(node: &Node) -> crate::Error {
+fn partial(node: &OnnxNode) -> crate::Error {
     node.refuse(
         "takes a part of its input that is not the last step, a direction or a layer's final state",
     )
 }
 
 /// `Some(true)` for the indices that sort rows by length, and `Some(false)` for those that undo it.
-pub(super) fn sorting(graph: &Graph, indices: Id) -> Option<bool> {
+pub(super) fn sorting(graph: &OnnxGraph, indices: TensorId) -> Option<bool> {
     let known = |id| graph.past_casts(id).filter(|(node, _)| node.check_known().is_ok());
     let is_order = |id| matches!(known(id), Some((node, 1)) if node.operator == "TopK");
     if is_order(indices) {

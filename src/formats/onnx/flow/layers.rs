@@ -2,9 +2,9 @@
 
 use super::cuts::tied_to_example;
 use super::{Flow, Step, Time, Tracer};
-use crate::formats::onnx::graph::Node;
+use crate::formats::onnx::graph::OnnxNode;
 use crate::formats::onnx::growth::Growth;
-use crate::formats::onnx::layout::{Layout, Role};
+use crate::formats::onnx::layout::{AxisRole, Layout};
 use crate::formats::onnx::proto::data_type;
 use crate::formats::onnx::states::{LENGTHS, Provenance, STATES};
 use crate::{InputLayout, Merge, Result, Selector};
@@ -16,7 +16,7 @@ impl Tracer<'_> {
         if flow.stage != 0 || !self.takes_tokens {
             return Err(node.refuse("looks up something other than the graph's input"));
         }
-        flow.layout.0.push(vec![(Role::Feature, self.constants.table(node)?.ncols())]);
+        flow.layout.0.push(vec![(AxisRole::Feature, self.constants.table(node)?.ncols())]);
         Ok(self.advance(flow, Step::Layer(index)))
     }
 
@@ -77,9 +77,9 @@ impl Tracer<'_> {
                     _ => None,
                 };
                 let axis = axis
-                    .filter(|&axis| flow.layout.roles(axis) == [Role::Direction])
+                    .filter(|&axis| flow.layout.roles(axis) == [AxisRole::Direction])
                     .ok_or_else(|| node.unsupported())?;
-                flow.layout = flow.layout.without(Role::Direction);
+                flow.layout = flow.layout.without(AxisRole::Direction);
                 if node.integer("keepdims", 1) == 0 {
                     flow.layout.0.remove(axis);
                 }
@@ -101,7 +101,7 @@ impl Tracer<'_> {
     }
 
     /// The flow with its directions made plain features, which must fill exactly these axes.
-    fn on_features(&mut self, node: &Node, flow: Flow, first: i64, last: i64) -> Result<Flow> {
+    fn on_features(&mut self, node: &OnnxNode, flow: Flow, first: i64, last: i64) -> Result<Flow> {
         let (flow, rank) = (self.settle(flow.clone()), flow.layout.0.len());
         let (first, last) = (node.axis(first, rank)?, node.axis(last, rank)?);
         let features = flow.layout.features_in(first, last).ok_or_else(|| {
@@ -114,12 +114,12 @@ impl Tracer<'_> {
     }
 
     /// The same for a node that does not mind where the features lie.
-    fn pointwise(&mut self, node: &Node, flow: Flow) -> Result<Flow> {
+    fn pointwise(&mut self, node: &OnnxNode, flow: Flow) -> Result<Flow> {
         match flow
             .layout
             .0
             .iter()
-            .position(|axis| axis.iter().any(|factor| factor.0 == Role::Direction))
+            .position(|axis| axis.iter().any(|factor| factor.0 == AxisRole::Direction))
         {
             Some(axis) => self.on_features(node, flow, axis as i64, axis as i64),
             None => Ok(self.settle(flow)),
@@ -186,8 +186,8 @@ impl Tracer<'_> {
             _ => flow,
         };
 
-        let both = if directions == 2 { vec![(Role::Direction, 2)] } else { Vec::new() };
-        let features = vec![(Role::Feature, units)];
+        let both = if directions == 2 { vec![(AxisRole::Direction, 2)] } else { Vec::new() };
+        let features = vec![(AxisRole::Feature, units)];
         let layout = Layout(match (slot, is_batch_first) {
             (0, false) => vec![steps, both, rows, features],
             (0, true) => vec![rows, steps, both, features],
@@ -226,7 +226,7 @@ impl Tracer<'_> {
         let size = |outer| {
             layout
                 .factors()
-                .find(|factor| factor.0 == Role::Outer(outer))
+                .find(|factor| factor.0 == AxisRole::Outer(outer))
                 .map_or(1, |factor| factor.1)
         };
         let is_single = layout.shape()[axis] == 1;
@@ -244,7 +244,7 @@ impl Tracer<'_> {
     }
 
     /// First states and lengths must be stored, or be inputs that the caller can supply.
-    fn check_extra_inputs(&mut self, node: &Node, flow: &Flow, time_axis: usize) -> Result<()> {
+    fn check_extra_inputs(&mut self, node: &OnnxNode, flow: &Flow, time_axis: usize) -> Result<()> {
         let graph = self.constants.graph;
         let is_fed =
             |id| matches!(graph.provenance(id), Provenance::Fed(input) if input != self.input);

@@ -8,9 +8,9 @@ mod outputs;
 use std::collections::HashMap;
 
 use super::constants::Constants;
-use super::graph::{Graph, Id, Node, Origin};
+use super::graph::{OnnxGraph, OnnxNode, Producer, TensorId};
 use super::growth::Growth;
-use super::layout::{Layout, Role};
+use super::layout::{AxisRole, Layout};
 use crate::formats::bounds;
 use crate::{Error, InputLayout, Merge, Result, Selector};
 
@@ -76,13 +76,13 @@ enum Traced {
 
 pub(super) struct Tracer<'a> {
     pub constants: Constants<'a>,
-    input: Id,
+    input: TensorId,
     takes_tokens: bool,
     /// How many of the input's axes are not its features.
     outer_axes: usize,
     /// The input does not declare its number of features, so a probe stands in.
     has_open_features: bool,
-    traced: HashMap<Id, Traced>,
+    traced: HashMap<TensorId, Traced>,
     /// Each step with the stage before it, and the stages that come after it.
     stages: Vec<(usize, Step, Vec<usize>)>,
     reasons: Vec<String>,
@@ -93,11 +93,11 @@ pub(super) struct Tracer<'a> {
 impl<'a> Tracer<'a> {
     /// `probes` stand in for the sizes that the input leaves open. With `is_scalar` the input has
     /// one number at each step, and no axis for features.
-    pub fn new(graph: &'a Graph, probes: [usize; 3], is_scalar: bool) -> Result<Self> {
+    pub fn new(graph: &'a OnnxGraph, probes: [usize; 3], is_scalar: bool) -> Result<Self> {
         let start =
             graph.nodes.iter().find(|node| node.is_recurrent()).and_then(|node| node.optional(0));
         let (input, takes_tokens) =
-            start.and_then(|id| source(graph, id)).unwrap_or((Id::MAX, false));
+            start.and_then(|id| source(graph, id)).unwrap_or((TensorId::MAX, false));
         let mut tracer = Self {
             constants: Constants::new(graph),
             input,
@@ -111,10 +111,10 @@ impl<'a> Tracer<'a> {
         };
         for (id, value) in graph.values.iter().enumerate().filter(|(_, value)| value.is_dynamic) {
             let traced = match &value.origin {
-                Origin::Input(_, shape) if id == input => tracer
+                Producer::Input(_, shape) if id == input => tracer
                     .first_flow(shape.as_deref(), takes_tokens || is_scalar, probes)
                     .map(Traced::One),
-                &Origin::Output(index, slot) => tracer.visit(index, slot),
+                &Producer::Output(index, slot) => tracer.visit(index, slot),
                 _ => continue,
             };
             tracer.record(id, traced)?;
@@ -122,7 +122,7 @@ impl<'a> Tracer<'a> {
         Ok(tracer)
     }
 
-    fn record(&mut self, id: Id, traced: Result<Traced>) -> Result<()> {
+    fn record(&mut self, id: TensorId, traced: Result<Traced>) -> Result<()> {
         let traced = match traced {
             Err(Error::Unsupported(reason)) => {
                 self.reasons.push(reason);
@@ -151,7 +151,7 @@ impl<'a> Tracer<'a> {
         }
         self.outer_axes = outer;
         self.has_open_features = shape.get(outer) == Some(&None);
-        let role = |axis| if axis < outer { Role::Outer(axis) } else { Role::Feature };
+        let role = |axis| if axis < outer { AxisRole::Outer(axis) } else { AxisRole::Feature };
         let axes = shape
             .iter()
             .enumerate()
@@ -183,10 +183,10 @@ impl<'a> Tracer<'a> {
     fn growth(&self, flow: &Flow, axis: usize) -> Growth {
         let mut steps = self.history(flow.stage).take(bounds::DEPTH);
         let is_open = self.has_open_features && !steps.any(|step| matches!(step, Step::Layer(_)));
-        let multiply = |product: (i64, Growth), &(role, size): &(Role, usize)| {
+        let multiply = |product: (i64, Growth), &(role, size): &(AxisRole, usize)| {
             let growth = match role {
-                Role::Outer(outer) => Growth(Some([0, 1].map(|axis| i64::from(axis == outer)))),
-                Role::Feature if is_open => Growth::IRREGULAR,
+                AxisRole::Outer(outer) => Growth(Some([0, 1].map(|axis| i64::from(axis == outer)))),
+                AxisRole::Feature if is_open => Growth::IRREGULAR,
                 _ => Growth::FIXED,
             };
             (product.0.saturating_mul(size as i64), Growth::product(product, (size as i64, growth)))
@@ -222,13 +222,13 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    fn get(&self, node: &Node, id: Id) -> Result<Traced> {
+    fn get(&self, node: &OnnxNode, id: TensorId) -> Result<Traced> {
         self.traced.get(&id).cloned().ok_or_else(|| {
             node.refuse("takes a second input of the graph, or a constant, as its data")
         })
     }
 
-    fn flow(&self, node: &Node, id: Id) -> Result<Flow> {
+    fn flow(&self, node: &OnnxNode, id: TensorId) -> Result<Flow> {
         match self.get(node, id)? {
             Traced::One(flow) => Ok(flow),
             _ => Err(node.refuse("takes the joined results of several layers")),
@@ -296,12 +296,12 @@ impl Traced {
 }
 
 /// Whether an If gives the same values in either branch, as PyTorch's `squeeze` of an open axis does.
-fn only_squeezes(graph: &Graph, node: &Node, slot: usize) -> bool {
-    let before = |&id: &Id| {
+fn only_squeezes(graph: &OnnxGraph, node: &OnnxNode, slot: usize) -> bool {
+    let before = |&id: &TensorId| {
         let (node, _) = graph.producer(id)?;
         node.optional(0).filter(|_| matches!(&*node.operator, "Squeeze" | "Unsqueeze" | "Identity"))
     };
-    let origin = |outputs: &Vec<Id>| {
+    let origin = |outputs: &Vec<TensorId>| {
         std::iter::successors(outputs.get(slot).copied(), before).take(bounds::DEPTH).last()
     };
     let origins: Vec<_> = node.branches.values().map(origin).collect();
@@ -309,7 +309,7 @@ fn only_squeezes(graph: &Graph, node: &Node, slot: usize) -> bool {
 }
 
 /// The graph input behind a value, and whether it is looked up in a table on the way.
-fn source(graph: &Graph, mut id: Id) -> Option<(Id, bool)> {
+fn source(graph: &OnnxGraph, mut id: TensorId) -> Option<(TensorId, bool)> {
     let mut takes_tokens = false;
     while let Some((node, _)) = graph.producer(id) {
         takes_tokens |= node.operator == "Gather" && !graph.is_dynamic(node.optional(0)?);

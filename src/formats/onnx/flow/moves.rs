@@ -1,12 +1,12 @@
 //! Nodes that rearrange the data or join it.
 
 use super::{Flow, Traced, Tracer};
-use crate::formats::onnx::graph::Node;
-use crate::formats::onnx::layout::{Layout, Role};
+use crate::formats::onnx::graph::OnnxNode;
+use crate::formats::onnx::layout::{AxisRole, Layout};
 use crate::{Result, limits};
 
 impl Tracer<'_> {
-    pub(super) fn rearrange(&mut self, node: &Node) -> Result<Traced> {
+    pub(super) fn rearrange(&mut self, node: &OnnxNode) -> Result<Traced> {
         let traced = self.get(node, node.input(0)?)?;
         if let (Traced::Joined(0, flows), "Reshape", Some(shape)) =
             (&traced, &*node.operator, traced.shape())
@@ -34,7 +34,7 @@ impl Tracer<'_> {
         Ok(Traced::One(Flow { layout, ..flow }))
     }
 
-    pub(super) fn concatenate(&mut self, node: &Node) -> Result<Traced> {
+    pub(super) fn concatenate(&mut self, node: &OnnxNode) -> Result<Traced> {
         let rank = self.get(node, node.input(0)?)?.shape().ok_or_else(|| node.misfit())?.len();
         let axis = node.axis(node.integer("axis", 0), rank)?;
         let mut flows = Vec::new();
@@ -68,8 +68,8 @@ pub(super) fn pieces(traced: Traced, axis: usize) -> Option<Vec<Flow>> {
     match traced {
         Traced::Joined(along, flows) => (along == axis).then_some(flows),
         Traced::One(flow) if axis >= flow.layout.0.len() => None,
-        Traced::One(flow) if flow.layout.roles(axis).first() == Some(&Role::Direction) => {
-            let layout = flow.layout.clone().without(Role::Direction);
+        Traced::One(flow) if flow.layout.roles(axis).first() == Some(&AxisRole::Direction) => {
+            let layout = flow.layout.clone().without(AxisRole::Direction);
             Some(
                 [0, 1]
                     .map(|part| Flow { part: Some(part), layout: layout.clone(), ..flow.clone() })
@@ -88,7 +88,7 @@ pub(super) fn join(axis: usize, mut flows: Vec<Flow>) -> Option<Traced> {
         [_] => flows.pop().map(Traced::One),
         [forward, reverse] if forward.pairs_with(reverse) => {
             let mut flow = Flow { part: None, ..flows.pop()? };
-            flow.layout.0[axis].insert(0, (Role::Direction, 2));
+            flow.layout.0[axis].insert(0, (AxisRole::Direction, 2));
             Some(Traced::One(flow))
         }
         [first, rest @ ..] => {

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use super::cuts::sorting;
 use super::{Step, Time, Traced, Tracer};
-use crate::formats::onnx::graph::{Graph, Id, Node};
+use crate::formats::onnx::graph::{OnnxGraph, OnnxNode, TensorId};
 use crate::formats::onnx::states::{Provenance, moves_values};
 use crate::{Error, InputLayout, Result, limits};
 
 impl Tracer<'_> {
     /// The steps from the input to an output.
-    pub fn steps(&mut self, output: Id) -> Result<(Vec<Step>, InputLayout)> {
+    pub fn steps(&mut self, output: TensorId) -> Result<(Vec<Step>, InputLayout)> {
         let refuse = |reason: &str| Err(Error::Unsupported(format!("the graph's output {reason}")));
         let flow = match self.traced.get(&output).cloned() {
             Some(Traced::One(flow)) => self.settle(flow),
@@ -43,7 +43,7 @@ impl Tracer<'_> {
     }
 
     /// Why nodes on the data's way to these outputs are refused, in the graph's order.
-    pub fn obstacles(&mut self, outputs: impl Iterator<Item = Id>) -> Vec<String> {
+    pub fn obstacles(&mut self, outputs: impl Iterator<Item = TensorId>) -> Vec<String> {
         let graph = self.constants.graph;
         let directions = graph.directions();
         let (mut pending, mut seen): (Vec<_>, _) = (outputs.collect(), HashSet::new());
@@ -64,14 +64,14 @@ impl Tracer<'_> {
                 }
             } else if followed.insert(node.outputs[0]) {
                 // States, lengths and the order of the rows are not the data.
-                let is_data = |&id: &Id| sorting(graph, id).is_none();
+                let is_data = |&id: &TensorId| sorting(graph, id).is_none();
                 let count = if node.is_recurrent() { 1 } else { usize::MAX };
                 pending.extend(node.inputs().take(count).filter(is_data));
             }
         }
         found.sort_by_key(|&(id, ..)| id);
         // A refusal is handed on from node to node, so the first to have it is its cause.
-        let reason = |(id, reason, node): (Id, usize, &Node)| {
+        let reason = |(id, reason, node): (TensorId, usize, &OnnxNode)| {
             if reported.insert(reason) {
                 return Some(self.reasons[reason].clone());
             }
@@ -82,9 +82,9 @@ impl Tracer<'_> {
     }
 }
 
-impl Graph {
+impl OnnxGraph {
     /// The outputs that are not states, or if all are states the first.
-    pub fn results(&self) -> Vec<(&str, Id)> {
+    pub fn results(&self) -> Vec<(&str, TensorId)> {
         let outputs = || self.outputs.iter().map(|(name, id)| (&**name, *id));
         let results: Vec<_> = outputs().filter(|&(_, id)| !is_state(self, id)).collect();
         if results.is_empty() { outputs().take(1).collect() } else { results }
@@ -92,7 +92,7 @@ impl Graph {
 }
 
 /// Whether an output only hands back final states or lengths, which a caller has in other ways.
-fn is_state(graph: &Graph, id: Id) -> bool {
+fn is_state(graph: &OnnxGraph, id: TensorId) -> bool {
     let (mut pending, mut visits) = (vec![id], 0);
     while let Some(id) = pending.pop() {
         visits += 1;

@@ -26,7 +26,7 @@ const BASE_REGISTERS: usize = 24;
 
 /// A tile, with all that follows from it on one device.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Layout {
+pub(crate) struct TilePlan {
     pub tile: Tile,
     /// The expected time of a timestep, dispatches included.
     pub seconds: f64,
@@ -67,7 +67,7 @@ struct Division {
     polls: usize,
 }
 
-impl Layout {
+impl TilePlan {
     pub fn value(&self) -> Value {
         Serde(self.division).into()
     }
@@ -137,19 +137,19 @@ struct Load {
 
 impl Ranking<'_> {
     /// The tiles of this kernel that the device can run, best first.
-    pub fn layouts(&self, kernel: Kernel) -> Vec<Layout> {
-        let mut layouts: Vec<Layout> = match kernel {
+    pub fn layouts(&self, kernel: Kernel) -> Vec<TilePlan> {
+        let mut layouts: Vec<TilePlan> = match kernel {
             Kernel::Step | Kernel::RolledStep => self.step_layouts(kernel),
             Kernel::CooperativeStep => self.cooperative_layouts(),
             Kernel::Sequence => self.sequence_layouts(),
             Kernel::Persistent => self.persistent_layouts(),
         };
-        layouts.sort_by(Layout::rank);
+        layouts.sort_by(TilePlan::rank);
         layouts
     }
 
     /// `None` if the device cannot run this tile.
-    pub fn layout(&self, tile: Tile) -> Option<Layout> {
+    pub fn layout(&self, tile: Tile) -> Option<TilePlan> {
         let sizes = [tile.rows, tile.units, tile.slices, tile.row_lanes];
         let sound = sizes.iter().all(|size| size.is_power_of_two() && *size <= 256);
         if !sound || !(1..=256).contains(&tile.unit_lanes) {

@@ -1,7 +1,7 @@
 //! Tiles of the kernel that keeps a layer's weights in the registers of the whole chip.
 
 use super::{
-    BARRIER_LATENCY, CACHE_LATENCY, Division, Layout, RULE_ISSUE, RULE_LATENCY, Ranking, pairs,
+    BARRIER_LATENCY, CACHE_LATENCY, Division, RULE_ISSUE, RULE_LATENCY, Ranking, TilePlan, pairs,
 };
 use crate::gpu::plan::cells::vector_length;
 use crate::gpu::profile::CACHE_BYTES_PER_CYCLE;
@@ -11,7 +11,7 @@ use crate::gpu::{Kernel, Tile};
 const MOST_POLLS: usize = 8;
 
 impl Ranking<'_> {
-    pub(super) fn persistent_layouts(&self) -> Vec<Layout> {
+    pub(super) fn persistent_layouts(&self) -> Vec<TilePlan> {
         let (kernel, mut layouts) = (Kernel::Persistent, Vec::new());
         for (rows, units) in pairs(self.problem.rows.min(8), 16) {
             let lanes = pairs(256, self.problem.rows.div_ceil(rows).min(32));
@@ -37,7 +37,7 @@ impl Ranking<'_> {
         layouts
     }
 
-    pub(super) fn persistent(&self, tile: Tile) -> Option<Layout> {
+    pub(super) fn persistent(&self, tile: Tile) -> Option<TilePlan> {
         let mut division = self.divide(tile, tile.slices * tile.unit_lanes);
         division.resident = division.iterations(self.k());
         division.vector_stride = self.vector_stride(tile.slices);
@@ -80,7 +80,7 @@ impl Ranking<'_> {
             loop_iterations +=
                 1 + tile.row_lanes * (2 + 2 * batches + division.mean_iterations(size));
         }
-        Some(Layout {
+        Some(TilePlan {
             tile,
             seconds: cycles / self.profile.hertz,
             spills: registers > self.register_budget(threads),

@@ -1,8 +1,8 @@
 //! Tiles of the kernel that takes whole rows through time in one workgroup.
 
 use super::{
-    BARRIER_LATENCY, BASE_REGISTERS, CACHE_LATENCY, Division, Layout, RULE_ISSUE, RULE_LATENCY,
-    Ranking, overlapped, pairs, powers_up_to,
+    BARRIER_LATENCY, BASE_REGISTERS, CACHE_LATENCY, Division, RULE_ISSUE, RULE_LATENCY, Ranking,
+    TilePlan, overlapped, pairs, powers_up_to,
 };
 use crate::gpu::profile::CACHE_BYTES_PER_CYCLE;
 use crate::gpu::{Kernel, Tile};
@@ -13,7 +13,7 @@ const NEAR_CACHE_BYTES: usize = 128 << 10;
 const MOST_RESIDENT: usize = 32;
 
 impl Ranking<'_> {
-    pub(super) fn sequence_layouts(&self) -> Vec<Layout> {
+    pub(super) fn sequence_layouts(&self) -> Vec<TilePlan> {
         let kernel = Kernel::Sequence;
         let tiles = pairs(self.problem.rows.min(8), 64).flat_map(|(rows, units)| {
             powers_up_to(128).map(move |slices| Tile {
@@ -30,11 +30,11 @@ impl Ranking<'_> {
 
     /// The tile that stands by for the persistent kernel. It seldom runs, so it takes one row to a
     /// workgroup, which makes the smallest shader.
-    pub fn standby(&self) -> Option<Layout> {
+    pub fn standby(&self) -> Option<TilePlan> {
         self.layouts(Kernel::Sequence).into_iter().find(|layout| layout.tile.rows == 1)
     }
 
-    pub(super) fn sequence(&self, tile: Tile) -> Option<Layout> {
+    pub(super) fn sequence(&self, tile: Tile) -> Option<TilePlan> {
         let granule = if tile.slices == 1 || self.subgroups.is_some() { self.wave() } else { 1 };
         let threads = (self.width().div_ceil(tile.units) * tile.slices)
             .next_multiple_of(granule.max(tile.slices));
@@ -105,7 +105,7 @@ impl Ranking<'_> {
         }
         let traffic = load.workgroups * leftover as f64 / bytes_per_cycle;
         let cycles = overlapped([load.warps * issue, traffic, load.rounds * latency]);
-        Some(Layout {
+        Some(TilePlan {
             tile,
             seconds: cycles / self.profile.hertz,
             spills: fitting.is_none(),

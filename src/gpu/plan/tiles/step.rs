@@ -1,8 +1,8 @@
 //! Tiles of the kernels that take a dispatch for each timestep and phase.
 
 use super::{
-    BARRIER_LATENCY, BASE_REGISTERS, CACHE_LATENCY, Division, Layout, RULE_ISSUE, RULE_LATENCY,
-    Ranking, overlapped, pairs,
+    BARRIER_LATENCY, BASE_REGISTERS, CACHE_LATENCY, Division, RULE_ISSUE, RULE_LATENCY, Ranking,
+    TilePlan, overlapped, pairs,
 };
 use crate::gpu::plan::cooperative::{K_TILE, MatrixTile};
 use crate::gpu::profile::CACHE_BYTES_PER_CYCLE;
@@ -14,7 +14,7 @@ const UNIT_LANES: [usize; 12] = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 32, 64];
 const LOADS_IN_FLIGHT: usize = 8;
 
 impl Ranking<'_> {
-    pub(super) fn step_layouts(&self, kernel: Kernel) -> Vec<Layout> {
+    pub(super) fn step_layouts(&self, kernel: Kernel) -> Vec<TilePlan> {
         let mut layouts = Vec::new();
         for (rows, units) in pairs(self.problem.rows.min(8), 64) {
             // With fewer than four split-K lanes a load would use a part of each cache line.
@@ -33,7 +33,7 @@ impl Ranking<'_> {
         layouts
     }
 
-    pub(super) fn step(&self, tile: Tile) -> Option<Layout> {
+    pub(super) fn step(&self, tile: Tile) -> Option<TilePlan> {
         let mut division = self.divide(tile, tile.slices * tile.unit_lanes * tile.row_lanes);
         // A tile that was asked for still runs if its gates must take turns, with more barriers.
         if division.reduction_bytes() > self.profile.workgroup_bytes {
@@ -89,10 +89,10 @@ impl Ranking<'_> {
             seconds += self.profile.dispatch_seconds + cycles / self.profile.hertz;
         }
         let spills = registers > self.register_budget(threads);
-        Some(Layout { tile, seconds, spills, iterations: 0, division })
+        Some(TilePlan { tile, seconds, spills, iterations: 0, division })
     }
 
-    pub(super) fn cooperative_layouts(&self) -> Vec<Layout> {
+    pub(super) fn cooperative_layouts(&self) -> Vec<TilePlan> {
         let least = self.profile.matrix_size.unwrap_or(1);
         let tile = |(rows, units)| {
             let kernel = Kernel::CooperativeStep;
@@ -104,11 +104,10 @@ impl Ranking<'_> {
             .collect()
     }
 
-    pub(super) fn cooperative(&self, tile: Tile) -> Option<Layout> {
+    pub(super) fn cooperative(&self, tile: Tile) -> Option<TilePlan> {
         let widest = MatrixTile::of_step(self.profile, tile, self.gates())?;
-        // Vectors pass as f16, which is too coarse for a mean.
-        let has_means = self.problem.phases.iter().any(|&[.., k]| k == 0);
-        if has_means
+        let has_product = self.problem.phases.iter().any(|&[.., k]| k > 0);
+        if !has_product
             || self.problem.precision != Precision::F16
             || tile.rows > 64
             || tile.units > 128
@@ -120,6 +119,12 @@ impl Ranking<'_> {
         let load = self.load(&division, registers);
         let mut seconds = 0.0;
         for &[gates, _, k] in &self.problem.phases {
+            // A phase of means is left to the step kernel, and has nothing to multiply.
+            if k == 0 {
+                let latency = CACHE_LATENCY + BARRIER_LATENCY + RULE_LATENCY;
+                seconds += self.profile.dispatch_seconds + latency / self.profile.hertz;
+                continue;
+            }
             let MatrixTile { down, across, splits, .. } =
                 MatrixTile::of_step(self.profile, tile, gates)?;
             // The near cache gives 64 bytes a cycle, and the matrix units do 512 multiply-adds.
@@ -134,6 +139,6 @@ impl Ranking<'_> {
                 + overlapped([issue, traffic, load.rounds * latency]) / self.profile.hertz;
         }
         let spills = registers > self.register_budget(division.threads);
-        Some(Layout { tile, seconds, spills, iterations: 0, division })
+        Some(TilePlan { tile, seconds, spills, iterations: 0, division })
     }
 }
