@@ -21,8 +21,8 @@ import onnx
 import onnxruntime
 
 TOLERANCE = 1e-4
-# Of each kind, the models that must have been run at two sizes.
-FEWEST = {"graph": 250, "chain": 140, "chosen": 110}
+# Of each kind, the models that must have been run at two sizes; imported ones have one.
+FEWEST = {"imported": 40, "graph": 250, "chain": 140, "chosen": 110}
 
 
 def write_cases(folder: Path) -> None:
@@ -85,13 +85,14 @@ def check_cases(root: Path) -> list[str]:
             failures.append(f"{folder.name}: {error}")
             continue
         errors += runs
-        complete[folder.name.split("-")[0]] += len(runs) == 2
+        kind = folder.name.split("-")[0]
+        complete[kind] += len(runs) == (1 if kind == "imported" else 2)
     print(f"{len(errors)} runs, worst error {max(errors, default=0.0):.1e}")
     for kind, fewest in FEWEST.items():
-        print(f"{kind}: {complete[kind]} models at two sizes")
+        print(f"{kind}: {complete[kind]} models")
         if complete[kind] < fewest:
             failures.append(
-                f"fewer than {fewest} models of kind {kind} passed at two sizes"
+                f"fewer than {fewest} models of kind {kind} passed"
             )
     return failures
 

@@ -3,7 +3,8 @@
 {% include "parts/episodes.wgsl" %}
 {% include "parts/elements.wgsl" %}
 
-fn tap_value(row: u32, steps: Episode, index: i32, feature: u32) -> f32 {
+fn tap_value(row: u32, steps: Episode, tap: i32, feature: u32) -> f32 {
+    let index = folded(tap, i32(steps.count) - 1);
     if index >= 0 && u32(index) < steps.count {
         return input[at(call.input, row, step_of_rank(row, steps.first + u32(index))) + feature];
     }

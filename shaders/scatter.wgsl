@@ -54,5 +54,16 @@ fn visit(row: u32, step: u32, feature: u32) {
             total += gradient_of(row, steps, place, quotient(ahead - place * stride, dilation), feature);
         }
     }
+{% if outside != "padding" %}
+    // Such a gather has one tap, and as much padding before the steps as its anchor says.
+    let last = i32(steps.count) - 1;
+    let before = -anchor(steps);
+    for (var added = 0; added < i32(call.result_steps - call.source_steps) && is_read; added++) {
+        let place = select(added, added + last + 1, added >= before);
+        if folded(place - before, last) == index {
+            total += gradient_of(row, steps, place, 0, feature);
+        }
+    }
+{% endif %}
     output[at(call.output, row, step) + feature] = total;
 }

@@ -51,7 +51,7 @@ pub use cpu::InstructionSet;
 
 pub use error::{Error, Result};
 
-pub use formats::{AtomicFile, InputLayout, Weights};
+pub use formats::{AtomicFile, Selection, Weights};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/importing.md")]
@@ -60,12 +60,12 @@ struct ImportingPage;
 pub use model::{
     Activation, Arithmetic, Biases, Builder, Cell, Constant, Convolution, Dense, Direction,
     Embedding, Equations, Graph, GruReset, Input, Layer, LayerState, Loss, Merge, Model,
-    NamedArrays, Norm, NormKind, Operation, Optimizer, Padding, Parameter, Pooling, Port, Prelu,
-    Recurrent, Rescale, Role, Rule, Selector, Shape, State, Term, Timestep, Value, Window, limits,
-    step,
+    NamedArrays, Norm, NormKind, Operation, Optimizer, PadMode, Padding, Parameter, Pooling, Port,
+    PortAxis, Prelu, Recurrent, Rescale, Role, Rule, Selector, Shape, State, Term, Timestep, Value,
+    Window, limits, step,
 };
 
-pub use runner::{Backend, Options, Runner, Stream};
+pub use runner::{Backend, Feed, Options, Runner, Session, Stream};
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

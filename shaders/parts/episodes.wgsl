@@ -30,6 +30,17 @@ fn scope(row: u32, own: u32) -> Episode {
 {% endif %}
 }
 
+// The step that is read in place of one that may lie outside an episode.
+fn folded(step: i32, last: i32) -> i32 {
+{% if outside == "reflect" %}
+    return select(abs(step), 2 * last - step, step > last);
+{% elif outside == "edge" %}
+    return max(min(step, last), 0);
+{% else %}
+    return step;
+{% endif %}
+}
+
 // The step of an episode that the first tap of its first result reads.
 fn anchor(steps: Episode) -> i32 {
     let step = bitcast<i32>(call.anchor) + i32(call.from_end * steps.count);

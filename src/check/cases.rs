@@ -195,6 +195,7 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
         plain("reduce to a mean", linear(3).layer(Selector::Mean)),
         plain("gather and scatter", linear(5).conv(6, Window::new(3).causal(), Activation::Tanh)),
         plain("ranks and lengths", linear(5).max_pool(strided).layer(Operation::Reverse)),
+        plain("remask", rnn().layer(Operation::Hold).layer(Selector::Mean)),
         plain("merge and copy", rnn().bidirectional(Merge::Product).final_state()),
     ];
     cases.extend(small.map(|case| case.doing(Task::Backward)));

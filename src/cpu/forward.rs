@@ -16,7 +16,7 @@ use super::recurrent::{CellScan, CellValues, side_by_side};
 use super::sharing::Sharing;
 use super::values::ValueTable;
 use super::weights::PackedWeights;
-use super::{gather, reduce};
+use super::{gather, reduce, remask};
 use crate::lower::{Home, MOST_VALUES, Op, OpKind, StatePart, VectorFunction};
 use crate::model::{Batch, Dropout};
 use crate::{Activation, Result};
@@ -177,6 +177,7 @@ impl CpuWorkspace {
             &OpKind::Scatter(gather) => {
                 ScheduledGather::backward(run, op, gather, values, &mut self.steps)
             }
+            &OpKind::Remask(how) => remask::run(run, op, how, values),
             &OpKind::Reduce(reduction) if run.counted => {
                 reduce::forward(run, op, reduction, values)
             }

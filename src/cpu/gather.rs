@@ -5,7 +5,7 @@ use super::forward::Run;
 use super::schedule::{INITIAL_STATE, Schedule};
 use super::values::ValueTable;
 use crate::lower::{Combine, Gather, Op, ValueId};
-use crate::{Error, Result};
+use crate::{Error, PadMode, Result};
 
 /// One gather on the schedules of its source and of its result.
 pub(super) struct ScheduledGather<'a> {
@@ -44,6 +44,13 @@ impl Taps<'_> {
     #[inline(always)]
     fn get(&self, tap: usize) -> Tap {
         let step = self.first + (tap * self.gather.dilation) as isize;
+        let last = self.episode.len() as isize - 1;
+        let step = match self.gather.outside {
+            PadMode::Zeros => step,
+            PadMode::Reflect if step > last => 2 * last - step,
+            PadMode::Reflect => step.abs(),
+            PadMode::Edge => step.min(last).max(0),
+        };
         match (self.episode.get(step as usize), self.history) {
             (Some(&position), _) => Tap::Position(position as usize),
             (None, Some(row)) if step < 0 => self

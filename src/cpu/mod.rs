@@ -32,6 +32,7 @@ mod pool;
 mod recurrent;
 mod recurrent_backward;
 mod reduce;
+mod remask;
 mod schedule;
 mod session;
 mod sharing;

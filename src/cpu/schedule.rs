@@ -155,6 +155,12 @@ impl Schedule {
         indices.iter().map(|&index| (index != MASKED).then_some(index as usize))
     }
 
+    /// `None` if the step is masked.
+    #[inline]
+    pub fn position(&self, row: usize, step: usize) -> Option<usize> {
+        self.positions_in_row(row, step..step + 1).next().flatten()
+    }
+
     /// Lists the positions of one row, in order.
     pub fn list_positions(&self, row: usize, list: &mut Vec<u32>) {
         list.clear();

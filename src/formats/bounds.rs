@@ -7,8 +7,7 @@ use crate::{Error, Result};
 pub const DEPTH: usize = 64;
 /// Tensors, groups or graph nodes in one file.
 pub const PARTS: usize = 1 << 18;
-/// Axes of one tensor.
-pub const AXES: usize = 16;
+pub use crate::limits::AXES;
 
 /// The bytes that may still be made from a file.
 pub struct Budget {
@@ -25,6 +24,11 @@ impl Budget {
     /// Allows for a second file of this size.
     pub fn cover(&mut self, file_size: u64) {
         self.limit = self.limit.max(Self::for_unpacking(0).limit + file_size.saturating_mul(16));
+    }
+
+    /// The share of the limit that has been spent.
+    pub fn share(&self) -> f64 {
+        self.spent as f64 / self.limit as f64
     }
 
     /// Call it before allocating.

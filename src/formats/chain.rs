@@ -60,6 +60,25 @@ impl Chain {
         Ok(())
     }
 
+    /// The same for a mask that a list states, once its first entry has shown what the input is.
+    pub fn state_mask(&mut self, mask: f32) -> Result<()> {
+        let padding = match self.layers.first() {
+            Some((_, Layer::Embedding(_))) if mask as u32 as f32 == mask => {
+                Padding::Token(mask as u32)
+            }
+            Some((_, Layer::Embedding(_))) => {
+                return Err(Error::Invalid(format!("an embedding's mask is a token, not {mask}")));
+            }
+            _ => Padding::Value(mask),
+        };
+        match self.padding.replace(padding).filter(|&recorded| recorded != padding) {
+            Some(recorded) => Err(Error::Invalid(format!(
+                "the file records the mask {recorded:?}, and the list says otherwise"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     pub fn push(&mut self, name: &str, layer: Layer) -> Result<()> {
         let layer = match layer {
             layer if !self.flipped => layer,

@@ -10,10 +10,11 @@ mod atomic;
 mod bounds;
 mod catalog;
 mod chain;
+#[cfg(any(feature = "onnx", feature = "keras"))]
+mod draft;
 #[cfg(feature = "keras")]
 mod keras;
 mod kind;
-mod layout;
 mod list;
 mod names;
 mod native;
@@ -27,6 +28,7 @@ mod options;
 #[cfg(feature = "pytorch")]
 mod pytorch;
 mod safetensors;
+mod selection;
 mod state_dict;
 mod stated;
 mod suggest;
@@ -45,10 +47,10 @@ use crate::{Error, Model, Result};
 pub use atomic::AtomicFile;
 use catalog::{Catalog, TensorInfo};
 use chain::Chain;
-pub use layout::InputLayout;
 use list::Item;
 pub(crate) use native::{Attachments, Writer};
 use offer::Offer;
+pub use selection::Selection;
 use stated::Stated;
 
 /// An opened model file, from which the whole network, a list of layers or a tensor can be taken.
@@ -80,13 +82,18 @@ trait ParsedFile: Send + Sync {
     /// Adds the layer at this index of [`offers`](Self::offers), which has no obstacle.
     fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()>;
 
-    /// The whole network, or [`Error::Unsupported`] with the reason that it does not load.
-    fn network(&self) -> Result<(Model, InputLayout)>;
+    /// The network, or [`Error::Unsupported`] with the reason that it does not load. The selection
+    /// fixes only [`switches`](Self::switches).
+    fn network(&self, selection: &Selection) -> Result<Model>;
 
-    /// What [`network`](Self::network) gave, with the file's names for its inputs and outputs, or
-    /// [`Error::Unsupported`] if it lacks one of them or has other axes.
-    fn as_declared(&self, model: Model, _layout: InputLayout) -> Result<Model> {
-        Ok(model)
+    /// The names of the network's inputs and of its outputs.
+    fn ports(&self) -> [Vec<String>; 2] {
+        Default::default()
+    }
+
+    /// The inputs that pick a branch.
+    fn switches(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// The tensors that it stores, in the file's order.
@@ -153,15 +160,23 @@ impl Weights {
     /// - `layer_norm`, `rms_norm` or `prelu` for a module whose weight is a vector;
     /// - where they are not PyTorch's defaults, a norm's `epsilon=X`, a convolution's `groups=N`,
     ///   and a window's `stride=N`, `dilation=N` and `padding=N`, `padding=BEFORE=AFTER`, `same` or
-    ///   `causal`.
+    ///   `causal`;
+    /// - `embedding` or `dense` for a lone matrix, where its place does not tell;
+    /// - `mask=X` on the first entry, for the token or the value that marks padding;
+    /// - `reverse` or `go_backwards`, and `merge=sum`, `mul`, `ave` or `concat`.
     pub fn model(&self, layers: &str) -> Result<Model> {
-        let mut chain = Chain::default();
-        for item in list::parse(layers, self.offers())? {
+        let (mut chain, mut items) = (Chain::default(), list::parse(layers, self.offers())?);
+        let mask = match items.first_mut() {
+            Some(Item::Layer(_, stated)) => stated.options.mask.take(),
+            _ => None,
+        };
+        for (position, item) in items.into_iter().enumerate() {
             match item {
                 Item::Select(selector) => chain.select(selector)?,
                 Item::Weightless(name, layer) => chain.push(&name, layer)?,
                 Item::Layer(index, stated) => self.source.append(index, stated, &mut chain)?,
             }
+            mask.filter(|_| position == 0).map_or(Ok(()), |mask| chain.state_mask(mask))?;
         }
         chain.finish()
     }
@@ -169,23 +184,36 @@ impl Weights {
     /// The whole network, if the file describes one that can be imported. Otherwise the error
     /// is [`Error::Unsupported`]: it names what is in the way and lists the layers.
     pub fn network(&self) -> Result<Model> {
-        Ok(self.network_with_layout()?.0)
+        self.network_with(&Selection::default())
     }
 
-    /// [`network`](Self::network), and how the file's own graph takes its input.
-    pub fn network_with_layout(&self) -> Result<(Model, InputLayout)> {
-        self.source.network().map_err(|error| match error {
-            Error::Unsupported(reason) => Error::Unsupported(format!("{reason}\n{self}")),
+    /// [`network`](Self::network), or the part of it that a [`Selection`] chooses.
+    pub fn network_with(&self, selection: &Selection) -> Result<Model> {
+        let switches = self.switches();
+        if let Some((name, _)) = selection.fixed.iter().find(|it| !switches.contains(&it.0)) {
+            let reason =
+                format!("no input {name:?} picks a branch; those that do are {switches:?}");
+            return Err(Error::Invalid(reason));
+        }
+        self.source.network(selection).map_err(|error| match error {
+            Error::Unsupported(reason) => {
+                let advice = suggest::outputs(self, selection).unwrap_or_default();
+                Error::Unsupported(format!("{reason}\n{self}{advice}"))
+            }
             other => other,
         })
     }
 
-    /// [`network_with_layout`](Self::network_with_layout) as a stand-in for the file, with an
-    /// ONNX graph's own names for its input and output. [`Error::Unsupported`] names those that the
-    /// model would leave out, such as states and lengths, or would give other axes.
-    pub fn network_as_declared(&self) -> Result<(Model, InputLayout)> {
-        let (model, layout) = self.network_with_layout()?;
-        Ok((self.source.as_declared(model, layout)?, layout))
+    /// The name of each input that the file's network declares, whether or not it loads.
+    pub fn inputs(&self) -> Vec<String> {
+        let [inputs, _] = self.source.ports();
+        inputs
+    }
+
+    /// Those of the inputs that are one integer and pick a branch of the network, such as a sample
+    /// rate. Each needs [`Selection::fix`].
+    pub fn switches(&self) -> Vec<String> {
+        self.source.switches()
     }
 
     /// One float tensor in the file's own layout, as row-major f32.

@@ -2,14 +2,15 @@
 
 use std::str::FromStr;
 
-use super::shown;
-use crate::{Error, Layer, Operation, Result, Window};
+use super::{Chain, shown};
+use crate::{Direction, Error, Layer, Merge, Operation, Result, Window};
 
 pub(super) const OPTIONS: &str = "stride=N, dilation=N, padding=N, padding=BEFORE=AFTER, same, \
-                                  causal, groups=N, epsilon=X, layer_norm, rms_norm, batch_norm \
-                                  and prelu";
+                                  causal, groups=N, epsilon=X, mask=X, reverse, go_backwards, \
+                                  merge=M, embedding, dense, layer_norm, rms_norm, batch_norm and \
+                                  prelu";
 
-const KINDS: [&str; 4] = ["layer_norm", "rms_norm", "batch_norm", "prelu"];
+const KINDS: [&str; 6] = ["embedding", "dense", "layer_norm", "rms_norm", "batch_norm", "prelu"];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct ItemOptions {
@@ -17,9 +18,22 @@ pub(super) struct ItemOptions {
     pub kind: Option<&'static str>,
     pub epsilon: Option<f32>,
     pub groups: Option<usize>,
+    /// The token or the value that marks a step of the input as padding.
+    pub mask: Option<f32>,
+    backwards: Option<Backwards>,
+    merge: Option<Merge>,
     stride: Option<usize>,
     dilation: Option<usize>,
     padding: Option<WindowPadding>,
+}
+
+/// How a layer that runs from the last step to the first hands its steps on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Backwards {
+    /// `reverse`: in the input's order.
+    InOrder,
+    /// `go_backwards`: last to first, as Keras does.
+    Flipped,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +83,25 @@ impl ItemOptions {
                 };
                 self.padding.replace(WindowPadding::Steps(before, after)).is_some()
             }
+            "mask" => {
+                let mask = f32::from_str(value).ok().filter(|it| !it.is_nan());
+                let error = || malformed(word, "`mask=X`, with a token or a number");
+                self.mask.replace(mask.ok_or_else(error)?).is_some()
+            }
+            "merge" => {
+                let merge = match &*value.to_ascii_lowercase() {
+                    "concat" => Merge::Concat,
+                    "sum" => Merge::Sum,
+                    "mul" => Merge::Product,
+                    "ave" => Merge::Mean,
+                    _ => return Err(malformed(word, "`merge=concat`, `sum`, `mul` or `ave`")),
+                };
+                self.merge.replace(merge).is_some()
+            }
+            "reverse" => bare().map(|()| self.backwards.replace(Backwards::InOrder).is_some())?,
+            "go_backwards" => {
+                bare().map(|()| self.backwards.replace(Backwards::Flipped).is_some())?
+            }
             "same" => bare().map(|()| self.padding.replace(WindowPadding::Same).is_some())?,
             "causal" => bare().map(|()| self.padding.replace(WindowPadding::Causal).is_some())?,
             _ => match KINDS.into_iter().find(|kind| *kind == key) {
@@ -96,6 +129,20 @@ impl ItemOptions {
             _ => {}
         }
         self.check_empty(name, layer.kind())
+    }
+
+    /// For a recurrent layer whose file does not record which way it runs, nor how its directions
+    /// merge: the way that these options give one with this many cells. Takes what it uses.
+    pub fn take_direction(&mut self, cells: usize, chain: &mut Chain) -> Direction {
+        if cells == 2 {
+            return Direction::Both(self.merge.take().unwrap_or(Merge::Concat));
+        }
+        match self.backwards.take() {
+            Some(Backwards::InOrder) => return Direction::Reverse,
+            Some(Backwards::Flipped) => chain.flip(),
+            None => {}
+        }
+        Direction::Forward
     }
 
     fn take_window(&mut self, window: &mut Window, name: &str) -> Result<()> {
@@ -132,6 +179,10 @@ impl ItemOptions {
             padding,
             self.groups.and(Some("groups")),
             self.epsilon.and(Some("epsilon")),
+            self.mask.and(Some("mask")),
+            self.merge.and(Some("merge")),
+            self.backwards
+                .map(|it| if it == Backwards::Flipped { "go_backwards" } else { "reverse" }),
         ];
         given.into_iter().flatten().next().map_or(Ok(()), |option| {
             Err(Error::Invalid(format!("`{option}` does not apply to `{}` ({kind})", shown(name))))

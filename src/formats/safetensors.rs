@@ -11,8 +11,8 @@ use super::catalog::TensorInfo;
 use super::offer::Offer;
 use super::state_dict::{DictEntries, DictEntry, StateDict};
 use super::tensor::{DataType, StoredTensor};
-use super::{Chain, InputLayout, ParsedFile, Stated, damaged, native};
-use crate::{Model, Result};
+use super::{Chain, ParsedFile, Selection, Stated, damaged, native};
+use crate::{Model, Port, Result};
 
 pub(super) fn open(bytes: Bytes) -> Result<Box<dyn ParsedFile>> {
     let (mut tensors, mut metadata) = parse(bytes)?;
@@ -36,6 +36,7 @@ pub(super) fn open(bytes: Bytes) -> Result<Box<dyn ParsedFile>> {
 struct NativeFile {
     header: String,
     tensors: DictEntries,
+    inputs: Vec<String>,
     offers: Vec<Offer>,
     /// The tensors keep the file in memory, so a clone of the model would be a third copy of the
     /// weights. It is given away instead, and read again if it is needed again.
@@ -45,7 +46,9 @@ struct NativeFile {
 impl NativeFile {
     fn new(header: String, tensors: DictEntries) -> Result<Self> {
         let saved = native::Saved(native::read(&header, &tensors)?.0);
-        Ok(Self { header, tensors, offers: saved.offers(), saved: Mutex::new(Some(saved)) })
+        let names = |port: &Port| [Some(port.name.clone()), port.lengths.clone()];
+        let inputs = saved.0.input_ports().iter().flat_map(names).flatten().collect();
+        Ok(Self { header, tensors, inputs, offers: saved.offers(), saved: Mutex::new(Some(saved)) })
     }
 
     fn slot(&self) -> MutexGuard<'_, Option<native::Saved>> {
@@ -68,8 +71,13 @@ impl ParsedFile for NativeFile {
         self.slot().insert(saved).append(index, stated, chain)
     }
 
-    fn network(&self) -> Result<(Model, InputLayout)> {
-        Ok((self.take()?.0, InputLayout::BatchFirst))
+    fn network(&self, selection: &Selection) -> Result<Model> {
+        let model = self.take()?.0;
+        if selection.outputs.is_empty() { Ok(model) } else { model.pruned_to(&selection.outputs) }
+    }
+
+    fn ports(&self) -> [Vec<String>; 2] {
+        [self.inputs.clone(), Vec::new()]
     }
 
     fn tensors(&self) -> Vec<TensorInfo> {

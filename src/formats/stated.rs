@@ -99,6 +99,11 @@ impl Stated {
         Err(contradiction(&recorded.join("/"), name))
     }
 
+    /// Whether a lone matrix is an embedding, and not a dense layer.
+    pub fn means_embedding(self, is_first: bool) -> bool {
+        self.options.kind.map_or(is_first && self.activation.is_none(), |kind| kind == "embedding")
+    }
+
     /// For a part of a file that becomes no layer of its own.
     pub fn check_empty(self, name: &str) -> Result<()> {
         self.options.check_empty(name, "no layer of its own")?;

@@ -1,32 +1,22 @@
-//! Layer lists to suggest. A wrong list may run and give plausible numbers, so one is shown only
+//! Layer lists and outputs to suggest. A wrong list may run and give plausible numbers, so one is shown only
 //! if the file gives grounds for it, and only after it has been loaded.
 
 use super::offer::{Offer, OfferKind, OfferOutline};
-use super::{InputLayout, Weights, shown};
-use crate::{Activation, Layer, Model};
+use super::{Selection, Weights, shown};
 
-/// Outputs past this many get no list, as each takes a pass over the file.
-pub(super) const MOST_OUTPUTS: usize = 8;
-const LONGEST_LIST: usize = 32;
+/// Outputs past this many are not tried, as each takes a pass over the file.
+const MOST_OUTPUTS: usize = 8;
 
-/// For one output of a graph: the list that gives exactly `model`, if a list can.
-pub(super) fn for_output(
-    weights: &Weights,
-    output: &str,
-    (model, layout): (Model, InputLayout),
-) -> Option<String> {
-    let entry = |(name, layer): (&String, &Layer)| match layer {
-        Layer::Dense(dense) if dense.activation != Activation::Linear => {
-            format!("{}:{}", shown(name), dense.activation)
-        }
-        _ => shown(name),
+/// For a network that does not load whole: a line with the outputs that load by themselves.
+pub(super) fn outputs(weights: &Weights, selection: &Selection) -> Option<String> {
+    let [_, names] = weights.source.ports();
+    (selection.outputs.is_empty() && names.len() > 1).then_some(())?;
+    let loads = |name: &&String| {
+        !name.contains(',') && weights.source.network(&selection.clone().outputs([*name])).is_ok()
     };
-    let entries: Vec<_> = model.names().iter().zip(model.layers()).map(entry).collect();
-    let list = (entries.len() <= LONGEST_LIST).then(|| entries.join(","))?;
-    weights.model(&list).ok().filter(|listed| *listed == model)?;
-    // `run` takes a list as batch-first, so the graph's own arrays need the flag.
-    let flag = if layout == InputLayout::TimeFirst { " --layout time-first" } else { "" };
-    Some(format!("For the output `{}` alone: --layers {}{flag}", shown(output), quoted(&list)))
+    let names = Vec::from_iter(names.iter().take(MOST_OUTPUTS).filter(loads).map(|it| shown(it)));
+    (!names.is_empty())
+        .then(|| format!("\nSome outputs load: --outputs {}", quoted(&names.join(","))))
 }
 
 /// For a state dict that is one recurrent module, with at most an embedding before it and a linear

@@ -129,8 +129,9 @@ impl<'a> Call<'a> {
             let slot = *frame.flags[timeline].insert(Slot::Flags(timeline));
             lent.push(Lent { name: "words".into(), slot, slice, writable: false });
         }
-        let is_bare =
-            |port: &Port| port.padding.is_some() && frame.flags[model.timeline_of(port)].is_none();
+        let is_bare = |port: &Port| {
+            port.padding.is_some() && frame.flags[model.masked_timeline_of(port)].is_none()
+        };
         if model.input_ports().iter().any(is_bare) {
             let reason = "the model masks padded steps, so a recorded call needs step flags";
             return Err(Error::Invalid(format!("{reason}; `Input::step_words` makes them")));

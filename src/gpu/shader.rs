@@ -35,6 +35,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "ranks",
     "reduce",
     "reduce_backward",
+    "remask",
     "scatter",
     "sequence",
     "softmax",

@@ -3,8 +3,8 @@
 use super::expression::Store;
 use super::fuse::BACKWARD_INPUTS;
 use super::{
-    Expression, ExpressionTerm, Home, Op, OpKind, OpProgram, Reduction, Region, Spread, ValueId,
-    VectorSource,
+    Expression, ExpressionTerm, Home, Op, OpKind, OpProgram, Reduction, Region, Remask, Spread,
+    ValueId, VectorSource,
 };
 use crate::Arithmetic;
 use crate::model::{ONCE, TimelineId};
@@ -136,6 +136,10 @@ impl Backward<'_> {
                 (OpKind::Scatter(gather), [dy].into_iter().chain(extra).collect(), self.shape(x).1)
             }
             (&OpKind::Scatter(gather), Some(dy)) => (OpKind::Gather(gather), vec![dy], ONCE),
+            (&OpKind::Remask(remask), Some(dy)) => {
+                let back = Remask { to_padded: !remask.to_padded, ..remask };
+                (OpKind::Remask(back), vec![dy], self.shape(x).1)
+            }
             (&OpKind::Reduce(reduction), Some(dy)) => {
                 let extra = extra.filter(|_| reduction == Reduction::Max);
                 (

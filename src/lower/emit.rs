@@ -1,5 +1,7 @@
 //! Collects ops, and sorts them into regions.
 
+use std::collections::HashMap;
+
 use super::expression::Store;
 use super::program::OpValue;
 use super::{
@@ -18,6 +20,8 @@ pub(super) struct OpEmitter {
     pub constants: Vec<ValueId>,
     /// For each value, the first region that can read it.
     ready: Vec<Region>,
+    /// The initial `h` of each recurrent layer whose state a later layer holds.
+    pub held: HashMap<usize, ValueId>,
     /// Whether some step needs a whole row.
     pub needs_whole_rows: bool,
 }
@@ -57,10 +61,10 @@ impl OpEmitter {
             input_gradients,
             output_gradients,
         };
-        let (ops, constants, ready) = Default::default();
+        let (ops, constants, ready, held) = Default::default();
         let needs_whole_rows = model.timelines().iter().filter(|it| it.has_steps()).count() != 1
             || model.main_timeline() == ONCE;
-        let mut this = Self { program, ops, layer: 0, constants, ready, needs_whole_rows };
+        let mut this = Self { program, ops, layer: 0, constants, ready, held, needs_whole_rows };
         for (index, port) in model.input_ports().iter().enumerate() {
             let input = this.value(port.features, model.timeline_of(port));
             this.program.values[input].home = Some(Home::Input(index));

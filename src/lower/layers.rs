@@ -3,7 +3,7 @@
 use super::emit::OpEmitter;
 use super::program::{Scan, Table};
 use super::{
-    ExpressionTerm, Linear, OpKind, Purpose, Reduction, Region, Spread, StatePart, ValueId,
+    ExpressionTerm, Linear, OpKind, Purpose, Reduction, Region, Remask, Spread, StatePart, ValueId,
     VectorFunction, VectorSource,
 };
 use crate::Arithmetic::{Add, Divide, Maximum, Multiply, Subtract};
@@ -61,6 +61,11 @@ impl OpEmitter {
                     let store = OpKind::StoreState(whole_array(model, entry, array));
                     self.push(store, vec![initial], Vec::new(), Region::Prologue);
                 }
+                if is_held(model, index) {
+                    let (initial, part) = (self.value(width, ONCE), whole_array(model, entry, 0));
+                    self.push(OpKind::LoadState(part), Vec::new(), vec![initial], Region::Steps);
+                    self.held.insert(index, initial);
+                }
                 self.program.scans.push(Scan { layer: index, entry, is_read: true });
                 let both = layer.cells().len() * layer.cells()[0].outputs();
                 let both =
@@ -103,6 +108,21 @@ impl OpEmitter {
             Layer::Select(selector) => self.select(model, x, *selector),
             Layer::Operation(operation) => match *operation {
                 Operation::Arithmetic(how) => self.arithmetic(how, [x, sources[1]], timeline),
+                Operation::Where => {
+                    self.pointwise_of([x, sources[1], sources[2]], timeline, ExpressionTerm::Select)
+                }
+                Operation::Mask | Operation::Unmask => {
+                    let to_padded = *operation == Operation::Unmask;
+                    let remask = Remask { to_padded, holds: false, reverse: false };
+                    self.op(OpKind::Remask(remask), &[x], width, timeline)
+                }
+                Operation::Hold => {
+                    let Value::Layer(source) = model.sources()[index][0] else { unreachable!() };
+                    let layer = model.layers()[source].as_recurrent();
+                    let reverse = layer.is_some_and(|layer| layer.is_reverse(0));
+                    let remask = Remask { to_padded: true, holds: true, reverse };
+                    self.op(OpKind::Remask(remask), &[x, self.held[&source]], width, timeline)
+                }
                 Operation::Concat => self.concat(sources, timeline),
                 Operation::Features { start, .. } => self.columns(x, start, width),
                 Operation::SumFeatures => self.op(OpKind::SumFeatures, &[x], 1, timeline),
@@ -209,12 +229,22 @@ impl OpEmitter {
         values: [ValueId; 2],
         timeline: TimelineId,
     ) -> ValueId {
-        let width = self.width(values[0]).max(self.width(values[1]));
-        let terms = values
+        self.pointwise_of(values, timeline, |terms| ExpressionTerm::Arithmetic(how, terms))
+    }
+
+    /// One term of these values, each repeated to the widest.
+    fn pointwise_of<const N: usize>(
+        &mut self,
+        values: [ValueId; N],
+        timeline: TimelineId,
+        term: impl FnOnce([usize; N]) -> ExpressionTerm,
+    ) -> ValueId {
+        let width = values.iter().map(|&value| self.width(value)).fold(1, usize::max);
+        let loads = values
             .map(|value| ExpressionTerm::Value(value, Spread::fitting(self.width(value), width)));
         self.pointwise(width, timeline, |it| {
-            let [a, b] = terms.map(|term| it.push(term));
-            it.apply(how, a, b)
+            let loads = loads.map(|load| it.push(load));
+            it.push(term(loads))
         })
     }
 
@@ -232,6 +262,13 @@ impl OpEmitter {
         let source = VectorSource::Parameters { offset: range.start, stride: 1 };
         Some(self.vector(range.len(), source, width))
     }
+}
+
+fn is_held(model: &Model, layer: usize) -> bool {
+    let mut readers = model.layers().iter().zip(model.sources());
+    readers.any(|(reader, sources)| {
+        matches!(reader, Layer::Operation(Operation::Hold)) && *sources == [Value::Layer(layer)]
+    })
 }
 
 fn whole_array(model: &Model, entry: usize, array: usize) -> StatePart {

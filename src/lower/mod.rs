@@ -19,8 +19,8 @@ mod windows;
 
 pub(crate) use expression::{Expression, ExpressionTerm, MOST_VALUES, Spread};
 pub(crate) use op::{
-    Anchor, Combine, FeatureVector, Gather, Linear, Op, OpKind, Reduction, Region, StatePart,
-    ValueId, VectorFunction, VectorSource,
+    Anchor, Combine, FeatureVector, Gather, Linear, Op, OpKind, Reduction, Region, Remask,
+    StatePart, ValueId, VectorFunction, VectorSource,
 };
 pub(crate) use pass::{InputGradients, Seed, Sink, Visit};
 pub(crate) use program::{Home, OpProgram, Purpose, TimeCut, Wanted};

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::Expression;
-use crate::Activation;
 use crate::model::TimelineId;
+use crate::{Activation, PadMode};
 
 /// An index into a program's values.
 pub(crate) type ValueId = usize;
@@ -63,6 +63,8 @@ pub(crate) enum OpKind {
     /// `dy, choices if they were kept → dx, dhistory if there is one`. The op's timeline is that of
     /// `dx`.
     Scatter(Gather),
+    /// `x, the initial state if it holds that → y`, or the other way `dy → dx, dinitial`
+    Remask(Remask),
     /// `x → y, extra`. Both have no time axis, and go on from the pieces before. The extra value
     /// is a sum's rounding error, or the step of a maximum, counted from 1.
     Reduce(Reduction),
@@ -129,7 +131,8 @@ pub(crate) enum Reduction {
 /// the result keeps the timeline.
 ///
 /// Tap `k` of result `j` is step `anchor + j·stride + k·dilation`. Before the first step lies the
-/// history, in a row's first episode; any other step outside the episode holds `padding`.
+/// history, in a row's first episode. Any other step outside the episode is mapped into it by
+/// `outside`, or else holds `padding`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Gather {
     pub anchor: Anchor,
@@ -138,6 +141,7 @@ pub(crate) struct Gather {
     pub dilation: usize,
     pub combine: Combine,
     pub padding: f32,
+    pub outside: PadMode,
     /// The steps in the history.
     pub history: usize,
     /// Whether a result with no time axis is taken from the row's last episode, and not from all
@@ -153,6 +157,16 @@ pub(crate) enum Anchor {
     End(usize),
     /// The same, but not before the first.
     ClampedEnd(usize),
+}
+
+/// Moves values between a timeline and its padded twin. Each way is the other's backward op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Remask {
+    pub to_padded: bool,
+    /// Whether a masked step has the state of a recurrent layer, and not zeros.
+    pub holds: bool,
+    /// Whether that layer runs from the last step to the first.
+    pub reverse: bool,
 }
 
 /// What becomes of the taps.
@@ -185,6 +199,7 @@ impl Gather {
             dilation: 1,
             combine: Combine::Stack,
             padding: 0.0,
+            outside: PadMode::Zeros,
             history: 0,
             last_episode: false,
         }

@@ -116,6 +116,10 @@ impl OpEmitter {
                     timeline,
                 )
             }
+            Operation::Pad(outside, [before, _]) => {
+                let start = Gather::at(Anchor::Start(-(before as isize)));
+                self.gather(&[x], Gather { outside, ..start }, timeline)
+            }
             Operation::Reverse => {
                 self.needs_whole_rows = true;
                 self.gather(&[x], Gather { stride: -1, ..Gather::at(Anchor::End(1)) }, timeline)

@@ -1,7 +1,7 @@
 //! A chain of layers with seeded random weights.
 
 use super::outline::{LayerOutline, RecurrentOutline};
-use super::wiring::Declared;
+use super::port::Declared;
 use super::{
     Activation, Biases, Cell, Direction, Equations, Graph, Layer, Merge, Model, NormKind,
     Operation, Pooling, Rule, Selector, Window,

@@ -4,7 +4,10 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis, Zip, s};
 
 use super::input::InputContent;
 use super::time::{Timeline, TimelineId};
-use super::{Batch, Input, InputValues, Model, NamedArrays, Padding, Port, limits, step};
+use super::{
+    Batch, Input, InputValues, Model, NamedArrays, Operation, Padding, Port, TimeRule, Value,
+    limits, step,
+};
 use crate::{Error, Result};
 
 /// The steps and the [`step`] flags of each timeline of a call. It keeps its memory between calls.
@@ -196,7 +199,8 @@ impl<'a> Input<'a> {
 
     fn write_flags(&self, model: &Model, timeline: TimelineId, all: &mut StepFlags) -> Result<()> {
         let size = (all.rows, all.steps[timeline]);
-        let ports = model.input_ports().iter().filter(|port| model.timeline_of(port) == timeline);
+        let ports =
+            model.input_ports().iter().filter(|port| model.masked_timeline_of(port) == timeline);
         let says = |port: &Port| port.padding.is_some() || self.settings(port).next().is_some();
         if size.0 * size.1 == 0 || !ports.clone().any(says) {
             return Ok(());
@@ -246,10 +250,18 @@ impl Model {
     /// Fails if a layer on this timeline cannot start afresh in the middle of a row.
     pub(crate) fn check_resets(&self, timeline: TimelineId) -> Result<()> {
         for (index, (layer, sources)) in self.layers().iter().zip(self.sources()).enumerate() {
-            let own = self.type_of(super::Value::Layer(index)).timeline;
+            let own = self.type_of(Value::Layer(index)).timeline;
+            let Some(&source) = sources.first() else { continue };
+            let read = self.type_of(source).timeline;
             let reason = match self.timelines()[own] {
-                _ if sources.first().is_none_or(|&it| self.type_of(it).timeline != timeline) => {
-                    continue;
+                _ if self.timelines()[read] == Timeline::Padded(timeline)
+                    && matches!(layer.time_rule(), TimeRule::Steps(_)) =>
+                {
+                    "reads across steps that are no longer masked"
+                }
+                _ if read != timeline => continue,
+                _ if *layer == Operation::Hold.into() && self.stores_first_hidden(source) => {
+                    "holds a stored initial state"
                 }
                 Timeline::Derived(..) => "changes the number of steps",
                 _ if layer.as_recurrent().is_some() && sources.len() > 1 => "starts from a value",
@@ -261,6 +273,11 @@ impl Model {
             )));
         }
         Ok(())
+    }
+
+    fn stores_first_hidden(&self, value: Value) -> bool {
+        let Value::Layer(index) = value else { return false };
+        self.layers()[index].as_recurrent().is_some_and(|it| it.cells[0].first_hidden.is_some())
     }
 }
 

@@ -5,8 +5,10 @@ use rand::rngs::Xoshiro256PlusPlus;
 
 use super::outline::LayerOutline;
 use super::signature::check_features;
-use super::wiring::{Declared, Node};
-use super::{Arithmetic, Builder, Layer, Model, Operation, Padding, Selector, Value, limits};
+use super::wiring::Node;
+use super::{
+    Arithmetic, Builder, Declared, Layer, Model, Operation, Padding, Selector, Value, limits,
+};
 use crate::{Error, Result};
 
 /// Describes a model as a graph, then checks it and draws its weights from a seed.
@@ -73,6 +75,15 @@ impl Graph {
         }
     }
 
+    /// Lets the layers read an input's masked steps too, as if it came from
+    /// [`Operation::Unmask`]. Its mask then counts only after an [`Operation::Mask`].
+    pub fn read_padding(&mut self, input: Value) {
+        match input.index(self.inputs.len(), 0) {
+            Some(index) => self.inputs[index].reads_padding = true,
+            None => self.note("only an input can have padding"),
+        }
+    }
+
     /// Adds the layers that `layers` puts on a [`Builder`]. They read the first of `sources`; any
     /// others are the initial states of the recurrent layers in turn, `h` and then an LSTM's `c`.
     pub fn chain(
@@ -94,6 +105,9 @@ impl Graph {
         }
         if let Some((&input, padding)) = sources.first().zip(model.padding()) {
             self.pad(input, padding);
+        }
+        if let Some(&input) = sources.first().filter(|_| model.input_ports()[0].reads_padding) {
+            self.read_padding(input);
         }
         let layers = model.layers().iter().cloned().map(LayerOutline::Given);
         let value = self.extend(sources, model.names().iter().cloned().zip(layers));
@@ -196,7 +210,7 @@ impl Graph {
     }
 
     fn input(&mut self, name: &str, features: Option<usize>, has_time: bool) -> Value {
-        self.declare(Declared { name: name.into(), features, has_time, padding: None })
+        self.declare(Declared { name: name.into(), features, has_time, ..Declared::default() })
     }
 
     pub(super) fn declare(&mut self, input: Declared) -> Value {

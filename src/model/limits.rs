@@ -15,6 +15,8 @@ pub const VOCABULARY: usize = 1 << 24;
 pub const LAYERS: usize = 1 << 10;
 /// Inputs of a model, and its outputs.
 pub const PORTS: usize = 32;
+/// Axes of an array in a file, or in the layout of an input or output.
+pub const AXES: usize = 16;
 /// Steps that a window spans, and its stride and padding.
 pub const WINDOW: usize = 1 << 14;
 /// Groups of a convolution that is not depthwise.

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::parameters::ParameterPlace;
+use super::port::check_ports;
 use super::time::{ONCE, Timeline, TimelineId};
-use super::wiring::{Declared, Node, Types, ValueType, check_ports};
+use super::wiring::{Node, Types, ValueType};
 use super::{
-    Activation, Builder, Layer, Operation, Padding, Port, Recurrent, Selector, StateEntry, Value,
-    limits,
+    Activation, Builder, Declared, Layer, Operation, Padding, Port, PortAxis, Recurrent, Selector,
+    StateEntry, Value, limits,
 };
 use crate::{Error, Result};
 
@@ -111,12 +112,14 @@ impl Model {
                 Layer::Embedding(layer) if node.sources == [value] => Some(layer.table.nrows()),
                 _ => None,
             });
-            let Declared { name, features, has_time, padding } = input;
+            let Declared { name, features, has_time, padding, reads_padding, layout, lengths } =
+                input;
             let vocabulary = tables.min();
             if features.is_none() && vocabulary.is_none() {
                 return Err(Error::Invalid(format!("no embedding reads the tokens {name:?}")));
             }
-            Ok(Port { name, features: features.unwrap_or(1), has_time, vocabulary, padding, value })
+            let port = Port::new(name, value, (features.unwrap_or(1), has_time), vocabulary);
+            Port { padding, reads_padding, lengths, ..port }.with_layout(layout, true)
         };
         let inputs = inputs.into_iter().enumerate().map(port).collect::<Result<Vec<_>>>()?;
 
@@ -157,14 +160,9 @@ impl Model {
             let (name, types) = (name.into(), &self.structure.types);
             let is_tokens = |input: &Port| input.value == value && input.vocabulary.is_some();
             match types.of(value).filter(|_| !self.input_ports().iter().any(is_tokens)) {
-                Some(found) => Ok(Port {
-                    name,
-                    features: found.width,
-                    has_time: types.has_steps(found),
-                    vocabulary: None,
-                    padding: None,
-                    value,
-                }),
+                Some(found) => {
+                    Ok(Port::new(name, value, (found.width, types.has_steps(found)), None))
+                }
                 None => {
                     Err(Error::Invalid(format!("output {name:?} is no float value of the graph")))
                 }
@@ -191,9 +189,15 @@ impl Model {
         Ok(self.with_steps_reversed(true))
     }
 
-    #[cfg(feature = "onnx")]
-    pub(crate) fn with_input_name(self, name: &str) -> Self {
-        self.edit(|structure| structure.inputs[0].name = name.into())
+    /// Takes a layout for each output; `None` for the batch-first one.
+    pub(crate) fn with_output_layouts(
+        self,
+        layouts: impl IntoIterator<Item = Option<Vec<PortAxis>>>,
+    ) -> Result<Self> {
+        let outputs = self.output_ports().iter().cloned().zip(layouts);
+        let outputs = outputs.map(|(port, layout)| port.with_layout(layout, false));
+        let outputs = outputs.collect::<Result<_>>()?;
+        Ok(self.edit(|structure| structure.outputs = outputs))
     }
 
     pub(crate) fn with_steps_reversed(self, reversed: bool) -> Self {
@@ -294,6 +298,12 @@ impl Model {
         self.type_of(port.value).timeline
     }
 
+    /// The timeline that has a port's mask, even if the port has values at the masked steps.
+    pub(crate) fn masked_timeline_of(&self, port: &Port) -> TimelineId {
+        let own = self.timeline_of(port);
+        if let Timeline::Padded(masked) = self.timelines()[own] { masked } else { own }
+    }
+
     /// Each comes after the one that it derives from.
     pub(crate) fn timelines(&self) -> &[Timeline] {
         &self.structure.types.timelines
@@ -312,6 +322,7 @@ impl Model {
                 Timeline::Once | Timeline::Summary(_) => 1,
                 Timeline::Input(input) => of_input(input),
                 Timeline::Derived(parent, length) => length.of(steps[parent]),
+                Timeline::Padded(masked) => steps[masked],
                 Timeline::Fixed(count) => count,
             });
         }
@@ -351,20 +362,5 @@ impl Model {
             }
         }
         Ok(())
-    }
-}
-
-impl Declared {
-    /// The input of a chain.
-    pub(crate) fn sequence(features: Option<usize>) -> Self {
-        Self { name: "input".into(), features, has_time: true, padding: None }
-    }
-}
-
-impl Port {
-    pub(crate) fn declared(&self) -> Declared {
-        let Self { has_time, padding, .. } = *self;
-        let features = self.vocabulary.is_none().then_some(self.features);
-        Declared { name: self.name.clone(), features, has_time, padding }
     }
 }

@@ -5,7 +5,7 @@ use ndarray::{
     aview1,
 };
 
-use super::{Activation, Batch, Layer, Loss, Model, Selector, Value, step};
+use super::{Activation, Batch, Layer, Loss, Model, Operation, Selector, Value, step};
 use crate::{Error, Result};
 
 /// What a model's outputs should be. A view of `f32` or of `u32` converts to this.
@@ -188,6 +188,7 @@ impl Model {
             is_shared |= readers > usize::from(value != output.value);
             match &self.layers()[index] {
                 Layer::Select(Selector::Last | Selector::Step(_))
+                | Layer::Operation(Operation::Mask)
                 | Layer::Activation(Activation::Linear) => value = self.sources()[index][0],
                 Layer::Dense(layer) => break (index, layer.activation),
                 Layer::Convolution(layer) => break (index, layer.activation),

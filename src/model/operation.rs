@@ -1,7 +1,7 @@
 //! The layers without weights.
 //!
-//! Over time they all keep one rule: a masked step is as if it were not there. So a row gives what
-//! it would give alone, with its valid steps closed up.
+//! Over time they keep one rule: a masked step is as if it were not there. So a row gives what it
+//! would give alone, with its valid steps closed up. Only `Unmask` and `Hold` bring such steps back.
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +70,19 @@ pub enum Pooling {
     MeanInside,
 }
 
+/// What [`Operation::Pad`] puts past the ends of a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PadMode {
+    /// Zeros.
+    Zeros,
+    /// The row's steps, mirrored about its first or last one, and zeros where those run out.
+    Reflect,
+    /// The row's first or last step.
+    Edge,
+}
+
 /// A layer without weights. Each reads one value, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -77,6 +90,9 @@ pub enum Pooling {
 pub enum Operation {
     /// Reads two values.
     Arithmetic(Arithmetic),
+    /// Of three values, the second where the first is above zero, and otherwise the third. They
+    /// are repeated as in [`Arithmetic`].
+    Where,
     /// The features of any number of values, side by side. One with no time axis is repeated.
     Concat,
     /// The features `start..end`.
@@ -112,6 +128,15 @@ pub enum Operation {
     Flatten(usize),
     /// A value with no time axis, cut into this many steps.
     Unflatten(usize),
+    /// Adds this many steps before each row, and after it.
+    Pad(PadMode, [usize; 2]),
+    /// Makes the masked steps valid, with zeros, as ONNX and PyTorch do after a packed sequence.
+    Unmask,
+    /// Makes the masked steps of a one-way recurrent layer valid, each with the `h` that the layer
+    /// carries over it, as Keras does.
+    Hold,
+    /// Masks again what [`Unmask`](Self::Unmask) or [`Hold`](Self::Hold) made valid.
+    Mask,
 }
 
 /// The steps that a convolution or a pooling layer reads for each step that it gives.
@@ -171,6 +196,20 @@ impl Window {
         self.padding(self.reach(), 0)
     }
 
+    /// Pads as little as leaves one output for each stride, and puts half of that first; an odd step
+    /// goes last unless `odd_first`. `None` if that depends on a length that is not given.
+    #[cfg(any(feature = "keras", feature = "onnx"))]
+    pub(crate) fn same_at(self, steps: Option<usize>, odd_first: bool) -> Option<Self> {
+        let reach = self.reach();
+        let before =
+            |left_over: usize| (reach.saturating_sub(left_over) + usize::from(odd_first)) / 2;
+        let before = match steps {
+            Some(steps) => before(steps.saturating_sub(1) % self.stride),
+            None => Some(before(0)).filter(|&it| it == before(self.stride - 1))?,
+        };
+        Some(self.padding(before, reach - before))
+    }
+
     /// The distance from its first step to its last.
     pub(crate) fn reach(self) -> usize {
         self.size.saturating_sub(1).saturating_mul(self.dilation)
@@ -225,6 +264,11 @@ impl Operation {
             Self::Repeat(_) | Self::RepeatLike => "repeat",
             Self::Flatten(_) => "flatten",
             Self::Unflatten(_) => "unflatten",
+            Self::Where => "where",
+            Self::Pad(..) => "pad",
+            Self::Unmask => "unmask",
+            Self::Hold => "hold",
+            Self::Mask => "mask",
         }
     }
 }

@@ -1,7 +1,7 @@
-//! The part of a model that some of its values need.
+//! Models that are derived from another: the part that some values need, or one for a loss.
 
 use super::wiring::Node;
-use super::{Model, Port, Value};
+use super::{Model, Operation, Port, Value};
 use crate::{Error, Result};
 
 impl Model {
@@ -44,18 +44,50 @@ impl Model {
             Value::Input(old) => Value::Input(kept_inputs.partition_point(|&kept| kept < old)),
             Value::Layer(old) => Value::Layer(kept_layers.partition_point(|&kept| kept < old)),
         };
-        let node = |&index: &usize| Node {
-            name: self.names()[index].clone(),
-            layer: self.layers()[index].clone(),
-            sources: self.sources()[index].iter().copied().map(renumber).collect(),
+        let node = |&index: &usize| {
+            let mut node = self.node(index);
+            node.sources.iter_mut().for_each(|source| *source = renumber(*source));
+            node
         };
+        let layout = |(name, _): &(String, Value)| {
+            self.output_ports().iter().find(|port| port.name == *name)?.own_layout()
+        };
+        let layouts = Vec::from_iter(outputs.iter().map(layout));
         let model = Self::assemble(
             kept_inputs.iter().map(|&index| self.input_ports()[index].declared()).collect(),
             kept_layers.iter().map(node).collect(),
             outputs.into_iter().map(|(name, value)| (name, renumber(value))).collect(),
-        )?;
+        )?
+        .with_output_layouts(layouts)?;
         let has_steps = model.output_ports().iter().any(|output| output.has_time);
         Ok(model.with_steps_reversed(self.has_reversed_output() && has_steps))
+    }
+
+    /// The model with its one output masked, if that has values at masked steps. A loss leaves
+    /// those out, as the frameworks' do.
+    pub(crate) fn with_masked_output(&self) -> Result<Self> {
+        let output = &self.output_ports()[0];
+        if self.masked_timeline_of(output) == self.timeline_of(output) {
+            return Ok(self.clone());
+        }
+        let mask = Node {
+            name: "@mask".into(),
+            layer: Operation::Mask.into(),
+            sources: vec![output.value],
+        };
+        let nodes = (0..self.layers().len()).map(|index| self.node(index)).chain([mask]);
+        let inputs = self.input_ports().iter().map(Port::declared).collect();
+        let outputs = vec![(output.name.clone(), Value::Layer(self.layers().len()))];
+        let model = Self::assemble(inputs, nodes.collect(), outputs)?;
+        Ok(model.with_steps_reversed(self.has_reversed_output()))
+    }
+
+    fn node(&self, index: usize) -> Node {
+        Node {
+            name: self.names()[index].clone(),
+            layer: self.layers()[index].clone(),
+            sources: self.sources()[index].clone(),
+        }
     }
 
     fn value_named(&self, name: &str) -> Result<Value> {

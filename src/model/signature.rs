@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// How a layer's timeline follows from those of the values that it reads.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum TimeRule {
+pub(crate) enum TimeRule {
     /// That of all of them, with or without steps.
     Joined,
     /// The first has steps, and any other has none.
@@ -21,6 +21,10 @@ pub(super) enum TimeRule {
     Fixed(usize),
     /// The first has no steps, and the result has those of the second.
     OfSecond,
+    /// The one value is masked, and the result has all of its steps.
+    Unmask,
+    /// The other way round.
+    Mask,
 }
 
 impl Layer {
@@ -40,11 +44,12 @@ impl Layer {
 
     /// Checks the layer against the widths of the values that it reads, and gives its own. A final
     /// cell state is given the width of that state.
-    pub(super) fn check(&self, name: &str, widths: &[usize]) -> Result<usize> {
+    pub(crate) fn check(&self, name: &str, widths: &[usize]) -> Result<usize> {
         let sources = match self {
             Self::Constant(_) => 0..=0,
             Self::Recurrent(layer) => 1..=2 + usize::from(layer.cells[0].has_cell_state()),
             Self::Operation(Operation::Arithmetic(_) | Operation::RepeatLike) => 2..=2,
+            Self::Operation(Operation::Where) => 3..=3,
             Self::Operation(Operation::Concat) => 1..=limits::LAYERS,
             _ => 1..=1,
         };
@@ -116,7 +121,7 @@ impl Layer {
     }
 
     /// Comes after [`check`](Self::check).
-    pub(super) fn time_rule(&self) -> TimeRule {
+    pub(crate) fn time_rule(&self) -> TimeRule {
         if let Some(window) = self.window() {
             return TimeRule::Steps(window.length());
         }
@@ -132,6 +137,11 @@ impl Layer {
                 Operation::Flatten(_) => TimeRule::Summary,
                 Operation::Repeat(steps) | Operation::Unflatten(steps) => TimeRule::Fixed(steps),
                 Operation::RepeatLike => TimeRule::OfSecond,
+                Operation::Pad(_, [before, after]) => {
+                    TimeRule::Steps(Length::new((before + after) as isize, 1, None))
+                }
+                Operation::Unmask | Operation::Hold => TimeRule::Unmask,
+                Operation::Mask => TimeRule::Mask,
                 _ => TimeRule::Joined,
             },
             _ => TimeRule::Joined,
@@ -151,12 +161,19 @@ impl Operation {
             limits::check(format_args!("the steps of `{name}`"), limits::STEPS, steps)?;
         }
         Ok(match self {
-            Self::Arithmetic(_) => {
-                if !widths.contains(&1) {
-                    let what = format_args!("features of the second value of `{name}`");
-                    Error::check_shape(what, &widths[..1], &widths[1..])?;
+            Self::Arithmetic(_) | Self::Where => {
+                let widest = widths.iter().copied().find(|&width| width != 1).unwrap_or(1);
+                for &width in widths.iter().filter(|&&width| width != 1) {
+                    let what = format_args!("features of a later value of `{name}`");
+                    Error::check_shape(what, &[widest], &[width])?;
                 }
-                inputs.max(widths[1])
+                widest
+            }
+            Self::Pad(_, [before, after]) => {
+                require(before.max(after) > 0, format_args!("it adds no step"))?;
+                let what = format_args!("the padding of `{name}`, in steps,");
+                limits::check(what, limits::WINDOW, before.max(after))?;
+                inputs
             }
             Self::Concat => widths.iter().sum(),
             Self::Features { start, end } => {

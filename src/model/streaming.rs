@@ -51,7 +51,10 @@ impl Layer {
             }
             _ => match self.window() {
                 Some(window) => window.is_causal(),
-                None => matches!(self.time_rule(), TimeRule::Joined | TimeRule::OfSecond),
+                None => matches!(
+                    self.time_rule(),
+                    TimeRule::Joined | TimeRule::OfSecond | TimeRule::Unmask | TimeRule::Mask
+                ),
             },
         }
     }

@@ -4,21 +4,21 @@ use std::fmt;
 
 use super::wiring::ValueType;
 use super::{
-    Activation, Cell, Convolution, Dense, Direction, GruReset, Layer, Model, Operation, Rule,
+    Activation, Cell, Convolution, Dense, Direction, GruReset, Layer, Model, Operation, Port, Rule,
     Selector, Timeline, Value, Window,
 };
 
 impl fmt::Display for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parameters = self.parameters();
-        let shape = |value: Value, tokens: bool| {
+        let shape = |value: Value| {
             let ValueType { width, timeline } = self.type_of(value);
             let time = match self.timelines()[timeline] {
                 Timeline::Fixed(steps) => format!(", {steps}"),
                 other if other.has_steps() => ", time".into(),
                 _ => String::new(),
             };
-            if tokens { format!("[batch{time}]") } else { format!("[batch{time}, {width}]") }
+            format!("[batch{time}, {width}]")
         };
         let name = |value: Value| match value {
             Value::Input(index) => self.input_ports()[index].name.escape_debug().to_string(),
@@ -28,10 +28,18 @@ impl fmt::Display for Model {
         let mut rows = vec![["layer", "kind", "output", "parameters"].map(String::from)];
         for input in self.input_ports() {
             let tokens = input.vocabulary.map(|vocabulary| format!("tokens below {vocabulary}"));
-            let shape = shape(input.value, tokens.is_some());
             let mut kind = tokens.unwrap_or("features".into());
             kind.extend(input.padding.map(|it| format!(", padded with {it:?}").to_lowercase()));
-            rows.push([name(input.value), kind, shape, String::new()]);
+            rows.push([name(input.value), kind, input.layout_text(), String::new()]);
+            if let Some(lengths) = &input.lengths {
+                let kind = format!("lengths of {}", name(input.value));
+                rows.push([
+                    lengths.escape_debug().to_string(),
+                    kind,
+                    "[batch]".into(),
+                    String::new(),
+                ]);
+            }
         }
         for (index, (layer, sources)) in self.layers().iter().zip(self.sources()).enumerate() {
             let (value, mut kind) = (Value::Layer(index), describe(layer));
@@ -41,12 +49,13 @@ impl fmt::Display for Model {
             }
             let own = parameters.iter().filter(|parameter| parameter.layer == index);
             let count: usize = own.map(|parameter| parameter.range.len()).sum();
-            rows.push([name(value), kind, shape(value, false), count.to_string()]);
+            rows.push([name(value), kind, shape(value), count.to_string()]);
         }
-        for output in self.output_ports().iter().filter(|_| !self.is_chain()) {
+        let is_plain = |port: &Port| port.name == Self::OUTPUT && port.own_layout().is_none();
+        for output in self.output_ports().iter().filter(|it| !(self.is_chain() && is_plain(it))) {
             let kind = format!("output, of {}", name(output.value));
             let name = output.name.escape_debug().to_string();
-            rows.push([name, kind, shape(output.value, false), String::new()]);
+            rows.push([name, kind, output.layout_text(), String::new()]);
         }
         let order = if self.has_reversed_output() { "steps come last to first" } else { "" };
         rows.push(["total", order, "", &self.parameter_count().to_string()].map(String::from));
@@ -81,6 +90,9 @@ fn describe(layer: &Layer) -> String {
         Layer::Operation(Operation::Steps { start, end, stride }) => {
             let end = end.map(|end| end.to_string()).unwrap_or_default();
             words.push(format!("{start}:{end}:{stride}"));
+        }
+        Layer::Operation(Operation::Pad(mode, [before, after])) => {
+            words.push(format!("{mode:?}, {before}+{after}").to_lowercase());
         }
         Layer::Activation(activation) => words.push(activation.to_string()),
         Layer::Recurrent(layer) => {

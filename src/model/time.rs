@@ -19,6 +19,8 @@ pub(crate) enum Timeline {
     Input(usize),
     /// What a window or a slice makes of another timeline. A row's valid steps come first.
     Derived(TimelineId, Length),
+    /// The steps of an input's timeline, all valid.
+    Padded(TimelineId),
     /// This many steps, all valid.
     Fixed(usize),
 }
@@ -41,7 +43,7 @@ impl Timeline {
         match self {
             Self::Summary(parent) => Some((parent, Length::new(0, 1, Some(1)))),
             Self::Derived(parent, length) => Some((parent, length)),
-            Self::Once | Self::Input(_) | Self::Fixed(_) => None,
+            Self::Once | Self::Input(_) | Self::Padded(_) | Self::Fixed(_) => None,
         }
     }
 }

@@ -4,55 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use super::signature::{TimeRule, check_features, invalid};
 use super::time::{Length, ONCE, Timeline, TimelineId};
-use super::{Layer, Selector, limits};
-use crate::{Error, Result};
+use super::{Declared, Layer, Operation, Selector};
+use crate::Result;
 
 /// A vector for each row of a batch, with a time axis or without one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Value {
     /// The model's input of this index.
     Input(usize),
     /// What the layer of this index gives.
     Layer(usize),
-}
-
-/// An input value that marks a step as padding, which masks it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Padding {
-    /// A step that holds this token; Keras' `mask_zero` is token 0.
-    Token(u32),
-    /// A step whose features all equal this value; Keras' `Masking`.
-    Value(f32),
-}
-
-/// One of a model's inputs or outputs.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Port {
-    /// Its name.
-    pub name: String,
-    /// The features of each vector; 1 for tokens.
-    pub features: usize,
-    /// Whether it is `[batch, time, features]`, and not `[batch, features]`.
-    pub has_time: bool,
-    /// For an input of tokens, the rows of the smallest table that reads it.
-    pub vocabulary: Option<usize>,
-    /// What masks a step of an input.
-    pub padding: Option<Padding>,
-    /// The value that it is.
-    pub value: Value,
-}
-
-/// An input as a builder or a file declares it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Declared {
-    pub name: String,
-    /// `None` for tokens.
-    pub features: Option<usize>,
-    pub has_time: bool,
-    pub padding: Option<Padding>,
 }
 
 /// A layer in its place.
@@ -71,7 +33,7 @@ pub(crate) struct ValueType {
 
 /// The type of every input and then of every layer, and the timelines that those name.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Types {
+pub(crate) struct Types {
     pub values: Vec<ValueType>,
     pub timelines: Vec<Timeline>,
     inputs: usize,
@@ -93,23 +55,6 @@ impl Value {
     }
 }
 
-impl Declared {
-    pub(super) fn check(&self) -> Result<()> {
-        check_features(&self.name, self.features.unwrap_or(1))?;
-        match (self.padding, self.features) {
-            (None, _) => return Ok(()),
-            (Some(Padding::Token(_)), None) if self.has_time => return Ok(()),
-            (Some(Padding::Value(value)), Some(_)) if self.has_time && !value.is_nan() => {
-                return Ok(());
-            }
-            _ => {}
-        }
-        let fits =
-            "a token before an embedding, and otherwise a value that is not NaN, in a sequence";
-        Err(Error::Invalid(format!("padding must be {fits}; got {:?}", self.padding)))
-    }
-}
-
 impl Types {
     /// Checks every layer. Inputs that a layer joins step by step get one timeline.
     pub fn infer(inputs: &[Declared], nodes: &[Node]) -> Result<Self> {
@@ -118,8 +63,11 @@ impl Types {
             let mut types =
                 Self { values: Vec::new(), timelines: vec![Timeline::Once], inputs: inputs.len() };
             for (input, &leader) in inputs.iter().zip(&leaders) {
-                let timeline =
+                let mut timeline =
                     if input.has_time { types.add(Timeline::Input(leader)) } else { ONCE };
+                if input.reads_padding {
+                    timeline = types.add(Timeline::Padded(timeline));
+                }
                 types.values.push(ValueType { width: input.features.unwrap_or(1), timeline });
             }
             for (index, node) in nodes.iter().enumerate() {
@@ -173,6 +121,11 @@ impl Types {
                 (Layer::Select(Selector::Final), None) => {
                     fault("@final must come straight after a recurrent layer; use @last elsewhere")
                 }
+                (Layer::Operation(Operation::Hold), layer)
+                    if layer.is_none_or(|layer| layer.cells.len() > 1) =>
+                {
+                    fault("it must come straight after a recurrent layer with one direction")
+                }
                 (Layer::Select(Selector::FinalCell), layer) => {
                     match layer.filter(|layer| layer.cells[0].has_cell_state()) {
                         Some(layer) => {
@@ -201,6 +154,14 @@ impl Types {
                 (Timeline::Derived(a, ours), Timeline::Derived(b, theirs)) if ours == theirs => {
                     (first, other) = (a, b);
                 }
+                (Timeline::Padded(a), Timeline::Padded(b)) => (first, other) = (a, b),
+                (Timeline::Padded(_), Timeline::Input(_))
+                | (Timeline::Input(_), Timeline::Padded(_)) => {
+                    return Err(invalid(
+                        &node.name,
+                        "it joins a masked sequence and an unmasked one",
+                    ));
+                }
                 _ => {
                     let reason = "it joins sequences whose lengths differ; pad its windows so that \
                                   they keep the length, or slice the longer one";
@@ -215,8 +176,8 @@ impl Types {
         for (index, &source) in sources.iter().enumerate() {
             let needs_steps = match rule {
                 TimeRule::Joined => continue,
-                TimeRule::Steps(_) | TimeRule::Summary | TimeRule::FinalState => index == 0,
                 TimeRule::Fixed(_) | TimeRule::OfSecond => index == 1,
+                _ => index == 0,
             };
             if needs_steps != self.has_steps(source) {
                 let reason = match needs_steps {
@@ -254,19 +215,20 @@ impl Types {
             TimeRule::FinalState => ONCE,
             TimeRule::Fixed(steps) => self.add(Timeline::Fixed(steps)),
             TimeRule::OfSecond => sources[1].timeline,
+            TimeRule::Unmask if matches!(self.timelines[first], Timeline::Input(_)) => {
+                self.add(Timeline::Padded(first))
+            }
+            TimeRule::Unmask => {
+                let reason = "it needs a sequence that has the steps and the mask of an input";
+                return Err(invalid(&node.name, reason));
+            }
+            TimeRule::Mask => match self.timelines[first] {
+                Timeline::Padded(masked) => masked,
+                _ => {
+                    let reason = "it needs an unmasked sequence that has the steps of an input";
+                    return Err(invalid(&node.name, reason));
+                }
+            },
         })
-    }
-}
-
-/// Checks the number and the names of a model's inputs or outputs.
-pub(super) fn check_ports<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
-    let names = Vec::from_iter(names);
-    limits::check(format_args!("the number of {what}s"), limits::PORTS, names.len())?;
-    if names.is_empty() {
-        return Err(Error::Invalid(format!("a model needs an {what}")));
-    }
-    match (1..names.len()).find(|&index| names[..index].contains(&names[index])) {
-        Some(index) => Err(Error::Invalid(format!("two {what}s are named {:?}", names[index]))),
-        None => Ok(()),
     }
 }

@@ -65,13 +65,14 @@ impl RowTrace<'_> {
     pub fn backward(&self, gradients: &mut [Sequence], state: &mut State, sums: &mut GradientSums) {
         let (model, row) = (self.model, self.row);
         let mut carries = vec![Vec::new(); model.layers().len()];
+        let mut held = vec![Vec::new(); model.layers().len()];
         for (entry, state) in model.states().iter().zip(&state.layers) {
             carries[entry.layer].extend((0..entry.count).map(|at| RowState::load(state, at, row)));
         }
         for index in (0..model.layers().len()).rev() {
             (sums.layer, sums.cell) = (index, 0);
             let dy = &gradients[self.place(Value::Layer(index))];
-            let mut found = self.layer_backward(index, dy, &mut carries, sums);
+            let mut found = self.layer_backward(index, dy, (&mut carries, &mut held), sums);
             found.iter_mut().take(1).for_each(|first| self.drop_out(index, first));
             for (&source, found) in model.sources()[index].iter().zip(found) {
                 let totals = gradients[self.place(source)].iter_mut().flatten();
@@ -84,12 +85,13 @@ impl RowTrace<'_> {
         }
     }
 
-    /// The gradient of each value that the layer reads. `carries` has those of every layer's state.
+    /// The gradient of each value that the layer reads. `carries` has those of every layer's state,
+    /// and `held` what its initial `h` gets from masked steps.
     fn layer_backward(
         &self,
         index: usize,
         dy: &Sequence,
-        carries: &mut [Vec<RowState>],
+        (carries, held): (&mut [Vec<RowState>], &mut [Vec<Features>]),
         sums: &mut GradientSums,
     ) -> Vec<Sequence> {
         let (model, sources) = (self.model, self.sources(index));
@@ -130,11 +132,15 @@ impl RowTrace<'_> {
                 }
                 vec![dx]
             }
+            Layer::Operation(Operation::Mask | Operation::Unmask | Operation::Hold) => {
+                vec![self.remask_backward(index, (&sources[0], dy), held)]
+            }
             Layer::Recurrent(layer) => {
                 let tape =
                     (&*sources[0], self.flags(Value::Layer(index)), &self.states[index][0][..]);
                 let carries = &mut carries[index];
                 let mut found = vec![recurrent::backward(layer, tape, dy, carries, sums)];
+                held[index].iter().for_each(|dh| carries[0].hidden += dh);
                 for part in 1..sources.len() {
                     let parts = carries.iter_mut().map(|carry| carry.part(part - 1));
                     let all =

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use super::cell::RowState;
 use super::{Features, Sequence};
 use crate::model::step;
-use crate::{Arithmetic, Layer, Model, Operation, Pooling, Role, Selector, Value, Window};
+use crate::{Arithmetic, Layer, Model, Operation, PadMode, Pooling, Role, Selector, Value, Window};
 
 /// Something that a layer reads.
 #[derive(Clone, Copy)]
@@ -128,6 +128,9 @@ impl<'a> Elements<'a> {
             (&Layer::Operation(Operation::Steps { start, end, stride }), _) => {
                 leading(slice(start, end, count).step_by(stride).len())
             }
+            (&Layer::Operation(Operation::Pad(_, [before, after])), _) => {
+                leading(if count == 0 { 0 } else { before + count + after })
+            }
             (&Layer::Operation(Operation::Repeat(steps) | Operation::Unflatten(steps)), _) => {
                 leading(steps)
             }
@@ -215,6 +218,19 @@ impl<'a> Elements<'a> {
                         [0, 1].map(|source| here(source, feature % self.source_width(source)));
                     a.apply(arithmetic, b)
                 }
+                Operation::Where => {
+                    let read = |source| here(source, feature % self.source_width(source));
+                    read(if read(0).value > 0.0 { 1 } else { 2 })
+                }
+                Operation::Pad(mode, [before, _]) => {
+                    let (index, last) = (place as isize - before as isize, count as isize - 1);
+                    match mode {
+                        PadMode::Reflect if index < 0 => nth(-index, feature),
+                        PadMode::Reflect if index > last => nth(last - (index - last), feature),
+                        PadMode::Edge => nth(index.clamp(0, last), feature),
+                        _ => nth(index, feature),
+                    }
+                }
                 Operation::Concat => {
                     let (mut source, mut feature) = (0, feature);
                     while feature >= self.source_width(source) {
@@ -241,7 +257,10 @@ impl<'a> Elements<'a> {
                 Operation::Repeat(_) | Operation::RepeatLike => here(0, feature),
                 Operation::Flatten(_) => nth((feature / width) as isize, feature % width),
                 Operation::Unflatten(_) => here(0, step * self.width + feature),
-                Operation::SoftmaxOverTime => unreachable!("it is defined on whole rows"),
+                Operation::SoftmaxOverTime
+                | Operation::Mask
+                | Operation::Unmask
+                | Operation::Hold => unreachable!("it is defined on whole rows"),
             },
             _ => unreachable!("{} is defined on whole vectors", self.layer.kind()),
         }

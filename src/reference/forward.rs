@@ -23,6 +23,8 @@ pub(super) struct RowTrace<'a> {
     pub values: Vec<Sequence>,
     /// Their step flags. A value that sums up a row with no valid step has a masked one.
     flags: Vec<Rc<[u8]>>,
+    /// Those that the batch has for each timeline.
+    pub given_flags: Vec<Rc<[u8]>>,
     /// Each layer's initial and final state.
     pub states: Vec<[Vec<RowState>; 2]>,
 }
@@ -32,20 +34,21 @@ impl<'a> RowTrace<'a> {
     pub fn run(batch: Batch<'a>, row: usize, dropout: Option<Dropout>, state: &mut State) -> Self {
         let model = batch.model;
         let (values, flags, states) = Default::default();
-        let mut this = Self { model, row, dropout, values, flags, states };
+        let given = |timeline| match batch.flags(timeline) {
+            Some(flags) => flags.row(row).to_vec().into(),
+            None => vec![step::VALID; batch.steps(timeline)].into(),
+        };
+        let given_flags = (0..model.timelines().len()).map(given).collect();
+        let mut this = Self { model, row, dropout, values, flags, given_flags, states };
         for (index, port) in model.input_ports().iter().enumerate() {
-            let timeline = model.timeline_of(port);
-            let flags = match batch.flags(timeline) {
-                Some(flags) => flags.row(row).to_vec(),
-                None => vec![step::VALID; batch.steps(timeline)],
-            };
+            let flags = this.given_flags[model.timeline_of(port)].clone();
             let read = |at: usize| match batch.values(index) {
                 InputValues::Features(features) => features.slice(s![row, at, ..]).mapv(f64::from),
                 InputValues::Tokens(tokens) => Features::from_elem(1, tokens[[row, at]].into()),
             };
             let valid = (0..flags.len()).map(|at| (flags[at] & step::VALID != 0).then(|| read(at)));
             this.values.push(valid.collect());
-            this.flags.push(flags.into());
+            this.flags.push(flags);
         }
         for index in 0..model.layers().len() {
             let entry = model.state_of(index).map(|entry| &mut state.layers[entry]);
@@ -151,6 +154,9 @@ impl<'a> RowTrace<'a> {
                 }
                 y
             }
+            Layer::Operation(Operation::Mask | Operation::Unmask | Operation::Hold) => {
+                self.remask(index, &sources[0])
+            }
             Layer::Recurrent(layer) => {
                 let flags = self.flags(model.sources()[index][0]);
                 recurrent::forward(layer, &sources[0], flags, &mut state)
@@ -192,6 +198,9 @@ impl<'a> RowTrace<'a> {
             Some(&source) => self.flags[self.place(source)].clone(),
             None if matches!(self.model.timelines()[timeline], Timeline::Summary(_)) => {
                 [u8::from(!self.output(sources[0]).is_empty()) * step::VALID].into()
+            }
+            None if matches!(self.model.timelines()[timeline], Timeline::Input(_)) => {
+                self.given_flags[timeline].clone()
             }
             None => vec![step::VALID; value.len()].into(),
         }

@@ -7,6 +7,7 @@ mod backward;
 mod cell;
 mod elements;
 mod forward;
+mod masks;
 mod recurrent;
 mod rules;
 

@@ -1,9 +1,11 @@
 //! Running a model on host arrays, on any backend.
 
+mod arrange;
 mod backend;
 mod block;
 mod choice;
 mod options;
+mod session;
 mod stream;
 mod unfold;
 
@@ -17,6 +19,7 @@ use backend::BackendNetwork;
 pub(crate) use block::block_on;
 pub(crate) use choice::ChosenBackend;
 pub use options::{Backend, Options};
+pub use session::{Feed, Session};
 pub use stream::Stream;
 
 /// A model made ready on one backend: its weights are packed, and uploaded, once.
@@ -147,6 +150,11 @@ impl Runner {
         let mut stream = Stream::new(self.model(), &self.0.network, true);
         stream.restart(batch)?;
         Ok(stream)
+    }
+
+    /// Opens a [`Session`], which takes and gives arrays as the model's file lays them out.
+    pub fn session(&self) -> Session {
+        Session::new(self.model(), Stream::new(self.model(), &self.0.network, false))
     }
 
     async fn fill(

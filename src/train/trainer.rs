@@ -37,6 +37,8 @@ use crate::{Backend, Error, Input, Model, Optimizer, Options, Result};
 pub struct Trainer {
     /// As it was given; the engine has the current weights.
     model: Model,
+    /// The same with the output that the loss reads.
+    scored: Model,
     engine: Box<dyn Engine>,
     backend: Backend,
     progress: Progress,
@@ -55,10 +57,13 @@ impl Trainer {
         if settings.carry_state {
             model.check_streamable()?;
         }
+        model.check_output_count(1)?;
+        let scored = model.with_masked_output()?;
         let (engine, backend) =
-            super::open(&model.for_loss(settings.loss)?, &options.into(), settings.drops())?;
+            super::open(&scored.for_loss(settings.loss)?, &options.into(), settings.drops())?;
         Ok(Self {
             model: model.clone(),
+            scored,
             engine,
             backend,
             progress: Progress { settings, steps: 0, carried_rows: None },
@@ -135,7 +140,7 @@ impl Trainer {
         targets: impl Into<Targets<'b>>,
     ) -> Result<()> {
         let (input, Progress { settings, steps, carried_rows }) = (input.into(), self.progress);
-        let batch = input.check(&self.model, &mut self.flags)?;
+        let batch = input.check(&self.scored, &mut self.flags)?;
         let objective = Objective::new(settings.loss, targets.into(), batch)?;
         let rows = batch.size().0;
         let what = "the rows of the input, since a state is carried";
@@ -182,7 +187,7 @@ impl Trainer {
     ) -> Result<f32> {
         self.read_report()?;
         let (input, settings) = (input.into(), self.progress.settings);
-        let batch = input.check(&self.model, &mut self.flags)?;
+        let batch = input.check(&self.scored, &mut self.flags)?;
         let objective = Objective::new(settings.loss, targets.into(), batch)?;
         let start = input.given_state().map_or(Start::Initial, Start::Given);
         let pass = BatchPass { start, dropout: None, loss_scale: objective.scale, optimizer: None };

@@ -18,7 +18,7 @@ import numpy as np
 from cases import Cases, features, tokens
 from keras import layers
 
-MAJOR, MINOR = (int(number) for number in keras.__version__.split(".")[:2])
+MAJOR = int(keras.__version__.split(".")[0])
 HARD_SIGMOID = "hard_sigmoid" if MAJOR == 3 else "hard_sigmoid_keras2"
 RANDOM = np.random.default_rng(0)
 STEPS = {"return_sequences": True}
@@ -141,11 +141,7 @@ def sequential(cases: Cases) -> None:
         padded,
     )
     stacked = chain(layers.Masking(-1.0), layers.GRU(3, **STEPS), layers.GRU(2))
-    if (MAJOR, MINOR) < (3, 16):
-        whole(cases, "masked_stack", stacked, padded)
-    else:
-        save(cases, stacked, "masked_stack.keras")
-        cases.refusal("masked_stack.keras", None, "does not get the mask")
+    whole(cases, "masked_stack", stacked, padded)
 
     stateful = [
         keras.Input(batch_shape=X.shape),
@@ -319,21 +315,21 @@ def arguments(cases: Cases) -> None:
         constant, differs = tf.constant, tf.not_equal
 
     y = layers.GRU(2)(x, initial_state=constant(np.ones((3, 2), "f4")))
-    refused(cases, "constant_state", keras.Model(x, y), "constant")
+    whole(cases, "constant_state", keras.Model(x, y))
+    y = layers.GRU(2)(x, initial_state=constant(X[:, 0, :2]))
+    refused(cases, "row_states", keras.Model(x, y), "for each row")
     y = layers.GRU(2)(x, mask=constant(padded != 0))
     refused(cases, "constant_mask", keras.Model(x, y), "constant as `mask`")
-    y = layers.GRU(2)(embedded, mask=differs(ids, 5))
-    refused(cases, "other_token", keras.Model(ids, y), "mask of its own")
+    y = layers.GRU(2)(layers.GRU(2, **STEPS)(embedded), mask=differs(ids, 5))
+    refused(cases, "other_token", keras.Model(ids, y), "mask")
     y = layers.GRU(2)(embedded, mask=differs(other, 0))
-    refused(cases, "other_mask", keras.Model([ids, other], y), "mask of its own")
+    refused(cases, "other_mask", keras.Model([ids, other], y), "mask")
     y = layers.GRU(2)(layers.Dropout(0.5)(x, training=1))
     refused(cases, "truthy_training", keras.Model(x, y), "training=True")
 
     unmasked = keras.Model(ids, layers.GRU(2)(embedded, mask=None))
-    if MAJOR == 2:
-        refused(cases, "mask_none", unmasked, "mask=None")
-    else:
-        whole(cases, "mask_none", unmasked, padded)
+    whole(cases, "mask_none", unmasked, padded)
+    if MAJOR == 3:
         y = layers.GRU(3, **STEPS)(embedded, mask=differs(ids, 0))
         y = layers.GRU(2)(y, mask=differs(ids, 0))
         whole(cases, "mask_written_out", keras.Model(ids, y), padded)
@@ -350,7 +346,7 @@ def settings(cases: Cases) -> None:
     padding = tokens()[..., None] % 3 == 0
     zeroing = {"zero_output_for_mask": True}
     model = chain(layers.Masking(), layers.RNN(layers.GRUCell(2), **zeroing))
-    refused(cases, "zero_final", model, "zero_output_for_mask")
+    whole(cases, "zero_final", model, X * ~padding)
     model = chain(layers.Masking(), layers.GRU(2, **zeroing, **STEPS))
     whole(cases, "zero_steps", model, X * ~padding)
     whole(cases, "zero_unmasked", chain(layers.GRU(2, **zeroing)))

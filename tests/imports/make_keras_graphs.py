@@ -193,6 +193,36 @@ def masked_residual() -> Any:
     return keras.Model(x, layers.GRU(2)(y))
 
 
+def masked_tagger() -> Any:
+    x = words()
+    y = layers.LSTM(3, **STEPS)(layers.Embedding(9, 3, mask_zero=True)(x))
+    z = layers.Bidirectional(layers.GRU(2, **STEPS))(y)
+    return keras.Model(x, [layers.Dense(4, "softmax")(y), layers.Dense(2)(z)])
+
+
+def masked_series() -> Any:
+    x = series(None, name="padded")
+    y = layers.SimpleRNN(3, **STEPS)(layers.Masking()(x))
+    return keras.Model(x, layers.Dense(2)(layers.GRU(2)(y)))
+
+
+def masked_windows() -> Any:
+    """Layers that take no notice of the mask read the padded steps."""
+    x, extra = words(), series(7, name="extra")
+    embedded = layers.Embedding(9, 3, mask_zero=True)(x)
+    y = layers.GRU(3, **STEPS)(embedded)
+    parts = [
+        layers.LSTM(2)(layers.Conv1D(2, 3)(embedded)),
+        layers.GlobalMaxPooling1D()(y),
+        layers.GlobalAveragePooling1D()(y),
+        layers.Flatten()(layers.add([y, embedded, extra])),
+        layers.RNN(layers.GRUCell(2), zero_output_for_mask=True)(embedded),
+        layers.GRU(2)(layers.Embedding(9, 3)(x)),
+    ]
+    back = layers.GRU(2, go_backwards=True, **STEPS)(embedded)
+    return keras.Model([x, extra], [layers.concatenate(parts), back])
+
+
 def operations() -> Any:
     ops, x = keras.ops, series()
     y = layers.RMSNormalization()(layers.GRU(4, **STEPS)(x[:, 1:, :2] * 0.5 + 1))
@@ -207,14 +237,16 @@ def operations() -> Any:
 def sample(tensor: Any) -> np.ndarray:
     shape = [3, *(size or 9 for size in tensor.shape[1:])]
     if "int" not in str(tensor.dtype):
-        return RANDOM.uniform(-2, 2, shape).astype(np.float32)
+        values = RANDOM.uniform(-2, 2, shape).astype(np.float32)
+        if tensor.name == "padded":
+            values[0, :2] = values[1, 3:] = values[2, 1:3] = 0
+        return values
     ids = RANDOM.integers(1, 9, shape, np.int32)
     ids[1, 3:] = ids[2, 1:3] = 0
     return ids
 
 
-def record(cases: Cases, build: Callable[[], Any]) -> None:
-    model, name = build(), build.__name__
+def randomised(model: Any) -> Any:
     for weight in model.weights:
         if "float" in str(weight.dtype):
             least = 0.2 if "variance" in weight.name else -1
@@ -222,6 +254,11 @@ def record(cases: Cases, build: Callable[[], Any]) -> None:
     for layer in model.layers:
         if isinstance(layer, layers.Normalization):
             layer.finalize_state()
+    return model
+
+
+def record(cases: Cases, build: Callable[[], Any]) -> None:
+    model, name = randomised(build()), build.__name__
     inputs = [sample(tensor) for tensor in model.inputs]
     outputs = model.predict(inputs if len(inputs) > 1 else inputs[0], verbose=0)
     outputs = outputs if isinstance(outputs, list) else [outputs]
@@ -243,17 +280,8 @@ def refusals(cases: Cases) -> None:
     x, free, ids, other = series(), series(None, name="free"), words(), words("other")
     masked = layers.Embedding(9, 3, mask_zero=True)(ids)
     second = layers.Embedding(9, 3, mask_zero=True)(other)
-    plain = layers.GRU(2)(layers.Embedding(9, 3)(ids))
     models = {
-        "masked_window": (ids, layers.Conv1D(2, 3)(masked), "padded steps"),
-        "masked_max": (ids, layers.GlobalMaxPooling1D()(masked), "padded steps"),
-        "dropped_mask": (
-            ids,
-            layers.GRU(2)(layers.Conv1D(2, 1)(masked)),
-            "get the mask",
-        ),
-        "two_masks": ([ids, other], layers.add([masked, second]), "same mask"),
-        "half_masked": (ids, [layers.GRU(2)(masked), plain], "only other layers mask"),
+        "two_masks": ([ids, other], layers.GRU(2)(layers.add([masked, second])), "mask"),
         "open_same": (
             free,
             layers.Conv1D(2, 3, 2, "same")(free),
@@ -295,6 +323,7 @@ def main() -> None:
     builds = [forecaster, autoencoder, translator, carried_states, tickets, siamese]
     builds += [temporal_convolutions, keyword_spotter, attention_by_dot]
     builds += [attention_by_permute, conditioned, masked_residual]
+    builds += [masked_tagger, masked_series, masked_windows]
     for build in builds + [operations] * (MAJOR == 3):
         record(cases, build)
     refusals(cases)

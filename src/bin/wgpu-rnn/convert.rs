@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use wgpu_rnn::{InputLayout, Weights};
+use wgpu_rnn::{Selection, Weights};
 
 use crate::output::OutputFile;
 use crate::{ModelFile, Result};
@@ -26,19 +26,8 @@ pub fn convert(Arguments { file, output: path }: &Arguments) -> Result<()> {
     let weights = Weights::open(&file.model)?;
     let external = weights.external_files();
     let output = OutputFile::check(path, ending, external.iter().chain([&file.model]))?;
-    let (model, layout) = file.take_as_declared(&weights)?;
+    let model = file.take(&weights, Selection::as_declared(), &[])?;
     drop(weights);
-    let bytes = match (ending, layout) {
-        ("onnx", _) => model.to_onnx_with_layout(layout)?,
-        (_, InputLayout::BatchFirst) => model.to_bytes()?,
-        _ => {
-            let name = &model.input_ports()[0].name;
-            return Err(format!(
-                "input {name:?} is time-first, which safetensors cannot record; write .onnx, or \
-                 take the layers batch-first with --layers"
-            )
-            .into());
-        }
-    };
+    let bytes = if ending == "onnx" { model.to_onnx()? } else { model.to_bytes()? };
     output.write(|file| file.write_all(&bytes))
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use wgpu_rnn::{InputLayout, Model, Weights};
+use wgpu_rnn::{Model, Selection, Weights};
 
 #[derive(clap::Args)]
 pub struct ModelFile {
@@ -16,29 +16,41 @@ pub struct ModelFile {
     ///
     /// These may follow, each after a colon: an ACTIVATION, and a second for the gates; stride=N,
     /// dilation=N, groups=N, and padding=N, padding=BEFORE=AFTER, same or causal; layer_norm,
-    /// rms_norm, batch_norm or prelu; epsilon=X.
+    /// rms_norm, batch_norm, prelu, embedding or dense; epsilon=X; mask=X; reverse or go_backwards;
+    /// merge=concat, sum, mul or ave.
     #[arg(long, value_name = "LIST")]
     pub layers: Option<String>,
+    /// The value of an integer input that picks a branch of the graph, as in sr=16000
+    #[arg(long, value_name = "NAME=N", value_parser = switch, conflicts_with = "layers")]
+    pub fix: Vec<(String, i64)>,
+}
+
+fn switch(text: &str) -> Result<(String, i64), &'static str> {
+    let parsed = text.rsplit_once('=').and_then(|(name, it)| Some((name.into(), it.parse().ok()?)));
+    parsed.ok_or("it must be a name, = and a whole number")
 }
 
 impl ModelFile {
     pub fn load(&self) -> wgpu_rnn::Result<Model> {
-        Ok(self.take_with_layout(&Weights::open(&self.model)?)?.0)
+        self.take(&Weights::open(&self.model)?, Selection::default(), &[])
     }
 
-    /// The model with the file's own inputs and outputs unless there is a layer list.
-    pub fn take_as_declared(&self, weights: &Weights) -> wgpu_rnn::Result<(Model, InputLayout)> {
-        match self.layers {
-            Some(_) => self.take_with_layout(weights),
-            None => weights.network_as_declared(),
-        }
-    }
-
-    /// The model, and how its graph takes its input. A layer list is always batch-first.
-    pub fn take_with_layout(&self, weights: &Weights) -> wgpu_rnn::Result<(Model, InputLayout)> {
+    /// The layer list, or else the selection of the network; with only `outputs`, if there are any.
+    pub fn take(
+        &self,
+        weights: &Weights,
+        selection: Selection,
+        outputs: &[String],
+    ) -> wgpu_rnn::Result<Model> {
         match &self.layers {
-            Some(list) => Ok((weights.model(list)?, InputLayout::BatchFirst)),
-            None => weights.network_with_layout(),
+            Some(list) if outputs.is_empty() => weights.model(list),
+            Some(list) => weights.model(list)?.pruned_to(outputs),
+            None => {
+                let fix = |selection: Selection, (name, value): &(String, i64)| {
+                    selection.fix(name, *value)
+                };
+                weights.network_with(&self.fix.iter().fold(selection.outputs(outputs), fix))
+            }
         }
     }
 }

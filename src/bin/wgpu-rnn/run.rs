@@ -1,9 +1,10 @@
 //! `wgpu-rnn run`: a model, input arrays, output arrays.
 
+use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use wgpu_rnn::{Backend, InputLayout, Model, Runner, Weights};
+use wgpu_rnn::{Backend, Model, Runner, Selection, Weights};
 
 use crate::device::{DeviceFlags, report_time_out};
 use crate::named::NamedInputs;
@@ -44,23 +45,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { file, input, output, lengths, outputs, .. } = arguments;
+    let Arguments { file, input, output, lengths, .. } = arguments;
     let weights = Weights::open(&file.model)?;
     let external = weights.external_files();
     let inputs = [&file.model, input].into_iter().chain(lengths).chain(&external);
     let inputs = inputs.chain(&arguments.device.tuning);
     let is_named = is_archive(input);
     let output = OutputFile::check(output, if is_named { "npz" } else { "npy" }, inputs)?;
-    let take = if is_named { ModelFile::take_as_declared } else { ModelFile::take_with_layout };
-    let (whole, graph_layout) = take(file, &weights)?;
-    drop(weights);
-    let all_inputs = Vec::from_iter(whole.input_ports().iter().map(|port| port.name.clone()));
-    let model = if outputs.is_empty() { whole } else { { whole }.pruned_to(outputs)? };
-
-    let runner = match is_named {
-        true => run_named(arguments, (&model, graph_layout), &all_inputs, output)?,
-        false => run_sequences(arguments, (&model, graph_layout), output)?,
-    };
+    let runner = if is_named { run_named } else { run_sequences }(arguments, weights, output)?;
     runner.gpu_context().map(report_time_out);
     if arguments.backend == Backend::Auto {
         eprintln!("used the {} backend", runner.backend());
@@ -72,12 +64,10 @@ fn is_archive(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npz"))
 }
 
-fn run_sequences(
-    arguments: &Arguments,
-    (model, graph_layout): (&Model, InputLayout),
-    output: OutputFile,
-) -> Result<Runner> {
-    let Arguments { input, lengths, chunk, layout, .. } = arguments;
+fn run_sequences(arguments: &Arguments, weights: Weights, output: OutputFile) -> Result<Runner> {
+    let Arguments { file, input, outputs, lengths, chunk, layout, .. } = arguments;
+    let model = &file.take(&weights, Selection::default(), outputs)?;
+    drop(weights);
     check_one_sequence(model).map_err(|error| format!("{error}; give and ask for .npz files"))?;
     if chunk.is_some() {
         check_chunks(model)?;
@@ -85,7 +75,7 @@ fn run_sequences(
     let lengths = lengths.as_deref().map(read_lengths).transpose()?;
     let array = Npy::read(input)?;
     let about_input = |error| format!("{}: {error}", input.display());
-    let axes = Axes::of(&array, model, graph_layout, *layout).map_err(about_input)?;
+    let axes = Axes::of(&array, model, *layout).map_err(about_input)?;
     let sequences = Sequences::new(array, axes, lengths, model).map_err(about_input)?;
 
     let pieces = match chunk {
@@ -98,27 +88,31 @@ fn run_sequences(
     Ok(runner)
 }
 
-fn run_named(
-    arguments: &Arguments,
-    (model, graph_layout): (&Model, InputLayout),
-    all_inputs: &[String],
-    output: OutputFile,
-) -> Result<Runner> {
-    let Arguments { input, lengths, chunk, layout, .. } = arguments;
+fn run_named(arguments: &Arguments, weights: Weights, output: OutputFile) -> Result<Runner> {
+    let Arguments { file, input, outputs, lengths, chunk, layout, .. } = arguments;
     if chunk.is_some() || layout.is_some() {
         let reason = "--chunk and --layout are for a .npy input; a .npz has the file's own layout";
         return Err(reason.into());
     }
     let lengths = lengths.as_deref().map(read_lengths).transpose()?;
-    let about_input = |error| format!("{}: {error}", input.display());
-    let inputs = NamedInputs::new(Npy::read_archive(input)?, model, all_inputs);
-    let is_time_first = graph_layout == InputLayout::TimeFirst;
-    inputs.map_err(about_input)?.with(lengths.as_deref(), is_time_first, |input| {
-        let runner = runner(arguments, model, input.size())?;
-        let results = spinner().and_then(|_spinner| Ok(runner.run_all(input)?))?;
-        output.write(|file| npy::write_archive(&results, file))?;
-        Ok(runner)
-    })
+    let about_input = |error: &dyn Display| format!("{}: {error}", input.display());
+    let inputs = NamedInputs::read(input)?;
+    let selection = inputs.selection(&weights.switches(), &file.fix);
+    let model = file.take(&weights, selection.map_err(|error| about_input(&error))?, outputs)?;
+    let declared = if file.layers.is_none() { weights.inputs() } else { Vec::new() };
+    drop(weights);
+
+    let runner = runner(arguments, &model, inputs.size(&model))?;
+    let (mut session, feeds, spinner) =
+        (runner.session(), inputs.feeds(&model, &declared), spinner()?);
+    let results = match &lengths {
+        Some(lengths) => session.run_with_lengths(&feeds, lengths),
+        None => session.run(&feeds),
+    };
+    drop(spinner);
+    let results = results.map_err(|error| about_input(&error))?;
+    output.write(|file| npy::write_archive(results, file))?;
+    Ok(runner)
 }
 
 fn runner(arguments: &Arguments, model: &Model, (rows, steps): (usize, usize)) -> Result<Runner> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use wgpu_rnn::ndarray::{Array2, Array3, ArrayD, Axis, s};
-use wgpu_rnn::{Error, Input, InputLayout, Layer, Model};
+use wgpu_rnn::{Error, Input, Layer, Model, PortAxis};
 
 use crate::Result;
 use crate::npy::Npy;
@@ -30,29 +30,34 @@ pub struct Sequences {
 pub struct Axes(Option<Layout>);
 
 impl Axes {
-    /// `graph` is how the model's file takes its input, and `stated` what `--layout` says.
-    pub fn of(
-        array: &Npy,
-        model: &Model,
-        graph: InputLayout,
-        stated: Option<Layout>,
-    ) -> Result<Self> {
+    /// `stated` is what `--layout` says.
+    pub fn of(array: &Npy, model: &Model, stated: Option<Layout>) -> Result<Self> {
         let (shape, takes_tokens) = (array.shape(), model.vocabulary().is_some());
         let outer = shape.len().saturating_sub(usize::from(!takes_tokens));
         let has_width = takes_tokens || shape.last() == Some(&model.inputs());
         if !((1..=2).contains(&outer) && has_width && (takes_tokens || array.has_floats())) {
             return Err(misfit(array, model, stated).into());
         }
-        match (outer, graph, stated) {
-            (1, InputLayout::OneStep, _) if shape[0] != 1 => Err(format!(
+        let layout = &model.input_ports()[0].layout;
+        let [batch, time] =
+            [PortAxis::Batch, PortAxis::Time].map(|axis| layout.iter().position(|&it| it == axis));
+        let is_time_first = time.is_some() && time < batch;
+        let is_time_last = !takes_tokens && layout.len() == 3 && time == Some(2);
+        match (outer, stated) {
+            (1, _) if time.is_none() && shape[0] != 1 => Err(format!(
                 "the graph takes one step of a batch, so the first axis of {shape:?} could be the \
                  batch or time; give the array both, as with x[:, None] for one step"
             )
             .into()),
-            (1, ..) => Ok(Self(None)),
-            (_, InputLayout::TimeFirst, None) => Err(format!(
+            (1, _) => Ok(Self(None)),
+            (_, None) if is_time_first => Err(format!(
                 "the graph takes time first, so {shape:?} could be either way round; pass \
                  --layout time-first for [time, batch, ...] or --layout batch-first"
+            )
+            .into()),
+            (_, None) if is_time_last && shape[1] == shape[2] && shape[1] > 1 => Err(format!(
+                "the graph takes channels first, so {shape:?} could be either way round; pass \
+                 --layout batch-first for [batch, time, features], or give a .npz file"
             )
             .into()),
             _ => Ok(Self(stated.or(Some(Layout::BatchFirst)))),

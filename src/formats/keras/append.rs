@@ -9,7 +9,8 @@ use super::{FilePart, Keras, cell};
 use crate::formats::tensor::with_rank;
 use crate::formats::{Chain, Stated, shown};
 use crate::{
-    Activation, Cell, Dense, Embedding, Error, Layer, Padding, Recurrent, Result, Rule, Selector,
+    Activation, Cell, Dense, Direction, Embedding, Error, Layer, Padding, Recurrent, Result, Rule,
+    Selector,
 };
 
 impl Keras {
@@ -33,7 +34,7 @@ impl Keras {
                 Mask::Given(padding, input) if input != 0 || chain.padding() != Some(padding) => {
                     return Err(refuse(name, OWN_MASK));
                 }
-                Mask::None if was_masked && self.dialect.obeys_mask_none() => {
+                Mask::None if was_masked && self.dialect.is_keras_2() => {
                     return Err(refuse(name, MASK_NONE));
                 }
                 _ => {}
@@ -92,9 +93,7 @@ fn append_layer(
             }
             embedding(table)?
         }
-        LayerPlan::Matrix(table) if chain.is_empty() && stated.activation.is_none() => {
-            embedding(table)?
-        }
+        LayerPlan::Matrix(table) if stated.means_embedding(chain.is_empty()) => embedding(table)?,
         LayerPlan::Matrix(kernel) => dense(name, kernel, None, stated.activation)?,
         LayerPlan::Dense { kernel, bias, activation } => {
             dense(name, kernel, bias.as_ref(), activation.or(stated.activation))?
@@ -105,8 +104,8 @@ fn append_layer(
 
 pub(super) const ONLY_WHOLE: &str = "it loads only with the whole model; a list has `@` entries";
 
-pub(super) const ZEROES_FINAL: &str = "with zero_output_for_mask a row that ends in padding outputs \
-                                       zero, and not its final state, which is not supported";
+const ZEROES_FINAL: &str = "with zero_output_for_mask a row that ends in padding outputs \
+                                       zero, and not its final state; load the whole model";
 
 pub(super) const STATEFUL: &str = "it is stateful, so Keras starts each batch from the state of \
                                    the one before; take it by a layer list, and run it as a stream";
@@ -135,7 +134,7 @@ pub(super) fn dense(
 fn append_recurrent(
     name: &str,
     plan: &RecurrentPlan,
-    stated: Stated,
+    mut stated: Stated,
     chain: &mut Chain,
 ) -> Result<()> {
     if chain.is_masked() && chain.is_flipped() {
@@ -151,9 +150,14 @@ fn append_recurrent(
         chain.flip();
     }
     let cells = cells(name, plan, stated)?;
-    let layers = match plan.merge {
-        Some(merge) => vec![Recurrent::from_cells(crate::Direction::Both(merge), cells)?],
-        None => cells.into_iter().map(Recurrent::forward).collect(),
+    let direction = match (plan.is_inferred, plan.merge) {
+        (true, merge) => stated.options.take_direction(1 + usize::from(merge.is_some()), chain),
+        (false, merge) => merge.map_or(Direction::Forward, Direction::Both),
+    };
+    let layers = match direction {
+        Direction::Both(_) => vec![Recurrent::from_cells(direction, cells)?],
+        Direction::Forward => cells.into_iter().map(Recurrent::forward).collect(),
+        Direction::Reverse => cells.into_iter().map(Recurrent::reverse).collect(),
     };
     for layer in layers {
         chain.push(name, stated.reconcile(layer.into(), name)?)?;

@@ -1,8 +1,9 @@
 //! What one call of a layer in a Functional model is given.
 
+use ndarray::Array1;
 use serde_json::Value;
 
-use super::config::{class, flag};
+use super::config::{class, flag, items, numbers};
 use super::known;
 use super::plan::Planned;
 use crate::formats::shown;
@@ -23,6 +24,8 @@ impl<'a> Reference<'a> {
 pub(super) struct Arguments<'a> {
     /// At least one. A recurrent layer's initial states follow its sequence.
     pub inputs: Vec<Reference<'a>>,
+    /// Its initial states, if they are constants.
+    pub states: Vec<Array1<f32>>,
     /// `None` if the call does not mention one, and empty for `mask=None`.
     pub masks: Option<Vec<Reference<'a>>>,
     pub is_training: bool,
@@ -60,6 +63,7 @@ impl<'a> Arguments<'a> {
             keywords.as_object().into_iter().flatten().map(|(key, value)| (&**key, value));
         let arguments = first.map(|first| ("inputs", first)).into_iter();
         let (mut inputs, mut states, mut masks, mut is_training) = (vec![], vec![], None, false);
+        let mut constants = Vec::new();
         for (name, value) in
             arguments.chain(accepted.iter().copied().zip(positional)).chain(keywords)
         {
@@ -69,7 +73,10 @@ impl<'a> Arguments<'a> {
             match name {
                 "inputs" | "sequences" => inputs = given()?,
                 "training" => is_training = flag(value),
-                "initial_state" if accepted.contains(&name) => states = given()?,
+                "initial_state" if accepted.contains(&name) => match tensors(value) {
+                    Some(given) => states = given,
+                    None => constants = constant_states(value)?,
+                },
                 "mask" if accepted.contains(&name) => masks = Some(given()?),
                 // Keras passes these on to any layer, whether it has a use for them or not.
                 "mask" | "initial_state" | "constants" if value.is_null() => {}
@@ -80,8 +87,26 @@ impl<'a> Arguments<'a> {
         if inputs.is_empty() {
             return Err("it has no input".into());
         }
-        Ok(Self { inputs: [inputs, states].concat(), masks, is_training })
+        Ok(Self { inputs: [inputs, states].concat(), states: constants, masks, is_training })
     }
+}
+
+/// One state or a list of them. Each is `[batch, units]`, as a tensor or as plain lists.
+fn constant_states(value: &Value) -> Planned<Vec<Array1<f32>>> {
+    let rows = |state: &Value| {
+        let rows = state["config"].get("value").unwrap_or(state).as_array()?;
+        rows.iter().map(|row| row.as_array().and(numbers(row))).collect::<Option<Vec<_>>>()
+    };
+    let states =
+        rows(value).map(|rows| vec![rows]).or_else(|| items(value)?.iter().map(rows).collect());
+    let states = states.ok_or("its initial_state is not all tensors or all constants")?;
+    let shared = |mut rows: Vec<Array1<f32>>| {
+        rows.dedup();
+        rows.pop()
+            .filter(|_| rows.is_empty())
+            .ok_or("it has another initial state for each row".into())
+    };
+    states.into_iter().map(shared).collect()
 }
 
 /// The tensors in a nest of lists, tuples and dictionaries; `None` if it holds a constant.

@@ -1,8 +1,8 @@
 //! Reads the wiring of a Sequential or Functional model from its configuration.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ use super::known::NO_EFFECT;
 use super::plan::{Dialect, Planned};
 use super::wiring::{KerasTensorId, LayerCall, Mask, OWN_MASK, Sizes, Wiring};
 use crate::formats::shown;
-use crate::{Padding, limits};
+use crate::{Error, Padding, Result, limits};
 
 /// Of one layer's calls, this many are searched for further obstacles.
 const MOST_CALLS: usize = 16;
@@ -26,7 +26,7 @@ pub(super) struct KerasGraph<'a> {
     /// The position of each of the model's inputs, by name.
     inputs: HashMap<&'a str, usize>,
     /// For each layer, its index among the file's parts, and any reason that it cannot be taken.
-    parts: Vec<(usize, Option<String>)>,
+    pub parts: Vec<(usize, Option<String>)>,
     /// For each layer, whether training changes its result.
     differs: Vec<OnceCell<bool>>,
     dialect: Dialect,
@@ -47,19 +47,62 @@ impl<'a> KerasGraph<'a> {
         Self { model, layers, positions, inputs: inputs.collect(), parts, differs, dialect }
     }
 
-    pub fn outputs(&self) -> Vec<Reference<'a>> {
-        ends(self.model, "output_layers")
+    fn is_sequential(&self) -> bool {
+        class(self.model) == "Sequential"
     }
 
-    pub fn wiring(&self) -> Planned<Wiring> {
-        match &*class(self.model) {
-            "Sequential" => self.sequence(),
-            _ => self.wiring_of(&self.outputs()),
+    pub fn input_names(&self) -> Vec<String> {
+        match self.layers.first().filter(|_| self.is_sequential()) {
+            Some(first) if class(first) == "InputLayer" => vec![name(first).into()],
+            Some(first) => vec![format!("{}_input", name(first))],
+            None => ends(self.model, "input_layers").iter().map(|it| it.0.into()).collect(),
         }
     }
 
-    /// The calls that these outputs of a Functional model need.
-    pub fn wiring_of(&self, outputs: &[Reference<'a>]) -> Planned<Wiring> {
+    /// Each with its layer's name, which is numbered if it comes again, as Keras 2 does.
+    pub fn outputs(&self) -> Vec<(String, Reference<'a>)> {
+        let references = match self.is_sequential() {
+            true => Vec::from_iter(self.layers.last().map(|last| Reference(name(last), 0, 0))),
+            false => ends(self.model, "output_layers"),
+        };
+        let mut taken = HashSet::new();
+        let named = |output: Reference<'a>| {
+            let numbered = (1..).map(|number| format!("{}_{number}", output.0));
+            let mut names = [output.0.to_string()].into_iter().chain(numbered);
+            Some((names.find(|name| taken.insert(name.clone()))?, output))
+        };
+        // One too many is enough for the refusal.
+        references.into_iter().take(limits::PORTS + 1).filter_map(named).collect()
+    }
+
+    /// The outputs or layers of these names; all outputs if there are none.
+    pub fn select(&self, names: &[String]) -> Result<Vec<(String, Reference<'a>)>> {
+        let outputs = self.outputs();
+        let find = |wanted: &String| {
+            let output = outputs.iter().find(|(name, _)| name == wanted).map(|output| output.1);
+            let layer = self.positions.get(&**wanted).map(|&index| &self.layers[index]);
+            let layer = layer.filter(|layer| nodes(layer).len() <= 1);
+            let found = output.or(layer.map(|layer| Reference(name(layer), 0, 0)));
+            found.map(|found| (wanted.clone(), found)).ok_or_else(|| {
+                let known = Vec::from_iter(outputs.iter().map(|output| &output.0));
+                Error::Invalid(format!(
+                    "no output, and no layer that is called once, is named {wanted:?}; the outputs \
+                     are {known:?}"
+                ))
+            })
+        };
+        if names.is_empty() { Ok(outputs) } else { names.iter().map(find).collect() }
+    }
+
+    pub fn wiring(&self) -> Planned<Wiring> {
+        self.wiring_of(&self.outputs())
+    }
+
+    /// The calls that these outputs need.
+    pub fn wiring_of(&self, outputs: &[(String, Reference<'a>)]) -> Planned<Wiring> {
+        if self.is_sequential() {
+            return self.sequence(outputs);
+        }
         let declared = ends(self.model, "input_layers");
         if declared.len() != self.inputs.len() {
             return Err("the model lists an input twice".into());
@@ -68,12 +111,14 @@ impl<'a> KerasGraph<'a> {
         let inputs = declared.iter().map(input).collect();
         let mut wiring = Wiring { inputs, calls: Vec::new(), outputs: Vec::new() };
         let mut made = HashMap::new();
-        for &output in outputs {
+        for &(ref name, output) in outputs {
             self.trace(self.find(output, true)?, &mut made, &mut wiring.calls)?;
-            wiring.outputs.push((output.0.into(), self.slot(output, true, &made)?));
+            wiring.outputs.push((name.clone(), self.slot(output, true, &made)?));
         }
         // A call that nothing reads shows that this release numbers them in yet another way.
-        for (index, layer) in self.layers.iter().enumerate().filter(|it| layers(it.1).is_some()) {
+        let is_whole = outputs == self.outputs();
+        let nested = self.layers.iter().enumerate().filter(|it| is_whole && layers(it.1).is_some());
+        for (index, layer) in nested {
             let read = (0..nodes(layer).len()).filter(|&at| made.contains_key(&(index, at)));
             if (1..nodes(layer).len()).contains(&read.count()) {
                 return Err(self.blame(index, UNKNOWN_CALL));
@@ -113,19 +158,22 @@ impl<'a> KerasGraph<'a> {
         }
     }
 
-    fn sequence(&self) -> Planned<Wiring> {
-        let (Some(first), Some(last)) = (self.layers.first(), self.layers.last()) else {
-            return Err("a Sequential model has no layers".into());
-        };
+    fn sequence(&self, outputs: &[(String, Reference<'a>)]) -> Planned<Wiring> {
+        let position = |output: &Reference| self.positions[output.0];
+        let last = outputs.iter().map(|(_, output)| position(output)).max();
+        let last = last.ok_or("a Sequential model has no layers")?;
         let (mut calls, mut slot) = (Vec::new(), KerasTensorId::Input(0));
-        for (call, &(part, _)) in self.parts.iter().enumerate() {
+        for (call, &(part, _)) in self.parts[..=last].iter().enumerate() {
             self.check(call)?;
-            calls.push(LayerCall { part, inputs: vec![slot], mask: Mask::Implied });
+            let (inputs, states) = (vec![slot], Vec::new());
+            calls.push(LayerCall { part, inputs, states, mask: Mask::Implied });
             slot = KerasTensorId::Result { call, index: 0 };
         }
-        let ending = if class(first) == "InputLayer" { "" } else { "_input" };
-        let inputs = vec![(format!("{}{ending}", name(first)), input_sizes(self.model))];
-        Ok(Wiring { inputs, calls, outputs: vec![(name(last).into(), slot)] })
+        let inputs = self.input_names().into_iter().map(|name| (name, input_sizes(self.model)));
+        let outputs = outputs.iter().map(|(name, output)| {
+            (name.clone(), KerasTensorId::Result { call: position(output), index: 0 })
+        });
+        Ok(Wiring { inputs: inputs.collect(), calls, outputs: outputs.collect() })
     }
 
     fn layer(&self, reference: Reference) -> Option<&'a Value> {
@@ -173,12 +221,12 @@ impl<'a> KerasGraph<'a> {
     ) -> Planned<()> {
         let mut stack = Vec::from_iter(last.map(|id| (id, None::<Arguments>)));
         while let Some((id @ (index, call), arguments)) = stack.pop() {
-            if let Some(Arguments { inputs, masks, .. }) = arguments {
+            if let Some(Arguments { inputs, states, masks, .. }) = arguments {
                 let inputs = inputs.into_iter().map(|input| self.slot(input, false, made));
                 let inputs = inputs.collect::<Planned<_>>()?;
                 let mask = self.mask(index, masks.as_deref())?;
                 made.insert(id, Some(calls.len()));
-                calls.push(LayerCall { part: self.parts[index].0, inputs, mask });
+                calls.push(LayerCall { part: self.parts[index].0, inputs, states, mask });
             } else if let Entry::Vacant(entry) = made.entry(id) {
                 entry.insert(None);
                 self.check(index)?;
@@ -236,7 +284,7 @@ impl<'a> KerasGraph<'a> {
         let value = number(&self.node(comparison)?["args"][1])?;
         let padding = match is_any {
             true => Padding::Value(value),
-            false => (value == 0.0).then_some(Padding::Token(0))?,
+            false => Padding::Token(Some(value as u32).filter(|&token| token as f32 == value)?),
         };
         let earlier = |&reference: &Reference<'a>| {
             self.layer(reference).filter(|layer| NO_EFFECT.contains(&&*class(layer)))?;

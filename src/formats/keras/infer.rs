@@ -25,6 +25,7 @@ pub(super) fn infer(variables: &[Variable]) -> Planned<LayerPlan> {
         return Ok(LayerPlan::Recurrent(RecurrentPlan {
             cells,
             merge,
+            is_inferred: true,
             ..RecurrentPlan::default()
         }));
     }

@@ -30,7 +30,7 @@ use super::archive::Archive;
 use super::catalog::TensorInfo;
 use super::kind::{NO_WEIGHTS, SHARDS};
 use super::offer::Offer;
-use super::{Chain, InputLayout, ParsedFile, Stated, Weights, bounds, obstacles, suggest, unique};
+use super::{Chain, ParsedFile, Selection, Stated, bounds, obstacles, unique};
 use crate::{Error, Model, Result, limits};
 use graph::KerasGraph;
 use hdf5::{Tree, join};
@@ -38,6 +38,9 @@ use plan::{Dialect, LayerPlan, Planned};
 use store::{Variable, VariableStore};
 use tensors::NamedVariables;
 use wiring::Wiring;
+
+/// A layer's index among the parts, and any reason that it cannot be taken.
+type LayerPart = (usize, Option<String>);
 
 struct Keras {
     dialect: Dialect,
@@ -47,9 +50,8 @@ struct Keras {
     part_bytes: Vec<usize>,
     /// The bytes of all weights.
     stored_bytes: usize,
-    whole: Planned<Wiring>,
-    /// If the model has several outputs, the wiring behind each one that has no obstacle.
-    outputs: Vec<Wiring>,
+    /// The model's configuration, and for each of its layers its part. `None` for a weights-only file.
+    network: Option<(Value, Vec<LayerPart>)>,
     /// What is wrong with any layer or call, for when the model does not load whole.
     obstacles: Vec<String>,
     /// The parts after which the Keras that wrote the file forgets the mask.
@@ -137,22 +139,14 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Par
         parts: Vec::new(),
         part_bytes: Vec::new(),
         stored_bytes: tree.datasets.values().flatten().map(|values| 4 * values.len()).sum(),
-        whole: Err("the file holds weights, but does not say how they are connected, nor which \
-                    activations, masks or directions they have; give a layer list"
-            .into()),
-        outputs: Vec::new(),
+        network: None,
         obstacles: Vec::new(),
         mask_ends: HashSet::new(),
         tensors: NamedVariables::new(),
     };
     if config::layers(model).is_some() {
-        let graph = keras.add_layers(model, &store, "")?;
-        keras.whole = known::check_keys(model)
-            .map_err(|reason| format!("the model: {reason}"))
-            .and_then(|()| graph.wiring());
-        let outputs = Some(graph.outputs()).filter(|outputs| outputs.len() > 1);
-        let outputs = outputs.into_iter().flatten().take(suggest::MOST_OUTPUTS);
-        keras.outputs.extend(outputs.filter_map(|output| graph.wiring_of(&[output]).ok()));
+        let parts = keras.add_layers(model, &store, "")?.parts;
+        keras.network = Some((model.clone(), parts));
     } else {
         for (name, variables) in store.layers()? {
             keras.tensors.add_layer(&name, &variables)?;
@@ -169,6 +163,11 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Par
 }
 
 impl Keras {
+    fn graph(&self) -> Option<(KerasGraph<'_>, &Value)> {
+        let (model, parts) = self.network.as_ref()?;
+        Some((KerasGraph::new(model, parts.clone(), self.dialect), model))
+    }
+
     /// The recursion is bounded by the JSON parser's limit on nesting.
     fn add_layers<'a>(
         &mut self,
@@ -222,13 +221,31 @@ impl ParsedFile for Keras {
         self.append_part(index, stated, chain)
     }
 
-    fn network(&self) -> Result<(Model, InputLayout)> {
-        let reason = match self.whole.as_ref().map(|wiring| emit::model(self, wiring)) {
-            Ok(Err(Error::Unsupported(reason))) => reason,
-            Ok(model) => return Ok((model?, InputLayout::BatchFirst)),
-            Err(reason) => reason.clone(),
+    fn network(&self, selection: &Selection) -> Result<Model> {
+        let Some((graph, model)) = self.graph() else {
+            return Err(Error::Unsupported(
+                "the file holds weights, but does not say how they are connected, nor which \
+                 activations, masks or directions they have; give a layer list"
+                    .into(),
+            ));
         };
-        Err(obstacles::refusal([reason].into_iter().chain(self.obstacles.iter().cloned())))
+        let outputs = graph.select(&selection.outputs)?;
+        let wiring = known::check_keys(model)
+            .map_err(|reason| format!("the model: {reason}"))
+            .and_then(|()| graph.wiring_of(&outputs));
+        let reason = match wiring.map(|wiring| emit::model(self, &wiring, selection)) {
+            Ok(Err(Error::Unsupported(reason))) | Err(reason) => reason,
+            Ok(model) => return model,
+        };
+        let others = self.obstacles.iter().filter(|_| selection.outputs.is_empty()).cloned();
+        Err(obstacles::refusal([reason].into_iter().chain(others)))
+    }
+
+    fn ports(&self) -> [Vec<String>; 2] {
+        let names = |graph: KerasGraph| {
+            [graph.input_names(), graph.outputs().into_iter().map(|(name, _)| name).collect()]
+        };
+        self.graph().map(|(graph, _)| names(graph)).unwrap_or_default()
     }
 
     fn tensors(&self) -> Vec<TensorInfo> {
@@ -237,20 +254,5 @@ impl ParsedFile for Keras {
 
     fn tensor(&self, index: usize) -> Result<ArrayD<f32>> {
         self.tensors.read(index)
-    }
-
-    fn suggestions(&self, weights: &Weights) -> Vec<String> {
-        let list = |wiring: &Wiring| {
-            let model = emit::model(self, wiring).ok().filter(Model::is_chain)?;
-            // A list's input and output have no names from the file.
-            let layers = model.names().iter().cloned().zip(model.layers().iter().cloned());
-            let mut listed =
-                Model::named(layers).ok()?.with_steps_reversed(model.has_reversed_output());
-            if let Some(padding) = model.padding() {
-                listed = listed.with_padding(padding).ok()?;
-            }
-            suggest::for_output(weights, &wiring.outputs[0].0, (listed, InputLayout::BatchFirst))
-        };
-        self.outputs.iter().filter_map(list).collect()
     }
 }

@@ -56,6 +56,8 @@ pub(super) struct RecurrentPlan {
     pub zeroes_masked: bool,
     /// Each call starts from the final state of the one before.
     pub is_stateful: bool,
+    /// The file has only its weights, so a list may say which way it runs and how it merges.
+    pub is_inferred: bool,
 }
 
 /// Reads configurations as one release of Keras, by major and minor number, means them.
@@ -76,7 +78,7 @@ impl Dialect {
         Self(numbers.next().map(|major| (major, numbers.next().unwrap_or(0))))
     }
 
-    pub fn obeys_mask_none(self) -> bool {
+    pub fn is_keras_2(self) -> bool {
         self.0 < Some((3, 0))
     }
 
@@ -224,6 +226,7 @@ impl Dialect {
             returns_states: flag(&config["return_state"]),
             zeroes_masked: flag(&config["zero_output_for_mask"]),
             is_stateful: flag(&config["stateful"]),
+            is_inferred: false,
         })
     }
 

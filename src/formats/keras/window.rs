@@ -34,22 +34,12 @@ impl WindowPlan {
 
     /// The window over this many steps, or over any number.
     pub fn at(self, steps: Option<usize>) -> Planned<Window> {
-        let (reach, stride) = (self.window.reach(), self.window.stride);
         if !self.is_same {
             return Ok(self.window);
         }
-        // Keras pads only as much as the last window needs, and puts half of that first.
-        let before = |left_over: usize| reach.saturating_sub(left_over) / 2;
-        let before = match steps {
-            Some(steps) => before(steps.saturating_sub(1) % stride),
-            None if before(0) == before(stride - 1) => before(0),
-            None => {
-                return Err("with this stride, padding=\"same\" depends on the length, which the \
-                            model's input leaves open"
-                    .into());
-            }
-        };
-        Ok(self.window.padding(before, reach - before))
+        let reason = "with this stride, padding=\"same\" depends on the length, which the model's \
+                      input leaves open";
+        self.window.same_at(steps, false).ok_or(reason.into())
     }
 }
 

@@ -1,5 +1,7 @@
 //! The calls of a Sequential or Functional model, in an order in which they can be made.
 
+use ndarray::Array1;
+
 use crate::Padding;
 
 /// A tensor within one model.
@@ -15,6 +17,8 @@ pub(super) struct LayerCall {
     pub part: usize,
     /// At least one. A recurrent layer's initial states follow its sequence.
     pub inputs: Vec<KerasTensorId>,
+    /// Its initial states, if they are constants.
+    pub states: Vec<Array1<f32>>,
     pub mask: Mask,
 }
 
@@ -31,7 +35,7 @@ pub(super) enum Mask {
 
 pub(super) const OWN_MASK: &str =
     "it is given a mask of its own; pass that mask with the input instead";
-pub(super) const MASK_NONE: &str = "it is called with mask=None in a masked model";
+pub(super) const MASK_NONE: &str = "it is called with mask=None, and a list masks every layer";
 
 /// The sizes after the batch axis; `None` for one that is open.
 pub(super) type Sizes = Vec<Option<usize>>;
@@ -54,6 +58,7 @@ impl Wiring {
                 .iter()
                 .all(|other| matches!(other, KerasTensorId::Input(_)))
                 .then_some(())?;
+            call.states.is_empty().then_some(())?;
             path.push((call, index));
             slot = call.inputs[0];
         }

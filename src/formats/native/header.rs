@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::Definition;
-use crate::{Activation, Direction, NormKind, Operation, Padding, Rule, Selector, Value, Window};
+use crate::{
+    Activation, Direction, NormKind, Operation, Padding, PortAxis, Rule, Selector, Value, Window,
+};
 
 pub(super) const VERSION: u64 = 2;
 
@@ -21,6 +23,9 @@ pub(super) struct GraphHeader {
     /// Each layer's name, what it is, and the values that it reads.
     pub layers: Vec<(String, Record, Vec<Value>)>,
     pub outputs: Vec<(String, Value)>,
+    /// The layout of each output; `None` for the batch-first one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub output_layouts: Vec<Option<Vec<PortAxis>>>,
     pub reversed_output: bool,
     pub extra: serde_json::Value,
 }
@@ -45,6 +50,12 @@ pub(super) struct InputRecord {
     pub features: Option<usize>,
     pub has_time: bool,
     pub padding: Option<PaddingRecord>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_padding: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Vec<PortAxis>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lengths: Option<String>,
 }
 
 /// JSON has no infinite numbers, so those get names.

@@ -103,13 +103,17 @@ impl Reader<'_> {
 
     fn graph(&mut self, header: GraphHeader) -> Result<(Model, bool, serde_json::Value)> {
         limits::check("the number of layers", limits::LAYERS, header.layers.len())?;
-        let inputs =
-            header.inputs.into_iter().map(|InputRecord { name, features, has_time, padding }| {
-                Declared { name, features, has_time, padding: padding.map(Into::into) }
-            });
+        let inputs = header.inputs.into_iter().map(|record| {
+            let InputRecord { name, features, has_time, padding, reads_padding, layout, lengths } =
+                record;
+            let padding = padding.map(Into::into);
+            Declared { name, features, has_time, padding, reads_padding, layout, lengths }
+        });
         let node = |(name, record, sources)| Ok(Node { name, layer: self.layer(record)?, sources });
         let nodes = header.layers.into_iter().map(node).collect::<Result<_>>()?;
-        let model = Model::assemble(inputs.collect(), nodes, header.outputs)?;
+        let model = Model::assemble(inputs.collect(), nodes, header.outputs)?.with_output_layouts(
+            header.output_layouts.into_iter().chain(std::iter::repeat(None)),
+        )?;
         Ok((model, header.reversed_output, header.extra))
     }
 

@@ -11,7 +11,7 @@ use super::header::{CellRecord, GraphHeader, InputRecord, Record, VERSION};
 use super::{EXTRA_PREFIX, KEY, modules};
 use crate::formats::state_dict::CELL_TENSORS;
 use crate::model::Declared;
-use crate::{Activation, AtomicFile, Cell, Error, Layer, Model, Result, Rule};
+use crate::{Activation, AtomicFile, Cell, Error, Layer, Model, Port, Result, Rule};
 
 /// Endings from which other programs would expect another format.
 const FOREIGN_ENDINGS: [&str; 18] = [
@@ -174,9 +174,13 @@ impl Writer {
             }
         }
         let inputs = model.input_ports().iter().map(|port| {
-            let Declared { name, features, has_time, padding } = port.declared();
-            InputRecord { name, features, has_time, padding: padding.map(Into::into) }
+            let Declared { name, features, has_time, padding, reads_padding, layout, lengths } =
+                port.declared();
+            let padding = padding.map(Into::into);
+            InputRecord { name, features, has_time, padding, reads_padding, layout, lengths }
         });
+        let mut output_layouts = Vec::from_iter(model.output_ports().iter().map(Port::own_layout));
+        while output_layouts.pop_if(|layout| layout.is_none()).is_some() {}
         let header = GraphHeader {
             format_version: VERSION,
             inputs: inputs.collect(),
@@ -186,6 +190,7 @@ impl Writer {
                 .iter()
                 .map(|port| (port.name.clone(), port.value))
                 .collect(),
+            output_layouts,
             reversed_output: model.has_reversed_output(),
             extra,
         };

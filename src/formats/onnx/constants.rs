@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 
-use ndarray::{ArrayD, Axis, IxDyn, Slice, Zip, arr0, arr1};
+use ndarray::{ArrayD, Axis, IxDyn, Slice, arr0, arr1};
 
-use super::graph::{OnnxGraph, OnnxNode, Producer, TensorId};
+use super::graph::{GraphInput, OnnxGraph, OnnxNode, Producer, TensorId};
 use super::growth::{Growth, Varying};
 use super::proto::data_type;
 use super::shapes::{AxisSlice, count, position};
@@ -22,17 +22,19 @@ const STEP_COST: u64 = 256;
 
 /// What a value is charged when it is made by repeating others. One damaged size can ask for
 /// millions, and they are slower to make than copies.
-type Repeated = [u8; 128];
+pub(super) type Repeated = [u8; 128];
 
 pub(super) struct Constants<'a> {
     pub graph: &'a OnnxGraph,
     /// The shapes of the values that the model's input becomes, as far as they are known.
     pub shapes: HashMap<TensorId, Vec<(usize, Growth)>>,
     pub varying: Varying,
+    /// The value of each switch that has one, by name.
+    pub fixed: &'a [(String, i64)],
     kept: HashMap<TensorId, Literal>,
     /// The external tensor that was read last, as one is often cut into several gates.
     recent: Option<(TensorId, Literal)>,
-    budget: bounds::Budget,
+    pub budget: bounds::Budget,
     depth: usize,
 }
 
@@ -53,6 +55,18 @@ impl Literal {
             Self::Integers(values) => values.shape(),
         }
     }
+
+    /// Its value, if it has just one.
+    pub fn single(&self) -> Option<f64> {
+        (count(self.shape()) == Some(1)).then(|| self.wide().sum())
+    }
+
+    pub fn wide(&self) -> LiteralValues<f64> {
+        match self {
+            Self::Floats(values) => values.mapv(f64::from).into(),
+            Self::Integers(values) => values.mapv(|value| value as f64).into(),
+        }
+    }
 }
 
 impl<'a> Constants<'a> {
@@ -62,6 +76,7 @@ impl<'a> Constants<'a> {
             graph,
             shapes,
             varying,
+            fixed: &[],
             kept,
             recent: None,
             budget: bounds::Budget::for_unpacking(graph.file_size),
@@ -127,17 +142,8 @@ impl<'a> Constants<'a> {
                 self.recent.insert((id, constant)).1.clone()
             }
             Producer::Stored(stored) => return stored.read(None, &mut self.budget),
-            Producer::Input(name, _) => {
-                return Err(user.refuse(&format!(
-                    "takes the graph input `{}` where a constant is needed",
-                    shown(name)
-                )));
-            }
-            Producer::Output(..) if graph.is_dynamic(id) => {
-                return Err(user
-                    .refuse("takes a value that depends on the input where a constant is needed"));
-            }
-            &Producer::Output(node, slot) => {
+            &Producer::Input(input) => return self.switch(user, &graph.inputs[input]),
+            &Producer::Output(node, slot) if !graph.is_dynamic(id) => {
                 limits::check(
                     "the length of a chain of constant nodes",
                     bounds::DEPTH,
@@ -151,11 +157,41 @@ impl<'a> Constants<'a> {
                 self.depth -= 1;
                 result?
             }
+            _ => {
+                return Err(user.refuse(
+                    "takes a value that is computed at run time where a constant is needed",
+                ));
+            }
         };
         if count(constant.shape()).is_some_and(|count| count <= LARGEST_KEPT) {
             self.kept.insert(id, constant.clone());
         }
         Ok(constant)
+    }
+
+    fn switch(&self, user: &OnnxNode, input: &GraphInput) -> Result<Literal> {
+        let name = shown(&input.name);
+        match self.fixed.iter().find(|(fixed, _)| *fixed == input.name) {
+            Some(&(_, value)) => {
+                let shape = vec![1; input.shape.as_ref().map_or(0, Vec::len)];
+                Ok(Literal::Integers(ArrayD::from_elem(shape, value).into()))
+            }
+            None if input.is_switch => Err(Error::Unsupported(format!(
+                "the input `{name}` picks the branch of an If node; give it a value, as with \
+                 --fix {name}=N"
+            ))),
+            None => {
+                Err(user
+                    .refuse(&format!("takes the graph input `{name}` where a constant is needed")))
+            }
+        }
+    }
+
+    /// The one number of an optional input.
+    pub fn number(&mut self, node: &OnnxNode, slot: usize) -> Result<Option<f32>> {
+        let Some(id) = node.optional(slot) else { return Ok(None) };
+        let number = self.get(node, id)?.single().ok_or_else(|| node.misfit())?;
+        self.check_fixed(node, id).map(|()| Some(number as f32))
     }
 
     fn operand(&mut self, node: &OnnxNode, slot: usize) -> Result<Literal> {
@@ -167,7 +203,9 @@ impl<'a> Constants<'a> {
         Ok(match &*node.operator {
             "Identity" => self.operand(node, 0)?,
             "If" => self.branch(node, slot).and_then(|id| self.get(node, id))?,
-            "Shape" => self.shape(node)?,
+            "Shape" | "Size" => self.shape(node)?,
+            "Range" => self.range(node)?,
+            "ReduceProd" => Literal::Integers(self.product(node)?),
             "Cast" => self.cast(node)?,
             "Concat" => match self.operand(node, 0)? {
                 Literal::Floats(first) => {
@@ -184,10 +222,7 @@ impl<'a> Constants<'a> {
             _ if node.rearranges() => {
                 either!(self.operand(node, 0)?, values => self.rearrange(node, slot, values)?)
             }
-            "Add" | "Sub" | "Mul" | "Div" | "Equal" | "Where" | "Not" | "Neg" | "ReduceProd" => {
-                Literal::Integers(self.arithmetic(node)?)
-            }
-            _ => return Err(node.refuse("is not a supported way to compute a constant")),
+            _ => self.arithmetic(node)?,
         })
     }
 
@@ -197,6 +232,10 @@ impl<'a> Constants<'a> {
             Some(shape) => shape.iter().map(|axis| axis.0).collect(),
             None => self.get(node, id)?.shape().to_vec(),
         };
+        if node.operator == "Size" {
+            let size = count(&shape).ok_or_else(|| node.misfit())?;
+            return Ok(Literal::Integers(arr0(size as i64).into_dyn().into()));
+        }
         Ok(Literal::Integers(node.part_of_shape(&shape).mapv(|size| size as i64).into()))
     }
 
@@ -257,6 +296,16 @@ impl<'a> Constants<'a> {
     ) -> Result<LiteralValues<T>> {
         self.charge::<Repeated>(shape)?;
         Ok(values.broadcast(shape).ok_or_else(|| node.misfit())?.to_owned().into())
+    }
+
+    /// [`broadcast`](Self::broadcast), which costs nothing if the shape is the same.
+    pub fn spread<T: Copy>(
+        &mut self,
+        node: &OnnxNode,
+        values: LiteralValues<T>,
+        shape: &[usize],
+    ) -> Result<LiteralValues<T>> {
+        if values.shape() == shape { Ok(values) } else { self.broadcast(node, &values, shape) }
     }
 
     pub fn rearrange<T: Copy>(
@@ -325,61 +374,6 @@ impl<'a> Constants<'a> {
             }
         }
     }
-
-    fn arithmetic(&mut self, node: &OnnxNode) -> Result<LiteralValues<i64>> {
-        let mut operands = Vec::new();
-        for id in node.inputs().take(3) {
-            operands.push(self.integers(node, id)?);
-        }
-        let first = operands.first().ok_or_else(|| node.misfit())?;
-        if node.operator == "ReduceProd" {
-            let has_axes = node.attribute("axes").is_some() || node.optional(1).is_some();
-            if !has_axes && node.integer("noop_with_empty_axes", 0) != 0 {
-                return Ok(first.clone());
-            }
-            let product =
-                arr0(first.fold(1i64, |product, &size| product.wrapping_mul(size))).into_dyn();
-            let product = if node.integer("keepdims", 1) == 0 {
-                product
-            } else {
-                product.insert_axis(Axis(0))
-            };
-            return (first.ndim() == 1).then(|| product.into()).ok_or_else(|| node.misfit());
-        }
-        let rule: fn(i64, i64, i64) -> i64 = match &*node.operator {
-            "Add" => |a, b, _| a.wrapping_add(b),
-            "Sub" => |a, b, _| a.wrapping_sub(b),
-            "Mul" => |a, b, _| a.wrapping_mul(b),
-            "Div" => |a, b, _| a.checked_div(b).unwrap_or(0),
-            "Equal" => |a, b, _| (a == b).into(),
-            "Not" => |a, _, _| (a == 0).into(),
-            "Neg" => |a, _, _| a.wrapping_neg(),
-            _ => |condition, a, b| if condition != 0 { a } else { b },
-        };
-        self.elementwise(node, &operands, rule)
-    }
-
-    /// Applies a rule to up to three broadcast operands. The first stands in for any that is missing.
-    pub fn elementwise<T: Copy, U>(
-        &mut self,
-        node: &OnnxNode,
-        operands: &[LiteralValues<T>],
-        rule: fn(T, T, T) -> U,
-    ) -> Result<LiteralValues<U>> {
-        let shape = operands
-            .iter()
-            .fold(Vec::new(), |shape, operand| common_shape(&shape, operand.shape()));
-        self.charge::<Repeated>(&shape)?;
-        let view = |at: usize| {
-            let operand = operands.get(at).or(operands.first());
-            operand.and_then(|operand| operand.broadcast(&*shape)).ok_or_else(|| node.misfit())
-        };
-        Ok(Zip::from(view(0)?)
-            .and(view(1)?)
-            .and(view(2)?)
-            .map_collect(|&a, &b, &c| rule(a, b, c))
-            .into())
-    }
 }
 
 impl OnnxNode {
@@ -407,7 +401,7 @@ impl OnnxNode {
     /// The axes that a Shape reports.
     pub fn part_of_shape<T: Clone>(&self, shape: &[T]) -> ArrayD<T> {
         let (start, end) = (self.integer("start", 0), self.integer("end", i64::MAX));
-        let cut = AxisSlice { axis: 0, start, end, step: 1, growth: [Growth::FIXED; 2] };
+        let cut = AxisSlice { axis: 0, start, end, step: 1, growth: [Growth::Fixed; 2] };
         let (first, length) = cut.within(shape.len());
         arr1(&shape[first..][..length]).into_dyn()
     }
@@ -426,7 +420,7 @@ pub(super) fn fill_value(node: &OnnxNode) -> Result<Literal> {
     }
 }
 
-fn cut<T>(mut values: LiteralValues<T>, cut: &AxisSlice) -> LiteralValues<T> {
+pub(super) fn cut<T>(mut values: LiteralValues<T>, cut: &AxisSlice) -> LiteralValues<T> {
     let (axis, size) = (Axis(cut.axis), values.len_of(Axis(cut.axis)));
     let (mut first, length) = cut.within(size);
     if cut.step < 0 && length > 0 {
@@ -440,7 +434,7 @@ fn cut<T>(mut values: LiteralValues<T>, cut: &AxisSlice) -> LiteralValues<T> {
 }
 
 /// The shape that two broadcast to, if they do.
-fn common_shape(left: &[usize], right: &[usize]) -> Vec<usize> {
+pub(super) fn common_shape(left: &[usize], right: &[usize]) -> Vec<usize> {
     let from_end = |shape: &[usize], back: usize| {
         shape.iter().rev().nth(back).copied().filter(|&size| size != 1)
     };

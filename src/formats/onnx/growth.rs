@@ -12,37 +12,65 @@ use super::graph::{OnnxNode, TensorId};
 use super::stored::LiteralValues;
 use crate::{Error, Result};
 
-/// What a number gains when each of the input's two outer axes grows by one; `None` if it changes
-/// in any other way.
+/// How a number follows the sizes of the input.
 #[derive(Clone, Copy, PartialEq, Default)]
-pub(super) struct Growth(pub Option<[i64; 2]>);
+pub(super) enum Growth {
+    #[default]
+    Fixed,
+    /// It gains `slope` when the size that the symbol stands for grows by one.
+    Linear {
+        symbol: usize,
+        slope: i64,
+    },
+    Irregular,
+}
 
 impl Growth {
-    pub const FIXED: Self = Self(Some([0; 2]));
-    pub const IRREGULAR: Self = Self(None);
+    /// That of the size itself.
+    pub const fn of(symbol: usize) -> Self {
+        Self::Linear { symbol, slope: 1 }
+    }
+
+    fn linear(symbol: usize, slope: Option<i64>) -> Self {
+        match slope {
+            Some(0) => Self::Fixed,
+            Some(slope) => Self::Linear { symbol, slope },
+            None => Self::Irregular,
+        }
+    }
 
     pub fn plus(self, other: Self) -> Self {
-        let sum = |[a, b]: [i64; 2], [c, d]: [i64; 2]| Some([a.checked_add(c)?, b.checked_add(d)?]);
-        Self(self.0.zip(other.0).and_then(|(left, right)| sum(left, right)))
+        match (self, other) {
+            (Self::Fixed, growth) | (growth, Self::Fixed) => growth,
+            (Self::Linear { symbol, slope }, Self::Linear { symbol: same, slope: more })
+                if symbol == same =>
+            {
+                Self::linear(symbol, slope.checked_add(more))
+            }
+            _ => Self::Irregular,
+        }
     }
 
     pub fn times(self, factor: i64) -> Self {
-        Self(self.0.and_then(|[a, b]| Some([a.checked_mul(factor)?, b.checked_mul(factor)?])))
+        match self {
+            Self::Linear { symbol, slope } => Self::linear(symbol, slope.checked_mul(factor)),
+            other => other,
+        }
     }
 
     /// Of the product of two numbers, each with its traced value.
     pub fn product(left: (i64, Self), right: (i64, Self)) -> Self {
         match (left, right) {
-            ((factor, Self::FIXED), (_, other)) | ((_, other), (factor, Self::FIXED)) => {
+            ((factor, Self::Fixed), (_, other)) | ((_, other), (factor, Self::Fixed)) => {
                 other.times(factor)
             }
-            _ => Self::IRREGULAR,
+            _ => Self::Irregular,
         }
     }
 
     /// Of a function that is not linear.
     fn bent(self) -> Self {
-        if self == Self::FIXED { self } else { Self::IRREGULAR }
+        if self == Self::Fixed { self } else { Self::Irregular }
     }
 }
 
@@ -67,7 +95,7 @@ impl Varying {
     /// Of one element of a constant, counted in row-major order.
     pub fn at(&self, id: Option<TensorId>, index: usize) -> Growth {
         let values = id.and_then(|id| self.values.get(&id));
-        values.and_then(|values| values.iter().cycle().nth(index)).map_or(Growth::FIXED, |&at| at)
+        values.and_then(|values| values.iter().cycle().nth(index)).map_or(Growth::Fixed, |&at| at)
     }
 }
 
@@ -92,20 +120,20 @@ impl Constants<'_> {
         let branches = node.branches.values().filter_map(|outputs| outputs.get(slot).copied());
         let mut operands = node.inputs().chain(branches);
         let varies = |id| self.varying.has_values(id) || self.varying.has_shape(id);
-        if node.operator != "Shape" && !operands.any(varies) {
+        if !node.reads_shape() && !operands.any(varies) {
             return Ok(());
         }
         let has_sizes = |skip| node.inputs().skip(skip).any(|id| self.varying.has_values(id));
         let shape_varies = match &*node.operator {
-            "Shape" => false,
+            "Shape" | "Size" => false,
             "If" => true,
-            "ConstantOfShape" => has_sizes(0),
+            "ConstantOfShape" | "Range" => has_sizes(0),
             "Expand" | "Tile" | "Slice" | "Split" | "Reshape" if has_sizes(1) => true,
             _ => node.inputs().any(|id| self.varying.has_shape(id)),
         };
         self.varying.shapes.extend(shape_varies.then_some(id));
         let growth = self.growth(node, slot)?;
-        if growth.iter().any(|&growth| growth != Growth::FIXED) {
+        if growth.iter().any(|&growth| growth != Growth::Fixed) {
             self.varying.values.insert(id, growth);
         }
         Ok(())
@@ -119,16 +147,25 @@ impl Constants<'_> {
         match &*node.operator {
             "Shape" => match self.shapes.get(&first) {
                 Some(shape) => Ok(node.part_of_shape(shape).mapv(|(_, growth)| growth).into()),
-                None if self.varying.has_shape(first) => all(Growth::IRREGULAR),
-                None => all(Growth::FIXED),
+                None if self.varying.has_shape(first) => all(Growth::Irregular),
+                None => all(Growth::Fixed),
             },
-            "ConstantOfShape" => all(Growth::FIXED),
-            "If" if first_varies => all(Growth::IRREGULAR),
+            "Size" if self.shapes.contains_key(&first) || self.varying.has_shape(first) => {
+                all(Growth::Irregular)
+            }
+            "Size" | "ConstantOfShape" => all(Growth::Fixed),
+            "Range" if !first_varies && !self.varying.has_values(node.input(2)?) => {
+                all(Growth::Fixed)
+            }
+            "If" if first_varies => all(Growth::Irregular),
             "If" => self.branch(node, slot).and_then(|id| self.growth_of(node, id)),
-            "Slice" | "Split" | "Gather" if others_vary => all(Growth::IRREGULAR),
-            "ReduceProd" if self.varying.has_shape(first) => all(Growth::IRREGULAR),
-            _ if !first_varies && !others_vary => all(Growth::FIXED),
-            "Expand" | "Tile" | "Reshape" if !first_varies => all(Growth::FIXED),
+            "Slice" | "Split" | "Gather" if others_vary => all(Growth::Irregular),
+            "ReduceProd" if self.varying.has_shape(first) => all(Growth::Irregular),
+            _ if !first_varies && !others_vary => all(Growth::Fixed),
+            "Expand" | "Tile" | "Reshape" if !first_varies => all(Growth::Fixed),
+            "ReduceProd" if self.get(node, first)?.shape() == [1] => {
+                all(self.varying.at(Some(first), 0))
+            }
             "Cast" if node.casts_to_flag() => {
                 Ok(self.growth_of(node, first)?.mapv(Growth::bent).into())
             }
@@ -137,14 +174,12 @@ impl Constants<'_> {
                 let first = self.growth_of(node, first)?;
                 self.concatenate(node, first, Self::growth_of)
             }
-            "Add" | "Sub" | "Mul" | "Div" | "Equal" | "Where" | "Not" | "Neg" => {
-                self.arithmetic_growth(node)
-            }
+            _ if node.scalar_rule().is_some() => self.arithmetic_growth(node),
             _ if node.rearranges() => {
                 let values = self.growth_of(node, first)?;
                 self.rearrange(node, slot, values)
             }
-            _ => all(Growth::IRREGULAR),
+            _ => all(Growth::Irregular),
         }
     }
 
@@ -152,15 +187,17 @@ impl Constants<'_> {
     pub fn growth_of(&mut self, user: &OnnxNode, id: TensorId) -> Result<LiteralValues<Growth>> {
         let shape = self.get(user, id)?.shape().to_vec();
         let known = self.varying.values.get(&id).cloned();
-        let growth = known.unwrap_or_else(|| arr0(Growth::FIXED).into_dyn().into());
+        let growth = known.unwrap_or_else(|| arr0(Growth::Fixed).into_dyn().into());
         self.broadcast(user, &growth, &shape)
     }
 
     fn arithmetic_growth(&mut self, node: &OnnxNode) -> Result<LiteralValues<Growth>> {
         let mut operands = Vec::new();
         for id in node.inputs().take(3) {
-            let (values, growth) = (self.integers(node, id)?, self.growth_of(node, id)?);
-            let pairs = Zip::from(&values).and(&growth).map_collect(|&a, &b| (a, b));
+            let (values, growth) = (self.get(node, id)?.wide(), self.growth_of(node, id)?);
+            // A fraction of a size is no longer linear in whole numbers.
+            let pair = |&a: &f64, &b| (if a.fract() == 0.0 { a as i64 } else { i64::MAX }, b);
+            let pairs = Zip::from(&values).and(&growth).map_collect(pair);
             operands.push(pairs.into());
         }
         type Number = (i64, Growth);
@@ -168,7 +205,10 @@ impl Constants<'_> {
             "Add" => |a, b, _| a.1.plus(b.1),
             "Sub" => |a, b, _| a.1.plus(b.1.times(-1)),
             "Neg" => |a, _, _| a.1.times(-1),
-            "Mul" => |a, b, _| Growth::product(a, b),
+            "Mul" => |a, b, _| match a.0.max(b.0) {
+                i64::MAX => a.1.bent().plus(b.1.bent()),
+                _ => Growth::product(a, b),
+            },
             "Where" => {
                 |condition, a, b| condition.1.bent().plus(if condition.0 != 0 { a.1 } else { b.1 })
             }

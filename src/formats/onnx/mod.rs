@@ -1,13 +1,11 @@
-//! ONNX graphs. This is no general runtime: a graph loads whole if it amounts to a chain of
-//! supported layers, and otherwise offers its nodes with weights to a layer list.
+//! ONNX graphs. This is no general runtime: a graph loads whole if it amounts to sequence layers,
+//! and otherwise offers its nodes with weights to a layer list.
 
+mod arithmetic;
 mod constants;
-mod declared;
 mod export;
-mod flow;
 mod graph;
 mod growth;
-mod layout;
 mod offers;
 mod operators;
 mod proto;
@@ -15,10 +13,13 @@ mod recurrent;
 mod shapes;
 mod states;
 mod stored;
+mod trace;
 mod weights;
+mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use ndarray::ArrayD;
@@ -26,222 +27,152 @@ use ndarray::ArrayD;
 use super::catalog::TensorInfo;
 use super::offer::Offer;
 use super::tensor::not_floats;
-use super::{Chain, InputLayout, ParsedFile, Stated, Weights, bounds, obstacles, suggest};
-use crate::{Activation, Direction, Error, Layer, Model, Recurrent, Result};
+use super::{Chain, ParsedFile, Selection, Stated, bounds, names};
+use crate::{Error, Layer, Model, Result};
 use constants::Constants;
-use flow::{Step, Tracer};
 use graph::{OnnxGraph, OnnxNode, Producer, TensorId};
 use stored::Literal;
+use trace::Survey;
 
-/// Sizes to try for the input's open axes. A graph must do the same at both, or it has a size
-/// built in.
-const PROBES: [[usize; 3]; 2] = [[11, 13, 23], [17, 19, 23]];
+/// A graph with no recurrent node that multiplies by one matrix this often has unrolled its steps.
+const UNROLLED_PRODUCTS: usize = 3;
+
+struct OnnxFile {
+    graph: OnnxGraph,
+    /// Made when a layer list first needs it.
+    survey: OnceLock<Survey>,
+}
 
 pub(super) fn open(bytes: Bytes, path: Option<&Path>) -> Result<Box<dyn ParsedFile>> {
-    Ok(Box::new(OnnxGraph::parse(bytes, path)?))
+    Ok(Box::new(OnnxFile { graph: OnnxGraph::parse(bytes, path)?, survey: OnceLock::new() }))
+}
+
+impl OnnxFile {
+    fn survey(&self) -> &Survey {
+        self.survey.get_or_init(|| trace::survey(&self.graph))
+    }
+
+    /// Weights may depend on shapes, so even a layer list needs what tracing finds.
+    fn constants(&self) -> Constants<'_> {
+        let mut constants = Constants::new(&self.graph);
+        constants.shapes = self.survey().shapes.clone();
+        constants
+    }
+
+    /// The recurrent layer that a Loop or Scan is.
+    fn cell_of(&self, node: &OnnxNode) -> Result<&Layer> {
+        let reason = "it is no cell on one sequence, or what comes before it does not load";
+        self.survey().cells.get(&node.name).ok_or_else(|| Error::Unsupported(reason.into()))
+    }
 }
 
 impl OnnxGraph {
-    /// Weights may depend on shapes, so even a layer list needs what tracing finds.
-    fn constants(&self) -> Constants<'_> {
-        Tracer::new(self, PROBES[0], false)
-            .map_or_else(|_| Constants::new(self), |tracer| tracer.constants)
+    /// The outputs, inner values or nodes of these names; all outputs if there are none.
+    fn select(&self, names: &[String]) -> Result<Vec<(String, TensorId)>> {
+        let find = |name: &String| {
+            let id = match self.names.get(name) {
+                Some(&id) => Some(id),
+                None => names::find(name, &self.nodes, |node| &node.name, |_| true)?
+                    .map(|node| &self.nodes[node])
+                    .map(|node| {
+                        self.bias_after(node).filter(|_| node.operator == "MatMul").unwrap_or(node)
+                    })
+                    .and_then(|node| node.outputs.first().copied()),
+            };
+            id.map(|id| (name.clone(), id)).ok_or_else(|| {
+                let known = Vec::from_iter(self.outputs.iter().map(|output| &output.0));
+                Error::Invalid(format!(
+                    "no value or node is named {name:?}; the outputs are {known:?}"
+                ))
+            })
+        };
+        if names.is_empty() { Ok(self.outputs.clone()) } else { names.iter().map(find).collect() }
     }
 
-    fn without_recurrent_node(&self) -> Error {
-        let is_foreign = |node: &&OnnxNode| {
-            ["LSTM", "GRU", "RNN"].iter().any(|cell| node.operator.contains(cell))
-        };
-        if let Some(node) = self.nodes.iter().find(is_foreign) {
-            return node.refuse("is not a standard operator; load the model as it was before it was quantised or optimised");
+    /// Such a graph would take one length only, and run far slower than its cell.
+    fn check_not_unrolled(&self) -> Result<()> {
+        if self.nodes.iter().any(|node| node.is_recurrent() || node.is_loop()) {
+            return Ok(());
         }
-        let functions = if self.has_functions {
-            " If the node lies in a function, run onnx.inliner on the file first."
-        } else {
-            ""
+        let stored = |id| {
+            let copy =
+                |&id: &TensorId| self.producer(id).filter(|it| it.0.keeps_values())?.0.optional(0);
+            std::iter::successors(Some(id), copy).take(bounds::DEPTH).last()
         };
-        let state_dict = "load the state_dict() with a layer list";
-        let keras = "From Keras, load the .keras file itself.";
+        let mut uses = HashMap::<_, usize>::new();
+        for node in self.nodes.iter().filter(|node| matches!(&*node.operator, "MatMul" | "Gemm")) {
+            let matrix = node.optional(1).filter(|&id| !self.is_dynamic(id)).and_then(stored);
+            matrix.into_iter().for_each(|matrix| *uses.entry(matrix).or_default() += 1);
+        }
+        if uses.values().all(|&count| count < UNROLLED_PRODUCTS) {
+            return Ok(());
+        }
         // PyTorch's default exporter names every node so, and the one of `dynamo=False` none.
-        let is_dynamo = self.nodes.iter().any(|node| node.name.starts_with("node_"));
-        let cause = match &*self.producer {
-            "pytorch" if is_dynamo => format!(
-                "PyTorch's default exporter unrolls an nn.RNN, so export that with dynamo=False. \
-                 For a Cell module or a loop over the steps, {state_dict}. {keras}"
-            ),
-            "pytorch" => format!(
-                "PyTorch wrote out each step, as it does for a Cell module or a loop over the \
-                 steps; {state_dict}. {keras}"
-            ),
-            _ if self.nodes.iter().any(|node| matches!(&*node.operator, "Loop" | "Scan")) => {
-                format!("its exporter wrote a Loop or Scan, which is not supported. {keras}")
+        let cause = match self.nodes.iter().any(|node| node.name.starts_with("node_")) {
+            true => {
+                "PyTorch's default exporter does so with an nn.RNN; export that with dynamo=False. "
             }
-            _ => format!(
-                "its exporter may have unrolled the steps. From PyTorch, {state_dict}. {keras}"
-            ),
+            false => "",
         };
-        Error::Unsupported(format!("the graph has no RNN, GRU or LSTM node: {cause}{functions}"))
-    }
-
-    /// The chain that leads to one output.
-    fn chain_to(&self, output: TensorId) -> Result<(Model, InputLayout)> {
-        let trace =
-            |is_scalar| Ok((Tracer::new(self, PROBES[0], is_scalar)?.steps(output)?, is_scalar));
-        let (first, is_scalar) =
-            trace(false).or_else(|error: Error| trace(true).map_err(|_| error))?;
-        let mut tracer = Tracer::new(self, PROBES[1], is_scalar)?;
-        if tracer.steps(output)? != first {
-            return Err(Error::Unsupported(
-                "what the graph does depends on the size of its input".into(),
-            ));
-        }
-        let (steps, layout) = first;
-        let mut chain = Chain::default();
-        for (name, layer) in self.layers(&steps, &mut tracer.constants)? {
-            match layer {
-                Some(layer) => chain.push(&name, layer)?,
-                None => chain.flip(),
-            }
-        }
-        Ok((chain.finish()?, layout))
-    }
-
-    /// The layers that the steps stand for, with `None` where time is flipped.
-    fn layers(
-        &self,
-        steps: &[Step],
-        constants: &mut Constants,
-    ) -> Result<Vec<(String, Option<Layer>)>> {
-        let mut layers: Vec<(String, Option<Layer>)> = Vec::new();
-        for &step in steps {
-            let previous = layers.last_mut().and_then(|last| last.1.as_mut());
-            match (step, previous) {
-                (Step::Layer(node), _) => layers.push((
-                    self.nodes[node].name.clone(),
-                    Some(constants.layer(&self.nodes[node])?),
-                )),
-                (Step::Bias(node), Some(Layer::Dense(dense))) => {
-                    weights::add_bias(
-                        dense,
-                        &self.nodes[node],
-                        &constants.other_operand(&self.nodes[node])?,
-                    )?;
-                }
-                (Step::Bias(_), _) => {
-                    unreachable!("a bias is only traced straight after a dense layer")
-                }
-                (Step::Pointwise(node), previous) => {
-                    let node = &self.nodes[node];
-                    let activation =
-                        node.activation().map_or_else(|| constants.scaling(node), Ok)?;
-                    match previous {
-                        Some(Layer::Dense(dense)) if dense.activation == Activation::Linear => {
-                            dense.activation = activation
-                        }
-                        _ => layers.push((node.name.clone(), Some(activation.into()))),
-                    }
-                }
-                (Step::Direction(_) | Step::Merge(_), _) => {
-                    let is_recurrent =
-                        |layer: &&mut Option<Layer>| matches!(layer, Some(Layer::Recurrent(_)));
-                    let slot = layers.iter_mut().rev().map(|layer| &mut layer.1).find(is_recurrent);
-                    let slot = slot.expect("only a recurrent node makes directions");
-                    if let Some(Layer::Recurrent(layer)) = slot.take() {
-                        *slot = Some(redirect(layer, step)?.into());
-                    }
-                }
-                (Step::Select(selector), _) => {
-                    layers.push((super::chain::name(selector), Some(selector.into())))
-                }
-                (Step::First, _) => unreachable!("the tracer refuses a first step"),
-                (Step::Flip, _) => layers.push((String::new(), None)),
-            }
-        }
-        Ok(layers)
+        Err(Error::Unsupported(format!(
+            "the graph has no RNN, GRU, LSTM or Loop node, as its exporter wrote out each step. \
+             {cause}For a loop over a Cell module, load the state_dict() with a layer list. From \
+             Keras, load the .keras file itself."
+        )))
     }
 }
 
-/// A bidirectional layer with another merge, or one of its directions.
-fn redirect(layer: Recurrent, step: Step) -> Result<Recurrent> {
-    let mut cells = layer.into_cells();
-    let direction = match step {
-        Step::Merge(merge) => Direction::Both(merge),
-        Step::Direction(part) => {
-            cells = cells.into_iter().skip(part).take(1).collect();
-            [Direction::Forward, Direction::Reverse][part]
-        }
-        _ => unreachable!("no other step changes directions"),
-    };
-    Recurrent::from_cells(direction, cells)
-}
-
-impl ParsedFile for OnnxGraph {
+impl ParsedFile for OnnxFile {
     fn offers(&self) -> Vec<Offer> {
         self.node_offers()
     }
 
     fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
-        let (node, mut constants) = (&self.nodes[index], self.constants());
-        let mut layer = node
-            .activation()
-            .map_or_else(|| constants.layer(node), |activation| Ok(activation.into()))?;
-        if let (Layer::Dense(dense), Some(add)) = (&mut layer, self.bias_after(node)) {
+        let (node, mut constants) = (&self.graph.nodes[index], self.constants());
+        let mut layer =
+            if node.is_loop() { self.cell_of(node)?.clone() } else { constants.layer(node)? };
+        if let (Layer::Dense(dense), Some(add)) = (&mut layer, self.graph.bias_after(node)) {
             add.check_known()?;
             weights::add_bias(dense, add, &constants.other_operand(add)?)?;
         }
         chain.push(&node.name, stated.reconcile(layer, &node.name)?)
     }
 
-    fn network(&self) -> Result<(Model, InputLayout)> {
-        if !self.nodes.iter().any(OnnxNode::is_recurrent) {
-            return Err(self.without_recurrent_node());
-        }
-        let results = self.results();
-        let reason = match results[..] {
-            [(_, only)] => match self.chain_to(only) {
-                Err(Error::Unsupported(reason)) => reason,
-                other => return other,
-            },
-            _ => format!(
-                "the graph has {} outputs beside its states, where a chain has one",
-                results.len()
-            ),
-        };
-        let outputs = results.iter().map(|&(_, id)| id);
-        let others = Tracer::new(self, PROBES[0], false)?.obstacles(outputs);
-        Err(obstacles::refusal([reason].into_iter().chain(others)))
+    fn network(&self, selection: &Selection) -> Result<Model> {
+        self.graph.check_not_unrolled()?;
+        trace::model(&self.graph, &self.graph.select(&selection.outputs)?, selection)
     }
 
-    fn as_declared(&self, model: Model, layout: InputLayout) -> Result<Model> {
-        self.declare(model, layout)
+    fn ports(&self) -> [Vec<String>; 2] {
+        let inputs = self.graph.inputs.iter().map(|input| input.name.clone());
+        [inputs.collect(), self.graph.outputs.iter().map(|output| output.0.clone()).collect()]
+    }
+
+    fn switches(&self) -> Vec<String> {
+        let switches = self.graph.inputs.iter().filter(|input| input.is_switch);
+        switches.map(|input| input.name.clone()).collect()
     }
 
     fn tensors(&self) -> Vec<TensorInfo> {
         let info = |index| {
-            let (name, stored) = self.stored_at(index);
+            let (name, stored) = self.graph.stored_at(index);
             TensorInfo { name: name.into(), shape: stored.float_shape() }
         };
-        (0..self.stored.len()).map(info).collect()
+        (0..self.graph.stored.len()).map(info).collect()
     }
 
     fn tensor(&self, index: usize) -> Result<ArrayD<f32>> {
-        let (name, stored) = self.stored_at(index);
-        let mut budget = bounds::Budget::for_unpacking(self.file_size);
-        match stored.read(self.path.as_deref(), &mut budget)? {
+        let (name, stored) = self.graph.stored_at(index);
+        let mut budget = bounds::Budget::for_unpacking(self.graph.file_size);
+        match stored.read(self.graph.path.as_deref(), &mut budget)? {
             Literal::Floats(values) => Ok(values.into_owned()),
             Literal::Integers(_) => Err(Error::Unsupported(not_floats(name, "integer"))),
         }
     }
 
-    fn suggestions(&self, weights: &Weights) -> Vec<String> {
-        let results = Some(self.results()).filter(|results| results.len() > 1);
-        let list = |(name, id)| suggest::for_output(weights, name, self.chain_to(id).ok()?);
-        results.into_iter().flatten().take(suggest::MOST_OUTPUTS).filter_map(list).collect()
-    }
-
     fn external_files(&self) -> Vec<PathBuf> {
-        let files = self.values.iter().filter_map(|value| match &value.origin {
-            Producer::Stored(stored) => stored.external_file(self.path.as_deref()?),
+        let files = self.graph.values.iter().filter_map(|value| match &value.origin {
+            Producer::Stored(stored) => stored.external_file(self.graph.path.as_deref()?),
             _ => None,
         });
         Vec::from_iter(files.collect::<BTreeSet<_>>())

@@ -2,33 +2,43 @@
 
 use std::collections::HashSet;
 
+use super::OnnxFile;
 use super::constants::Constants;
-use super::graph::{OnnxGraph, OnnxNode};
+use super::graph::OnnxNode;
 use crate::formats::offer::{Offer, OfferKind, OfferOutline};
 use crate::formats::shown;
-use crate::{Error, Layer, Result};
+use crate::{Error, Result};
 
-impl OnnxGraph {
+impl OnnxFile {
     /// One for each node. Listed is whatever changes the data, so that no gap between two layers
     /// is hidden.
     pub fn node_offers(&self) -> Vec<Offer> {
-        let mut constants = self.constants();
+        let (graph, mut constants) = (&self.graph, self.constants());
         let mut biases = HashSet::new();
         let offer = |node: &OnnxNode| {
             let outline = self.outline(node, &mut constants).map_err(|error| error.to_string());
             if matches!(outline, Ok(OfferOutline { kind: OfferKind::Dense, .. })) {
-                biases.extend(self.bias_after(node).map(|add| add.name.clone()));
+                biases.extend(graph.bias_after(node).map(|add| add.name.clone()));
             }
-            let has_data = node.outputs.iter().any(|&id| self.is_dynamic(id));
+            let has_data = node.outputs.iter().any(|&id| graph.is_dynamic(id));
             let is_listed = node.is_recurrent()
                 || (has_data && !node.keeps_values() && !biases.contains(&node.name));
             Offer { name: node.name.clone(), outline, is_listed }
         };
-        self.nodes.iter().map(offer).collect()
+        let mut offers = Vec::from_iter(graph.nodes.iter().map(offer));
+        // A loop's nodes are no layers by themselves.
+        let mut listed_until = offers.len();
+        for (index, node) in graph.nodes.iter().enumerate().rev() {
+            offers[index].is_listed &= index < listed_until;
+            if node.is_loop() {
+                listed_until = listed_until.min(node.inner.start);
+            }
+        }
+        offers
     }
 
     fn outline(&self, node: &OnnxNode, constants: &mut Constants) -> Result<OfferOutline> {
-        let is_data = |slot| node.optional(slot).is_some_and(|id| self.is_dynamic(id));
+        let is_data = |slot| node.optional(slot).is_some_and(|id| self.graph.is_dynamic(id));
         let no_layer =
             || Error::Unsupported(format!("a list has no {} layer", shown(&node.operator)));
         if !node.has_known_operator() {
@@ -56,10 +66,12 @@ impl OnnxGraph {
                 let (vocabulary, features) = constants.table(node)?.dim();
                 Ok(OfferOutline::new(OfferKind::Embedding, vocabulary, features))
             }
-            "Softmax" | "LogSoftmax" if self.softmax_axis(node) != -1 => {
+            "Softmax" | "LogSoftmax" if self.graph.softmax_axis(node) != -1 => {
                 Err(Error::Unsupported("a list only has a softmax with axis -1".into()))
             }
-            _ => Ok(OfferOutline::of(&Layer::Activation(node.activation().ok_or_else(no_layer)?))),
+            "Loop" | "Scan" => Ok(OfferOutline::of(self.cell_of(node)?)),
+            "MatMul" | "Gemm" | "Gather" => Err(no_layer()),
+            _ => Ok(OfferOutline::of(&constants.layer(node)?)),
         }
     }
 }

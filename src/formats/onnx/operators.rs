@@ -1,26 +1,13 @@
 //! Every operator that the importer knows, with all that a node of it may have. Anything else is
 //! refused by name. The entries follow ONNX's operator schemas from opset 7 on.
 
-use super::graph::{OnnxGraph, OnnxNode};
+use super::graph::OnnxNode;
 use super::proto::AttributeProto;
-use super::states::moves_values;
+use crate::Result;
 use crate::formats::shown;
-use crate::{Direction, Result};
-
-/// What an operator may work on.
-#[derive(Clone, Copy, PartialEq)]
-enum Operands {
-    /// The model's data, whose values it changes or picks from.
-    Data,
-    /// The model's data, which keeps all its values.
-    Unchanged,
-    /// Only weights, shapes, states or lengths.
-    Other,
-}
 
 struct Operator {
     names: &'static [&'static str],
-    operands: Operands,
     most_inputs: usize,
     /// The attributes that the importer reads.
     used: &'static [&'static str],
@@ -30,11 +17,10 @@ struct Operator {
 
 const fn operator(
     names: &'static [&'static str],
-    operands: Operands,
     most_inputs: usize,
     used: &'static [&'static str],
 ) -> Operator {
-    Operator { names, operands, most_inputs, used, harmless: &[] }
+    Operator { names, most_inputs, used, harmless: &[] }
 }
 
 /// RNN, GRU and LSTM have these as well as their own.
@@ -48,64 +34,94 @@ const RECURRENT: [&str; 7] = [
     "layout",
 ];
 
-const OPERATORS: &[Operator] = {
-    use Operands::{Data, Other, Unchanged};
-    &[
-        operator(&["RNN"], Data, 6, &[]),
-        operator(&["GRU"], Data, 6, &["linear_before_reset"]),
-        operator(&["LSTM"], Data, 8, &["input_forget"]),
-        operator(&["MatMul", "Add", "Sub", "Mul", "Div"], Data, 2, &[]),
-        operator(&["Gemm"], Data, 3, &["alpha", "beta", "transA", "transB"]),
-        operator(&["Relu", "Tanh", "Sigmoid", "Softsign", "Softplus"], Data, 1, &[]),
-        operator(&["Elu", "LeakyRelu", "ThresholdedRelu"], Data, 1, &["alpha"]),
-        operator(&["HardSigmoid", "Affine", "ScaledTanh"], Data, 1, &["alpha", "beta"]),
-        operator(&["Softmax", "LogSoftmax"], Data, 1, &["axis"]),
-        // The data is only reduced over one named axis.
-        Operator {
-            harmless: &["noop_with_empty_axes"],
-            ..operator(&["ReduceSum", "ReduceMean"], Data, 2, &["axes", "keepdims"])
-        },
-        operator(&["Gather"], Data, 2, &["axis"]),
-        operator(&["Slice"], Data, 5, &["axes", "ends", "starts"]),
-        // The node's outputs give the same number.
-        Operator {
-            harmless: &["num_outputs"],
-            ..operator(&["Split"], Data, 2, &["axis", "split"])
-        },
-        operator(&["Concat"], Data, usize::MAX, &["axis"]),
-        operator(&["If"], Data, 1, &["then_branch", "else_branch"]),
-        operator(&["Identity"], Unchanged, 1, &[]),
-        // Both are for 8-bit floats, which are refused.
-        Operator {
-            harmless: &["saturate", "round_mode"],
-            ..operator(&["Cast"], Unchanged, 1, &["to"])
-        },
-        Operator { harmless: &["ratio", "seed"], ..operator(&["Dropout"], Unchanged, 3, &[]) },
-        operator(&["Transpose"], Unchanged, 1, &["perm"]),
-        operator(&["Squeeze", "Unsqueeze"], Unchanged, 2, &["axes"]),
-        operator(&["Reshape"], Unchanged, 2, &["allowzero"]),
-        operator(&["Flatten"], Unchanged, 1, &["axis"]),
-        operator(&["Shape"], Other, 1, &["start", "end"]),
-        operator(&["ConstantOfShape"], Other, 1, &["value"]),
-        operator(&["Expand", "Tile", "Equal"], Other, 2, &[]),
-        operator(&["Where"], Other, 3, &[]),
-        operator(&["Not", "Neg"], Other, 1, &[]),
-        // It is only taken of a vector, which has one axis.
-        Operator {
-            harmless: &["axes"],
-            ..operator(&["ReduceProd"], Other, 2, &["keepdims", "noop_with_empty_axes"])
-        },
-        // These sort the rows by their lengths, a vector, and back. The order does not matter.
-        Operator {
-            harmless: &["axis", "largest", "sorted"],
-            ..operator(&["TopK"], Other, 2, &["k"])
-        },
-        Operator {
-            harmless: &["axis"],
-            ..operator(&["Scatter", "ScatterElements"], Other, 3, &["reduction"])
-        },
-    ]
-};
+const OPERATORS: &[Operator] = &[
+    operator(&["RNN"], 6, &[]),
+    operator(&["GRU"], 6, &["linear_before_reset"]),
+    operator(&["LSTM"], 8, &["input_forget"]),
+    operator(&["Loop"], usize::MAX, &["body"]),
+    operator(
+        &["Scan"],
+        usize::MAX,
+        &[
+            "body",
+            "num_scan_inputs",
+            "scan_input_axes",
+            "scan_input_directions",
+            "scan_output_axes",
+            "scan_output_directions",
+        ],
+    ),
+    operator(&["If"], 1, &["then_branch", "else_branch"]),
+    operator(&["MatMul", "Add", "Sub", "Mul", "Div", "Pow", "PRelu", "And", "Or"], 2, &[]),
+    operator(&["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"], 2, &[]),
+    operator(&["Max", "Min", "Sum", "Mean"], usize::MAX, &[]),
+    operator(&["Where", "Range"], 3, &[]),
+    operator(&["Gemm"], 3, &["alpha", "beta", "transA", "transB"]),
+    operator(&["Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", "Mish", "HardSwish"], 1, &[]),
+    operator(&["Exp", "Log", "Sqrt", "Abs", "Reciprocal", "Neg", "Not", "Erf"], 1, &[]),
+    operator(&["Floor", "Ceil", "Identity", "Size"], 1, &[]),
+    operator(&["Elu", "Celu", "LeakyRelu", "ThresholdedRelu", "Swish"], 1, &["alpha"]),
+    operator(&["HardSigmoid", "Affine", "ScaledTanh"], 1, &["alpha", "beta"]),
+    operator(&["Selu"], 1, &["alpha", "gamma"]),
+    operator(&["Gelu"], 1, &["approximate"]),
+    operator(&["Clip"], 3, &["min", "max"]),
+    operator(&["Softmax", "LogSoftmax", "Flatten"], 1, &["axis"]),
+    operator(&["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"], 2, REDUCTION),
+    operator(&["ReduceSumSquare", "ReduceL1", "ReduceL2"], 2, REDUCTION),
+    operator(&["GlobalAveragePool", "GlobalMaxPool"], 1, &[]),
+    Operator {
+        harmless: &["stash_type"],
+        ..operator(&["LayerNormalization", "RMSNormalization"], 3, &["axis", "epsilon"])
+    },
+    Operator {
+        harmless: &["momentum"],
+        ..operator(&["BatchNormalization"], 5, &["epsilon", "spatial", "training_mode"])
+    },
+    operator(&["InstanceNormalization"], 3, &["epsilon"]),
+    operator(&["Conv"], 3, &["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"]),
+    // The order is that of the indices, which are refused.
+    Operator {
+        harmless: &["storage_order"],
+        ..operator(
+            &["MaxPool", "AveragePool"],
+            1,
+            &[
+                "auto_pad",
+                "ceil_mode",
+                "count_include_pad",
+                "dilations",
+                "kernel_shape",
+                "pads",
+                "strides",
+            ],
+        )
+    },
+    operator(&["Pad"], 4, &["mode", "pads", "value"]),
+    operator(&["Gather", "GatherElements"], 2, &["axis"]),
+    operator(&["GatherND"], 2, &["batch_dims"]),
+    operator(&["Slice"], 5, &["axes", "ends", "starts"]),
+    // The node's outputs give the same number.
+    Operator { harmless: &["num_outputs"], ..operator(&["Split"], 2, &["axis", "split"]) },
+    operator(&["Concat"], usize::MAX, &["axis"]),
+    operator(&["ReverseSequence"], 2, &["batch_axis", "time_axis"]),
+    // Both are for 8-bit floats, which are refused.
+    Operator { harmless: &["saturate", "round_mode"], ..operator(&["Cast"], 1, &["to"]) },
+    Operator { harmless: &["ratio", "seed"], ..operator(&["Dropout"], 3, &[]) },
+    operator(&["Transpose"], 1, &["perm"]),
+    operator(&["Squeeze", "Unsqueeze"], 2, &["axes"]),
+    operator(&["Reshape"], 2, &["allowzero"]),
+    operator(&["Shape"], 1, &["start", "end"]),
+    operator(&["ConstantOfShape"], 1, &["value"]),
+    operator(&["Expand", "Tile"], 2, &[]),
+    // These sort the rows by their lengths, a vector, and back. The order does not matter.
+    Operator { harmless: &["axis", "largest", "sorted"], ..operator(&["TopK"], 2, &["k"]) },
+    Operator {
+        harmless: &["axis"],
+        ..operator(&["Scatter", "ScatterElements"], 3, &["reduction"])
+    },
+];
+
+const REDUCTION: &[&str] = &["axes", "keepdims", "noop_with_empty_axes"];
 
 /// Parts of the names of the operators that quantisation puts in.
 const QUANTISED: [&str; 3] = ["uantize", "QLinear", "Integer"];
@@ -142,7 +158,28 @@ impl OnnxNode {
 
     /// Whether its output has all the values of its data, and no others.
     pub fn keeps_values(&self) -> bool {
-        self.entry().is_some_and(|operator| operator.operands == Operands::Unchanged)
+        matches!(
+            &*self.operator,
+            "Identity"
+                | "Cast"
+                | "Dropout"
+                | "Transpose"
+                | "Squeeze"
+                | "Unsqueeze"
+                | "Reshape"
+                | "Flatten"
+        )
+    }
+
+    /// Whether its results are constants where its inputs are.
+    pub fn is_foldable(&self) -> bool {
+        self.rearranges()
+            || self.reads_shape()
+            || self.scalar_rule().is_some()
+            || matches!(
+                &*self.operator,
+                "Identity" | "If" | "Cast" | "Concat" | "ConstantOfShape" | "Range" | "ReduceProd"
+            )
     }
 
     pub fn unsupported(&self) -> crate::Error {
@@ -151,44 +188,5 @@ impl OnnxNode {
                 .refuse("is part of a quantised model; load the float one that it was made from");
         }
         self.refuse("is not a supported operator")
-    }
-
-    pub fn joins_paths(&self) -> crate::Error {
-        self.refuse("combines two paths, so the graph is not a chain")
-    }
-}
-
-impl OnnxGraph {
-    /// What is wrong with a node on the data's path whatever reaches it. The tracer stops at the
-    /// first obstacle, and this finds those behind it. `directions` is from [`Self::directions`].
-    pub fn check_alone(&self, node: &OnnxNode, directions: &[bool]) -> Result<()> {
-        node.check_known()?;
-        let operands = || node.inputs().filter(|&id| self.is_dynamic(id));
-        let (has_two_paths, has_directions) =
-            (operands().count() > 1, operands().all(|id| directions[id]));
-        match &*node.operator {
-            _ if node.entry().is_some_and(|operator| operator.operands == Operands::Other) => {
-                Err(node.unsupported())
-            }
-            // Any of these may be what merges the two directions of a layer.
-            "Add" | "Mul" | "ReduceSum" | "ReduceMean" if has_directions => Ok(()),
-            "ReduceSum" | "ReduceMean" => Err(node.unsupported()),
-            "Add" | "Sub" | "Mul" | "Div" | "MatMul" | "Gemm" if has_two_paths => {
-                Err(node.joins_paths())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// For each value, whether it is a bidirectional node's result or a part of one.
-    pub fn directions(&self) -> Vec<bool> {
-        let mut directions = vec![false; self.values.len()];
-        for node in &self.nodes {
-            let is_both = node.is_recurrent() && matches!(node.direction(), Ok(Direction::Both(_)));
-            let is_part = (moves_values(node) || node.operator == "Concat")
-                && node.optional(0).is_some_and(|id| directions[id]);
-            node.outputs.iter().for_each(|&id| directions[id] = is_both || is_part);
-        }
-        directions
     }
 }

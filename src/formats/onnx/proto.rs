@@ -121,6 +121,8 @@ pub(super) struct TypeProto {
 
 #[derive(Message)]
 pub(super) struct TensorTypeProto {
+    #[prost(int32, tag = "1")]
+    pub elem_type: i32,
     #[prost(message, optional, tag = "2")]
     pub shape: Option<ShapeProto>,
 }
@@ -136,6 +138,8 @@ pub(super) struct DimensionProto {
     /// Zero or negative for a size that is not fixed.
     #[prost(int64, tag = "1")]
     pub dim_value: i64,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub dim_param: Bytes,
 }
 
 /// Values of `TensorProto.DataType`.

@@ -15,7 +15,7 @@ const PEEPHOLES: usize = 7;
 
 impl OnnxNode {
     pub fn direction(&self) -> Result<Direction> {
-        match self.attribute("direction").map(|attribute| &*attribute.text) {
+        match self.text("direction") {
             None | Some(b"forward") => Ok(Direction::Forward),
             Some(b"reverse") => Ok(Direction::Reverse),
             Some(b"bidirectional") => Ok(Direction::Both(Merge::Concat)),

@@ -121,7 +121,7 @@ impl Constants<'_> {
             // A list of sizes is no longer than this, and even parts are fixed.
             let parts =
                 (0..parts.min(bounds::AXES)).map(|part| self.varying.at(node.optional(1), part));
-            parts.fold(Growth::FIXED, Growth::plus)
+            parts.fold(Growth::Fixed, Growth::plus)
         };
         Ok(AxisSlice {
             axis,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ndarray::Array1;
 
 use super::constants::{Constants, fill_value};
-use super::graph::{OnnxGraph, OnnxNode, Producer, TensorId};
+use super::graph::{DeclaredSize, OnnxGraph, OnnxNode, Producer, TensorId};
 use super::stored::{Literal, LiteralValues, Stored};
 use crate::Result;
 
@@ -13,18 +13,8 @@ use crate::Result;
 pub(super) const LENGTHS: usize = 4;
 pub(super) const STATES: [usize; 2] = [5, 6];
 
-/// The most nodes that are followed back from a state or from lengths.
-const LONGEST_TRACE: usize = 256;
-
-/// Where a node's first state or lengths come from, past the nodes that only move values.
-#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
-pub(super) enum Provenance {
-    Zero,
-    /// A graph input, which the caller replaces with a state or lengths of this crate.
-    Fed(TensorId),
-    Constant,
-    Computed,
-}
+/// The most values that are followed back from a state.
+const LONGEST_TRACE: usize = 1024;
 
 /// Whether all that the node gives are values of its first input.
 pub(super) fn moves_values(node: &OnnxNode) -> bool {
@@ -45,47 +35,49 @@ pub(super) fn moves_values(node: &OnnxNode) -> bool {
 }
 
 impl OnnxGraph {
-    pub fn provenance(&self, id: TensorId) -> Provenance {
-        let (mut pending, mut seen) = (vec![id], HashSet::new());
-        let mut result = Provenance::Zero;
+    /// Whether a constant is all zeros, as far as that shows without making it.
+    fn is_zero(&self, id: TensorId) -> bool {
         let is_zero = |constant: &Literal| matches!(constant, Literal::Floats(values) if values.iter().all(|&value| value == 0.0));
+        self.is_made_of(id, |origin| match *origin {
+            Producer::Stored(Stored::Ready(ref constant)) => is_zero(constant),
+            Producer::Output(node, _) if self.nodes[node].operator == "ConstantOfShape" => {
+                fill_value(&self.nodes[node]).is_ok_and(|value| is_zero(&value))
+            }
+            _ => false,
+        })
+    }
+
+    /// Whether an output only hands back final states or lengths, which a caller has in other ways.
+    pub fn is_state(&self, id: TensorId) -> bool {
+        self.is_made_of(id, |origin| match *origin {
+            Producer::Input(_) => true,
+            Producer::Output(node, slot) => match &self.nodes[node] {
+                node if node.is_recurrent() => slot > 0,
+                node => node.operator == "TopK",
+            },
+            _ => false,
+        })
+    }
+
+    /// Whether a value comes from such ones alone, through nodes that only move or join values.
+    fn is_made_of(&self, id: TensorId, counts: impl Fn(&Producer) -> bool) -> bool {
+        let (mut pending, mut seen) = (vec![id], HashSet::new());
         while let Some(id) = pending.pop() {
-            if !seen.insert(id) {
+            if !seen.insert(id) || counts(&self.values[id].origin) {
                 continue;
             }
-            let other =
-                if self.is_dynamic(id) { Provenance::Computed } else { Provenance::Constant };
-            let found = match &self.values[id].origin {
-                Producer::Input(..) => Provenance::Fed(id),
-                Producer::Stored(Stored::Ready(constant)) if is_zero(constant) => Provenance::Zero,
-                &Producer::Output(node, _) if seen.len() < LONGEST_TRACE => {
-                    let node = &self.nodes[node];
-                    match &*node.operator {
-                        "ConstantOfShape"
-                            if fill_value(node).is_ok_and(|value| is_zero(&value)) =>
-                        {
-                            Provenance::Zero
-                        }
-                        "Concat" => {
-                            pending.extend(node.inputs());
-                            continue;
-                        }
-                        _ if moves_values(node)
-                            && node.optional(0).is_some_and(|data| {
-                                self.is_dynamic(data) == self.is_dynamic(id)
-                            }) =>
-                        {
-                            pending.extend(node.optional(0));
-                            continue;
-                        }
-                        _ => other,
-                    }
+            match self.producer(id).filter(|_| seen.len() < LONGEST_TRACE) {
+                Some((node, _)) if node.operator == "Concat" => pending.extend(node.inputs()),
+                Some((node, slot)) if node.operator == "If" => {
+                    pending.extend(node.branches.values().filter_map(|outputs| outputs.get(slot)));
                 }
-                _ => other,
-            };
-            result = result.max(found);
+                Some((node, _)) if moves_values(node) && node.optional(0).is_some() => {
+                    pending.extend(node.optional(0));
+                }
+                _ => return false,
+            }
         }
-        result
+        true
     }
 }
 
@@ -105,11 +97,14 @@ impl Constants<'_> {
         let graph = self.graph;
         for _ in 0..LONGEST_TRACE {
             let node = match &graph.values[id].origin {
-                Producer::Input(_, shape) => return *shape.as_ref()?.last()?,
+                &Producer::Input(input) => match graph.inputs[input].shape.as_ref()?.last()? {
+                    &DeclaredSize::Fixed(width) => return Some(width),
+                    DeclaredSize::Open(_) => return None,
+                },
                 Producer::Stored(Stored::Ready(constant)) => {
                     return constant.shape().last().copied();
                 }
-                Producer::Stored(_) => return None,
+                Producer::Stored(_) | Producer::Carried => return None,
                 &Producer::Output(node, _) => &graph.nodes[node],
             };
             match &*node.operator {
@@ -132,9 +127,8 @@ impl Constants<'_> {
         directions: usize,
         units: usize,
     ) -> Result<Vec<Array1<f32>>> {
-        let stored = node.optional(slot).filter(|&id| {
-            !self.graph.is_dynamic(id) && self.graph.provenance(id) == Provenance::Constant
-        });
+        let stored =
+            node.optional(slot).filter(|&id| !self.graph.is_dynamic(id) && !self.graph.is_zero(id));
         let Some(id) = stored else { return Ok(Vec::new()) };
         let mut state: LiteralValues<f32> = self.floats(node, id)?;
         // One value may stand for all, where the shape that it is expanded to is not known.

@@ -12,8 +12,10 @@ use ndarray::ArrayD;
 use super::catalog::TensorInfo;
 use super::offer::Offer;
 use super::tensor::StoredTensor;
-use super::{Chain, InputLayout, ParsedFile, Stated, Weights, shown, suggest};
-use crate::{Activation, Dense, Embedding, Error, Merge, Model, Recurrent, Result, Rule};
+use super::{Chain, ParsedFile, Selection, Stated, Weights, shown, suggest};
+use crate::{
+    Activation, Dense, Direction, Embedding, Error, Merge, Model, Recurrent, Result, Rule,
+};
 use module::{Form, Module, Obstacle};
 
 /// Tensors by their dotted names, in the file's order.
@@ -96,12 +98,12 @@ impl ParsedFile for StateDict {
         self.modules.iter().map(offer).collect()
     }
 
-    fn append(&self, index: usize, stated: Stated, chain: &mut Chain) -> Result<()> {
+    fn append(&self, index: usize, mut stated: Stated, chain: &mut Chain) -> Result<()> {
         let module = &self.modules[index];
         let name = module.name();
         match module.form().map_err(|obstacle| Error::Unsupported(obstacle.reason()))? {
             Form::NoEffect => stated.check_empty(&name),
-            Form::Matrix if chain.is_empty() && stated.activation.is_none() => {
+            Form::Matrix if stated.means_embedding(chain.is_empty()) => {
                 let embedding = Embedding { table: module.read("weight")? };
                 chain.push(&name, stated.reconcile(embedding.into(), &name)?)
             }
@@ -127,23 +129,21 @@ impl ParsedFile for StateDict {
                     Some(activation) => Rule::Elman { activation },
                     None => stated.rule(rule, &name)?,
                 };
-                layers.iter().try_for_each(|endings| {
-                    let forward = module.cell(rule, &endings[0])?;
-                    let layer = match endings.get(1) {
-                        Some(ending) => Recurrent::bidirectional(
-                            forward,
-                            module.cell(rule, ending)?,
-                            Merge::Concat,
-                        ),
-                        None => Recurrent::forward(forward),
-                    };
+                let direction = stated.options.take_direction(layers[0].len(), chain);
+                layers.iter().enumerate().try_for_each(|(at, endings)| {
+                    let cells = endings.iter().map(|ending| module.cell(rule, ending));
+                    // Within a stack, each layer reads both directions of the one before.
+                    let is_inner = at + 1 < layers.len() && endings.len() == 2;
+                    let direction =
+                        if is_inner { Direction::Both(Merge::Concat) } else { direction };
+                    let layer = Recurrent::from_cells(direction, cells.collect::<Result<_>>()?)?;
                     chain.push(&name, stated.reconcile(layer.into(), &name)?)
                 })
             }
         }
     }
 
-    fn network(&self) -> Result<(Model, InputLayout)> {
+    fn network(&self, _: &Selection) -> Result<Model> {
         if self.modules.iter().any(|module| matches!(module.form(), Err(Obstacle::Quantised(_)))) {
             return Err(Error::Unsupported(format!("the checkpoint {QUANTISED}")));
         }

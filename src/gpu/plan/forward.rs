@@ -107,6 +107,7 @@ impl Planner {
             ),
             OpKind::Gather(gather) => plan.push(self.gather(piece, op, gather)),
             OpKind::Scatter(gather) => self.scatter(plan, piece, op, gather),
+            &OpKind::Remask(remask) => self.remask(plan, piece, op, remask)?,
             &OpKind::Reduce(reduction) if visit.counted => {
                 self.reduce(plan, piece, op, reduction, visit)
             }

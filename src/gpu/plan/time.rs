@@ -5,10 +5,12 @@ use super::piece::Piece;
 use super::small::{THREADS, elements};
 use super::tensor::{BufferView, Extent, Positions, Slot};
 use super::{Plan, Planner};
-use crate::Result;
 use crate::gpu::shader::BufferElement;
-use crate::lower::{Anchor, Combine, Gather, Op, OpKind, Reduction, TimeCut, ValueId, Visit};
+use crate::lower::{
+    Anchor, Combine, Gather, Op, OpKind, Reduction, Remask, TimeCut, ValueId, Visit,
+};
 use crate::model::{Timeline, TimelineId, limits};
+use crate::{PadMode, Result};
 
 /// The steps that one thread goes through in a dispatch. Lavapipe's loops end at 2¹⁶ in all.
 const THREAD_STEPS: usize = 1 << 14;
@@ -53,7 +55,7 @@ impl Planner {
                 plan.push(piece.with_episodes(dispatch, origin));
             }
             let is_gathered = |op: &Op| {
-                matches!(op.kind, OpKind::Gather(_))
+                matches!(op.kind, OpKind::Gather(_) | OpKind::Remask(Remask { holds: true, .. }))
                     && program.values[op.inputs[0]].timeline == timeline
             };
             let is_origin = |other: usize| {
@@ -115,6 +117,39 @@ impl Planner {
         }
     }
 
+    pub(super) fn remask(
+        &self,
+        plan: &mut Plan,
+        piece: &Piece,
+        op: &Op,
+        remask: Remask,
+    ) -> Result<()> {
+        let Remask { to_padded, holds, reverse } = remask;
+        let (x, y) = (op.inputs[0], op.outputs[0]);
+        let masked = self.outline.program.values[if to_padded { x } else { y }];
+        let (positions, row) =
+            (piece.positions[masked.timeline], Extent::matrix(piece.rows, masked.width));
+        let dispatch = elements("remask", positions, masked.width)
+            .read("input", self.tensor(piece, x))
+            .write("output", self.tensor(piece, y))
+            .constant("to_padded", to_padded)
+            .constant("holds", holds)
+            .constant("reverse", reverse);
+        match (op.inputs.get(1), op.outputs.get(1)) {
+            (Some(&initial), _) => {
+                let dispatch = dispatch.read_over("initial", self.tensor(piece, initial), row);
+                plan.push(piece.with_episodes(dispatch, masked.timeline));
+            }
+            (_, Some(&initial)) => {
+                let what = "the steps of a layer that holds its state, in training on the GPU,";
+                limits::check(what, THREAD_STEPS, positions.steps)?;
+                plan.push(dispatch.write_over("initial", self.tensor(piece, initial), row));
+            }
+            _ => plan.push(dispatch),
+        }
+        Ok(())
+    }
+
     fn with_window(
         &self,
         piece: &Piece,
@@ -138,6 +173,11 @@ impl Planner {
             Combine::Sum => "sum",
             Combine::Max => "max",
         };
+        let outside = match gather.outside {
+            PadMode::Zeros => "padding",
+            PadMode::Reflect => "reflect",
+            PadMode::Edge => "edge",
+        };
         piece
             .with_episodes(dispatch, source)
             .number("anchor", anchor as usize)
@@ -148,6 +188,7 @@ impl Planner {
             .number("dilation", gather.dilation)
             .constant("scope", scope)
             .constant("combine", combine)
+            .constant("outside", outside)
     }
 
     pub(super) fn reduce(

@@ -153,20 +153,6 @@ fn onnx_node_tests_on_every_backend() {
 
 #[test]
 #[ignore = "needs the corpus"]
-fn graphs_are_refused_for_what_would_be_skipped() {
-    for (name, words) in [
-        ("refuse_projection_dropped.onnx", "initial_c"),
-        ("torch_last_four_steps_legacy.onnx", "Slice"),
-        ("torch_attention_pool_legacy.onnx", "ReduceSum node `/ReduceSum` is not a supported"),
-        ("torch_policy_dynamo.onnx", "LayerNormalization"),
-    ] {
-        let error = Model::load(corpus().join("graphs").join(name)).unwrap_err().to_string();
-        assert!(error.contains(words) && !error.contains("--layers"), "{name}: {error}");
-    }
-}
-
-#[test]
-#[ignore = "needs the corpus"]
 fn graphs_run_on_their_own_arrays() {
     let folder = tempfile::tempdir().unwrap();
     let [x, y] = ["x.npy", "y.npy"].map(|name| folder.path().join(name));

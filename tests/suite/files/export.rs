@@ -1,13 +1,17 @@
 //! Writing ONNX, and the `convert` command. `export_cases.rs` has the check against ONNX Runtime.
 
 use wgpu_rnn::{
-    Activation, Error, Graph, InputLayout, Merge, Model, Padding, Rule, Value, Weights,
+    Activation, Backend, Error, Graph, Merge, Model, NamedArrays, Padding, Port, Rule, Runner,
+    Selection, Value, Weights,
 };
 
 use super::desk::{Desk, stack};
-use super::export_cases::has_projection;
+use super::export_cases::{as_fed, has_projection, unmasked};
+use super::recorded::feeds;
 use super::{read, sample};
 use crate::case::Case;
+use crate::graphs::case::InputArrays;
+use crate::graphs::draw::{Need, for_each_graph};
 use crate::strategy::{Space, for_each_case};
 use crate::support::{TOLERANCE, assert_close};
 
@@ -84,8 +88,6 @@ fn ports_that_onnx_cannot_have_are_refused() {
     let named = |name| model.clone().with_outputs([(name, Value::Layer(1))]).unwrap();
     assert_refused(&named(""), &["empty name"]);
     assert_refused(&named("input"), &["`input` names both"]);
-    let error = model.to_onnx_with_layout(InputLayout::OneStep).unwrap_err();
-    assert!(error.to_string().contains("one step"), "{error}");
 }
 
 #[test]
@@ -128,27 +130,59 @@ fn convert_takes_a_layer_list() {
 }
 
 #[test]
-fn convert_keeps_a_time_first_graph_time_first() {
-    let desk = Desk::with_sample("onnx/time_first.onnx");
-    converts(&desk, "model a.onnx");
-    let [source, written] = ["model", "a.onnx"]
-        .map(|name| Weights::open(desk.path(name)).unwrap().network_as_declared().unwrap());
-    assert_eq!(written.1, InputLayout::TimeFirst);
-    assert_eq!(written.0.layers(), source.0.layers());
-    refuses(&desk, "model a.safetensors", "is time-first");
+fn convert_keeps_the_names_and_layouts_of_a_graphs_ports() {
+    let ports = |path| {
+        let model = Weights::open(path).unwrap().network_with(&Selection::as_declared()).unwrap();
+        let ports = model.input_ports().iter().chain(model.output_ports());
+        Vec::from_iter(ports.map(|it| (it.name.clone(), it.layout.clone(), it.lengths.clone())))
+    };
+    for name in ["time_first", "states", "packed", "unbatched", "one_step", "mono"] {
+        let desk = Desk::with_sample(&format!("onnx/{name}.onnx"));
+        for written in ["a.onnx", "a.safetensors"] {
+            converts(&desk, &format!("model {written}"));
+            assert_eq!(ports(desk.path(written)), ports(desk.path("model")), "{name} as {written}");
+        }
+    }
 }
 
 #[test]
-fn convert_refuses_to_change_a_graphs_ports() {
-    for (name, words) in [
-        ("states", "` would be left out"),
-        ("packed", "` would be left out"),
-        ("unbatched", "` would get other axes"),
-        ("one_step", "` would get other axes"),
-        ("mono", "` would get other axes"),
-    ] {
-        refuses(&Desk::with_sample(&format!("onnx/{name}.onnx")), "model a.onnx", words);
-    }
+fn random_graphs_are_read_back() {
+    let failures = std::cell::RefCell::new(Vec::new());
+    for_each_graph(0..200, Need::Nothing, |case| {
+        let steps = Vec::from_iter(case.feeds.iter().map(|feed| feed.tokens.ncols()));
+        let (bytes, case) =
+            (case.model.to_onnx().unwrap(), unmasked(&case.model, case.size().0, &steps));
+        let expected = case.expected().unwrap().0;
+        let read = Weights::from_bytes(bytes).unwrap().network_with(&Selection::as_declared());
+        let result = read.and_then(|model| {
+            let ports = case.model.input_ports().iter().zip(&case.feeds);
+            let taken =
+                ports.filter(|(port, _)| model.input_ports().iter().any(|it| it.name == port.name));
+            let array = |port: &Port, feed: &InputArrays| match port.vocabulary {
+                Some(_) => as_fed(port, feed.tokens.mapv(|token| token as f32).into_dyn()),
+                None => as_fed(port, feed.features.clone().into_dyn()),
+            };
+            let inputs = NamedArrays(
+                taken.map(|(port, feed)| (port.name.clone(), array(port, feed))).collect(),
+            );
+            Runner::new(&model, Backend::Reference)?.session().run(&feeds(&inputs)).cloned()
+        });
+        match result {
+            Ok(actual) => {
+                for (name, expected) in &expected.0 {
+                    assert_close(
+                        &format!("{name} of\n{}", case.model),
+                        &actual[&**name],
+                        expected,
+                        TOLERANCE,
+                    );
+                }
+            }
+            Err(error) => failures.borrow_mut().push(format!("{}{error}", case.model)),
+        }
+    });
+    let failures = failures.into_inner();
+    assert!(failures.is_empty(), "{} failed:\n{}", failures.len(), failures.join("\n\n"));
 }
 
 #[test]

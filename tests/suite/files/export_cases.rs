@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use ndarray_npy::write_npy;
 use wgpu_rnn::ndarray::{ArrayD, Axis};
 use wgpu_rnn::{
-    Activation, Builder, Direction, Graph, GruReset, InputLayout, Layer, Merge, Model, Operation,
-    Pooling, Port, Rule, Selector, Window,
+    Activation, Builder, Direction, Graph, GruReset, Layer, Merge, Model, Operation, Pooling, Port,
+    Rule, Selector, Window,
 };
 
-use crate::graphs::case::{Feed, GraphCase};
+use super::recorded::{ONNX_FOLDERS, Recording};
+use super::sample;
+use crate::graphs::case::{GraphCase, InputArrays};
 use crate::graphs::draw::{Need, for_each_graph};
 use crate::strategy::{POINTWISE, Space, for_each_case, with_stored_state};
 
@@ -25,8 +27,7 @@ fn write_cases_for_onnx_runtime() {
     let count = std::cell::Cell::new(0);
     let write = |kind: &str, model: &Model, rows, steps: &[usize]| {
         let index = count.replace(count.get() + 1);
-        let layout = if index % 4 == 3 { InputLayout::TimeFirst } else { InputLayout::BatchFirst };
-        write_case(&root.join(format!("{kind}-{index}")), model, layout, rows, steps);
+        write_case(&root.join(format!("{kind}-{index}")), model, rows, steps);
     };
     for_each_graph(0..300, Need::Nothing, |case| {
         let steps = Vec::from_iter(case.feeds.iter().map(|feed| feed.tokens.ncols()));
@@ -40,25 +41,53 @@ fn write_cases_for_onnx_runtime() {
     for model in [activations(), recurrent_options(), dilated_pools(), odd_names()].concat() {
         write("chosen", &model, 2, &[2]);
     }
+    let imported = ONNX_FOLDERS.iter().flat_map(|(folder, _)| Recording::all_in(&sample(folder)));
+    for (index, recording) in imported.enumerate() {
+        write_imported(&root.join(format!("imported-{index}")), recording);
+    }
+}
+
+fn write_model(folder: &Path, bytes: Vec<u8>, names: [Vec<&String>; 2]) {
+    std::fs::create_dir(folder).unwrap();
+    std::fs::write(folder.join("model.onnx"), bytes).unwrap();
+    std::fs::write(folder.join("names.json"), serde_json::to_vec(&names).unwrap()).unwrap();
+}
+
+/// These have other layouts than the batch-first one, and lengths.
+fn write_imported(folder: &Path, mut recording: Recording) {
+    let model = recording.load().unwrap();
+    let Ok(bytes) = model.to_onnx() else { return };
+    let ports = model.input_ports();
+    let lengths = ports.iter().flat_map(|port| &port.lengths).take(1);
+    let inputs = Vec::from_iter(ports.iter().map(|port| &port.name).chain(lengths));
+    write_model(
+        folder,
+        bytes,
+        [inputs.clone(), recording.outputs.0.iter().map(|it| &it.0).collect()],
+    );
+    let folder = folder.join("run-0");
+    std::fs::create_dir(&folder).unwrap();
+    for (index, name) in inputs.into_iter().enumerate() {
+        let (path, x) = (folder.join(format!("input-{index}.npy")), &recording.inputs[&**name]);
+        match ports.get(index).is_some_and(|port| port.vocabulary.is_none()) {
+            true => write_npy(path, x),
+            false => write_npy(path, &x.mapv(|number| number as i64)),
+        }
+        .unwrap();
+    }
+    for (index, y) in recording.outputs.arrays().enumerate() {
+        write_npy(folder.join(format!("output-{index}.npy")), y).unwrap();
+    }
 }
 
 /// The model, and a folder of arrays for each of two sizes. `steps` are those of each input.
-fn write_case(folder: &Path, model: &Model, layout: InputLayout, rows: usize, steps: &[usize]) {
-    std::fs::create_dir(folder).unwrap();
-    std::fs::write(folder.join("model.onnx"), model.to_onnx_with_layout(layout).unwrap()).unwrap();
+fn write_case(folder: &Path, model: &Model, rows: usize, steps: &[usize]) {
     let [inputs, outputs] = [model.input_ports(), model.output_ports()];
     let names = [inputs, outputs].map(|ports| Vec::from_iter(ports.iter().map(|it| &it.name)));
-    std::fs::write(folder.join("names.json"), serde_json::to_vec(&names).unwrap()).unwrap();
+    write_model(folder, model.to_onnx().unwrap(), names);
 
-    let run = |rows, more_steps: usize| {
-        let feed = |((port, steps), seed): ((&Port, &usize), u64)| {
-            let steps = if port.has_time { steps + more_steps } else { 1 };
-            let mut feed = Feed::new((rows, steps, port.features), None, seed);
-            feed.tokens %= port.vocabulary.unwrap_or(1) as u32;
-            feed
-        };
-        let feeds = inputs.iter().zip(steps).zip(1..).map(feed).collect();
-        let case = GraphCase { model: model.clone(), feeds, state: None, upstream: Vec::new() };
+    let run = |rows, more: usize| {
+        let case = unmasked(model, rows, &Vec::from_iter(steps.iter().map(|steps| steps + more)));
         case.expected().map(|(results, _)| (case.feeds, results))
     };
     // A model that flattens takes one length only.
@@ -74,27 +103,32 @@ fn write_case(folder: &Path, model: &Model, layout: InputLayout, rows: usize, st
         for (index, (port, feed)) in inputs.iter().zip(feeds).enumerate() {
             let (path, tokens) = (path("input", index), feed.tokens.mapv(i64::from));
             match port.vocabulary {
-                Some(_) => write_npy(path, &as_fed(port, layout, tokens.into_dyn())),
-                None => write_npy(path, &as_fed(port, layout, feed.features.into_dyn())),
+                Some(_) => write_npy(path, &as_fed(port, tokens.into_dyn())),
+                None => write_npy(path, &as_fed(port, feed.features.into_dyn())),
             }
             .unwrap();
         }
-        for (index, (port, array)) in outputs.iter().zip(results.arrays()).enumerate() {
-            write_npy(path("output", index), &laid_out(port, layout, array.clone())).unwrap();
+        for (index, array) in results.arrays().enumerate() {
+            write_npy(path("output", index), array).unwrap();
         }
     }
 }
 
-/// A feed has one step where its input has no time axis.
-fn as_fed<T>(port: &Port, layout: InputLayout, array: ArrayD<T>) -> ArrayD<T> {
-    laid_out(port, layout, if port.has_time { array } else { array.remove_axis(Axis(1)) })
+/// `steps` are those of each input.
+pub fn unmasked(model: &Model, rows: usize, steps: &[usize]) -> GraphCase {
+    let feed = |((port, &steps), seed): ((&Port, &usize), u64)| {
+        let steps = if port.has_time { steps } else { 1 };
+        let mut feed = InputArrays::new((rows, steps, port.features), None, seed);
+        feed.tokens %= port.vocabulary.unwrap_or(1) as u32;
+        feed
+    };
+    let feeds = model.input_ports().iter().zip(steps).zip(1..).map(feed).collect();
+    GraphCase { model: model.clone(), feeds, state: None, upstream: Vec::new() }
 }
 
-fn laid_out<T>(port: &Port, layout: InputLayout, mut array: ArrayD<T>) -> ArrayD<T> {
-    if port.has_time && layout == InputLayout::TimeFirst {
-        array.swap_axes(0, 1);
-    }
-    array
+/// A feed has one step where its input has no time axis.
+pub fn as_fed<T>(port: &Port, array: ArrayD<T>) -> ArrayD<T> {
+    if port.has_time { array } else { array.remove_axis(Axis(1)) }
 }
 
 fn activations() -> Vec<Model> {

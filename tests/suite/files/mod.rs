@@ -13,6 +13,7 @@ mod listing;
 mod lists;
 mod numpy;
 mod outputs;
+mod recorded;
 mod saved;
 mod tensors;
 

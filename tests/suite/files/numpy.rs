@@ -4,11 +4,12 @@ use std::fs::File;
 
 use ndarray_npy::{ReadNpyExt, WriteNpyExt};
 use wgpu_rnn::ndarray::{ArrayD, array};
-use wgpu_rnn::{Activation, Backend, Graph, Input, InputLayout, Model, NamedArrays, Runner};
+use wgpu_rnn::{Activation, Backend, Graph, Input, Model, NamedArrays, Runner};
 use zip::write::SimpleFileOptions;
 
 use super::desk::Desk;
-use crate::support::random;
+use super::recorded::Recording;
+use crate::support::{TOLERANCE, assert_close, random};
 
 /// One head reads the tokens alone, and the other a vector for each row too.
 fn two_heads() -> Model {
@@ -78,19 +79,13 @@ fn named_arrays_give_what_the_library_does() {
 
 #[test]
 fn an_onnx_graph_takes_named_arrays_in_its_own_layout() {
-    let mut graph = Graph::new();
-    let frames = graph.sequence("frames", 2);
-    let scores = graph.chain(frames, |layers| layers.gru(3));
-    graph.output("scores", scores);
-    let (model, x) = (graph.build(0).unwrap(), random((4, 4, 2), 1));
-    let desk = Desk::new(&model);
-    let file = model.to_onnx_with_layout(InputLayout::TimeFirst).unwrap();
-    std::fs::write(desk.path("model"), file).unwrap();
-
-    let runner = Runner::new(&model, Backend::Cpu).unwrap();
-    let expected = runner.run_all(Input::features(x.view()).time_first()).unwrap();
-    put(&desk, &[("frames", x.into_dyn())]);
-    assert_eq!(outputs(&desk, "").unwrap(), expected);
+    let recording = Recording::of(super::sample("pytorch_graphs/denoiser_open.onnx"));
+    let desk = Desk::with_sample("pytorch_graphs/denoiser_open.onnx");
+    put(&desk, &Vec::from_iter(recording.inputs.0.iter().map(|it| (&*it.0, it.1.clone()))));
+    let actual = outputs(&desk, "").unwrap();
+    for (name, expected) in &recording.outputs.0 {
+        assert_close(name, &actual[&**name], expected, TOLERANCE);
+    }
 }
 
 #[test]
@@ -102,7 +97,7 @@ fn named_arrays_that_do_not_fit_are_refused_by_name() {
     for (arrays, flags, reason) in [
         (good[..1].to_vec(), "", r#"takes ["extra", "words"]"#),
         ([&good[..], &[("h0", extra.clone())]].concat(), "", r#""h0""#),
-        (with_words(array![1.0].into_dyn()), "", r#""words": it is [1]"#),
+        (with_words(array![1.0].into_dyn()), "", "`words` is [1]"),
         (with_words(array![[1.0, 7.0]].into_dyn()), "", "step 1"),
         (with_words(array![[1.5, 1.0]].into_dyn()), "", "step 0"),
         (good.clone(), "--outputs tag", r#"named "tag""#),

@@ -13,7 +13,7 @@ use crate::support::{TOLERANCE, assert_close, random};
 
 /// One input's arrays, batch-first. With no time axis they have one step.
 #[derive(Clone)]
-pub struct Feed {
+pub struct InputArrays {
     pub features: Array3<f32>,
     pub tokens: Array2<u32>,
     pub mask: Option<Array2<bool>>,
@@ -24,13 +24,13 @@ pub struct Feed {
 pub struct GraphCase {
     pub model: Model,
     /// One for each input.
-    pub feeds: Vec<Feed>,
+    pub feeds: Vec<InputArrays>,
     pub state: Option<State>,
     /// For each output, a seeded gradient that is NaN wherever the output is masked.
     pub upstream: Vec<ArrayD<f32>>,
 }
 
-impl Feed {
+impl InputArrays {
     /// Masked steps hold NaN, and a token past any table.
     pub fn new(shape: (usize, usize, usize), mask: Option<Array2<bool>>, seed: u64) -> Self {
         let mut features = random(shape, seed);
@@ -145,7 +145,7 @@ fn assert_results_close(
 impl fmt::Display for GraphCase {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "{}given state: {}", self.model, self.state.is_some())?;
-        for Feed { tokens, mask, resets, .. } in &self.feeds {
+        for InputArrays { tokens, mask, resets, .. } in &self.feeds {
             writeln!(formatter, "rows and steps: {:?}", tokens.dim())?;
             for (what, flags) in [("mask", mask), ("resets", resets)] {
                 flags

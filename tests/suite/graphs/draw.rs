@@ -7,10 +7,10 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use wgpu_rnn::{
     Activation, Arithmetic, Builder, Constant, Direction, Graph, Layer, Merge, Norm, NormKind,
-    Operation, Pooling, Prelu, Rescale, Rule, Selector, State, Value, Window,
+    Operation, PadMode, Pooling, Prelu, Rescale, Rule, Selector, State, Value, Window,
 };
 
-use super::case::{Feed, GraphCase};
+use super::case::{GraphCase, InputArrays};
 use crate::gradient_check::add;
 use crate::support::random;
 
@@ -35,7 +35,7 @@ struct Draw {
     random: Xoshiro256PlusPlus,
     need: Need,
     graph: Graph,
-    feeds: Vec<Feed>,
+    feeds: Vec<InputArrays>,
     known: Vec<Known>,
 }
 
@@ -96,7 +96,7 @@ impl Draw {
             }
             let own_mask =
                 if is_apart { self.mask((rows, own)) } else { mask.clone().filter(|_| has_time) };
-            let mut feed = Feed::new((rows, own, width), own_mask, self.seed());
+            let mut feed = InputArrays::new((rows, own, width), own_mask, self.seed());
             feed.resets =
                 (resets && has_time).then(|| random((rows, own), self.seed()).mapv(|x| x > 0.6));
             self.feeds.push(feed);
@@ -127,7 +127,7 @@ impl Draw {
         let x = if self.chance(0.6) { self.known[self.known.len() - 1] } else { self.any() };
         let (other, width, activation) = (self.any(), self.width(), self.activation());
         let (window, seed) = (self.window(), self.seed());
-        let layer: Layer = match self.upto(24) {
+        let layer: Layer = match self.upto(28) {
             1..=4 => return self.recurrent(x),
             5 | 6 => return self.graph.chain(x.value, |x| x.dense(width, activation)),
             7 | 8 => {
@@ -167,6 +167,18 @@ impl Draw {
             )
             .into(),
             19..=21 => self.selector().into(),
+            22 => {
+                let test =
+                    self.graph.chain(other.value, |it| it.dense(x.width, Activation::Linear));
+                let otherwise = self.any().value;
+                return self.graph.apply(Operation::Where, [test, x.value, otherwise]);
+            }
+            23 => Operation::Unmask.into(),
+            24 => {
+                let steps = self.recurrent(x);
+                return self.graph.apply(Operation::Hold, steps);
+            }
+            25 => Operation::Mask.into(),
             _ => self.operation(x).into(),
         };
         self.graph.apply(layer, x.value)
@@ -215,7 +227,10 @@ impl Draw {
         let (end, stride, first) =
             (self.chance(0.5).then_some(end), self.stride(), self.upto(x.width));
         let (count, after) = (self.upto(4), first - 1 + self.upto(x.width + 1 - first));
+        let mode = self.pick(&[PadMode::Zeros, PadMode::Reflect, PadMode::Edge]);
+        let padding = [(); 2].map(|()| self.upto(4) - 1);
         self.pick(&[
+            Operation::Pad(mode, padding),
             Operation::Features { start: first - 1, end: after },
             Operation::SumFeatures,
             Operation::Steps { start, end, stride },

@@ -6,7 +6,7 @@ use wgpu_rnn::train::Backprop;
 use wgpu_rnn::wgpu::Buffer;
 use wgpu_rnn::{Backend, Error, Port, State, Value, step};
 
-use super::case::{Feed, GraphCase};
+use super::case::{GraphCase, InputArrays};
 use super::draw::{Need, for_each_graph};
 use crate::gpu::devices::DEFAULT;
 use crate::gpu::recording::{download, poisoned, stepping, submit, upload, write};
@@ -25,7 +25,7 @@ fn time_first<T: Clone, D: Dimension>(port: &Port, array: &ArrayRef<T, D>) -> Ar
     array
 }
 
-fn flags(feed: &Feed) -> Buffer {
+fn flags(feed: &InputArrays) -> Buffer {
     upload(&ndarray::Array2::from_shape_fn(feed.tokens.t().dim(), |(at, row)| {
         let is_valid = feed.mask.as_ref().is_none_or(|mask| mask[[row, at]]);
         let resets = feed.resets.as_ref().is_some_and(|resets| resets[[row, at]]);
@@ -126,7 +126,7 @@ fn each_sequence_has_its_own_steps_and_flags() {
         .unwrap();
     let feed = |steps, seed| {
         let mask = ndarray::Array2::from_shape_fn((2, steps), |(row, at)| at + row + 1 < steps);
-        Feed::new((2, steps, 3), Some(mask), seed)
+        InputArrays::new((2, steps, 3), Some(mask), seed)
     };
     let case =
         GraphCase { model, feeds: vec![feed(4, 0), feed(6, 1)], state: None, upstream: Vec::new() };

@@ -98,7 +98,9 @@ impl Arguments {
         shapes: &[Shape],
     ) -> impl Iterator<Item = Result<(String, Model, (usize, usize))>> {
         let files = self.models.iter().map(|path| {
-            let model = ModelFile { model: path.clone(), layers: self.layers.clone() }.load()?;
+            let model =
+                ModelFile { model: path.clone(), layers: self.layers.clone(), fix: Vec::new() }
+                    .load()?;
             Ok((path.display().to_string(), model, (self.batch.get(), self.steps.get())))
         });
         files.chain(

@@ -3,7 +3,7 @@
 use ndarray::Array1;
 
 use super::LayerEmitter;
-use super::tensor::{Axes, Axis, KerasTensor};
+use super::tensor::{Axes, Axis, KerasMask, KerasTensor};
 use crate::{Activation, Arithmetic, Constant, Layer, Operation, Result, Selector};
 
 impl LayerEmitter<'_> {
@@ -32,17 +32,51 @@ impl LayerEmitter<'_> {
             if !fits {
                 return self.refuse("it joins sequences of different lengths");
             }
-            if x.has_steps() && x.padded_by != lead.padded_by {
-                return self.refuse("it joins sequences that do not have the same mask");
-            }
         }
         let widths = inputs.iter().map(|x| x.width);
         let width = match operation {
             Operation::Concat => widths.fold(0, usize::saturating_add),
             _ => widths.fold(0, usize::max),
         };
-        let value = self.push(self.name.into(), operation.into(), &inputs, width)?;
-        Ok(KerasTensor { value, width, has_mask: inputs.iter().all(|x| x.has_mask), ..lead })
+        let value = self.push(self.name, operation, &inputs, width)?;
+        // A step counts in Keras 2 if it does in every input, and in Keras 3 if it does in any.
+        let masks = inputs.iter().filter_map(|x| x.mask);
+        let is_masked = self.keras.dialect.is_keras_2() || inputs.iter().all(|x| x.mask.is_some());
+        let mask = masks.reduce(|a, b| if a == b { a } else { KerasMask::Mixed });
+        Ok(KerasTensor { value, width, mask: mask.filter(|_| is_masked), ..lead })
+    }
+
+    /// At a masked step, Keras 3's Multiply, Maximum and Minimum leave the masked operands out. If
+    /// that is all of them, Multiply gives zero and the others their first.
+    pub(super) fn merge_layer(
+        &mut self,
+        arithmetic: Arithmetic,
+        inputs: &[KerasTensor],
+    ) -> Result<KerasTensor> {
+        let merged = self.merge(arithmetic, inputs)?;
+        let (masked, plain): (Vec<KerasTensor>, Vec<_>) =
+            inputs.iter().partition(|x| x.mask.is_some());
+        let is_plain = matches!(arithmetic, Arithmetic::Add | Arithmetic::Subtract);
+        if masked.is_empty() || is_plain || self.keras.dialect.is_keras_2() {
+            return Ok(merged);
+        }
+        let mask = self.merge(arithmetic, &masked)?.mask;
+        let mask = self.mask_of(KerasTensor { mask, ..merged })?.expect("all of those have one");
+        let merged = self.in_order(merged)?;
+        let otherwise = match (&plain[..], arithmetic) {
+            ([], Arithmetic::Multiply) => {
+                let valid = self.masked(merged)?;
+                return self.assist(valid, Operation::Unmask);
+            }
+            ([], _) => inputs[0],
+            _ => self.merge(arithmetic, &plain)?,
+        };
+        let value = self.draft.valid_steps(mask, merged.value)?;
+        let chosen = self.join(
+            Operation::Where,
+            &[KerasTensor { value, width: 1, ..merged }, merged, otherwise],
+        )?;
+        Ok(KerasTensor { mask: merged.mask, ..chosen })
     }
 
     pub(super) fn merge(
@@ -92,13 +126,9 @@ impl LayerEmitter<'_> {
         let constant = Layer::from(Constant { values, trainable: false });
         let mut operands = [x; 2];
         operands[position] =
-            KerasTensor::vector(self.push("@constant".into(), constant, &[], width)?, width);
+            KerasTensor::vector(self.push("@constant", constant, &[], width)?, width);
         let width = width.max(x.width);
-        Ok(KerasTensor {
-            value: self.push(self.name.into(), arithmetic.into(), &operands, width)?,
-            width,
-            ..x
-        })
+        Ok(KerasTensor { value: self.push(self.name, arithmetic, &operands, width)?, width, ..x })
     }
 
     pub(super) fn concatenate(
@@ -139,7 +169,7 @@ impl LayerEmitter<'_> {
         }
         let plain = |x: KerasTensor| match x.axes {
             Axes::Vector => x,
-            _ => KerasTensor { axes: Axes::Sequence, has_mask: false, ..x },
+            _ => KerasTensor { axes: Axes::Sequence, mask: None, ..x },
         };
         let products = self.merge(Arithmetic::Multiply, &[plain(a), plain(b)])?;
         // The result has what is left of the first operand's axes, and then of the second's.
@@ -159,6 +189,6 @@ impl LayerEmitter<'_> {
             [2, 2] => Axes::Transposed,
             _ => Axes::Steps,
         };
-        Ok(KerasTensor { axes, has_mask: false, ..sum })
+        Ok(KerasTensor { axes, mask: None, ..sum })
     }
 }

@@ -1,26 +1,28 @@
 //! The layers that read one tensor and keep its axes.
 
-use ndarray::Array3;
+use ndarray::Array1;
 
 use super::LayerEmitter;
-use super::tensor::{Axes, Axis, KerasTensor};
+use super::tensor::{Axes, Axis, KerasMask, KerasTensor};
+use crate::formats::draft::{MaskKind, MaskSource};
 use crate::formats::keras::activation::Relu;
 use crate::formats::keras::append::{dense, embedding};
 use crate::formats::keras::plan::LayerPlan;
 use crate::formats::keras::store::Variable;
 use crate::formats::keras::weightless::Weightless;
 use crate::formats::keras::window::{ConvolutionPlan, WindowPlan};
-use crate::{Activation, Arithmetic, Convolution, Operation, Padding, Result, Value, Window};
+use crate::{Activation, Arithmetic, Operation, PadMode, Padding, Result, Value, Window};
 
 impl LayerEmitter<'_> {
     pub(super) fn layer(
         &mut self,
         plan: &LayerPlan,
         inputs: &[KerasTensor],
+        constant_states: &[Array1<f32>],
     ) -> Result<Vec<KerasTensor>> {
         let result = match (plan, inputs) {
             (LayerPlan::Recurrent(plan), [x, states @ ..]) => {
-                return self.recurrent(plan, *x, states);
+                return self.recurrent(plan, *x, (states, constant_states));
             }
             (LayerPlan::Weightless(plan), _) => self.weightless(plan, inputs)?,
             (_, &[x]) => self.unary(plan, x)?,
@@ -38,7 +40,11 @@ impl LayerEmitter<'_> {
                 self.reshape(x, &[None])
             }
             LayerPlan::Masking(_) if x.axes != Axes::Sequence => self.refuse("it needs a sequence"),
-            LayerPlan::Masking(value) => self.pad(x, Padding::Value(*value)),
+            LayerPlan::Masking(value) => {
+                let x = self.pad(x, Padding::Value(*value))?;
+                let x = self.masked(x)?;
+                self.apply(x, Operation::Unmask)
+            }
             LayerPlan::Activation(Activation::Softmax) => self.softmax(x, -1),
             LayerPlan::Activation(Activation::LogSoftmax) => {
                 let x = self.features_last(x)?;
@@ -55,15 +61,15 @@ impl LayerEmitter<'_> {
                 if self.axis(x, plan.axis)? == Axis::Time {
                     return self.refuse("a norm whose axis is time is not supported");
                 }
-                let has_mask = x.has_mask && plan.keeps_mask();
-                self.apply(KerasTensor { has_mask, ..x }, plan.build()?)
+                let mask = x.mask.filter(|_| plan.keeps_mask());
+                self.apply(KerasTensor { mask, ..x }, plan.build()?)
             }
             LayerPlan::Convolution(plan) => self.convolve(plan, x),
             LayerPlan::EachStep(_) if x.axes != Axes::Sequence => {
                 self.refuse("it needs a sequence")
             }
             LayerPlan::EachStep(plan) => {
-                let step = self.layer(plan, &[KerasTensor { axes: Axes::Vector, ..x }])?[0];
+                let step = self.layer(plan, &[KerasTensor { axes: Axes::Vector, ..x }], &[])?[0];
                 Ok(KerasTensor { value: step.value, width: step.width, ..x })
             }
             LayerPlan::Matrix(_) | LayerPlan::Recurrent(_) | LayerPlan::Weightless(_) => {
@@ -74,13 +80,18 @@ impl LayerEmitter<'_> {
 
     fn weightless(&mut self, plan: &Weightless, inputs: &[KerasTensor]) -> Result<KerasTensor> {
         match (plan, inputs) {
-            (Weightless::Merge(arithmetic), _) => self.merge(*arithmetic, inputs),
+            (Weightless::Merge(arithmetic), _) => self.merge_layer(*arithmetic, inputs),
             (Weightless::Average, _) => self.average(inputs),
             (Weightless::Binary(arithmetic, constant), _) => {
                 self.binary(*arithmetic, constant.as_ref(), inputs)
             }
             (Weightless::Concatenate(axis), _) => self.concatenate(*axis, inputs),
             (Weightless::Dot(axes), &[a, b]) => self.dot(*axes, [a, b]),
+            (&Weightless::Softmax(axis), &[x])
+                if x.mask.is_some() && self.axis(x, axis)? == Axis::Time =>
+            {
+                self.refuse("a softmax over the steps of a masked sequence is not supported")
+            }
             (Weightless::Softmax(axis), &[x]) => self.softmax(x, *axis),
             (Weightless::Relu(relu), &[x]) => self.relu(*relu, x),
             (Weightless::Pool(pooling, plan), &[x]) => {
@@ -88,7 +99,7 @@ impl LayerEmitter<'_> {
                 self.apply(x, Operation::Pool(*pooling, window))
             }
             (&Weightless::Reduce { selector, axis, keeps_axis, obeys_mask }, &[x]) => self.reduce(
-                KerasTensor { has_mask: x.has_mask && obeys_mask, ..x },
+                KerasTensor { mask: x.mask.filter(|_| obeys_mask), ..x },
                 selector,
                 axis,
                 keeps_axis,
@@ -106,11 +117,9 @@ impl LayerEmitter<'_> {
 
     fn pad(&mut self, x: KerasTensor, padding: Padding) -> Result<KerasTensor> {
         match x.value {
-            Value::Input(input)
-                if !x.is_flipped && self.inputs[input].padding.is_none_or(|it| it == padding) =>
-            {
-                self.inputs[input].padding = Some(padding);
-                Ok(KerasTensor { padded_by: Some(input), has_mask: true, ..x })
+            Value::Input(input) if !x.is_flipped => {
+                let mask = MaskSource { input, kind: MaskKind::Padding(padding) };
+                Ok(KerasTensor { mask: Some(KerasMask::Of(mask)), ..x })
             }
             _ => self.refuse("it masks steps, so it must come first"),
         }
@@ -120,7 +129,8 @@ impl LayerEmitter<'_> {
         let (Value::Input(input), true) = (x.value, x.axes == Axes::Vector || x.width == 0) else {
             return self.refuse("an embedding must read an input of the model, `[batch, time]`");
         };
-        (self.inputs[input].features, self.inputs[input].has_time) = (None, true);
+        let declared = &mut self.draft.inputs[input];
+        (declared.features, declared.has_time) = (None, true);
         let x =
             KerasTensor { axes: Axes::Sequence, steps: Some(x.width).filter(|&it| it > 0), ..x };
         let x = if mask_zero { self.pad(x, Padding::Token(0))? } else { x };
@@ -157,32 +167,24 @@ impl LayerEmitter<'_> {
         let window = plan.at(x.steps).or_else(|reason| self.refuse(&reason))?;
         let x = if window == Window::new(1) { x } else { self.every_step(x)? };
         let steps = x.steps.map(|steps| window.length().of(steps));
-        Ok((KerasTensor { steps, has_mask: false, ..x }, window))
+        Ok((KerasTensor { steps, mask: None, ..x }, window))
     }
 
     fn convolve(&mut self, plan: &ConvolutionPlan, x: KerasTensor) -> Result<KerasTensor> {
         let (mut x, mut window) = self.window(plan.window, x)?;
-        // Zero steps become the window's own padding, so that a causal pair can stream.
-        if let Value::Layer(node) = x.value
-            && let Some([before, after]) = self.zero_paddings.get(&node)
-        {
-            window = window.padding(window.padding[0] + before, window.padding[1] + after);
-            x.value = self.nodes[node].sources[0];
-        }
+        (x.value, window) = self.draft.absorb_zeros(x.value, window);
         let mut layers = plan.build(self.name, window).into_iter();
         layers.try_fold(x, |x, (name, layer)| self.named(name, x, layer.into()))
     }
 
-    /// A depthwise convolution that copies each step.
-    fn add_zeros(&mut self, x: KerasTensor, [before, after]: [usize; 2]) -> Result<KerasTensor> {
+    fn add_zeros(&mut self, x: KerasTensor, padding: [usize; 2]) -> Result<KerasTensor> {
         let x = self.sequence(x)?;
         let x = self.every_step(x)?;
-        let window = Window::new(1).padding(before, after);
-        self.budget.spend(4 * x.width as u64)?;
-        let copy = Convolution::new(Array3::ones((x.width, 1, 1)), window);
-        self.zero_paddings.insert(self.nodes.len(), [before, after]);
-        let steps = x.steps.map(|steps| window.length().of(steps));
-        self.apply(KerasTensor { steps, ..x }, Convolution { groups: x.width, ..copy })
+        let steps = x.steps.map(|steps| steps + padding[0] + padding[1]);
+        match padding {
+            [0, 0] => Ok(x),
+            _ => self.apply(KerasTensor { steps, ..x }, Operation::Pad(PadMode::Zeros, padding)),
+        }
     }
 }
 

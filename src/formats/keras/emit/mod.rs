@@ -6,58 +6,47 @@ mod recurrent;
 mod shapes;
 mod tensor;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::append::refuse;
-use super::wiring::{KerasTensorId, LayerCall, MASK_NONE, Mask, OWN_MASK, Sizes, Wiring};
+use super::wiring::{KerasTensorId, LayerCall, Mask, OWN_MASK, Sizes, Wiring};
 use super::{FilePart, Keras};
+use crate::formats::Selection;
 use crate::formats::bounds::Budget;
-use crate::formats::unique;
-use crate::model::{Declared, Node};
-use crate::{Error, Layer, Model, Padding, Result, Value, limits};
-use tensor::{Axes, KerasTensor};
+use crate::formats::draft::{Draft, DraftOutput, Drafted, MaskKind, MaskSource};
+use crate::model::Declared;
+use crate::{Model, Padding, Result, Value, limits};
+use tensor::{Axes, KerasMask, KerasTensor};
 
 /// What each tensor of a call is charged, in bytes. Nested models that are called several times
 /// can stand for exponentially many calls.
 const TENSOR_COST: u64 = 256;
 
-/// Before the final states that nothing reads are dropped.
-const MOST_NODES: usize = 4 * limits::LAYERS;
-
 struct LayerEmitter<'a> {
     keras: &'a Keras,
     /// Of the Keras layer that is being called.
     name: &'a str,
-    inputs: Vec<Declared>,
-    nodes: Vec<Node>,
-    /// For each input, a layer that reads it with no mask.
-    unmasked_readers: HashMap<usize, &'a str>,
-    /// For each node that only adds zero steps, how many.
-    zero_paddings: HashMap<usize, [usize; 2]>,
+    draft: Draft,
+    /// The values that recurrent layers return as their states.
+    states: HashSet<Value>,
     budget: Budget,
 }
 
 /// The model that gives what Keras gives.
-pub(super) fn model(keras: &Keras, wiring: &Wiring) -> Result<Model> {
+pub(super) fn model(keras: &Keras, wiring: &Wiring, selection: &Selection) -> Result<Model> {
     limits::check("the number of inputs", limits::PORTS, wiring.inputs.len())?;
     limits::check("the number of outputs", limits::PORTS, wiring.outputs.len())?;
     let mut emitter = LayerEmitter {
         keras,
         name: "",
-        inputs: Vec::new(),
-        nodes: Vec::new(),
-        unmasked_readers: HashMap::new(),
-        zero_paddings: HashMap::new(),
+        draft: Draft::default(),
+        states: HashSet::new(),
         budget: Budget::for_unpacking(keras.stored_bytes),
     };
     let inputs = wiring.inputs.iter().map(|(name, sizes)| emitter.declare(name, sizes.as_ref()));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let results = emitter.run(wiring, &inputs)?;
-    // Each such error names a layer that is valid in Keras and has no counterpart here.
-    emitter.finish(wiring, results).map_err(|error| match error {
-        Error::Invalid(reason) => Error::Unsupported(reason),
-        other => other,
-    })
+    emitter.finish(wiring, results, selection)
 }
 
 impl<'a> LayerEmitter<'a> {
@@ -74,13 +63,9 @@ impl<'a> LayerEmitter<'a> {
             Some(_) => return Err(refuse(name, "an input needs one or two axes after the batch")),
         };
         let (width, has_time) = (width.unwrap_or(0), axes == Axes::Sequence);
-        let value = Value::Input(self.inputs.len());
-        self.inputs.push(Declared {
-            name: name.into(),
-            features: Some(width),
-            has_time,
-            padding: None,
-        });
+        let value = Value::Input(self.draft.inputs.len());
+        let (name, features) = (name.into(), Some(width));
+        self.draft.inputs.push(Declared { name, features, has_time, ..Declared::default() });
         Ok(KerasTensor { axes, steps, ..KerasTensor::vector(value, width) })
     }
 
@@ -120,115 +105,80 @@ impl<'a> LayerEmitter<'a> {
         self.budget.spend(keras.part_bytes[call.part] as u64)?;
         let mut results = match &keras.parts[call.part].1 {
             Ok(FilePart::Model(wiring)) => self.run(wiring, arguments)?,
-            Ok(FilePart::Layer(plan)) => self.layer(plan, arguments)?,
+            Ok(FilePart::Layer(plan)) => self.layer(plan, arguments, &call.states)?,
             Err(reason) => return self.refuse(reason),
         };
         self.budget.spend(TENSOR_COST * (arguments.len() + results.len()) as u64)?;
         if keras.mask_ends.contains(&call.part) {
-            results.iter_mut().for_each(|result| result.has_mask = false);
+            results.iter_mut().for_each(|result| result.mask = None);
         }
         Ok(results)
     }
 
-    /// A mask that a call is given must be the one that we apply to its input anyway.
     fn give_mask(&self, mask: Mask, inputs: &[KerasTensor], x: &mut KerasTensor) -> Result<()> {
-        match mask {
-            Mask::Given(Padding::Value(value), _) if value.is_nan() && x.padded_by.is_none() => {}
-            Mask::Given(padding, source) => {
-                let is_ours = |input: usize| {
-                    inputs[source].value == Value::Input(input)
-                        && self.inputs[input].padding == Some(padding)
-                };
-                if !x.padded_by.is_some_and(is_ours) {
-                    return self.refuse(OWN_MASK);
+        x.mask = match mask {
+            // Keras compares with `!=`, so NaN masks no step.
+            Mask::Given(Padding::Value(value), _) if value.is_nan() => None,
+            Mask::Given(padding, source) => match inputs[source].value {
+                Value::Input(input) => {
+                    Some(KerasMask::Of(MaskSource { input, kind: MaskKind::Padding(padding) }))
                 }
-                x.has_mask = true;
-            }
-            Mask::None if x.has_mask && self.keras.dialect.obeys_mask_none() => {
-                return self.refuse(MASK_NONE);
-            }
-            _ => {}
-        }
+                Value::Layer(_) => return self.refuse(OWN_MASK),
+            },
+            Mask::None if self.keras.dialect.is_keras_2() => None,
+            Mask::None | Mask::Implied => x.mask,
+        };
         Ok(())
     }
 
     /// Adds a node. `width` is what it gives.
     fn push(
         &mut self,
-        name: String,
-        layer: Layer,
+        name: &str,
+        layer: impl Into<Drafted>,
         from: &[KerasTensor],
         width: usize,
     ) -> Result<Value> {
-        limits::check("the number of layers", MOST_NODES, self.nodes.len() + 1)?;
+        let layer = layer.into();
         self.budget.spend((width as u64).saturating_mul(4).saturating_add(name.len() as u64))?;
-        for source in from {
-            if let (Value::Input(input), None) = (source.value, source.padded_by) {
-                self.unmasked_readers.insert(input, self.name);
-            }
-        }
         // An input of open width takes that of the first layer with weights.
-        if let ([input], Some(features)) = (&mut self.inputs[..], layer.inputs()) {
-            input.features = input.features.map(|known| if known == 0 { features } else { known });
+        if let ([input], Drafted::Layer(layer)) = (&mut self.draft.inputs[..], &layer)
+            && input.features == Some(0)
+        {
+            input.features = layer.inputs().or(input.features);
         }
-        self.nodes.push(Node { name, layer, sources: from.iter().map(|it| it.value).collect() });
-        Ok(Value::Layer(self.nodes.len() - 1))
+        self.draft.push(name, layer, &Vec::from_iter(from.iter().map(|it| it.value)))
     }
 
-    fn finish(mut self, wiring: &'a Wiring, results: Vec<KerasTensor>) -> Result<Model> {
+    fn finish(
+        mut self,
+        wiring: &'a Wiring,
+        results: Vec<KerasTensor>,
+        selection: &Selection,
+    ) -> Result<Model> {
         let is_reversed =
             matches!(results[..], [only] if only.is_flipped && only.axes == Axes::Sequence);
-        let (mut outputs, mut taken) = (Vec::new(), HashSet::new());
         for ((name, _), result) in wiring.outputs.iter().zip(results) {
             self.name = name;
             let result = self.features_last(result)?;
             let result = if is_reversed { result } else { self.in_order(result)? };
-            let result = self.spread(result)?;
-            if let (Value::Input(input), None) = (result.value, result.padded_by) {
-                self.unmasked_readers.insert(input, name);
-            }
-            // As Keras 2 names the outputs that share a layer.
-            let numbered = (1..).map(|number| format!("{name}_{number}"));
-            let mut names = [name.clone()].into_iter().chain(numbered);
-            outputs.extend(names.find(|it| taken.insert(it.clone())).map(|it| (it, result.value)));
+            let value = self.spread(result)?.value;
+            let is_state = self.states.contains(&value) && selection.outputs.is_empty();
+            self.draft.outputs.push(DraftOutput {
+                name: name.clone(),
+                value,
+                layout: None,
+                is_state,
+            });
         }
-        for (index, input) in self.inputs.iter().enumerate() {
-            if let Some(reader) = input.padding.and(self.unmasked_readers.get(&index)) {
-                return Err(refuse(reader, "it reads an input that only other layers mask"));
-            }
-            if input.features == Some(0) {
-                return Err(refuse(&input.name, "its number of features is open"));
-            }
-        }
-        let (mut nodes, mut taken) = (without_unread(self.nodes, &mut outputs), HashSet::new());
-        // The nodes of one stack of cells share its name.
-        let others = nodes.iter_mut().filter(|node| node.layer.as_recurrent().is_none());
-        others.for_each(|node| node.name = unique(&node.name, &mut taken));
-        if nodes.is_empty() {
-            return Err(Error::Unsupported("the model has no layer that does anything".into()));
-        }
-        let model = Model::assemble(self.inputs, nodes, outputs)?;
-        if is_reversed { model.with_reversed_output() } else { Ok(model) }
-    }
-}
-
-/// Keeps the nodes that an output depends on, and renumbers the values.
-fn without_unread(mut nodes: Vec<Node>, outputs: &mut [(String, Value)]) -> Vec<Node> {
-    let mut is_read = vec![false; nodes.len()];
-    let mut pending = Vec::from_iter(outputs.iter().map(|output| output.1));
-    while let Some(value) = pending.pop() {
-        if let Value::Layer(index) = value
-            && !std::mem::replace(&mut is_read[index], true)
+        if let Some(open) = self.draft.inputs.iter().find(|input| input.features == Some(0))
+            && selection.outputs.is_empty()
         {
-            pending.extend(&nodes[index].sources);
+            return Err(refuse(&open.name, "its number of features is open"));
         }
-    }
-    let kept = Vec::from_iter((0..nodes.len()).filter(|&index| is_read[index]));
-    let sources = nodes.iter_mut().flat_map(|node| &mut node.sources);
-    for value in sources.chain(outputs.iter_mut().map(|output| &mut output.1)) {
-        if let Value::Layer(index) = value {
-            *index = kept.partition_point(|earlier| earlier < index);
+        if !selection.has_state_ports {
+            self.draft.fold_states(false);
         }
+        self.draft.finish(is_reversed)
     }
-    nodes.into_iter().zip(is_read).filter_map(|(node, is_read)| is_read.then_some(node)).collect()
 }

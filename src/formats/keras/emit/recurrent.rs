@@ -1,9 +1,11 @@
 //! Recurrent layers, with their initial and final states.
 
+use ndarray::Array1;
+
 use super::LayerEmitter;
-use super::tensor::{FLIPPED, KerasTensor};
+use super::tensor::KerasTensor;
 use crate::formats::Stated;
-use crate::formats::keras::append::{STATEFUL, ZEROES_FINAL, cells};
+use crate::formats::keras::append::{STATEFUL, cells};
 use crate::formats::keras::plan::RecurrentPlan;
 use crate::{Arithmetic, Cell, Direction, Merge, Operation, Recurrent, Result, Selector};
 
@@ -13,13 +15,20 @@ impl LayerEmitter<'_> {
         &mut self,
         plan: &RecurrentPlan,
         x: KerasTensor,
-        initial: &[KerasTensor],
+        (initial, constants): (&[KerasTensor], &[Array1<f32>]),
     ) -> Result<Vec<KerasTensor>> {
-        self.check_recurrent(plan, x, !initial.is_empty())?;
-        let mut x = self.sequence(x)?;
-        let cells = cells(self.name, plan, Stated::default())?;
-        if ![0, cells.iter().map(state_count).sum()].contains(&initial.len()) {
+        if plan.is_stateful {
+            return self.refuse(STATEFUL);
+        }
+        let x = self.sequence(x)?;
+        let (mut x, mut cells) = (self.masked(x)?, cells(self.name, plan, Stated::default())?);
+        if ![0, cells.iter().map(state_count).sum()].contains(&(initial.len() + constants.len())) {
             return self.refuse("it is not given one initial value for each of its states");
+        }
+        let mut constants = constants.iter().cloned();
+        for cell in &mut cells {
+            cell.first_hidden = constants.next();
+            cell.first_cell = cell.has_cell_state().then(|| constants.next()).flatten();
         }
         if let Some(merge) = plan.merge {
             return self.bidirectional(plan, merge, cells, x, initial);
@@ -35,30 +44,8 @@ impl LayerEmitter<'_> {
             x = self.scan(layer, &sources)?;
             states.extend(self.final_states(x, if plan.returns_states { count } else { 0 })?);
         }
+        self.states.extend(states.iter().map(|state| state.value));
         Ok([self.output(plan, x)?].into_iter().chain(states).collect())
-    }
-
-    fn check_recurrent(
-        &self,
-        plan: &RecurrentPlan,
-        x: KerasTensor,
-        has_initial: bool,
-    ) -> Result<()> {
-        self.refuse(match x.padded_by {
-            _ if plan.is_stateful => STATEFUL,
-            None => return Ok(()),
-            _ if x.is_flipped => FLIPPED,
-            _ if !x.has_mask => {
-                "it does not get the mask, which Keras drops at some layers, and from 3.16 at a \
-                 recurrent or TimeDistributed one; a layer list masks every layer"
-            }
-            _ if plan.final_only && plan.zeroes_masked => ZEROES_FINAL,
-            _ if plan.final_only && has_initial => {
-                "a row that is all padding outputs zero, and not its initial state, which is not \
-                 supported"
-            }
-            _ => return Ok(()),
-        })
     }
 
     fn bidirectional(
@@ -88,6 +75,7 @@ impl LayerEmitter<'_> {
             };
         }
         let states = states.into_iter().map(|it| self.halves(it)).collect::<Result<Vec<_>>>()?;
+        self.states.extend(states.iter().flatten().map(|state| state.value));
         let states = (0..2).flat_map(|direction| states.iter().map(move |it| it[direction]));
         Ok([output].into_iter().chain(states).collect())
     }
@@ -97,12 +85,22 @@ impl LayerEmitter<'_> {
         for state in &mut sources[1..] {
             *state = self.features_last(*state)?;
         }
-        let value = self.push(self.name.into(), layer.into(), &sources, width)?;
+        let value = self.push(self.name, layer, &sources, width)?;
         Ok(KerasTensor { value, width, ..sources[0] })
     }
 
     fn output(&mut self, plan: &RecurrentPlan, steps: KerasTensor) -> Result<KerasTensor> {
-        if plan.final_only { self.assist(steps, Selector::Final) } else { Ok(steps) }
+        let is_masked = steps.mask.is_some();
+        match (plan.final_only, is_masked && plan.zeroes_masked) {
+            (true, false) => self.assist(steps, Selector::Final),
+            (true, true) => {
+                let steps = self.assist(steps, Operation::Unmask)?;
+                self.assist(steps, if steps.is_flipped { Selector::FIRST } else { Selector::Last })
+            }
+            (false, true) => self.assist(steps, Operation::Unmask),
+            (false, false) if is_masked => self.assist(steps, Operation::Hold),
+            (false, false) => Ok(steps),
+        }
     }
 
     fn final_states(&mut self, steps: KerasTensor, count: usize) -> Result<Vec<KerasTensor>> {

@@ -17,7 +17,7 @@ impl LayerEmitter<'_> {
         keeps_axis: bool,
     ) -> Result<KerasTensor> {
         if self.axis(x, axis)? == Axis::Time {
-            let steps = if x.has_mask && !x.is_flipped { x } else { self.every_step(x)? };
+            let steps = if x.mask.is_some() { self.masked(x)? } else { self.every_step(x)? };
             let result = self.apply(steps, selector)?;
             return match (keeps_axis, x.axes) {
                 (false, Axes::Steps) => self.refuse(NO_AXIS),
@@ -47,7 +47,7 @@ impl LayerEmitter<'_> {
             Axes::Transposed => Axes::Sequence,
             _ => return self.refuse("it needs two axes after the batch"),
         };
-        Ok(KerasTensor { axes, has_mask: false, ..x })
+        Ok(KerasTensor { axes, mask: None, ..x })
     }
 
     pub(super) fn repeat(&mut self, x: KerasTensor, count: usize) -> Result<KerasTensor> {
@@ -56,7 +56,7 @@ impl LayerEmitter<'_> {
             // Attention weights, on their way to a Permute.
             Axes::Steps => {
                 limits::check("the repeats of a sequence", limits::FEATURES, count)?;
-                let x = KerasTensor { axes: Axes::Transposed, has_mask: false, ..x };
+                let x = KerasTensor { axes: Axes::Transposed, mask: None, ..x };
                 self.combine(Arithmetic::Multiply, x, 1, Array1::ones(count))
             }
             _ => self.refuse("it needs a vector"),
@@ -80,7 +80,7 @@ impl LayerEmitter<'_> {
             _ => None,
         };
         if let Some(axes) = kept {
-            return Ok(KerasTensor { axes, has_mask: false, ..x });
+            return Ok(KerasTensor { axes, mask: None, ..x });
         }
         let flat = self.flatten(x)?;
         let (steps, width) = match *sizes {

@@ -1,6 +1,7 @@
 //! A Keras tensor as a value of the graph, and the conversions that a layer may need first.
 
 use super::LayerEmitter;
+use crate::formats::draft::{Drafted, MaskSource};
 use crate::formats::keras::wiring::Sizes;
 use crate::{Layer, Operation, Result, Value};
 
@@ -23,6 +24,13 @@ pub(super) enum Axis {
     Features,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum KerasMask {
+    Of(MaskSource),
+    /// What a merge makes of different masks.
+    Mixed,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct KerasTensor {
     pub value: Value,
@@ -35,10 +43,8 @@ pub(super) struct KerasTensor {
     pub is_repeated: bool,
     /// Keras holds the value's steps last to first.
     pub is_flipped: bool,
-    /// The input whose padding we skip in it. Only its other steps equal Keras'.
-    pub padded_by: Option<usize>,
-    /// Keras has that mask here too.
-    pub has_mask: bool,
+    /// The mask that Keras hands to the next layer.
+    pub mask: Option<KerasMask>,
 }
 
 impl KerasTensor {
@@ -50,8 +56,7 @@ impl KerasTensor {
             steps: None,
             is_repeated: false,
             is_flipped: false,
-            padded_by: None,
-            has_mask: false,
+            mask: None,
         }
     }
 
@@ -121,7 +126,7 @@ impl LayerEmitter<'_> {
         };
         let is_summary =
             matches!(layer, Layer::Select(_) | Layer::Operation(Operation::Flatten(_)));
-        let value = self.push(name, layer, &[x], width)?;
+        let value = self.push(&name, layer, &[x], width)?;
         Ok(if is_summary {
             KerasTensor::vector(value, width)
         } else {
@@ -171,10 +176,7 @@ impl LayerEmitter<'_> {
 
     /// For a layer that reads across time and takes no notice of a mask.
     pub(super) fn every_step(&mut self, x: KerasTensor) -> Result<KerasTensor> {
-        if x.padded_by.is_some() {
-            return self.refuse("in Keras it reads the padded steps too, which we skip");
-        }
-        let x = self.in_order(x)?;
+        let x = self.in_order(KerasTensor { mask: None, ..x })?;
         self.spread(x)
     }
 
@@ -190,14 +192,27 @@ impl LayerEmitter<'_> {
 
     /// Puts the steps in Keras' order.
     pub(super) fn in_order(&mut self, x: KerasTensor) -> Result<KerasTensor> {
-        match (x.is_flipped, x.padded_by) {
-            (false, _) => Ok(x),
-            (true, None) => self.assist(KerasTensor { is_flipped: false, ..x }, Operation::Reverse),
-            (true, Some(_)) => self.refuse(FLIPPED),
+        match x.is_flipped {
+            true => self.assist(KerasTensor { is_flipped: false, ..x }, Operation::Reverse),
+            false => Ok(x),
         }
+    }
+
+    /// The mask of a tensor, for a layer that obeys it.
+    pub(super) fn mask_of(&self, x: KerasTensor) -> Result<Option<MaskSource>> {
+        match x.mask {
+            Some(KerasMask::Mixed) => self.refuse("its mask is merged from two different ones"),
+            Some(KerasMask::Of(mask)) => Ok(Some(mask)),
+            None => Ok(None),
+        }
+    }
+
+    /// Leaves out the steps that Keras masks. It does not reverse a mask with its steps.
+    pub(super) fn masked(&mut self, x: KerasTensor) -> Result<KerasTensor> {
+        let Some(mask) = self.mask_of(x)? else { return Ok(x) };
+        let x = self.in_order(x)?;
+        Ok(KerasTensor { value: self.push("@mask", Drafted::Mask(mask), &[x], x.width)?, ..x })
     }
 }
 
-pub(super) const FLIPPED: &str =
-    "it follows go_backwards in a masked model, where Keras reverses the steps but not their mask";
 const TRANSPOSED: &str = "it has time as its last axis, after a Permute that is not undone";

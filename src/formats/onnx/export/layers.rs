@@ -4,9 +4,10 @@
 use ndarray::Array1;
 
 use super::nodes::{ABSENT, Edge, NodeWriter};
-use super::proto::{float, integer};
+use super::proto::{data_type, float, integer, text};
 use crate::{
-    Arithmetic, Direction, Layer, Merge, Model, Norm, NormKind, Operation, Selector, Value,
+    Arithmetic, Direction, Layer, Merge, Model, Norm, NormKind, Operation, PadMode, Port, PortAxis,
+    Selector, Value,
 };
 
 /// The layers of a model that have been written so far.
@@ -21,13 +22,44 @@ pub(super) struct Layers<'a> {
 }
 
 impl<'a> Layers<'a> {
-    pub fn new(model: &'a Model, nodes: &'a NodeWriter, inputs: Vec<Edge>) -> Self {
-        nodes.enter(&model.input_ports()[0].name);
-        let rows = nodes.size_of_axis(inputs[0], model.input_ports()[0].has_time.into(), 1);
+    pub fn new(model: &'a Model, nodes: &'a NodeWriter, ports: &[Port]) -> Self {
+        let has_batch = |port: &Port| port.layout.contains(&PortAxis::Batch);
+        let lead = ports.iter().position(has_batch).unwrap_or(0);
+        let mut inputs = Vec::from_iter(ports.iter().map(|port| nodes.read(port)));
+        let rows_and = |ones| nodes.size_of_axis(inputs[lead], ports[lead].has_time.into(), ones);
+        let [token_rows, rows] = [0, 1].map(rows_and);
+        for (x, port) in inputs.iter_mut().zip(ports) {
+            if has_batch(&ports[lead]) && !has_batch(port) {
+                let rows = if port.vocabulary.is_some() { token_rows } else { rows };
+                *x = nodes.apply("Expand", &[*x, rows]);
+            }
+        }
         Self { model, nodes, inputs, rows, written: vec![Vec::new(); model.layers().len()] }
     }
 
-    pub fn id(&self, value: Value) -> Edge {
+    /// A value, with zeros past the lengths of its rows.
+    pub fn zeroed(&self, value: Value) -> Edge {
+        let (nodes, x) = (self.nodes, self.id(value));
+        let Some(lengths) = self.lengths(value) else { return x };
+        let steps = nodes.pick(nodes.apply("Shape", &[x]), 0, 0);
+        let numbers = nodes.apply("Range", &[nodes.index(0), steps, nodes.index(1)]);
+        let [numbers, lengths] = [(numbers, [1, 2]), (lengths, [0, 2])]
+            .map(|(it, axes)| nodes.apply("Unsqueeze", &[it, nodes.list(&axes)]));
+        nodes.apply("Where", &[nodes.apply("Less", &[numbers, lengths]), x, nodes.number(0.0)])
+    }
+
+    fn lengths(&self, value: Value) -> Option<Edge> {
+        self.model.lengths_of(value).map(|name| self.nodes.named(name))
+    }
+
+    /// Each row's valid steps, last to first.
+    fn reversed(&self, value: Value) -> Edge {
+        let (nodes, x) = (self.nodes, self.id(value));
+        let within = |lengths| nodes.apply("ReverseSequence", &[x, lengths]);
+        self.lengths(value).map_or_else(|| nodes.reverse(x), within)
+    }
+
+    fn id(&self, value: Value) -> Edge {
         match value {
             Value::Input(index) => self.inputs[index],
             Value::Layer(index) => self.written[index][0],
@@ -47,7 +79,10 @@ impl<'a> Layers<'a> {
             (ids.first().copied().unwrap_or(ABSENT), self.model.type_of(Value::Layer(index)).width);
         let y = match &self.model.layers()[index] {
             Layer::Recurrent(layer) => {
-                let mut outputs = nodes.recurrent(layer, &ids, self.rows);
+                let narrow =
+                    |it| nodes.with("Cast", &[it], [integer("to", data_type::INT32.into())]);
+                let lengths = self.lengths(sources[0]).map_or(ABSENT, narrow);
+                let mut outputs = nodes.recurrent(layer, &ids, lengths, self.rows);
                 outputs[0] =
                     nodes.merge(layer.direction(), layer.cells()[0].units(), outputs[0], true);
                 self.written[index] = outputs;
@@ -80,9 +115,12 @@ impl<'a> Layers<'a> {
     fn select(&self, selector: Selector, source: Value) -> Edge {
         let (nodes, x) = (self.nodes, self.id(source));
         match selector {
+            Selector::Last if self.lengths(source).is_some() => {
+                nodes.pick(self.reversed(source), 0, 0)
+            }
             Selector::Last => nodes.pick(x, 0, -1),
             Selector::Step(index) => nodes.pick(x, 0, index as i64),
-            Selector::Sum => nodes.reduce("ReduceSum", x, 0, false),
+            Selector::Sum => nodes.reduce("ReduceSum", self.zeroed(source), 0, false),
             Selector::Mean => nodes.reduce("ReduceMean", x, 0, false),
             Selector::Max => nodes.reduce("ReduceMax", x, 0, false),
             Selector::Final | Selector::FinalCell => {
@@ -120,7 +158,22 @@ impl<'a> Layers<'a> {
                 let end = end.map_or(i64::MAX, |end| end as i64);
                 nodes.slice(x, 0, [start as i64, end, stride as i64])
             }
-            Operation::Reverse => nodes.reverse(x),
+            Operation::Reverse => self.reversed(sources[0]),
+            Operation::Where => {
+                let is_chosen = nodes.apply("Greater", &[x, nodes.number(0.0)]);
+                nodes.apply("Where", &[is_chosen, ids[1], ids[2]])
+            }
+            Operation::Pad(mode, [before, after]) => {
+                let mode = match mode {
+                    PadMode::Zeros => "constant",
+                    PadMode::Reflect => "reflect",
+                    PadMode::Edge => "edge",
+                };
+                let pads = nodes.list(&[before as i64, 0, 0, after as i64, 0, 0]);
+                nodes.with("Pad", &[x, pads], [text("mode", mode)])
+            }
+            Operation::Unmask => self.zeroed(sources[0]),
+            Operation::Hold | Operation::Mask => x,
             Operation::SoftmaxOverTime => nodes.with("Softmax", &[x], [integer("axis", 0)]),
             Operation::Repeat(steps) => {
                 nodes.apply("Expand", &[x, nodes.list(&[steps as i64, 1, 1])])

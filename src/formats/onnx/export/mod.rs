@@ -3,6 +3,7 @@
 mod activation;
 mod layers;
 mod nodes;
+mod ports;
 mod proto;
 mod recurrent;
 mod refusals;
@@ -12,10 +13,9 @@ use std::path::Path;
 
 use prost::Message;
 
-use crate::model::Timeline;
-use crate::{AtomicFile, Error, InputLayout, Model, Port, Result, Value};
+use crate::{AtomicFile, Error, Model, Port, Result, Value};
 use layers::Layers;
-use nodes::{Edge, NodeWriter};
+use nodes::NodeWriter;
 use proto::{Dimension, OperatorSet, ValueInfo, data_type};
 
 /// The first with LayerNormalization, and the version of the format that came with it.
@@ -23,8 +23,8 @@ const OPSET: i64 = 17;
 const IR_VERSION: i64 = 8;
 
 impl Model {
-    /// Writes the model as ONNX, in opset 17. Inputs and outputs keep their names, and are
-    /// batch-first with a free batch size and length; tokens are int64.
+    /// Writes the model as ONNX, in opset 17. Inputs and outputs keep their names and
+    /// [layouts](Port::layout), with a free batch size and length; tokens and lengths are int64.
     ///
     /// The file at `path` is replaced at once or not at all, and an ending other than `.onnx` is
     /// refused. If ONNX cannot express the model, [`Error::Unsupported`] names all that is in the
@@ -50,24 +50,13 @@ impl Model {
     /// # Ok::<(), wgpu_rnn::Error>(())
     /// ```
     pub fn to_onnx(&self) -> Result<Vec<u8>> {
-        self.to_onnx_with_layout(InputLayout::BatchFirst)
-    }
-
-    /// [`to_onnx`](Self::to_onnx), with the sequences among the inputs and outputs in this layout.
-    /// [`InputLayout::OneStep`] is refused.
-    pub fn to_onnx_with_layout(&self, layout: InputLayout) -> Result<Vec<u8>> {
-        if layout == InputLayout::OneStep {
-            let reason =
-                "a model is written batch-first or time-first, and not for one step a call";
-            return Err(Error::Unsupported(reason.into()));
-        }
         let layers = needed_layers(self);
         refusals::check(self, &layers)?;
-        let file = proto::Model {
+        let file = proto::ModelMessage {
             ir_version: IR_VERSION,
             producer_name: env!("CARGO_PKG_NAME").into(),
             producer_version: env!("CARGO_PKG_VERSION").into(),
-            graph: graph(self, &layers, layout == InputLayout::TimeFirst),
+            graph: graph(self, &layers),
             opset_import: OperatorSet { domain: String::new(), version: OPSET },
         };
         let size = file.encoded_len() as u64;
@@ -90,52 +79,28 @@ fn needed_layers(model: &Model) -> Vec<usize> {
     (0..is_needed.len()).filter(|&index| is_needed[index]).collect()
 }
 
-fn graph(model: &Model, needed: &[usize], is_time_first: bool) -> proto::Graph {
-    let (inputs, outputs) = (model.input_ports(), model.output_ports());
+fn graph(model: &Model, needed: &[usize]) -> proto::GraphMessage {
+    let ([inputs, outputs], lengths) = (ports::written(model), ports::lengths(model));
     let name = |port: &Port| port.name.clone();
-    let nodes = NodeWriter::new(inputs.iter().chain(outputs).map(name));
-    // Between a port's layout and the time-first one inside, in either direction.
-    let swap = |port: &Port, x: Edge| match port.vocabulary {
-        _ if is_time_first || !port.has_time => x,
-        Some(_) => nodes.transpose(x, &[1, 0]),
-        None => nodes.transpose(x, &[1, 0, 2]),
-    };
-    let read = |port: &Port| {
-        nodes.enter(&port.name);
-        swap(port, nodes.named(&port.name))
-    };
-    let mut layers = Layers::new(model, &nodes, inputs.iter().map(read).collect());
+    let names = inputs.iter().chain(&outputs).map(name);
+    let nodes = NodeWriter::new(names.chain(lengths.iter().copied().cloned()));
+    let mut layers = Layers::new(model, &nodes, &inputs);
     needed.iter().for_each(|&index| layers.write(index));
-    for port in outputs {
+    for port in &outputs {
         nodes.enter(&port.name);
-        let y = layers.id(port.value);
-        let y = if port.has_time && model.has_reversed_output() { nodes.reverse(y) } else { y };
-        nodes.push("Identity", &[swap(port, y)], &[nodes.named(&port.name)], Vec::new());
+        let y = layers.zeroed(port.value);
+        nodes.give(
+            port,
+            if port.has_time && model.has_reversed_output() { nodes.reverse(y) } else { y },
+        );
     }
-    let declare_all =
-        |ports: &[Port]| ports.iter().map(|port| declare(model, port, is_time_first)).collect();
-    proto::Graph {
+    let declare = |port| ports::declare(model, port);
+    let declare_lengths =
+        |name: &String| ValueInfo::new(name, data_type::INT64, vec![Dimension::free("batch")]);
+    proto::GraphMessage {
         name: "model".into(),
-        input: declare_all(inputs),
-        output: declare_all(outputs),
+        input: inputs.iter().map(declare).chain(lengths.into_iter().map(declare_lengths)).collect(),
+        output: outputs.iter().map(declare).collect(),
         ..nodes.finish(outputs.iter().map(name))
     }
-}
-
-fn declare(model: &Model, port: &Port, is_time_first: bool) -> ValueInfo {
-    let timeline = model.timeline_of(port);
-    let mut shape = vec![Dimension::free("batch")];
-    if port.has_time {
-        let steps = match model.timelines()[timeline] {
-            Timeline::Fixed(steps) => Dimension::fixed(steps),
-            _ if timeline == model.main_timeline() => Dimension::free("time"),
-            _ => Dimension::free(format!("time_{timeline}")),
-        };
-        shape.insert(usize::from(!is_time_first), steps);
-    }
-    if port.vocabulary.is_some() {
-        return ValueInfo::new(&port.name, data_type::INT64, shape);
-    }
-    shape.push(Dimension::fixed(port.features));
-    ValueInfo::new(&port.name, data_type::FLOAT, shape)
 }

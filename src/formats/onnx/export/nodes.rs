@@ -20,7 +20,7 @@ pub(super) struct NodeWriter(RefCell<Parts>);
 
 #[derive(Default)]
 struct Parts {
-    graph: proto::Graph,
+    graph: proto::GraphMessage,
     names: Vec<String>,
     value_names: HashSet<String>,
     node_names: HashSet<String>,
@@ -72,7 +72,7 @@ impl NodeWriter {
         let [input, output] = [&inputs[..given], outputs]
             .map(|ids| ids.iter().map(|id| names[id.0].clone()).collect());
         let (name, op_type) = (unique(&name, node_names), operator.into());
-        graph.node.push(proto::Node { input, output, name, op_type, attribute });
+        graph.node.push(proto::NodeMessage { input, output, name, op_type, attribute });
     }
 
     /// A node with an output for each of these words.
@@ -160,8 +160,11 @@ impl NodeWriter {
 
     /// One index of an axis, which goes.
     pub fn pick(&self, x: Edge, axis: i64, index: i64) -> Edge {
-        let index = self.store("index", data_type::INT64, &[], index.to_le_bytes().into());
-        self.with("Gather", &[x, index], [integer("axis", axis)])
+        self.with("Gather", &[x, self.index(index)], [integer("axis", axis)])
+    }
+
+    pub fn index(&self, index: i64) -> Edge {
+        self.store("index", data_type::INT64, &[], index.to_le_bytes().into())
     }
 
     pub fn reduce(&self, operator: &str, x: Edge, axis: i64, keeps_axis: bool) -> Edge {
@@ -180,7 +183,7 @@ impl NodeWriter {
     }
 
     /// The nodes and initialisers that these values need.
-    pub fn finish(self, outputs: impl Iterator<Item = String>) -> proto::Graph {
+    pub fn finish(self, outputs: impl Iterator<Item = String>) -> proto::GraphMessage {
         let (mut graph, mut needed) = (self.0.into_inner().graph, HashSet::<_>::from_iter(outputs));
         graph.node.reverse();
         graph.node.retain(|node| {

@@ -6,7 +6,7 @@ use prost::Message;
 pub(super) use crate::formats::onnx::proto::{OperatorSet, TensorProto, data_type};
 
 #[derive(Message)]
-pub(super) struct Model {
+pub(super) struct ModelMessage {
     #[prost(int64, tag = "1")]
     pub ir_version: i64,
     #[prost(string, tag = "2")]
@@ -14,15 +14,15 @@ pub(super) struct Model {
     #[prost(string, tag = "3")]
     pub producer_version: String,
     #[prost(message, required, tag = "7")]
-    pub graph: Graph,
+    pub graph: GraphMessage,
     #[prost(message, required, tag = "8")]
     pub opset_import: OperatorSet,
 }
 
 #[derive(Message)]
-pub(super) struct Graph {
+pub(super) struct GraphMessage {
     #[prost(message, repeated, tag = "1")]
-    pub node: Vec<Node>,
+    pub node: Vec<NodeMessage>,
     #[prost(string, tag = "2")]
     pub name: String,
     #[prost(message, repeated, tag = "5")]
@@ -34,7 +34,7 @@ pub(super) struct Graph {
 }
 
 #[derive(Message)]
-pub(super) struct Node {
+pub(super) struct NodeMessage {
     #[prost(string, repeated, tag = "1")]
     pub input: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -87,11 +87,11 @@ struct TensorType {
     #[prost(int32, tag = "1")]
     elem_type: i32,
     #[prost(message, required, tag = "2")]
-    shape: Shape,
+    shape: ShapeMessage,
 }
 
 #[derive(Message)]
-struct Shape {
+struct ShapeMessage {
     #[prost(message, repeated, tag = "1")]
     dim: Vec<Dimension>,
 }
@@ -106,7 +106,7 @@ pub(super) struct Dimension {
 
 impl ValueInfo {
     pub fn new(name: &str, elem_type: i32, dim: Vec<Dimension>) -> Self {
-        let tensor = TensorType { elem_type, shape: Shape { dim } };
+        let tensor = TensorType { elem_type, shape: ShapeMessage { dim } };
         Self { name: name.into(), kind: Type { tensor } }
     }
 }

@@ -75,7 +75,13 @@ fn or_zero(vector: &Option<Array1<f32>>, index: usize) -> f32 {
 impl NodeWriter {
     /// `Y`, `Y_h` and an LSTM's `Y_c`, each with an axis for the directions. `sources` are the
     /// sequence and any initial states, and `rows` is `[batch, 1]`.
-    pub fn recurrent(&self, layer: &Recurrent, sources: &[Edge], rows: Edge) -> Vec<Edge> {
+    pub fn recurrent(
+        &self,
+        layer: &Recurrent,
+        sources: &[Edge],
+        lengths: Edge,
+        rows: Edge,
+    ) -> Vec<Edge> {
         let (cells, units) = (layer.cells(), layer.cells()[0].units());
         let initial = |slot: usize, stored: fn(&Cell) -> &Option<Array1<f32>>| {
             if let Some(&given) = sources.get(slot) {
@@ -89,19 +95,30 @@ impl NodeWriter {
         };
         let states = [initial(1, |cell| &cell.first_hidden), initial(2, |cell| &cell.first_cell)];
         if !matches!(cells, [forward, reverse] if !share_a_node(forward, reverse)) {
-            return self.cells(cells, layer.is_reverse(0), sources[0], states);
+            return self.cells(cells, layer.is_reverse(0), [sources[0], lengths], states);
         }
         let [forward, reverse] = [0, 1].map(|index| {
             let own = [index as i64, index as i64 + 1, 1];
             let states = states.map(|it| if it == ABSENT { it } else { self.slice(it, 0, own) });
-            self.cells(&cells[index..=index], layer.is_reverse(index), sources[0], states)
+            self.cells(
+                &cells[index..=index],
+                layer.is_reverse(index),
+                [sources[0], lengths],
+                states,
+            )
         });
         let join = |slot: usize| self.concat(&[forward[slot], reverse[slot]], (slot == 0).into());
         (0..forward.len()).map(join).collect()
     }
 
     /// One node.
-    fn cells(&self, cells: &[Cell], is_reverse: bool, x: Edge, [h, c]: [Edge; 2]) -> Vec<Edge> {
+    fn cells(
+        &self,
+        cells: &[Cell],
+        is_reverse: bool,
+        [x, lengths]: [Edge; 2],
+        [h, c]: [Edge; 2],
+    ) -> Vec<Edge> {
         let (operator, order) = cells[0].rule.in_onnx().expect("others were refused");
         let (count, units) = (cells.len(), cells[0].units());
         let height = order.len() * units;
@@ -129,7 +146,7 @@ impl NodeWriter {
         let outputs = &["Y", "Y_h", "Y_c"][..2 + usize::from(cells[0].has_cell_state())];
         self.several(
             operator,
-            &[x, w, r, b, ABSENT, h, c, p],
+            &[x, w, r, b, lengths, h, c, p],
             outputs,
             attributes(cells, is_reverse),
         )

@@ -3,7 +3,8 @@
 use super::activation::in_cell;
 
 use crate::formats::shown;
-use crate::{Cell, Error, Layer, Model, Operation, Pooling, Result, Value};
+use crate::model::TimeRule;
+use crate::{Cell, Error, Layer, Model, Operation, Pooling, Result, Selector, Value};
 
 /// The most that a protocol buffer holds.
 pub(super) const MOST_BYTES: u64 = i32::MAX as u64;
@@ -16,7 +17,7 @@ pub(super) fn check(model: &Model, layers: &[usize]) -> Result<()> {
     let mut reasons = of_ports(model);
     for &index in layers {
         let cells = model.layers()[index].as_recurrent().map_or(&[][..], |layer| layer.cells());
-        for reason in cells.iter().flat_map(of_cell) {
+        for reason in cells.iter().flat_map(of_cell).chain(of_lengths(model, index)) {
             reasons.push(format!("layer `{}` {reason}", shown(&model.names()[index])));
         }
     }
@@ -48,6 +49,23 @@ fn of_ports(model: &Model) -> Vec<String> {
         }
     }
     reasons
+}
+
+fn of_lengths(model: &Model, index: usize) -> Option<String> {
+    let lengths = shown(model.lengths_of(*model.sources()[index].first()?)?);
+    let layer = &model.layers()[index];
+    let obeys = match layer {
+        Layer::Recurrent(_) => true,
+        Layer::Select(selector) => {
+            !matches!(selector, Selector::Mean | Selector::Max | Selector::Step(_))
+        }
+        Layer::Operation(
+            operation @ (Operation::Unmask | Operation::Hold | Operation::Reverse),
+        ) => *operation != Operation::Hold,
+        _ => layer.time_rule() == TimeRule::Joined,
+    };
+    (!obeys)
+        .then(|| format!("obeys the lengths `{lengths}`, which its ONNX operator does not take"))
 }
 
 fn of_cell(cell: &Cell) -> Vec<String> {

@@ -1,0 +1,231 @@
+//! Finds the reading of a graph's inputs under which its nodes make a model.
+//!
+//! A graph does not say which axis is the batch or time, and at a size of 1 not even its shapes do.
+//! Any reading that traces is right at the declared sizes. So the likeliest is tried first, and then
+//! one input at a time is read otherwise, as long as that leaves less refused or converted.
+
+use std::collections::{HashMap, HashSet};
+
+use super::inputs::{InputFacts, OPEN_ROWS, Reading, TimeAxis};
+use super::layers::DraftLayers;
+use super::{Traced, Tracer};
+use crate::formats::onnx::constants::Constants;
+use crate::formats::onnx::graph::{DeclaredSize, OnnxGraph, TensorId};
+use crate::formats::onnx::growth::Growth;
+use crate::formats::{Selection, bounds, obstacles};
+use crate::{Error, Layer, Model, Result, limits};
+
+/// The traces that one search may take.
+const MOST_TRIALS: usize = 256;
+/// What it costs to read a likely sequence as one vector, in conversions.
+const LOST_TIME: usize = 8;
+
+/// What a layer list needs of a trace.
+#[derive(Default)]
+pub(in crate::formats::onnx) struct Survey {
+    pub shapes: HashMap<TensorId, Vec<(usize, Growth)>>,
+    /// The layer that each Loop or Scan is, by its name.
+    pub cells: HashMap<String, Layer>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Guess {
+    /// For each input, the place of its reading among those that it has.
+    choices: Vec<usize>,
+    /// Whether an open batch size is 1, as an exporter may have written its example's into the graph.
+    has_one_row: bool,
+    assumes_one_step: bool,
+}
+
+struct Attempt<'a> {
+    guess: Guess,
+    tracer: Tracer<'a>,
+    /// The number of values that are refused, and then that of conversions.
+    cost: (usize, usize),
+    /// The number of readings of each input.
+    counts: Vec<usize>,
+}
+
+struct ReadingSearch<'a> {
+    graph: &'a OnnxGraph,
+    facts: &'a InputFacts,
+    outputs: &'a [(String, TensorId)],
+    fixed: &'a [(String, i64)],
+    tried: Vec<Guess>,
+    /// In units of what one trace may take.
+    spent: f64,
+}
+
+pub(in crate::formats::onnx) fn model(
+    graph: &OnnxGraph,
+    outputs: &[(String, TensorId)],
+    selection: &Selection,
+) -> Result<Model> {
+    limits::check("the number of outputs", limits::PORTS, outputs.len())?;
+    let facts = InputFacts::of(graph);
+    let mut tracer = ReadingSearch::new(graph, &facts, outputs, &selection.fixed).best()?;
+    if outputs.iter().any(|(_, id)| matches!(tracer.traced.get(id), Some(Traced::Refused(_)))) {
+        let advice = "if a node lies in a function, run onnx.inliner on the file first";
+        let advice = graph.has_functions.then(|| advice.to_string());
+        let causes = HashSet::<_>::from_iter(
+            tracer
+                .visited
+                .iter()
+                .flat_map(|&node| {
+                    graph.nodes[node].inputs().chain(graph.nodes[node].outputs.iter().copied())
+                })
+                .filter_map(|id| {
+                    if let Some(&Traced::Refused(reason)) = tracer.traced.get(&id) {
+                        Some(reason)
+                    } else {
+                        None
+                    }
+                }),
+        );
+        let reasons = tracer
+            .reasons
+            .drain(..)
+            .enumerate()
+            .filter(|(index, _)| causes.contains(index) || causes.is_empty());
+        return Err(obstacles::refusal(reasons.map(|(_, reason)| reason).chain(advice)));
+    }
+    tracer.finish(outputs, selection)
+}
+
+pub(in crate::formats::onnx) fn survey(graph: &OnnxGraph) -> Survey {
+    let facts = InputFacts::of(graph);
+    let Ok(tracer) = ReadingSearch::new(graph, &facts, &graph.outputs, &[]).best() else {
+        return Survey::default();
+    };
+    let cell =
+        |(name, &value)| Some((String::clone(name), tracer.layers.draft.layer(value)?.0.clone()));
+    Survey {
+        cells: tracer.layers.cells.iter().filter_map(cell).collect(),
+        shapes: tracer.constants.shapes,
+    }
+}
+
+impl<'a> ReadingSearch<'a> {
+    fn new(
+        graph: &'a OnnxGraph,
+        facts: &'a InputFacts,
+        outputs: &'a [(String, TensorId)],
+        fixed: &'a [(String, i64)],
+    ) -> Self {
+        Self { graph, facts, outputs, fixed, tried: Vec::new(), spent: 0.0 }
+    }
+
+    fn best(mut self) -> Result<Tracer<'a>> {
+        limits::check("the number of inputs", 4 * limits::PORTS, self.graph.inputs.len())?;
+        let choices = vec![0; self.graph.inputs.len()];
+        let mut best =
+            self.attempt(Guess { choices, has_one_row: false, assumes_one_step: false })?;
+        while best.cost > (0, 0) {
+            let before = best.cost;
+            for guess in self.neighbours(&best) {
+                if best.cost == (0, 0) || self.tried.len() >= MOST_TRIALS || self.spent > 1.0 {
+                    break;
+                }
+                if self.tried.contains(&guess) {
+                    continue;
+                }
+                match self.attempt(guess) {
+                    Ok(attempt) if attempt.cost < best.cost => best = attempt,
+                    // A wrong reading may take a long axis for features.
+                    Ok(_) | Err(Error::TooLarge { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            if best.cost == before {
+                break;
+            }
+        }
+        Ok(best.tracer)
+    }
+
+    fn neighbours(&self, Attempt { guess, tracer, counts, .. }: &Attempt) -> Vec<Guess> {
+        let mut guesses = Vec::new();
+        guesses.extend(
+            tracer.doubts_length.then(|| Guess { assumes_one_step: true, ..guess.clone() }),
+        );
+        let lead = self.facts.lead;
+        for input in (0..counts.len())
+            .filter(|&it| it == lead)
+            .chain((0..counts.len()).filter(|&it| it != lead))
+        {
+            for choice in 0..counts[input] {
+                // The other inputs' readings depend on the batch size that the lead has.
+                let mut choices =
+                    if input == lead { vec![0; counts.len()] } else { guess.choices.clone() };
+                choices[input] = choice;
+                guesses.push(Guess { choices, ..guess.clone() });
+            }
+        }
+        guesses.extend(tracer.has_open_rows.then(|| Guess { has_one_row: true, ..guess.clone() }));
+        guesses
+    }
+
+    fn attempt(&mut self, guess: Guess) -> Result<Attempt<'a>> {
+        let (graph, facts) = (self.graph, self.facts);
+        self.tried.push(guess.clone());
+        let has_lead = facts.lead < graph.inputs.len();
+        let leads = if has_lead { facts.readings(facts.lead, None) } else { Vec::new() };
+        let batch =
+            leads.get(guess.choices.get(facts.lead).copied().unwrap_or(0)).and_then(|it| it.batch);
+        let (rows, has_open_rows) = match batch.map(|axis| &facts.shapes[facts.lead][axis]) {
+            Some(&DeclaredSize::Fixed(rows)) => (rows, false),
+            Some(_) if !guess.has_one_row => (OPEN_ROWS, true),
+            _ => (1, false),
+        };
+        let mut constants = Constants::new(graph);
+        constants.fixed = self.fixed;
+        let (traced, visited, reasons, timelines) = Default::default();
+        let mut tracer = Tracer {
+            graph,
+            facts,
+            constants,
+            layers: DraftLayers::default(),
+            traced,
+            visited,
+            reasons,
+            rows,
+            has_open_rows,
+            timelines,
+            assumes_one_step: guess.assumes_one_step,
+            doubts_length: false,
+            conversions: usize::from(guess.has_one_row),
+        };
+        let mut counts = Vec::new();
+        let mut run = || {
+            for (input, &choice) in guess.choices.iter().enumerate() {
+                let readings = if input == facts.lead {
+                    leads.clone()
+                } else {
+                    facts.readings(input, Some(rows))
+                };
+                counts.push(if graph.inputs[input].is_switch { 0 } else { readings.len() });
+                if let Some(&Reading { batch, time }) =
+                    readings.get(choice).filter(|_| !graph.inputs[input].is_switch)
+                {
+                    let loses_time = input == facts.lead
+                        && facts.seems_sequence(input)
+                        && time == TimeAxis::None;
+                    tracer.conversions +=
+                        usize::from(batch.is_none()) + LOST_TIME * usize::from(loses_time);
+                }
+                tracer.declare(input, readings.get(choice).copied())?;
+            }
+            self.outputs.iter().try_for_each(|&(_, id)| tracer.trace(id))
+        };
+        let result = run();
+        self.spent +=
+            tracer.constants.budget.share() + tracer.visited.len() as f64 / bounds::PARTS as f64;
+        result?;
+        let refused = tracer
+            .traced
+            .iter()
+            .filter(|(id, it)| matches!(it, Traced::Refused(_)) && graph.producer(**id).is_some())
+            .count();
+        Ok(Attempt { cost: (refused, tracer.conversions), guess, tracer, counts })
+    }
+}
