@@ -252,29 +252,37 @@ def head_start(cases: Cases) -> np.ndarray:
     return y[:, 0].transpose(1, 0, 2)
 
 
-def not_chains(cases: Cases) -> None:
+def graphs(cases: Cases) -> None:
     """Each of these would give a wrong answer if the step in question were skipped."""
-    bodies: dict[str, tuple[Callable[..., Any], str]] = {
-        "residual": (lambda m, x: m.fc(m.rnn(x)[0]) + x, "Add"),
-        "mean": (lambda m, x: m.rnn(x)[0].mean(1), "ReduceMean"),
-        "first_step": (lambda m, x: m.rnn(x)[0][:, 0], "Gather"),
-        "flipped_rows": (lambda m, x: m.rnn(x.flip(0))[0], "time"),
-        "some_steps": (lambda m, x: m.rnn(x[:, :3])[0], "Slice"),
-        "softmax_over_time": (lambda m, x: m.rnn(x)[0].softmax(1), "Softmax"),
-        "flat_time": (lambda m, x: m.wide(m.rnn(x)[0].flatten(1)), "Gemm"),
-        "scrambled": (lambda m, x: m.rnn(x.reshape(5, 2, 3))[0], "Reshape"),
-        "cell_state": (lambda m, x: m.rnn(x)[1][1][0], "cell state"),
-        "two_heads": (lambda m, x: (m.fc(m.rnn(x)[0]), m.rnn(x)[0].tanh()), "outputs"),
-        "carried_state": (lambda m, x: m.other(x, m.rnn(x)[1])[0], "first state"),
-        "crossed": (lambda m, x: m.other(m.fc(m.rnn(x)[0]).transpose(0, 1))[0], "time"),
-    }
-    for name, (body, word) in bodies.items():
+
+    def write(file: str, body: Callable[..., Any]) -> Net:
         net = Net(
             body, rnn=lstm(), other=lstm(), fc=nn.Linear(4, 3), wide=nn.Linear(20, 2)
         )
-        export(
-            cases.path(f"not_{name}.onnx"), net, (torch.randn(2, 5, 3),), dynamo=False
-        )
+        export(cases.path(file), net, (torch.randn(2, 5, 3),), dynamo=False)
+        return net
+
+    bodies: dict[str, Callable[..., Any]] = {
+        "residual": lambda m, x: m.fc(m.rnn(x)[0]) + x,
+        "mean": lambda m, x: m.rnn(x)[0].mean(1),
+        "first_step": lambda m, x: m.rnn(x)[0][:, 0],
+        "some_steps": lambda m, x: m.rnn(x[:, :3])[0],
+        "softmax_over_time": lambda m, x: m.rnn(x)[0].softmax(1),
+        "flat_time": lambda m, x: m.wide(m.rnn(x)[0].flatten(1)),
+        "cell_state": lambda m, x: m.rnn(x)[1][1][0],
+        "carried_state": lambda m, x: m.other(x, m.rnn(x)[1])[0],
+    }
+    for name, body in bodies.items():
+        net, x = write(f"{name}.onnx", body), X[:, :5] if name == "flat_time" else X
+        cases.answer(f"{name}.onnx", None, x.numpy(), net(x).numpy())
+
+    across_rows: dict[str, tuple[Callable[..., Any], str]] = {
+        "flipped_rows": (lambda m, x: m.rnn(x.flip(0))[0], "time"),
+        "scrambled": (lambda m, x: m.rnn(x.reshape(5, 2, 3))[0], "across the rows"),
+        "crossed": (lambda m, x: m.other(m.fc(m.rnn(x)[0]).transpose(0, 1))[0], "time"),
+    }
+    for name, (body, word) in across_rows.items():
+        write(f"not_{name}.onnx", body)
         cases.refusal(f"not_{name}.onnx", None, word)
 
 
@@ -338,6 +346,45 @@ def attributes(cases: Cases) -> None:
     cases.refusal("not_attribute.onnx", None, "novelty")
 
 
+def scans(cases: Cases) -> None:
+    """A Scan as a recurrent layer, on steps that a ReverseSequence turns around and back."""
+    shapes = {"W": (3, 4), "R": (4, 4), "B": (4,), "h0": (3, 4)}
+    values = {name: RANDOM.uniform(-1, 1, shape) for name, shape in shapes.items()}
+    values["h0"][1:] = values["h0"][0]
+    weights = [numpy_helper.from_array(it.astype("f4"), n) for n, it in values.items()]
+    node = helper.make_node
+
+    def ports(*names: str) -> list[onnx.ValueInfoProto]:
+        return [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in names]
+
+    for name, last in [("elman", "Identity"), ("gated", "Mul")]:
+        steps = [
+            node("MatMul", ["step", "W"], ["a"]),
+            node("MatMul", ["h", "R"], ["b"]),
+            node("Sum", ["a", "b", "B"], ["sum"]),
+            node("Tanh", ["sum"], ["n"]),
+            node("Sigmoid", ["a"], ["gate"]),
+            node(last, ["n", "gate"][: 1 + (last == "Mul")], ["next"]),
+            node("Identity", ["next"], ["shown"]),
+        ]
+        body = helper.make_graph(steps, "body", ports("h", "step"), ports("next", "shown"))
+        model = single_node("RNN")
+        del model.graph.node[:], model.graph.initializer[:]
+        model.graph.initializer.extend(weights)
+        model.graph.node.extend(
+            [
+                node("Cast", ["lengths"], ["wide"], to=TensorProto.INT64),
+                node("ReverseSequence", ["x", "wide"], ["turned"]),
+                node("Scan", ["h0", "turned"], ["h_n", "all"], body=body, num_scan_inputs=1),
+                node("ReverseSequence", ["all", "wide"], ["back"]),
+                node("Constant", [], ["axis"], value_ints=[1]),
+                node("Unsqueeze", ["back", "axis"], ["y"]),
+            ]
+        )
+        onnx.save(model, cases.path(f"scan_{name}.onnx"))
+        cases.answer(f"scan_{name}.onnx", None, X.numpy(), runtime_answer(model), LENGTHS)
+
+
 def storage(cases: Cases) -> None:
     for name, kind in [
         ("floats", "FLOAT"),
@@ -390,7 +437,7 @@ def storage(cases: Cases) -> None:
 
 
 def skipped(cases: Cases) -> None:
-    """Each refusal is of a node that does nothing to the example, and something to other inputs."""
+    """Nodes that do nothing to the example, and something to other inputs."""
     example = torch.randn(2, 4, 3)
     dynamic = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "time"}}}
     bodies: dict[str, Callable[..., Any]] = {
@@ -400,15 +447,17 @@ def skipped(cases: Cases) -> None:
         "fourth_step": lambda m, x: m.rnn(x)[0][:, 3],
     }
     for name, body in bodies.items():
-        file = f"not_{name}.onnx"
-        export(cases.path(file), Net(body, rnn=lstm()), (example,), dynamo=False)
-        cases.refusal(file, None, "length of the exported example")
-    window = Net(lambda m, x: m.rnn(x[:, -100:])[0], rnn=lstm())
-    export(cases.path("not_window.onnx"), window, (example,), dynamo=False, **dynamic)
-    cases.refusal("not_window.onnx", None, "length of the exported example")
+        net, file = Net(body, rnn=lstm()), f"{name}.onnx"
+        export(cases.path(file), net, (example,), dynamo=False)
+        # A bound at the example's length may have been the length, so the model takes no other.
+        x = X if name == "last_four" else X[:, :4]
+        cases.answer(file, None, x.numpy(), net(x).numpy())
+    window = Net(lambda m, x: m.rnn(x[:, -5:])[0], rnn=lstm())
+    export(cases.path("window.onnx"), window, (example,), dynamo=False, **dynamic)
+    cases.answer("window.onnx", None, X.numpy(), window(X).numpy())
     first = Net(lambda m, x: m.rnn(x)[0][:, 0], rnn=lstm())
-    export(cases.path("not_only_step.onnx"), first, (example[:, :1],), dynamo=False)
-    cases.refusal("not_only_step.onnx", None, "first step")
+    export(cases.path("only_step.onnx"), first, (example[:, :1],), dynamo=False)
+    cases.answer("only_step.onnx", None, X[:, :1].numpy(), first(X[:, :1]).numpy())
 
     harmless: dict[str, Callable[..., Any]] = {
         "computed_last": lambda m, x: m.rnn(x)[0][:, x.size(1) - 1],
@@ -423,7 +472,10 @@ def skipped(cases: Cases) -> None:
     cases.answer("only_row.onnx", None, X.numpy(), row.rnn(X)[0].numpy())
 
     ids = torch.from_numpy(tokens())
-    for name, kind in [("bool", torch.bool), ("uint8", torch.uint8)]:
+    for name, kind, words in [
+        ("bool", torch.bool, "something other than one token"),
+        ("uint8", torch.uint8, "casts the tokens to uint8"),
+    ]:
         net = Net(
             lambda m, x: m.rnn(m.embed(x.to(m.kind).long()))[0],
             embed=nn.Embedding(9, 3),
@@ -431,7 +483,7 @@ def skipped(cases: Cases) -> None:
             kind=kind,
         )
         export(cases.path(f"not_{name}_tokens.onnx"), net, (ids,), dynamo=False)
-        cases.refusal(f"not_{name}_tokens.onnx", None, f"casts the tokens to {name}")
+        cases.refusal(f"not_{name}_tokens.onnx", None, words)
 
     projected = nn.LSTM(3, 5, proj_size=3, batch_first=True)
     states = (torch.zeros(1, 2, 3), torch.zeros(1, 2, 5))
@@ -461,10 +513,10 @@ def causes(cases: Cases) -> None:
     example = torch.randn(2, 5, 3)
 
     def several(m: Any, x: Any) -> Any:
-        y = m.norm(m.rnn(m.conv(x.transpose(1, 2)).transpose(1, 2))[0])
-        return (m.norm(y) + y).amax(1)
+        y = m.rnn(m.conv(x.transpose(1, 2)).transpose(1, 2))[0]
+        return m.fc(y.cumsum(1).cumsum(2).sin())
 
-    net = Net(several, conv=nn.Conv1d(3, 3, 1), rnn=lstm(), norm=nn.LayerNorm(4))
+    net = Net(several, conv=nn.ConvTranspose1d(3, 3, 1), rnn=lstm(), fc=nn.Linear(4, 2))
     export(cases.path("not_several.onnx"), net, (example,), dynamo=False)
 
     def policy(m: Any, x: Any) -> Any:
@@ -481,12 +533,27 @@ def causes(cases: Cases) -> None:
         critic=nn.Linear(4, 1),
     )
     names = {"output_names": ["action", "value"]}
-    export(cases.path("not_policy.onnx"), net, (example,), dynamo=False, **names)
+    export(cases.path("policy.onnx"), net, (example,), dynamo=False, **names)
     layers = "front.0/MatMul:relu,front.2/MatMul:relu,GRU,actor/MatMul:tanh"
-    cases.answer("not_policy.onnx", layers, X.numpy(), net(X)[0].numpy())
+    for choice in [layers, None]:
+        cases.answer("policy.onnx", choice, X.numpy(), net(X)[0].numpy())
 
-    net = Net(lambda m, x: m.cell(x), cell=nn.GRUCell(3, 2))
-    export(cases.path("not_cell.onnx"), net, (example[0],), dynamo=False)
+    def one_head(m: Any, x: Any) -> Any:
+        y = m.rnn(x)[0]
+        return y.cumsum(1), y.tanh()
+
+    net = Net(one_head, rnn=lstm())
+    export(cases.path("not_one_head.onnx"), net, (example,), dynamo=False, **names)
+    cases.refusal("not_one_head.onnx", None, "--outputs value")
+
+    def unrolled(m: Any, x: Any) -> Any:
+        h = None
+        for step in x.unbind(1):
+            h = m.cell(step, h)
+        return h
+
+    net = Net(unrolled, cell=nn.GRUCell(3, 2))
+    export(cases.path("not_cell.onnx"), net, (example,), dynamo=False)
     cases.refusal("not_cell.onnx", None, "Cell module")
 
     net = Net(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.GRU(3, 4))
@@ -495,7 +562,7 @@ def causes(cases: Cases) -> None:
     cases.answer("one_step.onnx", None, X.numpy(), y.numpy())
 
     # The quantiser leaves a GRU as it is, and changes the layers around it.
-    quantize_dynamic(cases.path("not_policy.onnx"), cases.path("not_float.onnx"))
+    quantize_dynamic(cases.path("policy.onnx"), cases.path("not_float.onnx"))
     cases.refusal("not_float.onnx", None, "quantised model")
 
 
@@ -503,7 +570,7 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     cases = Cases("onnx")
-    for add in [exported, not_chains, attributes, storage, skipped, causes]:
+    for add in [exported, graphs, attributes, scans, storage, skipped, causes]:
         add(cases)
     cases.write()
 

@@ -71,10 +71,9 @@ def numbers(cases: Cases) -> None:
     for file, net in [
         ("by_features.onnx", write(cases, "by_features.onnx", by_features)),
         ("by_units.onnx", write(cases, "by_units.onnx", by_units, axes=3)),
+        ("by_open.onnx", write(cases, "by_open.onnx", by_features, axes=3)),
     ]:
         cases.answer(file, None, X.numpy(), net(X).numpy())
-    write(cases, "not_by_open_features.onnx", by_features, axes=3)
-    cases.refusal("not_by_open_features.onnx", None, FOLLOWS)
 
 
 def bounds(cases: Cases) -> None:
@@ -92,9 +91,9 @@ def bounds(cases: Cases) -> None:
     net = write(cases, "from_end.onnx", lambda m, x: m.rnn(x[:, -x.size(1) :])[0])
     cases.answer("from_end.onnx", None, X.numpy(), net(X).numpy())
 
-    file = "not_fixed_last.onnx"
-    write(cases, file, lambda m, x: m.rnn(x)[0][:, x.size(1) - 1], dynamo=True)
-    cases.refusal(file, None, "write `y[:, -1]` for the last step")
+    file = "fixed_last.onnx"
+    net = write(cases, file, lambda m, x: m.rnn(x)[0][:, x.size(1) - 1], dynamo=True)
+    cases.answer(file, None, X[:, :5].numpy(), net(X[:, :5]).numpy())
 
 
 def by_hand(cases: Cases) -> None:

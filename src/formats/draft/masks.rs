@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::{Draft, Drafted, MaskKind};
 use crate::formats::shown;
 use crate::model::{Declared, Node, TimeRule, Types};
-use crate::{Error, Layer, Operation, Result, Value};
+use crate::{Direction, Error, Layer, Operation, Result, Value};
 
 pub(super) fn foreign(input: &str) -> Error {
     let input = shown(input);
@@ -71,15 +71,26 @@ pub(super) fn settle(
             return Err(several(&inputs[input].name));
         }
     }
+    let has_lengths = Vec::from_iter(inputs.iter().map(|input| input.lengths.is_some()));
     let has_mask = |value| owners.contains_key(&timeline(value));
+
+    // A forward layer's valid steps do not depend on those past the row's length.
+    let is_stepwise = |node: &Node| match node.layer.as_recurrent() {
+        Some(layer) => {
+            let owner = owners.get(&timeline(node.sources[0]));
+            layer.direction() == Direction::Forward && owner.is_some_and(|&it| has_lengths[it])
+        }
+        None => matches!(node.layer.time_rule(), TimeRule::Joined | TimeRule::OfSecond),
+    };
 
     let mut is_padded = HashMap::<Value, bool>::from_iter(outputs.iter().map(|it| (it.1, true)));
     for (index, node) in nodes.iter().enumerate().rev() {
         let own = Value::Layer(index);
         let reads_all = match node.layer.time_rule() {
             TimeRule::Mask => false,
-            TimeRule::Joined | TimeRule::OfSecond => is_padded.get(&own) == Some(&true),
-            _ => true,
+            TimeRule::Unmask => true,
+            _ if is_stepwise(node) => is_padded.get(&own) == Some(&true),
+            _ => *is_padded.entry(own).insert_entry(true).get(),
         };
         node.sources.iter().for_each(|&source| *is_padded.entry(source).or_default() |= reads_all);
     }
@@ -91,8 +102,7 @@ pub(super) fn settle(
     let mut settled = Settled { nodes: Vec::new(), values: HashMap::new(), masked: HashMap::new() };
     for (index, mut node) in nodes.into_iter().enumerate() {
         let (own, rule) = (Value::Layer(index), node.layer.time_rule());
-        let is_stepwise = matches!(rule, TimeRule::Joined | TimeRule::OfSecond);
-        let masks = rule == TimeRule::Mask || (is_stepwise && !is_padded(own));
+        let masks = rule == TimeRule::Mask || (is_stepwise(&node) && !is_padded(own));
         for source in &mut node.sources {
             let value = settled.values.get(source).copied().unwrap_or(*source);
             *source = if masks && is_padded(*source) { settled.mask(value) } else { value };

@@ -13,8 +13,8 @@ use ndarray::array;
 use super::unique;
 use crate::model::{Declared, Node};
 use crate::{
-    Constant, Error, Layer, Model, Operation, PadMode, Padding, PortAxis, Result, Value, Window,
-    limits,
+    Activation, Constant, Error, Layer, Model, Operation, PadMode, Padding, PortAxis, Result,
+    Value, Window, limits,
 };
 
 /// Before those that no output needs are dropped.
@@ -136,6 +136,9 @@ impl Draft {
     /// `is_reversed` says that the outputs' steps come last to first.
     pub fn finish(mut self, is_reversed: bool) -> Result<Model> {
         self.prune();
+        if let ([], Some(output)) = (&self.nodes[..], self.outputs.first()) {
+            self.outputs[0].value = self.push("@identity", Activation::Linear, &[output.value])?;
+        }
         let masks = self.declare_masks()?;
         let masks = self.drop_unread_inputs(masks)?;
         let layer = |node: Node<Drafted>| {
@@ -147,9 +150,6 @@ impl Draft {
             Ok(Node { name: node.name, layer, sources: node.sources })
         };
         let mut nodes = self.nodes.into_iter().map(layer).collect::<Result<Vec<_>>>()?;
-        if nodes.is_empty() {
-            return Err(Error::Unsupported("the model has no layer that does anything".into()));
-        }
         let (mut outputs, layouts): (Vec<_>, Vec<_>) =
             self.outputs.into_iter().map(|it| ((it.name, it.value), it.layout)).unzip();
         let assemble = || {
@@ -176,8 +176,11 @@ impl Draft {
         let sources = self.nodes.iter().flat_map(|node| &node.sources);
         let read =
             HashSet::<&Value>::from_iter(sources.chain(self.outputs.iter().map(|it| &it.value)));
-        let kept =
+        let mut kept =
             Vec::from_iter((0..self.inputs.len()).filter(|&it| read.contains(&Value::Input(it))));
+        // Constant outputs still need a batch size.
+        let sets_rows = self.inputs.iter().position(|input| input.features.is_some());
+        kept.extend(sets_rows.filter(|_| kept.is_empty()));
         let renumber = |(node, input): (usize, usize)| match kept.binary_search(&input) {
             Ok(input) => Ok((node, input)),
             Err(_) => Err(masks::foreign(&self.inputs[input].name)),

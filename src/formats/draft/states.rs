@@ -18,6 +18,8 @@ impl Draft {
         fed.iter().for_each(|&layer| self.nodes[layer].sources.truncate(1));
         if (results > 0 && !fed.is_empty()) || (results == 1 && always) {
             self.outputs.retain(|output| !output.is_state);
+        } else if results == 0 && always {
+            self.outputs.truncate(1);
         }
     }
 

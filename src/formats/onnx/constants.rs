@@ -155,7 +155,14 @@ impl<'a> Constants<'a> {
                     .evaluate(node, slot)
                     .and_then(|constant| self.note_growth(node, slot).map(|()| constant));
                 self.depth -= 1;
-                result?
+                // An index that follows the size may fit no axis at the made-up one.
+                let follows = node.inputs().any(|id| self.varying.has_values(id));
+                result.map_err(|error| match error {
+                    Error::Unsupported(_) if follows && node.operator == "Gather" => {
+                        node.follows_size()
+                    }
+                    other => other,
+                })?
             }
             _ => {
                 return Err(user.refuse(

@@ -20,6 +20,7 @@ pub(super) fn check_folder(name: &str) {
         };
         match (case.load(&folder), &case.must_contain) {
             (Ok(model), None) => {
+                println!("{case:?}");
                 let y = run(&model, Backend::Reference, &array("x"), case.lengths.as_deref());
                 assert_close(&format!("{case:?}"), &y, &array("y"), TOLERANCE);
                 assert_eq!(Model::from_bytes(model.to_bytes().unwrap()).unwrap(), model);

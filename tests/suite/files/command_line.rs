@@ -201,7 +201,7 @@ fn a_time_first_graph_needs_the_layout_stated() {
         desk.put("x", &x);
         desk.put("lengths", &array![4, 1, 2, 3]);
         desk.refuses("", 1, "--layout time-first");
-        assert!(desk.call("summary model").1.contains("needs --layout"));
+        assert!(desk.call("summary model").1.contains("[time, batch, 3]"));
         assert_eq!(desk.output("--layout batch-first --lengths lengths"), expected);
 
         desk.put("x", &x.clone().permuted_axes([1, 0, 2]));

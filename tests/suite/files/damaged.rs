@@ -19,7 +19,7 @@ const SAMPLES: [(&str, &str); 18] = [
     ("pytorch/cuda_views_legacy.pt", "rnn,fc"),
     ("pytorch/attributes_legacy.pt", "padded"),
     ("lists/layers.safetensors", "conv,bn,act:prelu,norm:layer_norm,depthwise"),
-    ("onnx/not_policy.onnx", "GRU"),
+    ("onnx/policy.onnx", "GRU"),
     ("onnx/final_both.onnx", "LSTM,Gemm"),
     ("onnx/unfolded_10.onnx", "LSTM,MatMul"),
     ("onnx/learned_state.onnx", "LSTM"),
@@ -145,7 +145,8 @@ fn files_past_a_limit_are_refused() {
     let repeats = [1i64, 3, 1].map(i64::to_le_bytes).concat();
     let at = tiled.windows(repeats.len()).position(|window| window == repeats).unwrap();
     tiled[at + 10] = 64;
-    assert!(matches!(Model::from_bytes(tiled), Err(Error::TooLarge { .. })));
+    let error = Weights::from_bytes(tiled).unwrap().model("rnn").unwrap_err();
+    assert!(matches!(error, Error::TooLarge { .. }), "{error}");
 
     // A tuple nested 100,000 deep, and one whose 2¹⁰⁰ paths all lead to the same empty list.
     for body in

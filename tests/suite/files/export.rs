@@ -1,8 +1,8 @@
 //! Writing ONNX, and the `convert` command. `export_cases.rs` has the check against ONNX Runtime.
 
 use wgpu_rnn::{
-    Activation, Backend, Error, Graph, Merge, Model, NamedArrays, Padding, Port, Rule, Runner,
-    Selection, Value, Weights,
+    Activation, Backend, Error, Graph, Merge, Model, NamedArrays, Padding, Port, PortAxis, Rule,
+    Runner, Selection, Value, Weights,
 };
 
 use super::desk::{Desk, stack};
@@ -136,13 +136,21 @@ fn convert_keeps_the_names_and_layouts_of_a_graphs_ports() {
         let ports = model.input_ports().iter().chain(model.output_ports());
         Vec::from_iter(ports.map(|it| (it.name.clone(), it.layout.clone(), it.lengths.clone())))
     };
-    for name in ["time_first", "states", "packed", "unbatched", "one_step", "mono"] {
+    for name in ["time_first", "states", "packed", "unbatched", "mono"] {
         let desk = Desk::with_sample(&format!("onnx/{name}.onnx"));
         for written in ["a.onnx", "a.safetensors"] {
             converts(&desk, &format!("model {written}"));
             assert_eq!(ports(desk.path(written)), ports(desk.path("model")), "{name} as {written}");
         }
     }
+}
+
+#[test]
+fn a_stream_of_single_steps_is_written_for_whole_sequences() {
+    let model = Model::load(sample("onnx/one_step.onnx")).unwrap();
+    let written = Model::from_bytes(model.to_onnx().unwrap()).unwrap();
+    assert_eq!(written.layers(), model.layers());
+    assert_eq!(written.input_ports()[0].layout[..2], [PortAxis::Batch, PortAxis::Time]);
 }
 
 #[test]

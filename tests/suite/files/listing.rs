@@ -1,9 +1,9 @@
-//! What a file that does not load whole says about itself. The `cases.json` files hold each
-//! suggested list of a graph to its framework's answer.
+//! What a file that does not load whole says about itself.
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, serialize};
-use wgpu_rnn::{Model, Weights};
+use wgpu_rnn::ndarray::Array3;
+use wgpu_rnn::{Backend, Model, Runner, Selection, Weights};
 
 use super::sample;
 
@@ -31,44 +31,47 @@ fn every_module_is_shown() {
         ("keras2/short_names.keras", &["dense", "embedding", "gru", "re_lu"]),
         (
             "onnx/not_several.onnx",
-            &[
-                "/conv/Conv",
-                "/rnn/LSTM",
-                "/norm/LayerNormalization",
-                "/norm_1/LayerNormalization",
-                "/Add",
-                "/ReduceMax",
-            ],
+            &["/conv/ConvTranspose", "/rnn/LSTM", "/CumSum", "/CumSum_1", "/Sin", "/fc/MatMul"],
         ),
     ];
     for (name, layers) in files {
         assert_eq!(first_words(&refusal(name), "The file has these layers"), layers, "{name}");
     }
-    assert_eq!(refusal("onnx/not_policy.onnx").matches("activation, relu").count(), 2);
+    assert_eq!(refusal("onnx/not_float.onnx").matches("activation, relu").count(), 2);
 }
 
 #[test]
 fn a_list_is_suggested_where_the_file_supports_it() {
-    let trunk = "/front/front.0/MatMul:relu,/front/front.2/MatMul:relu,/rnn/GRU";
-    let heads =
-        ["/actor/MatMul:tanh", "/critic/MatMul:affine=2=0"].map(|head| format!("{trunk},{head}"));
-    let files: [(&str, &[&str]); 9] = [
+    let files: [(&str, &[&str]); 5] = [
         ("pytorch/bare.safetensors", &["lstm"]),
         ("pytorch/module.pt", &["rnn,fc"]),
         ("pytorch/tagger.safetensors", &["embed,rnn,fc"]),
         ("pytorch/with_optimizer.pt", &["model.rnn,model.fc"]),
         ("pytorch/with_loss.pt", &["model.rnn,model.fc"]),
-        (
-            "sizes/time_first_heads.onnx",
-            &["/rnn/GRU,/a/MatMul --layout time-first", "/rnn/GRU,/b/MatMul --layout time-first"],
-        ),
-        ("onnx/not_policy.onnx", &[&heads[0], &heads[1]]),
-        // The other head lies behind a norm.
-        ("keras2/not_two_heads.keras", &["front:relu,gru,@final,actor:softmax"]),
-        ("keras3/not_two_heads.keras", &["front:relu,gru,@final,actor:softmax"]),
     ];
     for (name, lists) in files {
         assert_eq!(suggestions(&refusal(name)), lists, "{name}");
+    }
+}
+
+#[test]
+fn the_outputs_that_load_are_suggested() {
+    for (name, outputs) in
+        [("onnx/not_one_head.onnx", "value"), ("keras3/not_two_heads.keras", "actor")]
+    {
+        assert!(refusal(name).ends_with(&format!("--outputs {outputs}")), "{}", refusal(name));
+        let selection = Selection::default().outputs([outputs]);
+        let model = Weights::open(sample(name)).unwrap().network_with(&selection).unwrap();
+        assert_eq!(model.output_ports().len(), 1);
+    }
+}
+
+#[test]
+fn a_bound_that_may_have_been_the_length_takes_no_other_length() {
+    for name in ["first_four", "first_four_out", "fourth_step", "only_step"] {
+        let model = Model::load(sample(&format!("onnx/{name}.onnx"))).unwrap();
+        let runner = Runner::new(&model, Backend::Reference).unwrap();
+        assert!(runner.run(Array3::zeros((1, 6, 3)).view()).is_err(), "{name}");
     }
 }
 
@@ -84,12 +87,9 @@ fn no_list_is_suggested_across_what_it_would_skip_or_guess() {
         "pytorch/with_temperature.pt",
         "pytorch/tied.pt",
         "pytorch/integers.pt",
-        "onnx/not_residual.onnx",
-        "onnx/not_last_four.onnx",
         "onnx/not_cell.onnx",
         "keras3/not_norm.keras",
         "keras3/not_other_token.keras",
-        "keras3/masked_stack.keras",
         "keras3/stateful.keras",
         "keras3/stack.weights.h5",
     ] {
@@ -100,7 +100,7 @@ fn no_list_is_suggested_across_what_it_would_skip_or_guess() {
 #[test]
 fn each_kind_of_obstacle_is_named_once() {
     let heading = "several things are in the way";
-    let kinds = ["Conv", "LayerNormalization", "Add", "ReduceMax"];
+    let kinds = ["ConvTranspose", "CumSum", "Sin"];
     assert_eq!(first_words(&refusal("onnx/not_several.onnx"), heading), kinds);
     for name in ["keras2/not_several.keras", "keras3/not_several.keras"] {
         let text = refusal(name);

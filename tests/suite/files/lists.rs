@@ -148,7 +148,7 @@ fn an_option_is_refused_on_a_layer_of_any_format() {
         ("pytorch/attributes.pt", "drop"),
         ("keras3/not_two_heads.keras", "gru"),
         ("keras3/short_names.keras", "emb"),
-        ("onnx/not_policy.onnx", "/rnn/GRU"),
+        ("onnx/policy.onnx", "/rnn/GRU"),
     ] {
         let words = format!("`causal` does not apply to `{name}`");
         refuses(&open(file), &format!("{name}:causal"), &words);

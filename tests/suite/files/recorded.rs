@@ -147,13 +147,13 @@ fn check_samples((folder, count): (&str, usize)) {
 
 #[test]
 fn keras_2_graphs_match_keras() {
-    check_samples(("keras2_graphs", 15));
+    check_samples(("keras2_graphs", 19));
     check_folder("keras2_graphs");
 }
 
 #[test]
 fn keras_3_graphs_match_keras() {
-    check_samples(("keras3_graphs", 16));
+    check_samples(("keras3_graphs", 20));
     check_folder("keras3_graphs");
 }
 
@@ -170,8 +170,12 @@ fn tensorflow_exports_match_onnx_runtime() {
 #[test]
 #[ignore = "needs the corpus"]
 fn every_corpus_graph_on_every_backend() {
-    let recordings = Recording::all_in(&corpus());
+    let mut recordings = Recording::all_in(&corpus());
     assert_eq!(recordings.len(), 47);
+    for mut broken in recordings.extract_if(.., |it| it.outputs.0.is_empty()) {
+        let error = broken.load().unwrap_err().to_string();
+        assert!(error.contains("initial_c"), "{:?}: {error}", broken.path);
+    }
     check_all(recordings, &backends(), CORPUS_TOLERANCE);
 }
 

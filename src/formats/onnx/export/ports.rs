@@ -3,7 +3,7 @@
 use super::nodes::{Edge, NodeWriter};
 use super::proto::{Dimension, ValueInfo, data_type};
 use crate::model::Timeline;
-use crate::{Model, Port, PortAxis};
+use crate::{Layer, Model, Operation, Port, PortAxis};
 
 /// The ports as they are written. A stream's file passed one step and its state in each call; with
 /// that state folded in, only whole sequences make sense.
@@ -104,15 +104,23 @@ impl NodeWriter {
 
 pub(super) fn declare(model: &Model, port: &Port) -> ValueInfo {
     let timeline = model.masked_timeline_of(port);
-    let dimension = |axis: &PortAxis| match (*axis, model.timelines()[timeline]) {
-        (PortAxis::Features { size, .. }, _) | (PortAxis::Time, Timeline::Fixed(size)) => {
-            Dimension::fixed(size)
+    let flattened = model.layers().iter().zip(model.sources()).find_map(|pair| match pair {
+        (&Layer::Operation(Operation::Flatten(steps)), sources) => {
+            (model.type_of(sources[0]).timeline == model.timeline_of(port))
+                .then_some(Timeline::Fixed(steps))
         }
-        (PortAxis::Batch, _) => Dimension::free("batch"),
-        (PortAxis::Time, _) if timeline == model.main_timeline() => Dimension::free("time"),
-        (PortAxis::Time, _) => Dimension::free(format!("time_{timeline}")),
-        _ => Dimension::free(format!("batch_by_time_{timeline}")),
-    };
+        _ => None,
+    });
+    let dimension =
+        |axis: &PortAxis| match (*axis, flattened.unwrap_or(model.timelines()[timeline])) {
+            (PortAxis::Features { size, .. }, _) | (PortAxis::Time, Timeline::Fixed(size)) => {
+                Dimension::fixed(size)
+            }
+            (PortAxis::Batch, _) => Dimension::free("batch"),
+            (PortAxis::Time, _) if timeline == model.main_timeline() => Dimension::free("time"),
+            (PortAxis::Time, _) => Dimension::free(format!("time_{timeline}")),
+            _ => Dimension::free(format!("batch_by_time_{timeline}")),
+        };
     let kind = if port.vocabulary.is_some() { data_type::INT64 } else { data_type::FLOAT };
     ValueInfo::new(&port.name, kind, port.layout.iter().map(dimension).collect())
 }

@@ -94,6 +94,7 @@ impl Tracer<'_> {
             AxisRole::Time => return Ok(x),
             AxisRole::Features => {}
             _ if self.rows > 1 => {
+                self.conversions += 1;
                 return Err(node.refuse("does not run along the input's time axis"));
             }
             AxisRole::Batch => self.conversions += 1,

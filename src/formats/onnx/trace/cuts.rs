@@ -116,6 +116,11 @@ impl Tracer<'_> {
             {
                 return Ok(x);
             }
+            (AxisRole::Time, Some(steps), _)
+                if self.is_frame(steps) && part.within(1) == (0, 1) =>
+            {
+                return Ok(x);
+            }
             (AxisRole::Time, _, Some(Kept::Reversed)) => {
                 return Ok(OnnxTensor { is_flipped: !x.is_flipped, ..x });
             }
@@ -129,6 +134,10 @@ impl Tracer<'_> {
                     return self.cut_steps(node, x, (start, end, stride));
                 }
                 x = self.pin(node, x, None)?;
+                if part.within(size.0).1 > 1 {
+                    x.columns = cut(x.columns, part);
+                    return self.as_time(node, x, axis);
+                }
             }
             _ => x = self.as_features(node, x, axis, None)?,
         }

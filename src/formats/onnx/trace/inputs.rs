@@ -203,6 +203,10 @@ impl Tracer<'_> {
             _ => Some(1),
         };
         let extents = roles.iter().zip(shape).map(extent).collect::<Option<Vec<_>>>()?;
+        let is_open_width = |it: &(&AxisRole, &DeclaredSize)| {
+            matches!(it, (AxisRole::Features, DeclaredSize::Open(_)))
+        };
+        self.conversions += roles.iter().zip(shape).filter(is_open_width).count();
         let features = count(&extents).filter(|count| {
             (1..=limits::FEATURES).contains(count) && shape.len() <= bounds::AXES
         })?;
@@ -239,6 +243,13 @@ impl Tracer<'_> {
             is_integer: input.is_integer,
             ..OnnxTensor::plain(columns)
         })
+    }
+
+    /// Whether these are the steps of an input that has no axis for them.
+    pub fn is_frame(&self, steps: Steps) -> bool {
+        let StepsOrigin::Input(input) = steps.origin else { return false };
+        let layout = self.layers.draft.inputs[input].layout.as_ref();
+        layout.is_some_and(|layout| !layout.contains(&PortAxis::Time))
     }
 
     fn steps_of(&mut self, input: usize, size: &DeclaredSize) -> Option<Steps> {

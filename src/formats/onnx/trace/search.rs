@@ -32,15 +32,15 @@ pub(in crate::formats::onnx) struct Survey {
 struct Guess {
     /// For each input, the place of its reading among those that it has.
     choices: Vec<usize>,
-    /// Whether an open batch size is 1, as an exporter may have written its example's into the graph.
-    has_one_row: bool,
+    /// What an open batch size is, as an exporter may have written its example's into the graph.
+    rows: Option<usize>,
     assumes_one_step: bool,
 }
 
 struct Attempt<'a> {
     guess: Guess,
     tracer: Tracer<'a>,
-    /// The number of values that are refused, and then that of conversions.
+    /// Zero if nothing is refused, or else the values that are not traced; then the conversions.
     cost: (usize, usize),
     /// The number of readings of each input.
     counts: Vec<usize>,
@@ -118,8 +118,7 @@ impl<'a> ReadingSearch<'a> {
     fn best(mut self) -> Result<Tracer<'a>> {
         limits::check("the number of inputs", 4 * limits::PORTS, self.graph.inputs.len())?;
         let choices = vec![0; self.graph.inputs.len()];
-        let mut best =
-            self.attempt(Guess { choices, has_one_row: false, assumes_one_step: false })?;
+        let mut best = self.attempt(Guess { choices, rows: None, assumes_one_step: false })?;
         while best.cost > (0, 0) {
             let before = best.cost;
             for guess in self.neighbours(&best) {
@@ -161,7 +160,17 @@ impl<'a> ReadingSearch<'a> {
                 guesses.push(Guess { choices, ..guess.clone() });
             }
         }
-        guesses.extend(tracer.has_open_rows.then(|| Guess { has_one_row: true, ..guess.clone() }));
+        let leading = self
+            .facts
+            .shapes
+            .iter()
+            .flat_map(|shape| shape.iter().rev().skip(usize::from(shape.len() > 1)));
+        let fixed = leading.filter_map(|size| match *size {
+            DeclaredSize::Fixed(rows @ 1..=limits::BATCH) => Some(rows),
+            _ => None,
+        });
+        let sizes = std::iter::once(1).chain(fixed).filter(|_| tracer.has_open_rows);
+        guesses.extend(sizes.map(|rows| Guess { rows: Some(rows), ..guess.clone() }));
         guesses
     }
 
@@ -174,8 +183,8 @@ impl<'a> ReadingSearch<'a> {
             leads.get(guess.choices.get(facts.lead).copied().unwrap_or(0)).and_then(|it| it.batch);
         let (rows, has_open_rows) = match batch.map(|axis| &facts.shapes[facts.lead][axis]) {
             Some(&DeclaredSize::Fixed(rows)) => (rows, false),
-            Some(_) if !guess.has_one_row => (OPEN_ROWS, true),
-            _ => (1, false),
+            Some(_) => guess.rows.map_or((OPEN_ROWS, true), |rows| (rows, false)),
+            None => (1, false),
         };
         let mut constants = Constants::new(graph);
         constants.fixed = self.fixed;
@@ -193,7 +202,7 @@ impl<'a> ReadingSearch<'a> {
             timelines,
             assumes_one_step: guess.assumes_one_step,
             doubts_length: false,
-            conversions: usize::from(guess.has_one_row),
+            conversions: usize::from(guess.rows.is_some()),
         };
         let mut counts = Vec::new();
         let mut run = || {
@@ -221,11 +230,10 @@ impl<'a> ReadingSearch<'a> {
         self.spent +=
             tracer.constants.budget.share() + tracer.visited.len() as f64 / bounds::PARTS as f64;
         result?;
-        let refused = tracer
-            .traced
-            .iter()
-            .filter(|(id, it)| matches!(it, Traced::Refused(_)) && graph.producer(**id).is_some())
-            .count();
+        // Refusals are not counted, as a reading that fails early visits no later branch.
+        let results = tracer.traced.iter().filter(|(id, _)| graph.producer(**id).is_some());
+        let traced = results.clone().filter(|(_, it)| !matches!(it, Traced::Refused(_))).count();
+        let refused = if traced == results.count() { 0 } else { graph.values.len() - traced };
         Ok(Attempt { cost: (refused, tracer.conversions), guess, tracer, counts })
     }
 }
