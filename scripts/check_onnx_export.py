@@ -91,9 +91,7 @@ def check_cases(root: Path) -> list[str]:
     for kind, fewest in FEWEST.items():
         print(f"{kind}: {complete[kind]} models")
         if complete[kind] < fewest:
-            failures.append(
-                f"fewer than {fewest} models of kind {kind} passed"
-            )
+            failures.append(f"fewer than {fewest} models of kind {kind} passed")
     return failures
 
 

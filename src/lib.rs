@@ -55,7 +55,8 @@ pub use formats::{AtomicFile, Selection, Weights};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/importing.md")]
-struct ImportingPage;
+#[doc = include_str!("../docs/named-arrays.md")]
+struct ImportingPages;
 
 pub use model::{
     Activation, Arithmetic, Biases, Builder, Cell, Constant, Convolution, Dense, Direction,

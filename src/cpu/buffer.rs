@@ -6,7 +6,7 @@ use super::memory::{LINE, Memory};
 use crate::{Error, Result};
 
 /// Owns rows of one width. Each starts on a cache line and is padded to whole lines; the padding
-/// holds anything, and never reaches a result.
+/// holds anything, and never reaches a result. Rows that no vector kernel touches may be closer.
 #[derive(Default)]
 pub(super) struct Buffer {
     values: Memory,

@@ -41,6 +41,13 @@ pub(super) fn reserve(steps: &mut Vec<u32>, count: usize) -> Result<()> {
 }
 
 impl Taps<'_> {
+    /// The positions of all taps, if they follow each other within the episode.
+    #[inline(always)]
+    fn inside(&self) -> Option<&[u32]> {
+        let from = self.episode.get(usize::try_from(self.first).ok()?..)?;
+        from.get(..self.gather.taps).filter(|_| self.gather.dilation == 1)
+    }
+
     #[inline(always)]
     fn get(&self, tap: usize) -> Tap {
         let step = self.first + (tap * self.gather.dilation) as isize;
@@ -88,13 +95,13 @@ impl<'a> ScheduledGather<'a> {
             Tap::Padding => None,
         };
         let walk = ScheduledGather::new(run, gather, values, [op.inputs[0], op.outputs[0]]);
-        walk.each_result(steps, |position, taps| {
-            let y = y.row(position);
+        let (samples, _, stride) = x.into_parts();
+        let stacks_samples = width == 1 && gather.combine == Combine::Stack;
+        let mut combine = |y: &mut [f32], position: usize, taps: &Taps| {
             let mut chosen = chosen.as_mut().map(|it| &mut it.row(position)[..width]);
             chosen.iter_mut().for_each(|chosen| chosen.fill(0.0));
             for tap in 0..gather.taps {
                 match (gather.combine, read(taps.get(tap))) {
-                    (Combine::Stack, Some([x])) => y[tap] = *x,
                     (Combine::Stack, Some(x)) => buffer::copy(x, &mut y[tap * width..]),
                     (Combine::Stack, None) => y[tap * width..][..width].fill(gather.padding),
                     (_, Some(x)) if tap == 0 => buffer::copy(x, y),
@@ -106,7 +113,19 @@ impl<'a> ScheduledGather<'a> {
                     (_, None) => {}
                 }
             }
-        });
+        };
+        walk.each_result(
+            steps,
+            #[inline(always)]
+            |position, taps| match (y.row(position), taps.inside().filter(|_| stacks_samples)) {
+                (y, Some(positions)) => {
+                    y.iter_mut()
+                        .zip(positions)
+                        .for_each(|(y, &at)| *y = samples[at as usize * stride]);
+                }
+                (y, None) => combine(y, position, taps),
+            },
+        );
         [Some(output), choices].into_iter().flatten().for_each(|target| values.put(target));
     }
 

@@ -7,7 +7,7 @@ use ndarray::s;
 
 use super::buffer::{self, Buffer};
 use super::cell::interleaved_width;
-use crate::lower::{OpKind, OpProgram, Region};
+use crate::lower::{Combine, Gather, OpKind, OpProgram, Region};
 use crate::model::{ONCE, StateEntry, TimelineId};
 use crate::{LayerState, Model, Result, State};
 
@@ -27,6 +27,8 @@ pub(super) struct MemoryLayout {
     pub gradient_in_place: Vec<bool>,
     /// The features of all values at one step; at least 1.
     pub step_width: usize,
+    /// Whether any sequence is of [`packed_samples`].
+    pub has_samples: bool,
     /// The most steps that a window keeps.
     pub longest_history: usize,
 }
@@ -115,6 +117,18 @@ impl Carried {
     }
 }
 
+/// The values of one feature that no vector kernel touches, such as the samples before a
+/// convolution. Padded to whole lines, a waveform would take sixteen times its size in the cache.
+fn packed_samples(program: &OpProgram) -> impl Iterator<Item = usize> {
+    let mut is_packed = Vec::from_iter(program.values.iter().map(|value| value.width == 1));
+    for op in program.forward.iter().chain(&program.backward) {
+        if !matches!(op.kind, OpKind::Gather(Gather { combine: Combine::Stack, .. })) {
+            op.inputs.iter().chain(&op.outputs).for_each(|&value| is_packed[value] = false);
+        }
+    }
+    (0..is_packed.len()).filter(move |&value| is_packed[value] && !program.is_training())
+}
+
 impl MemoryLayout {
     pub fn new(program: &OpProgram, lanes: usize) -> Result<Self> {
         let (model, mut buffers) = (&program.model, HashMap::new());
@@ -130,6 +144,9 @@ impl MemoryLayout {
         }));
         for (port, &input) in model.input_ports().iter().zip(&program.inputs) {
             places[input].is_stored = port.vocabulary.is_none();
+        }
+        for value in packed_samples(program) {
+            places[value].stride = 1;
         }
         let mut gradient_in_place = vec![false; program.scans.len()];
         let has_one_cell = |scan: usize| {
@@ -161,6 +178,8 @@ impl MemoryLayout {
         let histories = carried.iter().map(|it| it.history).filter(|&steps| steps > 1);
         Ok(Self {
             step_width: sequences.map(|it| program.values[it].width).sum::<usize>().max(1),
+            has_samples: packed_samples(program)
+                .any(|value| places[value].is_stored && program.has_steps(value)),
             longest_history: histories.max().unwrap_or(0),
             places,
             buffers: buffers.len(),

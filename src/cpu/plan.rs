@@ -26,6 +26,8 @@ pub(super) const COPY_WORK: usize = 32;
 const SPARE_PART_WORK: usize = 400_000;
 /// The most rows that go through time together when nothing is taped.
 const ROWS_TOGETHER: usize = 96;
+/// The same for rows of samples. A window reads one of each step, which must all stay in the cache.
+const SAMPLE_ROWS_TOGETHER: usize = 30;
 /// The most weights that are packed a second time for single rows.
 pub(super) const WIDE_WEIGHTS: usize = 11_000;
 /// The multiplications that repay waking a thread.
@@ -309,6 +311,7 @@ pub(super) fn chunk_steps(weights: &PackedWeights, rows: usize, steps: usize) ->
 pub(super) fn rows_together(weights: &PackedWeights, steps: usize) -> usize {
     match weights.scans.is_empty() {
         true => (chunk_positions(weights) / steps.max(1)).max(1),
+        false if weights.layout.has_samples => SAMPLE_ROWS_TOGETHER,
         false => ROWS_TOGETHER,
     }
 }

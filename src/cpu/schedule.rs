@@ -176,11 +176,12 @@ impl Schedule {
     pub fn import(&self, threads: &Threads, source: ArrayView3<f32>, mut target: RowsMut) {
         let fill = |steps: Range<usize>, first: usize, mut target: RowsMut| {
             for (row, source) in source.outer_iter().enumerate() {
-                for (step, position) in steps.clone().zip(self.positions_in_row(row, steps.clone()))
-                {
-                    if let Some(position) = position {
-                        buffer::import(source.row(step), target.row(position - first));
-                    }
+                let positions = steps.clone().zip(self.positions_in_row(row, steps.clone()));
+                let valid = positions.filter_map(|(step, it)| Some((step, it? - first)));
+                match source.ncols() {
+                    1 => valid.for_each(|(step, at)| target.row(at)[0] = source[[step, 0]]),
+                    _ => valid
+                        .for_each(|(step, at)| buffer::import(source.row(step), target.row(at))),
                 }
             }
         };

@@ -15,6 +15,7 @@
 pub struct Selection {
     pub(super) outputs: Vec<String>,
     pub(super) fixed: Vec<(String, i64)>,
+    pub(super) examples: Vec<(String, Vec<usize>)>,
     pub(super) has_state_ports: bool,
 }
 
@@ -29,6 +30,13 @@ impl Selection {
     /// input, and need not be supported.
     pub fn outputs<S: Into<String>>(self, names: impl IntoIterator<Item = S>) -> Self {
         Self { outputs: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// The shape that an input will have. It counts only for an ONNX graph that leaves its length
+    /// open, and loads at no more than one.
+    pub fn example(mut self, input: &str, shape: &[usize]) -> Self {
+        self.examples.push((input.into(), shape.into()));
+        self
     }
 
     /// Gives one of the file's [switches](crate::Weights::switches) its value.

@@ -87,9 +87,11 @@ fn every_shader_translates_for_every_platform() {
     let windows = windows.max_pool(Window::new(2).stride(2)).mean_pool(Window::new(3).same());
     let windows =
         windows.rms_norm().layer(Operation::SumFeatures).layer(Operation::SoftmaxOverTime);
+    let filled = Model::builder(2).gru(3).layer(Operation::Hold);
     let models = [
         windows.layer(Selector::Mean).build(0).unwrap(),
         every_cell(),
+        filled.layer(Operation::Pad(crate::PadMode::Reflect, [2, 1])).build(0).unwrap(),
         Model::builder(2)
             .recurrent(Rule::SLstm, 6)
             .heads(2)

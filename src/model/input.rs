@@ -12,7 +12,8 @@ pub(super) type View<'a, T, D> = ArrayBase<ViewRepr<&'a T>, D, T>;
 ///
 /// A step counts only if the lengths, the mask and the model's [`Padding`](super::Padding) all
 /// allow it. Any other step may hold anything, NaN included: it carries the state over and outputs
-/// zero.
+/// zero. The exceptions are an input that [reads its padding](Port::reads_padding), and the layers
+/// after an [`Unmask`](super::Operation::Unmask) or a [`Hold`](super::Operation::Hold).
 ///
 /// ```
 /// use wgpu_rnn::ndarray::array;

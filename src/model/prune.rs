@@ -66,10 +66,10 @@ impl Model {
     /// The model with its one output masked, if that has values at masked steps. A loss leaves
     /// those out, as the frameworks' do.
     pub(crate) fn with_masked_output(&self) -> Result<Self> {
-        let output = &self.output_ports()[0];
-        if self.masked_timeline_of(output) == self.timeline_of(output) {
-            return Ok(self.clone());
-        }
+        let output = match self.output_ports() {
+            [only] if self.masked_timeline_of(only) != self.timeline_of(only) => only,
+            _ => return Ok(self.clone()),
+        };
         let mask = Node {
             name: "@mask".into(),
             layer: Operation::Mask.into(),

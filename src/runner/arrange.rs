@@ -52,7 +52,7 @@ impl Arrangement {
         let source =
             ArrayViewD::from_shape(self.shape.clone().strides(self.strides.clone()), values);
         let target = array.view_mut().into_shape_with_order(self.shape.clone());
-        target.expect("it is row-major").assign(&source.expect("the layout was checked"));
+        copy(source.expect("the layout was checked"), target.expect("it is row-major"), |it| it);
     }
 
     /// Fills the model's array from the port's.
@@ -65,11 +65,27 @@ impl Arrangement {
         let values = resize(values, array.len())?;
         if !values.is_empty() {
             let shape = self.shape.clone().strides(self.strides.clone());
-            let mut target = ArrayViewMutD::from_shape(shape, values).expect("it was checked");
-            target.zip_mut_with(array, |target, &value| *target = convert(value));
+            let target = ArrayViewMutD::from_shape(shape, values).expect("it was checked");
+            copy(array.view(), target, convert);
         }
         Ok(())
     }
+}
+
+/// The inner loop runs along the longest of the last two axes, as a state's last may have two values.
+fn copy<T: Copy, U>(
+    mut source: ArrayViewD<T>,
+    mut target: ArrayViewMutD<U>,
+    convert: impl Fn(T) -> U,
+) {
+    if let [.., outer, inner] = *source.shape()
+        && inner < outer.min(16)
+    {
+        let last = source.ndim() - 1;
+        source.swap_axes(last - 1, last);
+        target.swap_axes(last - 1, last);
+    }
+    target.zip_mut_with(&source, |target, &value| *target = convert(value));
 }
 
 pub(super) fn resize<T: Copy + Default>(values: &mut Vec<T>, count: usize) -> Result<&mut [T]> {

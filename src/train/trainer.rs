@@ -57,7 +57,6 @@ impl Trainer {
         if settings.carry_state {
             model.check_streamable()?;
         }
-        model.check_output_count(1)?;
         let scored = model.with_masked_output()?;
         let (engine, backend) =
             super::open(&scored.for_loss(settings.loss)?, &options.into(), settings.drops())?;

@@ -281,7 +281,11 @@ def refusals(cases: Cases) -> None:
     masked = layers.Embedding(9, 3, mask_zero=True)(ids)
     second = layers.Embedding(9, 3, mask_zero=True)(other)
     models = {
-        "two_masks": ([ids, other], layers.GRU(2)(layers.add([masked, second])), "mask"),
+        "two_masks": (
+            [ids, other],
+            layers.GRU(2)(layers.add([masked, second])),
+            "mask",
+        ),
         "open_same": (
             free,
             layers.Conv1D(2, 3, 2, "same")(free),

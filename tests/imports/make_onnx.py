@@ -355,7 +355,9 @@ def scans(cases: Cases) -> None:
     node = helper.make_node
 
     def ports(*names: str) -> list[onnx.ValueInfoProto]:
-        return [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in names]
+        return [
+            helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in names
+        ]
 
     for name, last in [("elman", "Identity"), ("gated", "Mul")]:
         steps = [
@@ -367,7 +369,9 @@ def scans(cases: Cases) -> None:
             node(last, ["n", "gate"][: 1 + (last == "Mul")], ["next"]),
             node("Identity", ["next"], ["shown"]),
         ]
-        body = helper.make_graph(steps, "body", ports("h", "step"), ports("next", "shown"))
+        body = helper.make_graph(
+            steps, "body", ports("h", "step"), ports("next", "shown")
+        )
         model = single_node("RNN")
         del model.graph.node[:], model.graph.initializer[:]
         model.graph.initializer.extend(weights)
@@ -375,14 +379,22 @@ def scans(cases: Cases) -> None:
             [
                 node("Cast", ["lengths"], ["wide"], to=TensorProto.INT64),
                 node("ReverseSequence", ["x", "wide"], ["turned"]),
-                node("Scan", ["h0", "turned"], ["h_n", "all"], body=body, num_scan_inputs=1),
+                node(
+                    "Scan",
+                    ["h0", "turned"],
+                    ["h_n", "all"],
+                    body=body,
+                    num_scan_inputs=1,
+                ),
                 node("ReverseSequence", ["all", "wide"], ["back"]),
                 node("Constant", [], ["axis"], value_ints=[1]),
                 node("Unsqueeze", ["back", "axis"], ["y"]),
             ]
         )
         onnx.save(model, cases.path(f"scan_{name}.onnx"))
-        cases.answer(f"scan_{name}.onnx", None, X.numpy(), runtime_answer(model), LENGTHS)
+        cases.answer(
+            f"scan_{name}.onnx", None, X.numpy(), runtime_answer(model), LENGTHS
+        )
 
 
 def storage(cases: Cases) -> None:

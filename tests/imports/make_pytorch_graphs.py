@@ -287,9 +287,111 @@ class Agent(nn.Module):
         return mean.tanh(), self.log_spread.exp().expand_as(mean), self.value(h), h
 
 
+class Detector(nn.Module):
+    """One frame of samples a call, with an LSTMCell's two states in one array."""
+
+    example = (series(3, 8), series(2, 3, 5))
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv, self.cell = nn.Conv1d(1, 4, 6, stride=4), nn.LSTMCell(4, 5)
+
+    def forward(self, x: Tensor, state: Tensor) -> Any:
+        y = self.conv(F.pad(x[:, None], (0, 2), "reflect"))[:, :, 0]
+        h, c = self.cell(y, (state[0], state[1]))
+        return h.sum(1, keepdim=True), torch.stack([h, c])
+
+
+class Frames(nn.Module):
+    """Convolves each frame as a row of a batch, and then runs over the frames."""
+
+    example = (series(8, 10), series(1, 1, 5))
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first = nn.Conv1d(1, 4, 4, stride=4)
+        self.second = nn.Conv1d(4, 2, 3, stride=3, padding=1)
+        self.gru = nn.GRU(2, 5)
+
+    def forward(self, x: Tensor, h: Tensor) -> Any:
+        y = self.second(self.first(F.pad(x[:, None], (2, 2), "reflect")).relu())
+        return self.gru(y.transpose(1, 2), h)
+
+
+class Widths(nn.Module):
+    """Pads each convolution back to the length, and writes out a dense layer for each step."""
+
+    example = (words(),)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed, self.fc = nn.Embedding(9, 4), nn.Linear(6, 1)
+        self.convs = nn.ModuleList(nn.Conv1d(4, 2, size) for size in (2, 5))
+
+    def forward(self, x: Tensor) -> Any:
+        y = self.embed(x).transpose(1, 2)
+        a, b = (F.pad(conv(y), (0, conv.kernel_size[0] - 1)) for conv in self.convs)
+        steps = torch.cat([torch.maximum(a, b), y], 1).unbind(2)
+        return torch.stack([self.fc(step) for step in steps], 1)
+
+
+class OneRow(nn.Module):
+    """Sorts its one row by length."""
+
+    example = (series(1, 8, 4), torch.tensor([8]))
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gru = nn.GRU(4, 5, **FIRST)
+
+    def forward(self, x: Tensor, sizes: Tensor) -> Any:
+        order = (-sizes).sort()[1]
+        rows = pack_padded_sequence(x[order], sizes, batch_first=True)
+        y = pad_packed_sequence(self.gru(rows)[0], batch_first=True)[0]
+        return y[order.sort()[1]]
+
+
+class Verifier(nn.Module):
+    """Branches on its own score, once each way."""
+
+    example = (series(1, 4),)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fc = nn.Linear(4, 1)
+
+    def forward(self, x: Tensor) -> Any:
+        score = self.fc(x)
+        return [
+            torch.cond(it.sum() > 0, lambda y: y.tanh(), lambda y: y * 2, (it,))
+            for it in (score, -score)
+        ]
+
+
+class NeedsLength(nn.Module):
+    """Joins steps, so that it loads only with an example of its input."""
+
+    example = (series(),)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gru = nn.GRU(4, 5, **FIRST)
+
+    def forward(self, x: Tensor) -> Any:
+        return self.gru(torch.cat([x[:, 1:3].flip(1), x], 1))[0]
+
+
 PACKED = [Sentiment, PackedResidual]
 OTHERS = [CharModel, MaskedAttention, MaskedPools, ConcatPools, DotDecoder, Autoencoder]
-OTHERS += [Forecaster, Activity, TextConvolutions, Temporal, SpelledOut, Denoiser, Agent]
+OTHERS += [
+    Forecaster,
+    Activity,
+    TextConvolutions,
+    Temporal,
+    SpelledOut,
+    Denoiser,
+    Agent,
+]
 
 
 def write(cases: Cases, kind: Any, ending: str, **options: Any) -> None:
@@ -308,7 +410,9 @@ def open_axes(kind: Any) -> dict[str, Any]:
     """Leaves open every axis whose size is the examples' batch size or length."""
     names = {3: "batch", 8: "time"}
     axes = {
-        f"x{index}": {axis: names[size] for axis, size in enumerate(x.shape) if size in names}
+        f"x{index}": {
+            axis: names[size] for axis, size in enumerate(x.shape) if size in names
+        }
         for index, x in enumerate(kind.example)
     }
     return {"input_names": list(axes), "dynamic_axes": axes}
@@ -321,6 +425,10 @@ def main() -> None:
         write(cases, kind, "open", opset_version=13, **open_axes(kind))
     for kind in OTHERS:
         write(cases, kind, "dynamo", dynamo=True)
+    for kind in [Detector, Frames, OneRow, NeedsLength]:
+        write(cases, kind, "open", opset_version=13, **open_axes(kind))
+    write(cases, Widths, "fixed")
+    write(cases, Verifier, "dynamo", dynamo=True)
 
 
 if __name__ == "__main__":

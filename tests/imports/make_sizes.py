@@ -88,6 +88,12 @@ def bounds(cases: Cases) -> None:
     for name, body in bodies.items():
         write(cases, f"not_{name}.onnx", body)
         cases.refusal(f"not_{name}.onnx", None, BOUNDS)
+    for name, body in {
+        "batch_mean": lambda m, x: m.rnn(x)[0] - m.rnn(x)[0].mean(0),
+        "first_row": lambda m, x: m.rnn(x)[0][:1],
+    }.items():
+        write(cases, f"not_{name}.onnx", body)
+        cases.refusal(f"not_{name}.onnx", None, "across the rows")
     net = write(cases, "from_end.onnx", lambda m, x: m.rnn(x[:, -x.size(1) :])[0])
     cases.answer("from_end.onnx", None, X.numpy(), net(X).numpy())
 

@@ -3,12 +3,15 @@
 use ndarray::{Array2, Array3, Ix1, IxDyn, aview1, s};
 use serde::Deserialize;
 use wgpu_rnn::train::{Backprop, Settings, Targets, Trainer};
-use wgpu_rnn::{Activation, Backend, Error, Loss, Model, Optimizer, Options, Parameter, Result};
+use wgpu_rnn::{
+    Activation, Backend, Error, Input, Loss, Model, Operation, Optimizer, Options, Parameter,
+    Result,
+};
 
 use crate::case::{Case, one_way, two_way};
 use crate::fixture::load;
 use crate::gradient_check::{assert_near, cut_into};
-use crate::support::{assert_close, backends, random};
+use crate::support::{TOLERANCE, assert_close, backends, random};
 
 /// A batch for a model with four outputs, with padding in its input and its classes.
 pub fn batch(model: &Model, seed: u64) -> (Case, Array2<u32>) {
@@ -271,4 +274,25 @@ fn settings_and_targets_that_do_not_fit_are_refused_with_the_reason() {
         assert!(message.contains(reason), "{message}");
     }
     assert_eq!((trainer.steps(), trainer.model().unwrap()), (0, model));
+}
+
+#[test]
+fn a_loss_leaves_out_the_masked_steps_that_a_model_fills() {
+    let model = |fill: Option<Operation>| {
+        let builder = fill.into_iter().fold(Model::builder(3).gru(4), |it, fill| it.layer(fill));
+        builder.build(0).unwrap()
+    };
+    let (x, targets) = (random((2, 5, 3), 1), random((2, 5, 4), 2));
+    let losses = |model: &Model| {
+        let settings = Settings::new(Loss::MeanSquaredError, Optimizer::adam(0.01));
+        let mut trainer = Trainer::new(model, settings, Backend::Cpu).unwrap();
+        let input = Input::features(x.view()).lengths(&[5, 2]);
+        let losses =
+            ndarray::Array1::from_shape_fn(3, |_| trainer.step(input, targets.view()).unwrap());
+        assert_eq!(trainer.model().unwrap().layers().len(), model.layers().len());
+        losses
+    };
+    for fill in [Operation::Hold, Operation::Unmask] {
+        assert_close("losses", &losses(&model(Some(fill))), &losses(&model(None)), TOLERANCE);
+    }
 }

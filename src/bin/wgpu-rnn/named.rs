@@ -13,6 +13,15 @@ enum Numbers {
     Integers(ArrayD<i64>),
 }
 
+impl Numbers {
+    fn shape(&self) -> &[usize] {
+        match self {
+            Self::Floats(values) => values.shape(),
+            Self::Integers(values) => values.shape(),
+        }
+    }
+}
+
 pub struct NamedInputs(Vec<(String, Numbers)>);
 
 impl NamedInputs {
@@ -27,7 +36,10 @@ impl NamedInputs {
     /// The network as its file declares it, with each switch that has an array fixed at that.
     /// `stated` are the values from the command line, which must agree.
     pub fn selection(&self, switches: &[String], stated: &[(String, i64)]) -> Result<Selection> {
-        let mut selection = Selection::as_declared();
+        let example = |selection: Selection, (name, numbers): &(String, Numbers)| {
+            selection.example(name, numbers.shape())
+        };
+        let mut selection = self.0.iter().fold(Selection::as_declared(), example);
         for (name, numbers) in self.0.iter().filter(|(name, _)| switches.contains(name)) {
             let value = match numbers {
                 Numbers::Integers(values) if values.len() == 1 => values.sum(),
@@ -64,10 +76,7 @@ impl NamedInputs {
     pub fn size(&self, model: &Model) -> (usize, usize) {
         let size = |axis| {
             let sizes = model.input_ports().iter().filter_map(|port| {
-                let shape = match &self.0.iter().find(|it| it.0 == port.name)?.1 {
-                    Numbers::Floats(values) => values.shape(),
-                    Numbers::Integers(values) => values.shape(),
-                };
+                let shape = self.0.iter().find(|it| it.0 == port.name)?.1.shape();
                 shape.get(port.layout.iter().position(|&it| it == axis)?).copied()
             });
             sizes.max().unwrap_or(1)

@@ -17,7 +17,7 @@ mod trace;
 mod weights;
 mod window;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -34,7 +34,8 @@ use graph::{OnnxGraph, OnnxNode, Producer, TensorId};
 use stored::Literal;
 use trace::Survey;
 
-/// A graph with no recurrent node that multiplies by one matrix this often has unrolled its steps.
+/// A graph with no recurrent node that multiplies by one matrix this often, in turn, has unrolled
+/// its steps.
 const UNROLLED_PRODUCTS: usize = 3;
 
 struct OnnxFile {
@@ -99,12 +100,32 @@ impl OnnxGraph {
                 |&id: &TensorId| self.producer(id).filter(|it| it.0.keeps_values())?.0.optional(0);
             std::iter::successors(Some(id), copy).take(bounds::DEPTH).last()
         };
-        let mut uses = HashMap::<_, usize>::new();
+        let mut uses = BTreeMap::<_, Vec<_>>::new();
         for node in self.nodes.iter().filter(|node| matches!(&*node.operator, "MatMul" | "Gemm")) {
             let matrix = node.optional(1).filter(|&id| !self.is_dynamic(id)).and_then(stored);
-            matrix.into_iter().for_each(|matrix| *uses.entry(matrix).or_default() += 1);
+            matrix.into_iter().for_each(|matrix| uses.entry(matrix).or_default().push(node));
         }
-        if uses.values().all(|&count| count < UNROLLED_PRODUCTS) {
+        // A dense layer that is written out for each step feeds none of its own products.
+        let recurs = |products: &Vec<&OnnxNode>| {
+            let results =
+                HashSet::<_>::from_iter(products.iter().flat_map(|it| it.outputs.first()));
+            let (mut pending, mut seen) =
+                (Vec::from_iter(products.iter().flat_map(|it| it.optional(0))), HashSet::new());
+            while let Some(id) = pending.pop() {
+                if results.contains(&id) {
+                    return true;
+                }
+                pending.extend(
+                    self.producer(id)
+                        .filter(|_| seen.insert(id))
+                        .into_iter()
+                        .flat_map(|it| it.0.inputs()),
+                );
+            }
+            false
+        };
+        let repeated = uses.values().filter(|products| products.len() >= UNROLLED_PRODUCTS);
+        if !repeated.take(bounds::DEPTH).any(recurs) {
             return Ok(());
         }
         // PyTorch's default exporter names every node so, and the one of `dynamo=False` none.

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use ndarray_npy::write_npy;
 use wgpu_rnn::ndarray::{ArrayD, Axis};
 use wgpu_rnn::{
-    Activation, Builder, Direction, Graph, GruReset, Layer, Merge, Model, Operation, Pooling, Port,
-    Rule, Selector, Window,
+    Activation, Builder, Direction, Graph, GruReset, Layer, Merge, Model, Operation, PadMode,
+    Pooling, Port, Rule, Selector, Window,
 };
 
 use super::recorded::{ONNX_FOLDERS, Recording};
@@ -31,7 +31,12 @@ fn write_cases_for_onnx_runtime() {
     };
     for_each_graph(0..300, Need::Nothing, |case| {
         let steps = Vec::from_iter(case.feeds.iter().map(|feed| feed.tokens.ncols()));
-        write("graph", &case.model, case.size().0, &steps);
+        // The runtime refuses to mirror more steps than a row has. An imported case mirrors fewer.
+        let mirrors =
+            |it: &Layer| matches!(it, Layer::Operation(Operation::Pad(PadMode::Reflect, _)));
+        if !case.model.layers().iter().any(mirrors) {
+            write("graph", &case.model, case.size().0, &steps);
+        }
     });
     for_each_case(Space::SMALL, 200, 6, |case| {
         if !has_projection(&case.model) {

@@ -5,8 +5,8 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, serialize};
 use wgpu_rnn::ndarray::{Array, ArrayD, array};
 use wgpu_rnn::{
-    Activation, Backend, Constant, Graph, Layer, Model, Operation, Pooling, Selector, Weights,
-    Window,
+    Activation, Backend, Constant, Direction, Graph, Layer, Merge, Model, Operation, Padding,
+    Pooling, Selector, Weights, Window,
 };
 
 use super::{run, sample};
@@ -207,4 +207,36 @@ fn only_last_and_final_can_repeat_a_recorded_final_state() {
     let weights = Weights::open(sample("keras3/not_two_heads.keras")).unwrap();
     assert_eq!(weights.model("gru,@last").unwrap(), weights.model("gru").unwrap());
     refuses(&weights, "gru,@mean", "layer `@mean`: it needs a sequence");
+}
+
+/// A model's tensors, without the architecture.
+fn weights_only(model: &Model) -> Weights {
+    let bytes = model.to_bytes().unwrap();
+    let mut tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensors();
+    if model.recurrent_layers().all(|layer| layer.direction() == Direction::Reverse) {
+        tensors.iter_mut().for_each(|(name, _)| *name = name.replace("_reverse", ""));
+    }
+    Weights::from_bytes(serialize(tensors, None).unwrap()).unwrap()
+}
+
+#[test]
+fn a_list_states_the_mask_direction_and_merge_that_a_file_does_not_record() {
+    let gru = || Model::builder(3).gru(4);
+    let reverse = gru().direction(Direction::Reverse).build(0).unwrap();
+    let tokens = Model::token_builder(5, 3).gru(4).build(0).unwrap();
+    for (list, model) in [
+        ("gru_0:reverse", reverse.clone()),
+        ("gru_0:go_backwards", reverse.with_reversed_output().unwrap()),
+        ("gru_0:merge=mul", gru().bidirectional(Merge::Product).build(0).unwrap()),
+        ("gru_0:mask=-1", gru().build(0).unwrap().with_padding(Padding::Value(-1.0)).unwrap()),
+        ("embedding_0:embedding:mask=0,gru_1", tokens.with_padding(Padding::Token(0)).unwrap()),
+    ] {
+        assert_eq!(weights_only(&model).model(list).unwrap(), model, "{list}");
+    }
+    let weights = weights_only(&Model::token_builder(5, 3).gru(4).build(0).unwrap());
+    assert_eq!(weights.model("embedding_0:dense").unwrap().vocabulary(), None);
+    refuses(&weights, "gru_1:merge=sum", "`merge` does not apply");
+    refuses(&weights, "embedding_0,gru_1:mask=0", "`mask` does not apply");
+    refuses(&weights, "embedding_0:mask=0.5,gru_1", "mask");
+    refuses(&saved(&gru().build(0).unwrap()), "gru_0:reverse", "reverse");
 }

@@ -15,6 +15,7 @@ mod numpy;
 mod outputs;
 mod recorded;
 mod saved;
+mod sessions;
 mod tensors;
 
 use std::path::{Path, PathBuf};

@@ -36,7 +36,7 @@ fn put(desk: &Desk, arrays: &[(&str, ArrayD<f32>)]) {
     archive.finish().unwrap();
 }
 
-fn outputs(desk: &Desk, flags: &str) -> Result<NamedArrays, String> {
+pub(super) fn outputs(desk: &Desk, flags: &str) -> Result<NamedArrays, String> {
     let (status, _, errors) = desk.call(&format!("run model x.npz -o y.npz --backend cpu {flags}"));
     if status != Some(0) {
         assert!(status == Some(1) && !desk.path("y.npz").exists(), "{status:?}: {errors}");

@@ -16,7 +16,7 @@ use super::{read, sample};
 use crate::support::{TOLERANCE, assert_close, backends};
 
 pub(super) const ONNX_FOLDERS: [(&str, usize); 3] =
-    [("pytorch_graphs", 28), ("tensorflow2_graphs", 13), ("tensorflow3_graphs", 11)];
+    [("pytorch_graphs", 34), ("tensorflow2_graphs", 13), ("tensorflow3_graphs", 11)];
 
 pub(super) fn unzip(path: &Path) -> Vec<(String, Vec<u8>)> {
     let mut archive = zip::ZipArchive::new(Cursor::new(read(path))).unwrap();
@@ -71,6 +71,12 @@ impl Recording {
         let (weights, mut selection) = (Weights::open(&self.path)?, Selection::as_declared());
         for (name, value) in self.inputs.0.extract_if(.., |it| weights.switches().contains(&it.0)) {
             selection = selection.fix(&name, value.sum() as i64);
+        }
+        if self.path.ends_with("needs_length_open.onnx") {
+            assert!(
+                weights.network_with(&selection).unwrap_err().to_string().contains("an example")
+            );
+            selection = selection.example("x0", self.inputs["x0"].shape());
         }
         weights.network_with(&selection)
     }
@@ -181,7 +187,7 @@ fn every_corpus_graph_on_every_backend() {
 
 #[test]
 #[ignore = "needs the corpus"]
-fn loops_become_built_in_cells() {
+fn corpus_loops_become_built_in_cells() {
     let rule = |name: &str| {
         let model = Model::load(corpus().join("graphs").join(name)).unwrap();
         model.recurrent_layers().next().unwrap().cells()[0].rule

@@ -23,7 +23,7 @@ fn the_draw_has_every_kind_of_layer() {
     let expected = "activation add concat constant conv dense divide embedding features final \
         final_cell flatten gru last layer_norm lstm max max_pool maximum mean mean_pool minimum \
         multiply prelu repeat rescale reverse rms_norm rnn softmax_over_time step steps subtract sum \
-        sum_features unflatten";
+        sum_features unflatten where pad unmask hold mask";
     assert_eq!(kinds, expected.split(' ').collect());
 }
 

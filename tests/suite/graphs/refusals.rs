@@ -61,7 +61,7 @@ fn a_graph_that_is_wired_wrongly_is_refused() {
                 let narrow = graph.features(x, 0..2);
                 graph.add(x, narrow)
             },
-            "second value",
+            "a later value",
         ),
         (
             |graph, x| {
@@ -153,6 +153,6 @@ fn an_input_that_does_not_fit_is_refused() {
     let two =
         chain(|x| x.gru(2)).with_outputs([("a", Value::Layer(0)), ("b", Value::Input(0))]).unwrap();
     let settings = Settings::new(Loss::MeanSquaredError, Optimizer::adam(0.1));
-    assert_refused(Trainer::new(&two, settings, Backend::Cpu), "one output");
+    assert_refused(Trainer::new(&two, settings, Backend::Cpu), "takes its loss from one output");
     assert_refused(run(two, x), "[\"a\", \"b\"]");
 }

@@ -62,6 +62,12 @@ impl Tracer<'_> {
     ) -> Result<Vec<OnnxTensor>> {
         let is_fixed = |it: &OnnxTensor| it.steps.is_some_and(|it| it.origin == StepsOrigin::Fixed);
         let is_single = |it: &OnnxTensor| it.steps.is_some_and(|it| it.example == 1);
+        let fixed =
+            tensors.iter().find(|it| is_fixed(it) && !is_single(it)).map(|it| it.step_count());
+        let is_alike =
+            |it: &OnnxTensor| it.steps.is_some_and(|it| !it.is_open && Some(it.example) == fixed);
+        let tie = |it: OnnxTensor| if is_alike(&it) { self.tie(node, it) } else { Ok(it) };
+        tensors = tensors.into_iter().map(tie).collect::<Result<_>>()?;
         let pins: [&dyn Fn(&OnnxTensor) -> bool; 4] =
             [&|it| is_fixed(it) && is_single(it), &is_single, &is_fixed, &|_| true];
         for pins in pins {

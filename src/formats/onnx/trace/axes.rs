@@ -38,7 +38,8 @@ impl Tracer<'_> {
             count.filter(|_| steps.is_open).or((!steps.is_open).then_some(steps.example))
         else {
             return Err(node.refuse(
-                "treats the steps as features, which needs their number; export with a fixed length",
+                "treats the steps as features, which needs their number; export with a fixed length, or \
+                 give an example: `Selection::example`, or a .npz input",
             ));
         };
         let axis = match x.time_axis() {
@@ -77,6 +78,17 @@ impl Tracer<'_> {
         Ok(x.timeless())
     }
 
+    /// Ties a sequence to the example's length, so that it can be joined with any other of that.
+    pub fn tie(&mut self, node: &OnnxNode, x: OnnxTensor) -> Result<OnnxTensor> {
+        match x.roles.iter().position(|&role| role == AxisRole::Time) {
+            Some(axis) if x.steps.is_some_and(|steps| steps.origin != StepsOrigin::Fixed) => {
+                let x = self.pin(node, x, None)?;
+                self.as_time(node, x, axis)
+            }
+            _ => Ok(x),
+        }
+    }
+
     fn flatten(&mut self, node: &OnnxNode, x: Value, count: usize) -> Result<Value> {
         match self.layers.draft.layer(x) {
             Some((&Layer::Operation(Operation::Unflatten(_)), from)) => Ok(from[0]),
@@ -93,7 +105,7 @@ impl Tracer<'_> {
         match x.roles[axis] {
             AxisRole::Time => return Ok(x),
             AxisRole::Features => {}
-            _ if self.rows > 1 => {
+            role if self.rows > 1 || role == AxisRole::Batch && !self.has_one_row => {
                 self.conversions += 1;
                 return Err(node.refuse("does not run along the input's time axis"));
             }
@@ -168,6 +180,7 @@ impl Tracer<'_> {
     ) -> Result<OnnxTensor> {
         match x.roles[axis] {
             AxisRole::Features => Ok(x),
+            AxisRole::Batch if !self.has_one_row => Err(node.mixes_rows()),
             _ if self.sizes(&x)[axis].0 == 1 => {
                 self.conversions += 1;
                 x.roles[axis] = AxisRole::Features;

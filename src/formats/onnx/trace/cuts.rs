@@ -112,7 +112,7 @@ impl Tracer<'_> {
             (AxisRole::Batch, ..)
                 if part.within(size.0) == (0, size.0)
                     && (part.step == 1 || size == (1, ROWS))
-                    && !self.has_open_rows =>
+                    && (self.has_one_row || self.rows > 1 && !self.has_open_rows) =>
             {
                 return Ok(x);
             }

@@ -74,7 +74,19 @@ impl InputFacts {
             .flat_map(|node| node.inputs());
         let moves =
             |node: &OnnxNode| moves_values(node) || matches!(&*node.operator, "Concat" | "If");
-        let states = HashSet::from_iter(graph.inputs_behind(states.chain(carried), moves));
+        let mut states = HashSet::from_iter(graph.inputs_behind(states.chain(carried), moves));
+        // A cell that is written out takes its states from one array, by their index.
+        let is_stack = |&input: &usize| {
+            let id = graph.inputs[input].id;
+            let picks = |node: &OnnxNode| {
+                node.operator == "Gather"
+                    && node.optional(0) == Some(id)
+                    && node.integer("axis", 0) == 0
+            };
+            let users = &graph.values[id].users;
+            users.len() > 1 && users.iter().all(|&user| picks(&graph.nodes[user]))
+        };
+        states.extend((0..graph.inputs.len()).filter(is_stack));
         let data = recurrent().next().and_then(|node| node.optional(0));
         let is_data = |&input: &usize| !graph.inputs[input].is_switch && !states.contains(&input);
         let rank = |&input: &usize| {
@@ -103,6 +115,21 @@ impl InputFacts {
             embeddings,
             states,
         }
+    }
+
+    /// Gives open axes their sizes in these examples, and tells whether there were any.
+    pub fn fix_shapes(&mut self, graph: &OnnxGraph, examples: &[(String, Vec<usize>)]) -> bool {
+        let mut is_changed = false;
+        for (input, shape) in graph.inputs.iter().zip(&mut self.shapes) {
+            let example =
+                examples.iter().rfind(|it| it.0 == input.name && it.1.len() == shape.len());
+            for (size, &given) in shape.iter_mut().zip(example.iter().flat_map(|it| &it.1)) {
+                if matches!(size, DeclaredSize::Open(_)) && given > 0 {
+                    (*size, is_changed) = (DeclaredSize::Fixed(given), true);
+                }
+            }
+        }
+        is_changed
     }
 
     /// Whether the input is likely to be a sequence.

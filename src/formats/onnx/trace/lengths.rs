@@ -94,6 +94,20 @@ impl Tracer<'_> {
         let operand = |slot| node.optional(slot).and_then(|id| self.traced.get(&id)).cloned();
         let lengths = |slot| self.lengths_of(node.optional(slot)?);
         let tensor = match (&*node.operator, lengths(0), lengths(1), operand(1)) {
+            // One row is in order whatever it is sorted by.
+            ("TopK", ..) if self.has_one_row => {
+                let is_one = |it: &Traced| match it {
+                    Traced::Tensor(it) => it.steps.is_none() && it.columns.len() == 1,
+                    other => matches!(other, Traced::RowOrder { .. }),
+                };
+                let order = Traced::RowOrder { sorts: true };
+                return Ok(operand(0).filter(is_one).map(|it| vec![it, order]));
+            }
+            ("Gather", _, _, Some(Traced::RowOrder { .. })) if self.has_one_row => {
+                let x = self.input(node, 0)?;
+                let axis = node.axis(node.integer("axis", 0), x.rank())?;
+                self.as_batch(node, x, axis)?
+            }
             ("TopK", Some((_, 0.0)), ..) => {
                 let sorted = OnnxTensor { is_sorted: true, ..self.input(node, 0)? };
                 return Ok(Some(vec![Traced::Tensor(sorted), Traced::RowOrder { sorts: true }]));

@@ -6,6 +6,7 @@ mod axes;
 mod cell;
 mod cuts;
 mod finish;
+mod frames;
 mod inputs;
 mod layers;
 mod lengths;
@@ -68,6 +69,8 @@ struct Tracer<'a> {
     /// The example's batch size, and whether it is made up.
     rows: usize,
     has_open_rows: bool,
+    /// Whether the file takes one row and no more. Only then may a node work across the batch.
+    has_one_row: bool,
     /// Every time axis so far.
     timelines: Vec<Steps>,
     /// Whether a squeeze that depends on an open length finds that length to be 1.
@@ -179,7 +182,7 @@ impl Tracer<'_> {
     fn branch(&mut self, node: &OnnxNode) -> Result<Vec<Traced>> {
         let condition = node.input(0)?;
         if self.graph.is_dynamic(condition) {
-            return Err(node.refuse("has a condition that is not known at load"));
+            return self.both_branches(node);
         }
         let mut results = Vec::new();
         for slot in 0..node.outputs.len() {
@@ -194,6 +197,30 @@ impl Tracer<'_> {
             });
         }
         Ok(results)
+    }
+
+    /// An If on the one row's own values, as a choice between both of its results.
+    fn both_branches(&mut self, node: &OnnxNode) -> Result<Vec<Traced>> {
+        let refusal = || node.refuse("has a condition that is not known at load");
+        let condition = self.input(node, 0)?;
+        let (&[test], None, true) = (&condition.list()[..], condition.steps, self.has_one_row)
+        else {
+            return Err(refusal());
+        };
+        let test = OnnxTensor::plain(ndarray::arr0(test).into_dyn().into());
+        let choose = |slot: usize| {
+            let [then, otherwise] = ["then_branch", "else_branch"].map(|name| {
+                let id =
+                    *node.branches.get(name).and_then(|it| it.get(slot)).ok_or_else(refusal)?;
+                self.trace(id).and_then(|()| self.tensor(node, id))
+            });
+            let (then, otherwise) = (then?, otherwise?);
+            if self.shape(&then) != self.shape(&otherwise) {
+                return Err(refusal());
+            }
+            self.choose(node, [test.clone(), then, otherwise]).map(Traced::Tensor)
+        };
+        (0..node.outputs.len()).map(choose).collect()
     }
 
     /// PyTorch writes a `squeeze` of an open axis as an If whose branches have the same values. A

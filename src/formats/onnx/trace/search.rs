@@ -10,7 +10,7 @@ use super::inputs::{InputFacts, OPEN_ROWS, Reading, TimeAxis};
 use super::layers::DraftLayers;
 use super::{Traced, Tracer};
 use crate::formats::onnx::constants::Constants;
-use crate::formats::onnx::graph::{DeclaredSize, OnnxGraph, TensorId};
+use crate::formats::onnx::graph::{DeclaredSize, OnnxGraph, OnnxNode, TensorId};
 use crate::formats::onnx::growth::Growth;
 use crate::formats::{Selection, bounds, obstacles};
 use crate::{Error, Layer, Model, Result, limits};
@@ -62,8 +62,40 @@ pub(in crate::formats::onnx) fn model(
     selection: &Selection,
 ) -> Result<Model> {
     limits::check("the number of outputs", limits::PORTS, outputs.len())?;
-    let facts = InputFacts::of(graph);
-    let mut tracer = ReadingSearch::new(graph, &facts, outputs, &selection.fixed).best()?;
+    let mut facts = InputFacts::of(graph);
+    match trace(graph, &facts, outputs, selection) {
+        Err(Error::Unsupported(_)) if facts.fix_shapes(graph, &selection.examples) => {
+            trace(graph, &facts, outputs, selection)
+        }
+        result => result,
+    }
+}
+
+/// An image's pixels, read as features, can pass a limit before the node that is to blame is reached.
+fn blame(graph: &OnnxGraph, error: Error) -> Error {
+    let is_image = |node: &OnnxNode| {
+        node.kernel_shape().is_ok_and(|sizes| sizes.iter().filter(|&&size| size > 1).count() > 1)
+    };
+    let reason = |node: &OnnxNode| match node.check_known() {
+        Err(error) => Some(error.to_string()),
+        Ok(()) => is_image(node).then(|| node.not_over_time().to_string()),
+    };
+    match error {
+        Error::TooLarge { .. } if graph.nodes.iter().any(is_image) => {
+            obstacles::refusal(graph.nodes.iter().filter_map(reason))
+        }
+        other => other,
+    }
+}
+
+fn trace(
+    graph: &OnnxGraph,
+    facts: &InputFacts,
+    outputs: &[(String, TensorId)],
+    selection: &Selection,
+) -> Result<Model> {
+    let search = ReadingSearch::new(graph, facts, outputs, &selection.fixed);
+    let mut tracer = search.best().map_err(|error| blame(graph, error))?;
     if outputs.iter().any(|(_, id)| matches!(tracer.traced.get(id), Some(Traced::Refused(_)))) {
         let advice = "if a node lies in a function, run onnx.inliner on the file first";
         let advice = graph.has_functions.then(|| advice.to_string());
@@ -148,17 +180,15 @@ impl<'a> ReadingSearch<'a> {
             tracer.doubts_length.then(|| Guess { assumes_one_step: true, ..guess.clone() }),
         );
         let lead = self.facts.lead;
-        for input in (0..counts.len())
-            .filter(|&it| it == lead)
-            .chain((0..counts.len()).filter(|&it| it != lead))
-        {
-            for choice in 0..counts[input] {
-                // The other inputs' readings depend on the batch size that the lead has.
-                let mut choices =
-                    if input == lead { vec![0; counts.len()] } else { guess.choices.clone() };
-                choices[input] = choice;
-                guesses.push(Guess { choices, ..guess.clone() });
-            }
+        let with = |mut choices: Vec<usize>, input: usize, choice: usize| {
+            choices[input] = choice;
+            Guess { choices, ..guess.clone() }
+        };
+        // The other inputs' readings depend on the batch size that the lead has, so they start over.
+        let leads = 0..counts.get(lead).copied().unwrap_or(0);
+        guesses.extend(leads.map(|choice| with(vec![0; counts.len()], lead, choice)));
+        for (input, &count) in counts.iter().enumerate() {
+            guesses.extend((0..count).map(|choice| with(guess.choices.clone(), input, choice)));
         }
         let leading = self
             .facts
@@ -186,6 +216,8 @@ impl<'a> ReadingSearch<'a> {
             Some(_) => guess.rows.map_or((OPEN_ROWS, true), |rows| (rows, false)),
             None => (1, false),
         };
+        let has_one_row =
+            batch.is_none_or(|axis| facts.shapes[facts.lead][axis] == DeclaredSize::Fixed(1));
         let mut constants = Constants::new(graph);
         constants.fixed = self.fixed;
         let (traced, visited, reasons, timelines) = Default::default();
@@ -199,6 +231,7 @@ impl<'a> ReadingSearch<'a> {
             reasons,
             rows,
             has_open_rows,
+            has_one_row,
             timelines,
             assumes_one_step: guess.assumes_one_step,
             doubts_length: false,

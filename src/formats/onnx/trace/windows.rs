@@ -63,6 +63,14 @@ impl Tracer<'_> {
         if kernel.is_empty() || x.rank() != kernel.len() + 2 {
             return Err(node.misfit());
         }
+        let is_framed = x.roles[0].has_time() && x.step_count() > 1 && x.rank() == 3;
+        if let Some(weights) = weights.clone().filter(|_| is_framed) {
+            let x = (1..3).try_fold(x, |x, axis| self.as_features(node, x, axis, None))?;
+            let window = node.windows(&kernel, &[Some(x.extent(2))])?[0];
+            let layer = self.constants.convolution(node, weights, 0, window)?;
+            self.conversions += 1;
+            return self.convolve_frames(node, x, &layer);
+        }
         let x = self.as_batch(node, x, 0)?;
         let x = self.as_features(node, x, 1, None)?;
         let is_open =
@@ -251,6 +259,12 @@ impl Tracer<'_> {
         padding: [usize; 2],
     ) -> Result<OnnxTensor> {
         let (x, layer) = (self.in_order(node, x)?, Layer::from(Operation::Pad(mode, padding)));
+        // Padding that gives back what a window took does so only in rows that are long enough.
+        let length = x.step_count() + padding[0] + padding[1];
+        let is_whole = |it: &Steps| {
+            matches!(it.origin, StepsOrigin::Input(_)) && !it.is_open && it.example == length
+        };
+        let x = if self.timelines.iter().any(is_whole) { self.tie(node, x)? } else { x };
         let padded = self.over_steps(node, x.clone(), layer.clone())?;
         if mode != PadMode::Zeros || fill == 0.0 {
             return Ok(padded);
