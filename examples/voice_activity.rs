@@ -3,6 +3,7 @@
 //! `cargo run --release --features onnx --example voice_activity -- silero_vad.onnx speech.wav`
 
 use std::error::Error;
+use std::process::ExitCode;
 
 use hound::{SampleFormat, WavReader};
 use wgpu_rnn::ndarray::{ArrayView1, Axis};
@@ -18,7 +19,11 @@ const THRESHOLDS: [f32; 2] = [0.5, 0.35];
 /// A pause ends the speech if it lasts this many frames.
 const PAUSE_FRAMES: usize = 4;
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    ExitCode::from(u8::from(run().inspect_err(|error| eprintln!("error: {error}")).is_err()))
+}
+
+fn run() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
     let [model, wav] = &arguments[..] else {
         return Err("give the path of silero_vad.onnx, and that of a WAV file".into());

@@ -308,10 +308,14 @@ pub(super) fn chunk_steps(weights: &PackedWeights, rows: usize, steps: usize) ->
 
 /// The rows that go through the program together when nothing is taped.
 #[inline]
-pub(super) fn rows_together(weights: &PackedWeights, steps: usize) -> usize {
+pub(super) fn rows_together(weights: &PackedWeights, rows: usize, steps: usize) -> usize {
     match weights.scans.is_empty() {
         true => (chunk_positions(weights) / steps.max(1)).max(1),
-        false if weights.layout.has_samples => SAMPLE_ROWS_TOGETHER,
+        // Parts of one size share their schedule, which for samples is slow to build.
+        false if weights.layout.has_samples && rows > SAMPLE_ROWS_TOGETHER => {
+            let mut sizes = SAMPLE_ROWS_TOGETHER / 3..=SAMPLE_ROWS_TOGETHER;
+            sizes.rfind(|&size| rows.is_multiple_of(size)).unwrap_or(SAMPLE_ROWS_TOGETHER)
+        }
         false => ROWS_TOGETHER,
     }
 }

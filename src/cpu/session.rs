@@ -73,9 +73,9 @@ impl CpuSession {
         let CpuNetwork { weights, threads } = &*self.network;
         let plan = ThreadPlan::new(weights, batch.size(), *threads, 1);
         self.groups.assign(plan, batch, || Ok(Inference::new(weights)))?;
-        let together = plan::rows_together(weights, batch.size().1);
         self.groups.run(&mut self.carry, outputs, |inference, threads, group| {
             let Group { rows, mut carry, arrays } = group;
+            let together = plan::rows_together(weights, rows.len(), batch.size().1);
             shares(rows.len(), rows.len().div_ceil(together)).try_for_each(|part| {
                 let batch = batch.with_rows(rows.start + part.start..rows.start + part.end);
                 inference.run((weights, threads), &batch, &mut carry, (arrays, rows.start))

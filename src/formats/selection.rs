@@ -32,8 +32,8 @@ impl Selection {
         Self { outputs: names.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// The shape that an input will have. It counts only for an ONNX graph that leaves its length
-    /// open, and loads at no more than one.
+    /// The shape that an input will have. It ties an ONNX graph's open axes to those sizes, if the
+    /// graph does not load otherwise, or if it squeezes an axis only where that has size 1.
     pub fn example(mut self, input: &str, shape: &[usize]) -> Self {
         self.examples.push((input.into(), shape.into()));
         self

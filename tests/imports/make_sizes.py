@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import torch
 from cases import Cases
-from make_onnx import Net, X, export, lstm, single_node
+from make_onnx import LENGTHS, Net, X, export, lstm, runtime_answer, single_node
 from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
@@ -91,9 +91,12 @@ def bounds(cases: Cases) -> None:
     for name, body in {
         "batch_mean": lambda m, x: m.rnn(x)[0] - m.rnn(x)[0].mean(0),
         "first_row": lambda m, x: m.rnn(x)[0][:1],
+        "viewed_head": lambda m, x: m.fc(m.rnn(x)[0].reshape(x.size(1), x.size(0), -1)),
+        "viewed": lambda m, x: m.rnn(x)[0].reshape(x.size(1), x.size(0), -1),
     }.items():
         write(cases, f"not_{name}.onnx", body)
-        cases.refusal(f"not_{name}.onnx", None, "across the rows")
+        words = "needs their number" if name == "viewed" else "across the rows"
+        cases.refusal(f"not_{name}.onnx", None, words)
     net = write(cases, "from_end.onnx", lambda m, x: m.rnn(x[:, -x.size(1) :])[0])
     cases.answer("from_end.onnx", None, X.numpy(), net(X).numpy())
 
@@ -128,6 +131,17 @@ def by_hand(cases: Cases) -> None:
     model.graph.output[0].name = "z"
     onnx.save(model, cases.path("not_branch.onnx"))
     cases.refusal("not_branch.onnx", None, FOLLOWS)
+
+    model = with_length()
+    model.graph.node.extend(
+        [
+            helper.make_node("SplitToSequence", ["y", "two"], ["parts"], axis=3),
+            helper.make_node("SequenceAt", ["parts", "one"], ["z"]),
+        ]
+    )
+    model.graph.output[0].name = "z"
+    onnx.save(model, cases.path("chunks.onnx"))
+    cases.answer("chunks.onnx", None, X.numpy(), runtime_answer(model), LENGTHS)
 
     model = with_length()
     del model.graph.input[1]

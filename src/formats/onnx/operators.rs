@@ -102,6 +102,8 @@ const OPERATORS: &[Operator] = &[
     operator(&["Slice"], 5, &["axes", "ends", "starts"]),
     // The node's outputs give the same number.
     Operator { harmless: &["num_outputs"], ..operator(&["Split"], 2, &["axis", "split"]) },
+    operator(&["SplitToSequence"], 2, &["axis", "keepdims"]),
+    operator(&["SequenceAt"], 2, &[]),
     operator(&["Concat"], usize::MAX, &["axis"]),
     operator(&["ReverseSequence"], 2, &["batch_axis", "time_axis"]),
     // Both are for 8-bit floats, which are refused.

@@ -7,6 +7,9 @@ use super::growth::Growth;
 use crate::Result;
 use crate::formats::bounds;
 
+/// The reason for refusing a node that no runtime could run at the traced size.
+pub(super) const MISFIT: &str = "does not fit the shape of its input";
+
 /// One axis of a Slice, with its bounds as the file gives them.
 pub(super) struct AxisSlice {
     pub axis: usize,
@@ -45,7 +48,7 @@ pub(super) fn count(shape: &[usize]) -> Option<usize> {
 
 impl OnnxNode {
     pub fn misfit(&self) -> crate::Error {
-        self.refuse("does not fit the shape of its input")
+        self.refuse(MISFIT)
     }
 
     pub fn axis(&self, index: i64, rank: usize) -> Result<usize> {

@@ -63,6 +63,37 @@ impl Tracer<'_> {
         }
     }
 
+    /// A SequenceAt after a SplitToSequence, which is how PyTorch may write `chunk` and `unbind`.
+    pub fn part_of_split(&mut self, node: &OnnxNode) -> Result<OnnxTensor> {
+        let split = self.graph.producer(node.input(0)?).map(|it| it.0);
+        let split = split
+            .filter(|it| it.operator == "SplitToSequence")
+            .ok_or_else(|| node.unsupported())?;
+        let x = self.input(split, 0)?;
+        let axis = split.axis(split.integer("axis", 0), x.rank())?;
+        let x = self.as_features(split, x, axis, None)?;
+        let (mut sizes, mut is_repeated) = (vec![1], true);
+        if let Some(id) = split.optional(1) {
+            let given = self.constants.integers(split, id)?;
+            self.constants.check_fixed(split, id)?;
+            (sizes, is_repeated) = (given.iter().copied().collect(), given.ndim() == 0);
+        }
+        let extent = x.extent(axis) as i64;
+        if sizes.iter().any(|&size| size < i64::from(is_repeated)) {
+            return Err(split.misfit());
+        }
+        if is_repeated {
+            sizes = vec![sizes[0]; x.extent(axis).div_ceil(sizes[0].min(extent) as usize)];
+        }
+        let index = self.constants.number(node, 1)?.and_then(|it| position(it as i64, sizes.len()));
+        let index = index.ok_or_else(|| node.misfit())?;
+        let start = sizes[..index].iter().fold(0i64, |sum, &size| sum.saturating_add(size));
+        let (end, growth) = (start.saturating_add(sizes[index]), [Growth::Fixed; 2]);
+        let y = self.cut(node, x, &AxisSlice { axis, start, end, step: 1, growth })?;
+        let keeps_axis = split.optional(1).is_some() || split.integer("keepdims", 1) != 0;
+        Ok(if keeps_axis { y } else { y.without_axis(axis) })
+    }
+
     pub fn gather(&mut self, node: &OnnxNode) -> Result<OnnxTensor> {
         let (x, id) = (self.input(node, 0)?, node.input(1)?);
         let (axis, indices) =

@@ -125,7 +125,8 @@ impl InputFacts {
                 examples.iter().rfind(|it| it.0 == input.name && it.1.len() == shape.len());
             for (size, &given) in shape.iter_mut().zip(example.iter().flat_map(|it| &it.1)) {
                 if matches!(size, DeclaredSize::Open(_)) && given > 0 {
-                    (*size, is_changed) = (DeclaredSize::Fixed(given), true);
+                    *size = DeclaredSize::Fixed(given);
+                    is_changed = true;
                 }
             }
         }

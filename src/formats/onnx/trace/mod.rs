@@ -150,6 +150,7 @@ impl Tracer<'_> {
             "If" => return self.branch(node),
             "Loop" | "Scan" => return self.iterate(node),
             "RNN" | "GRU" | "LSTM" => self.recur(node)?,
+            "SplitToSequence" => return Ok(vec![Traced::Empty]),
             "Split" => return (0..node.outputs.len()).map(|slot| self.split(node, slot)).collect(),
             _ => vec![self.compute(node)?],
         };
@@ -160,6 +161,7 @@ impl Tracer<'_> {
         match &*node.operator {
             "Gather" if !self.graph.is_dynamic(node.input(0)?) => self.embed(node),
             "Gather" => self.gather(node),
+            "SequenceAt" => self.part_of_split(node),
             "Slice" => self.slice(node),
             "Concat" => self.concatenate(node),
             "Identity" | "Dropout" | "Transpose" | "Squeeze" | "Unsqueeze" => self.rearrange(node),

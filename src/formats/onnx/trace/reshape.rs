@@ -30,8 +30,11 @@ impl Tracer<'_> {
             return target.and_then(|_| Err(node.mixes_rows()));
         }
         let x = self.pin(node, x, steps)?;
-        let target = self.constants.reshaped(node, &self.shape(&x))?;
-        self.reshaped(&x, &target).ok_or_else(|| node.mixes_rows())
+        // A shape that fitted before is no misfit of the file's.
+        let pinned = self.constants.reshaped(node, &self.shape(&x));
+        let pinned =
+            pinned.map_err(|error| if target.is_ok() { node.mixes_rows() } else { error })?;
+        self.reshaped(&x, &pinned).ok_or_else(|| node.mixes_rows())
     }
 
     /// The same values in another shape, unless that cuts through the batch or time.

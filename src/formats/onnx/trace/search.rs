@@ -12,6 +12,7 @@ use super::{Traced, Tracer};
 use crate::formats::onnx::constants::Constants;
 use crate::formats::onnx::graph::{DeclaredSize, OnnxGraph, OnnxNode, TensorId};
 use crate::formats::onnx::growth::Growth;
+use crate::formats::onnx::shapes::MISFIT;
 use crate::formats::{Selection, bounds, obstacles};
 use crate::{Error, Layer, Model, Result, limits};
 
@@ -62,11 +63,16 @@ pub(in crate::formats::onnx) fn model(
     selection: &Selection,
 ) -> Result<Model> {
     limits::check("the number of outputs", limits::PORTS, outputs.len())?;
-    let mut facts = InputFacts::of(graph);
-    match trace(graph, &facts, outputs, selection) {
-        Err(Error::Unsupported(_)) if facts.fix_shapes(graph, &selection.examples) => {
-            trace(graph, &facts, outputs, selection)
-        }
+    let (open, mut tied) = (InputFacts::of(graph), InputFacts::of(graph));
+    let is_tied = tied.fix_shapes(graph, &selection.examples);
+    // PyTorch's `squeeze` of an open axis is an If, which takes another branch at a size of 1.
+    let squeezes = |node: &OnnxNode| {
+        node.operator == "Squeeze" && node.input_slots() == 1 || node.operator == "If"
+    };
+    let may_squeeze = is_tied && graph.nodes.iter().any(squeezes);
+    let [first, second] = if may_squeeze { [tied, open] } else { [open, tied] };
+    match trace(graph, &first, outputs, selection) {
+        Err(Error::Unsupported(_)) if is_tied => trace(graph, &second, outputs, selection),
         result => result,
     }
 }
@@ -190,16 +196,16 @@ impl<'a> ReadingSearch<'a> {
         for (input, &count) in counts.iter().enumerate() {
             guesses.extend((0..count).map(|choice| with(guess.choices.clone(), input, choice)));
         }
-        let leading = self
-            .facts
-            .shapes
-            .iter()
-            .flat_map(|shape| shape.iter().rev().skip(usize::from(shape.len() > 1)));
+        // One size says nothing of how the rows mix at others, so those must be unable to run.
+        let others = self.facts.shapes.iter().enumerate().filter(|it| it.0 != lead);
+        let leading = others.flat_map(|(_, it)| it.iter().rev().skip(usize::from(it.len() > 1)));
         let fixed = leading.filter_map(|size| match *size {
             DeclaredSize::Fixed(rows @ 1..=limits::BATCH) => Some(rows),
             _ => None,
         });
-        let sizes = std::iter::once(1).chain(fixed).filter(|_| tracer.has_open_rows);
+        let is_frozen = tracer.reasons.iter().any(|reason| reason.ends_with(MISFIT));
+        let sizes =
+            is_frozen.then_some(1).into_iter().chain(fixed).filter(|_| tracer.has_open_rows);
         guesses.extend(sizes.map(|rows| Guess { rows: Some(rows), ..guess.clone() }));
         guesses
     }
