@@ -7,7 +7,7 @@ use crate::{Error, Result};
 pub const DEPTH: usize = 64;
 /// Tensors, groups or graph nodes in one file.
 pub const PARTS: usize = 1 << 18;
-pub use crate::limits::AXES;
+pub const AXES: usize = crate::limits::AXES;
 
 /// The bytes that may still be made from a file.
 pub struct Budget {

@@ -57,8 +57,12 @@ pub use shape::Shape;
 pub(crate) use signature::TimeRule;
 pub(crate) use state::StateEntry;
 pub use state::{LayerState, State};
-pub(crate) use time::{Length, ONCE, Timeline, TimelineId};
+#[cfg(feature = "onnx")]
+pub(crate) use time::Length;
+pub(crate) use time::{ONCE, Timeline, TimelineId};
 pub(crate) use training::Dropout;
 pub use training::{Loss, Optimizer};
+pub(crate) use wiring::Node;
+#[cfg(any(feature = "onnx", feature = "keras"))]
+pub(crate) use wiring::Types;
 pub use wiring::Value;
-pub(crate) use wiring::{Node, Types};

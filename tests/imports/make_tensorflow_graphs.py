@@ -60,6 +60,15 @@ def own_cell() -> Any:
     return chain(layers.RNN(MinimalGatedCell(), **STEPS), layers.Dense(2))
 
 
+def joined_masks() -> Any:
+    """Before 3.16, Keras writes out what its merges make of masks."""
+    x, extra = models.words(), models.series(7, name="extra")
+    a, b = (layers.Embedding(9, 3, mask_zero=True)(x) for _ in range(2))
+    both = layers.concatenate([layers.add([layers.add([a, b]), a]), b])
+    half = layers.concatenate([a, extra])
+    return keras.Model([x, extra], [layers.GRU(2)(both), layers.GRU(2)(half)])
+
+
 def main() -> None:
     keras.utils.set_random_seed(0)
     cases = Cases(f"tensorflow{MAJOR}_graphs")
@@ -77,6 +86,7 @@ def main() -> None:
             model(inputs if inputs[1:] else inputs[0])
             model.export(path, format="onnx", verbose=False)
         record(path, inputs)
+    models.record(cases, joined_masks)
 
 
 if __name__ == "__main__":

@@ -94,6 +94,12 @@ pub(super) fn settle(
         };
         node.sources.iter().for_each(|&source| *is_padded.entry(source).or_default() |= reads_all);
     }
+    // Tokens cannot be masked, so their embeddings are.
+    for (index, node) in nodes.iter().enumerate() {
+        if matches!(node.layer, Layer::Embedding(_)) && is_padded[&node.sources[0]] {
+            is_padded.insert(Value::Layer(index), true);
+        }
+    }
     let is_padded = |value| has_mask(value) && is_padded.get(&value) == Some(&true);
     for (index, input) in inputs.iter_mut().enumerate() {
         input.reads_padding = is_padded(Value::Input(index));

@@ -17,6 +17,9 @@ use crate::{Error, Padding, Result, limits};
 /// Of one layer's calls, this many are searched for further obstacles.
 const MOST_CALLS: usize = 16;
 
+/// A mask that takes more operations than this to spell out is not followed.
+const MOST_MASK_OPERATIONS: usize = 256;
+
 const UNKNOWN_CALL: &str = "it is called in a way that is not supported";
 
 pub(super) struct KerasGraph<'a> {
@@ -131,7 +134,7 @@ impl<'a> KerasGraph<'a> {
     pub fn all_obstacles(&self) -> impl Iterator<Item = String> {
         // These operations spell out a mask, and are judged with the call that takes it.
         let is_layer = |&index: &usize| {
-            !["NotEqual", "Any", "LogicalOr"]
+            !["NotEqual", "Any", "LogicalOr", "ZerosLike", "OnesLike", "BroadcastTo"]
                 .iter()
                 .any(|name| is_operation(&self.layers[index], name))
         };
@@ -263,18 +266,54 @@ impl<'a> KerasGraph<'a> {
         mask.ok_or_else(|| self.blame(index, OWN_MASK))
     }
 
-    /// The padding that a mask leaves out, and the input in which it looks for it. Keras 3 writes
-    /// an Embedding's mask as `NotEqual(input, 0)`, and Masking's as `Any` over such a comparison.
+    /// The padding that a mask leaves out, and the input in which it looks for it. A merge joins the
+    /// masks of its inputs with `LogicalOr`, and Concatenate takes `Any` of them after spreading each
+    /// over its features. That changes nothing where they are one.
     fn padding(&self, mask: Reference<'a>) -> Option<(Padding, usize)> {
-        let operand = |reference| Reference::of(&self.node(reference)?["args"][0]);
-        // A merge joins the masks of its inputs, which changes nothing where they are one.
-        let unmerged = |&mask: &Reference<'a>| {
-            self.layer(mask).filter(|layer| is_operation(layer, "LogicalOr"))?;
-            operand(mask).filter(|&first| {
-                self.node(mask).and_then(|it| Reference::of(&it["args"][1])) == Some(first)
+        let operands = |reference| {
+            let given = self.node(reference)?["args"].as_array()?.iter().filter_map(tensors);
+            Some(Vec::from_iter(given.flatten()))
+        };
+        let is = |reference, names: &[&str]| {
+            let is_last_axis =
+                |layer: &Value| layer["config"].get("axis").is_none_or(|it| *it == -1);
+            self.layer(reference).is_some_and(|layer| {
+                is_last_axis(layer) && names.iter().any(|name| is_operation(layer, name))
             })
         };
-        let mask = std::iter::successors(Some(mask), unmerged).take(8).last()?;
+        // Each with whether it has an axis for the features.
+        let (mut pending, mut found) = (vec![(mask, false)], None);
+        for _ in 0..MOST_MASK_OPERATIONS {
+            let Some((mask, is_spread)) = pending.pop() else { return found };
+            let parts = operands(mask)?;
+            let mut follow = |parts: Vec<_>, is_spread| {
+                pending.extend(parts.into_iter().map(|part| (part, is_spread)));
+            };
+            match (&parts[..], is_spread) {
+                _ if is(mask, &["LogicalOr"]) && parts.len() == 2 => follow(parts, is_spread),
+                (&[joined], false) if is(mask, &["Any"]) && is(joined, &["Concatenate"]) => {
+                    follow(operands(joined)?, true);
+                }
+                ([_], true) if is(mask, &["BroadcastTo"]) => follow(parts, true),
+                ([_], true) if is(mask, &["ExpandDims"]) => follow(parts, false),
+                (_, true) if is(mask, &["ZerosLike"]) => {}
+                // A part with no mask makes every step count, and no step holds this padding.
+                (_, true) if is(mask, &["OnesLike"]) => return Some((Padding::Value(f32::NAN), 0)),
+                (_, true) => return None,
+                (_, false) => {
+                    let own = self.comparison(mask)?;
+                    found = Some(own).filter(|_| found.is_none_or(|found| found == own));
+                    found?;
+                }
+            }
+        }
+        None
+    }
+
+    /// Keras 3 writes an Embedding's mask as `NotEqual(input, 0)`, and Masking's as `Any` over such
+    /// a comparison.
+    fn comparison(&self, mask: Reference<'a>) -> Option<(Padding, usize)> {
+        let operand = |reference| Reference::of(&self.node(reference)?["args"][0]);
         let operation = self.layer(mask)?;
         let is_any = is_operation(operation, "Any")
             && operation["config"]["axis"] == -1

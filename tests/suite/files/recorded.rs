@@ -16,7 +16,7 @@ use super::{read, sample};
 use crate::support::{TOLERANCE, assert_close, backends};
 
 pub(super) const ONNX_FOLDERS: [(&str, usize); 3] =
-    [("pytorch_graphs", 34), ("tensorflow2_graphs", 13), ("tensorflow3_graphs", 11)];
+    [("pytorch_graphs", 34), ("tensorflow2_graphs", 14), ("tensorflow3_graphs", 12)];
 
 pub(super) fn unzip(path: &Path) -> Vec<(String, Vec<u8>)> {
     let mut archive = zip::ZipArchive::new(Cursor::new(read(path))).unwrap();
