@@ -5,7 +5,7 @@ use ndarray::{Array, Dimension, Ix3, IxDyn, aview1};
 use wgpu_rnn::train::Backprop;
 use wgpu_rnn::{
     Activation, Arithmetic, Backend, Convolution, Graph, Input, Layer, Model, Norm, NormKind,
-    Operation, Options, Pooling, Prelu, Rescale, Runner, Selector, Value, Weights, Window,
+    Operation, Options, PadMode, Pooling, Prelu, Rescale, Runner, Selector, Value, Weights, Window,
 };
 
 use crate::gpu::devices;
@@ -15,7 +15,7 @@ const CASES: &str = "layer_norm rms_norm batch_norm prelu prelu_shared conv_vali
     conv_causal conv_strided conv_grouped conv_depthwise max_pool max_pool_padded mean_pool \
     mean_pool_inside first last step sum mean max softmax_over_time reverse steps last_steps \
     features sum_features repeat flatten reshape add subtract multiply divide maximum minimum \
-    broadcast_time broadcast_features concat seq2seq";
+    broadcast_time broadcast_features concat seq2seq where pad_zeros pad_reflect pad_edge";
 
 struct Fixture<'a> {
     file: &'a Weights,
@@ -80,6 +80,9 @@ impl Fixture<'_> {
             "last_steps" => Operation::Steps { start: -6, end: None, stride: 1 }.into(),
             "features" => Operation::Features { start: 1, end: 4 }.into(),
             "sum_features" => Operation::SumFeatures.into(),
+            "pad_zeros" => Operation::Pad(PadMode::Zeros, [2, 1]).into(),
+            "pad_reflect" => Operation::Pad(PadMode::Reflect, [2, 1]).into(),
+            "pad_edge" => Operation::Pad(PadMode::Edge, [2, 1]).into(),
             "flatten" => Operation::Flatten(7).into(),
             _ => return None,
         })
@@ -117,6 +120,10 @@ impl Fixture<'_> {
                     graph.features(x, 0..1),
                 ];
                 graph.concat(parts)
+            }
+            "where" => {
+                let parts = [0..1, 0..3, 3..6].map(|range| graph.features(x, range));
+                graph.apply(Operation::Where, parts)
             }
             "seq2seq" => {
                 let encoded = graph.append(x, &self.file.model("seq2seq.encoder").unwrap());
