@@ -6,8 +6,10 @@ import importlib
 import importlib.util
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,8 @@ WEBGPU = "host to host beside ONNX Runtime's WebGPU provider"
 MODULES = {"rnn": torch.nn.RNN, "gru": torch.nn.GRU, "lstm": torch.nn.LSTM}
 # Where each of ONNX's gates lies in PyTorch's weights.
 ONNX_GATES = {"rnn": [0], "gru": [1, 0, 2], "lstm": [0, 3, 1, 2]}
+# The largest error of a peer in f32, and of one that rounds more coarsely.
+EXACT, COARSE = 1e-4, 3e-2
 
 
 class Failure(RuntimeError):
@@ -71,7 +75,7 @@ class Problem:
             ]
 
     def check(
-        self, contender: Contender, output: Any, tolerance: float = 1e-4
+        self, contender: Contender, output: Any, tolerance: float = EXACT
     ) -> Contender:
         """`output` is the contender's, [time, batch, features]."""
         if isinstance(output, PackedSequence):
@@ -188,10 +192,25 @@ def pytorch(problem: Problem, threads: int) -> Iterator[Contender]:
         )
 
 
-def onnx_runtime(problem: Problem, options: Any, table: str, variant: str) -> Contender:
+@functools.lru_cache(1)
+def quantized(model: bytes, per_channel: bool = False) -> bytes:
+    """ONNX Runtime's dynamic int8, which takes LSTMs and matrix products."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(onnx.load_from_string(model), path, per_channel=per_channel)
+        return path.read_bytes()
+
+
+def onnx_runtime(
+    problem: Problem, options: Any, table: str, variant: str, int8: bool = False
+) -> Contender:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(problem.onnx(), options)
+    model = quantized(problem.onnx()) if int8 else problem.onnx()
+    session = onnxruntime.InferenceSession(model, options)
     # Bound arrays spare the conversions of `session.run`.
     x, binding = problem.x.numpy(), session.io_binding()
     y = np.full((*x.shape[:2], problem.expected[0].shape[1]), np.nan, np.float32)
@@ -208,27 +227,37 @@ def onnx_runtime(problem: Problem, options: Any, table: str, variant: str) -> Co
         """A binding would upload the input only once."""
         return session.run(None, {"x0": x})[0]
 
+    name = "ONNX Runtime int8" if int8 else "ONNX Runtime"
     contender = Contender(
-        table, "ONNX Runtime", variant, with_transfers if table == WEBGPU else call
+        table, name, variant, with_transfers if table == WEBGPU else call
     )
-    return problem.check(contender, contender.call())
+    # Without VNNI its sums saturate, so its int8 is held only to the size of the outputs.
+    return problem.check(contender, contender.call(), 1.0 if int8 else EXACT)
 
 
-def openvino(problem: Problem, threads: int) -> Contender:
+def openvino(problem: Problem, threads: int, precision: str) -> Contender:
     import openvino
 
     core = openvino.Core()
-    # Its default on recent processors is bf16.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
     settings |= {"PERFORMANCE_HINT": "LATENCY"}
     model = core.compile_model(core.read_model(problem.onnx()), "CPU", settings)
     request = model.create_infer_request()
     request.set_input_tensor(openvino.Tensor(problem.x.numpy()))
     call = functools.partial(request.infer, share_outputs=True)
-    return problem.check(Contender(THREADS, "OpenVINO", str(threads), call), call()[0])
+    contender = Contender(THREADS, f"OpenVINO {precision}", str(threads), call)
+    return problem.check(contender, call()[0], EXACT if precision == "f32" else COARSE)
 
 
-def on_cpu(problem: Problem, most_threads: int) -> list[Contender]:
+def openvino_default() -> str:
+    """The precision that it takes unasked: bf16 where the processor has it."""
+    import openvino
+
+    hint = openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT")
+    return str(hint.get_type_name())
+
+
+def on_cpu(problem: Problem, most_threads: int, precision: str) -> list[Contender]:
     entered: list[Contender] = []
     for threads in sorted({min(2**power, most_threads) for power in range(12)}):
         entered += pytorch(problem, threads)
@@ -237,9 +266,13 @@ def on_cpu(problem: Problem, most_threads: int) -> list[Contender]:
 
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = threads
-            entered.append(onnx_runtime(problem, options, THREADS, str(threads)))
+            entered += [
+                onnx_runtime(problem, options, THREADS, str(threads), int8)
+                for int8 in {False, precision == "int8" and problem.cell == "lstm"}
+            ]
         if not problem.train and installed("onnx", "openvino"):
-            entered.append(openvino(problem, threads))
+            hints = {"f32", "f32" if precision == "f32" else openvino_default()}
+            entered += [openvino(problem, threads, hint) for hint in sorted(hints)]
     return entered
 
 
@@ -273,7 +306,7 @@ def on_device(
         return (pad_packed_sequence(y)[0] if problem.lengths else y).detach().cpu()
 
     prepare()
-    tolerance = 1e-4 if name.endswith(" f32") else 3e-2
+    tolerance = EXACT if name.endswith(" f32") else COARSE
     for table, call in [(RESIDENT, resident_call), (HOST_TO_HOST, host_to_host)]:
         yield problem.check(
             Contender(table, name, "", call, prepare), call(), tolerance

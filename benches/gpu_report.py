@@ -168,9 +168,11 @@ def main() -> None:
     report.each_shape("Forward, tuned", run, worst_first, SWEEPS, report.sweep)
     once = replace(run, rounds=1)
     report.each_shape("Training", replace(once, train=True), shapes, TRAINING)
-    flags = ("--precision=f16", "--cooperative")[: 1 + report.has_matrices]
-    title = f"Forward with {' '.join(flags)}"
-    report.each_shape(title, replace(once, flags=flags), shapes, HALVED)
+    halved = replace(
+        once, precision="f16", flags=("--cooperative",) * report.has_matrices
+    )
+    title = " ".join(["Forward with f16 weights", *halved.flags])
+    report.each_shape(title, halved, shapes, HALVED)
     report.each_shape("Unequal lengths", replace(once, unequal=True), shapes, UNEQUAL)
     report.save()
     print(report.text())

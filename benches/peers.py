@@ -2,7 +2,7 @@
 """Times a prebuilt `wgpu-rnn` beside every peer that is installed.
 
     pip install -r benches/requirements.txt
-    python benches/peers.py path/to/wgpu-rnn [SHAPE ...] [--train] [--unequal]
+    python benches/peers.py path/to/wgpu-rnn [SHAPE ...] [--train] [--unequal] [--precision P]
 
 The binary checks itself against its reference, and each peer is checked against PyTorch in f64,
 before anything is timed. Contenders then alternate for some rounds, and each keeps its best round
@@ -54,6 +54,7 @@ class Run:
     train: bool = False
     unequal: bool = False
     threads: int = 1
+    precision: str = "f32"
     # More flags for our binary.
     flags: tuple[str, ...] = ()
     # Where PyTorch is the GPU's peer, if anywhere.
@@ -90,6 +91,7 @@ def run_ours(run: Run, shape: str) -> list[Record]:
     """The binary's lines of JSON, of which the last is the measurement."""
     command = [str(run.binary), "bench", "--json", f"--shape={shape}", *run.flags]
     command += [f"--backend={run.backend}", f"--seconds={run.seconds}"]
+    command += [f"--precision={run.precision}"]
     command += [f"--{flag}" for flag in ("train", "unequal") if getattr(run, flag)]
     if run.backend == "cpu":
         command.append(f"--threads={run.threads}")
@@ -125,7 +127,7 @@ def compare(run: Run, shape: str, tables: list[Table]) -> None:
     problem = Problem(first["shape"], first.get("lengths"), run.train)
     entered: list[Contender] = []
     if run.backend == "cpu":
-        entered += contenders.on_cpu(problem, run.threads)
+        entered += contenders.on_cpu(problem, run.threads, run.precision)
     elif run.torch_device:
         entered += contenders.cudnn(problem, run.torch_device)
     if any(table.title.endswith(contenders.WEBGPU) for table in tables):
@@ -176,6 +178,12 @@ def parse_arguments() -> argparse.Namespace:
         default=os.cpu_count(),
         help="the most that anyone may use",
     )
+    add(
+        "--precision",
+        choices=["f32", "f16", "bf16", "int8"],
+        default="f32",
+        help="of our weights; below f32, the CPU's peers may round as coarsely",
+    )
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=0.3, help="for each contender in each round")
     add(
@@ -183,7 +191,7 @@ def parse_arguments() -> argparse.Namespace:
         action="append",
         default=[],
         metavar="FLAG",
-        help="e.g. --ours=--precision=f16",
+        help="e.g. --ours=--kernel=step",
     )
     arguments = parser.parse_intermixed_args()
     if min(arguments.threads, arguments.rounds) < 1:
@@ -209,6 +217,7 @@ def main() -> None:
             arguments.train,
             arguments.unequal,
             arguments.threads,
+            arguments.precision,
             tuple(arguments.ours),
             "cuda" if torch.cuda.is_available() else None,
         )

@@ -9,8 +9,8 @@ fn visit(row: u32, step: u32, column: u32) {
     var lane = open_lane(row, unit);
     enter(&lane, decode(lane, prefetch(lane, 0u)));
     close_lane(lane);
-{% for name, shape in [["next_vector", phases | first], ["other_vector", phases | last]] if phases | length <= 2 and shape.k < 4 * shape.stride %}
-    for (var index = {{ shape.k }}u + unit; index < {{ 4 * shape.stride }}u; index += WIDTH) {
+{% for name, shape in [["next_vector", phases | first], ["other_vector", phases | last]] if phases | length <= 2 and shape.k < shape.padded_k %}
+    for (var index = {{ shape.k }}u + unit; index < {{ shape.padded_k }}u; index += WIDTH) {
         {{ name }}[at(call.{{ name }}, row, 0u) + head * HEAD_VECTOR + index] = 0.0;
     }
 {% endfor %}

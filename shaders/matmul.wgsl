@@ -16,6 +16,7 @@
 {% set per_k = threads // k_tile %}
 {% set n_stride = side // 4 + per_k % 8 %}
 {% set splits = form == "weight_gradient" %}
+{% set is_int8 = not splits and weights.precision == "int8" %}
 {% set operands = [
     {"name": "left", "array": input, "axis": "x", "size": "call.height", "k_major": not splits},
     {"name": "right", "array": other if splits else weights, "axis": "y", "size": "call.width", "k_major": form == "forward"}] %}
@@ -69,6 +70,9 @@ vec4f({% for part in range(4) %}{{ array.name }}[min({{ start }} + {{ first }} +
         position = position + advance;
         position = select(position, vec2u(position.x - call.rows, position.y + 1u), position.x >= call.rows);
 {% endif %}
+{% if is_int8 %}
+        exponents = {{ load(weights, "at(call.weights, call.width, 0u)", "first_k", "end - 1u") }};
+{% endif %}
 {% for operand in operands %}
 {% if not operand.k_major %}
         let {{ operand.name }}_start = at(call.{{ operand.array.name }}, {% if splits %}place.x, place.y{% else %}min(k, end - 1u), 0u{% endif %});
@@ -87,9 +91,12 @@ vec4f({% for part in range(4) %}{{ array.name }}[min({{ start }} + {{ first }} +
 {# Moves it on to workgroup memory. #}
 {% macro stage() %}
 {{ open_tile("current") }}
+{% if is_int8 %}
+        let input_scales = bitcast<vec4f>(((vec4u(exponents) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u)) << vec4u(23u));
+{% endif %}
 {% for operand in operands %}{% for index in range(loads) %}
 {% set fetched = operand.name ~ "_" ~ index ~ "_next" %}
-{% set values = "widen(" ~ fetched ~ ")" if operand.array.name == "weights" else fetched %}
+{% set values = "widen(" ~ fetched ~ (") * input_scales" if is_int8 else ")") if operand.array.name == "weights" else fetched %}
 {% if operand.k_major %}
         {{ operand.name }}_tile[k_major(thread / K_VECS, thread % K_VECS) + k_major({{ index * threads * 4 // k_tile }}u, 0u)] =
             select(vec4f(), {{ values }}, {% if operand.array.element == "f32" %}first_k + vec4u(0u, 1u, 2u, 3u) < vec4u(end){% else %}first_k < end{% endif %});
@@ -134,9 +141,12 @@ fn main(
     var sums_{{ line }}_{{ b }} = vec4f();
 {% endfor %}{% endfor %}
 {% for operand in operands %}{% for index in range(loads) %}
-    var {{ operand.name }}_{{ index }}_next: {{ "vec2u" if operand.array.element == "vec2u" else "vec4f" }};
+    var {{ operand.name }}_{{ index }}_next: {{ "vec4f" if operand.array.element == "f32" else operand.array.element }};
 {% endfor %}{% endfor %}
     var step_flags = 0u;
+{% if is_int8 %}
+    var exponents = 0u;
+{% endif %}
 {{ fetch("start") }}
     for (var current = start; current < end; current += K_TILE) {
         workgroupBarrier();
@@ -186,6 +196,12 @@ fn main(
     let valid = 0u{% for line in range(4 * blocks) %} | (valid_bit(corner.x + {{ line // 4 * 4 * lanes + line % 4 }}u) << {{ line }}u){% endfor %};
 {% for b in range(blocks) %}
     let biases_{{ b }} = biases(corner.y + {{ b * 4 * lanes }}u);
+{% if is_int8 %}
+    let scales_{{ b }} = vec4f({% for part in range(4) %}output_scale(min(corner.y + {{ b * 4 * lanes + part }}u, call.width - 1u)), {% endfor %});
+{% for line in range(4 * blocks) %}
+    sums_{{ line }}_{{ b }} *= scales_{{ b }};
+{% endfor %}
+{% endif %}
 {% endfor %}
 {% if unroll > 1 %}
 {% for line in range(4 * blocks) %}{% for b in range(blocks) %}

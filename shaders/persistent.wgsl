@@ -130,6 +130,7 @@ fn main(
                 receive_{{ number }}(thread, origin.x + row);
                 workgroupBarrier();
 {{ resident.multiply_resident(tile, phase, number) }}
+{{ product.scale(tile, phase, "resident_" ~ number ~ "_line") -}}
 {{ product.subgroup_reduce(tile, phase) }}
 {{ product.share(tile, range(phase.gates), "row * ACROSS + unit_lane") }}
             }

@@ -86,6 +86,7 @@ fn main(
 {% endfor %}
 {% call(row, k_vec) product.stream(tile, phase, tile.resident, true) %}published({{ row }}u, {{ k_vec }} + zero){% endcall %}
 {% endif %}
+{{ product.scale(tile, phase, "resident_" ~ number ~ "_line") -}}
 {{ product.subgroup_reduce(tile, phase) }}
             let summed = call.zero & (0u{% for entry in range([tile.rows * tile.units // tile.shuffle_lanes, 1] | max) %}{% for gate in range(phase.gates) %} | bitcast<u32>(sum_{{ entry }}_{{ gate }}){% endfor %}{% endfor %});
 {% if tile.shuffle_lanes < tile.k_lanes %}

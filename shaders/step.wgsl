@@ -54,6 +54,7 @@ fn main(
 {% endif %}
     }
 
+{{ product.scale(tile, shape, "line") -}}
 {{ product.subgroup_reduce(tile, shape) }}
 {% for gates in range(shape.gates) | batch(tile.gates_at_once) %}
 {% if not loop.first %}

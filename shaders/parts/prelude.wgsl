@@ -77,10 +77,22 @@ fn opaque4(x: vec4f) -> vec4f {
 {% if weights is defined and cooperative is undefined %}
 // Four weights, from the form in which they are stored.
 fn widen(stored: {{ weights.element }}) -> vec4f {
-{% if weights.element == "vec2u" %}
+{% if weights.precision == "f16" %}
     return vec4f(unpack2x16float(stored.x), unpack2x16float(stored.y));
+{% elif weights.precision == "bf16" %}
+    return bitcast<vec4f>(vec4u(stored.x << 16u, stored.x & 0xffff0000u, stored.y << 16u, stored.y & 0xffff0000u));
+{% elif weights.precision == "int8" %}
+    // Codes: their sums are scaled afterwards.
+    return vec4f(bitcast<vec4i>(vec4u(stored) << vec4u(24u, 16u, 8u, 0u)) >> vec4u(24u));
 {% else %}
     return stored;
 {% endif %}
 }
+{% if weights.precision == "int8" %}
+
+// The last word of a line of int8 weights.
+fn output_scale(line: u32) -> f32 {
+    return bitcast<f32>(weights[at(call.weights, line + 1u, 0u) / 4u - 1u]);
+}
+{% endif %}
 {% endif %}

@@ -5,7 +5,7 @@
 // No binding has more vec4s, so this changes no index. It shows the compiler that adding a constant
 // cannot overflow, so that the constant becomes part of the load.
 fn bounded(index: u32) -> u32 {
-    return index & {{ "0x0fffffffu" if weights.element == "vec2u" else "0x07ffffffu" }};
+    return index & {{ {"vec4f": "0x07ffffffu", "vec2u": "0x0fffffffu", "u32": "0x1fffffffu"}[weights.element] }};
 }
 
 fn add_dot(sum: f32, a: vec4f, b: vec4f) -> f32 {
@@ -114,6 +114,16 @@ fn shuffle_xor(thread: u32, value: f32, reach: u32) -> f32 {
 {% call(row) multiply(tile, phase, k_vec, none) %}{{ read(row, k_vec) }}{% endcall %}
     }
 {% endfor %}
+{% endmacro %}
+
+{# Multiplies sums of int8 codes by the scale that ends the line `LINE_UNIT`. #}
+{% macro scale(tile, phase, line) %}
+{% for unit in range(tile.units) if weights.precision == "int8" and not phase.is_mean %}{% for gate in range(phase.gates) %}
+    let scale_{{ unit }}_{{ gate }} = bitcast<f32>(weights[{{ line }}_{{ unit }} + {{ phase.k_vecs + gate * phase.gate_stride }}u]);
+{% for row in range(tile.rows) %}
+    sum_{{ row * tile.units + unit }}_{{ gate }} *= scale_{{ unit }}_{{ gate }};
+{% endfor %}
+{% endfor %}{% endfor %}
 {% endmacro %}
 
 {# The thread's share of a phase's means, in place of a product. `caller(row, k_vec)` reads the

@@ -40,10 +40,10 @@ impl Case {
 
     fn doing(&self, task: Task) -> Self {
         let what = match task {
-            FORWARD => "forward",
-            Task::Forward(_) => "f16 weights",
-            Task::Backward => "backward",
-            Task::Update(..) => "training step",
+            FORWARD => "forward".into(),
+            Task::Forward(precision) => format!("{precision} weights"),
+            Task::Backward => "backward".into(),
+            Task::Update(..) => "training step".into(),
         };
         Self { name: format!("{}, {what}", self.name), task, ..self.clone() }
     }
@@ -91,7 +91,8 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
     }
     for kernel in [Kernel::Sequence, Kernel::Step] {
         let cells = case(&kernel.to_string(), every_cell(), 3, forced(kernel));
-        cases.extend([FORWARD, Task::Backward, HALVED].map(|task| cells.doing(task)));
+        cases.extend(cells.clone().both_ways());
+        cases.extend(Precision::ALL[1..].iter().map(|&it| cells.doing(Task::Forward(it))));
     }
     // Means, more than two states, heads, and an odd number of phases.
     let normalized =
@@ -118,6 +119,7 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
     // With a dispatch for each exchange nothing waits, so no standby can answer for the kernel.
     persistent.profile.coresident = false;
     cases.extend(persistent.clone().both_ways());
+    cases.push(persistent.doing(Task::Forward(Precision::Int8)));
     cases.extend(
         Case { name: "persistent with means".into(), model: normalized, ..persistent.clone() }
             .both_ways(),

@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use super::cases::{Case, Task};
 use super::{gradient_error, largest};
 use crate::gpu::plan::{BackwardScope, BufferView, Slot, scalar_bits, scalars};
-use crate::gpu::{Context, Executor, Network, Plan, Precision};
+use crate::gpu::{Context, Executor, Network, Plan};
 use crate::model::StepFlags;
 use crate::train::{Backprop, Settings, Targets, Trainer};
 use crate::{Backend, Input, Loss, Model, Result, Runner};
@@ -81,10 +81,8 @@ fn settings(task: Task) -> Option<Settings> {
 impl KernelTrial {
     pub fn new(context: &Context, case: &Case) -> Result<Self> {
         let (mut model, task, tuning) = (case.model.build(1)?, case.task, case.tuning.clone());
-        if task == Task::Forward(Precision::F16) {
-            let round = |&weight: &f32| half::f16::from_f32(weight).to_f32();
-            model
-                .set_flat_parameters(&Vec::from_iter(model.flat_parameters().iter().map(round)))?;
+        if let Task::Forward(precision) = task {
+            model = model.into_precision(precision)?;
         }
         let network = match task {
             Task::Forward(precision) => Network::with_tuning(context, &model, precision, tuning)?,

@@ -126,6 +126,12 @@ impl Buffer {
 }
 
 impl<'a> Rows<'a> {
+    #[inline]
+    pub fn new(values: &'a [f32], count: usize, stride: usize) -> Self {
+        assert_eq!(count.checked_mul(stride), Some(values.len()));
+        Self { values, count, stride }
+    }
+
     #[inline(always)]
     pub fn row(self, index: usize) -> &'a [f32] {
         &self.values[index * self.stride..][..self.stride]

@@ -132,7 +132,7 @@ impl CpuWorkspace {
             }),
             &OpKind::Embed(table) => values.write(weights, y, |values, mut output| {
                 for (position, &token) in tokens(values, weights, x).iter().enumerate() {
-                    buffer::copy(weights.tables[table].row(token as usize), output.row(position));
+                    weights.tables[table].decode_row(token as usize, output.row(position));
                 }
             }),
             OpKind::Pointwise(expression) => {

@@ -60,7 +60,7 @@ impl WeightGradient {
             bias: Buffer::zeros(1, columns)?,
             long_sums: Default::default(),
             columns,
-            operand: PanelMatrix::new(BLOCK_POSITIONS, k, tile)?,
+            operand: PanelMatrix::new(BLOCK_POSITIONS, k, tile, None)?,
         })
     }
 

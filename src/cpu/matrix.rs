@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows, RowsMut};
+use super::integers::IntegerScales;
 use super::kernels::{Kernels, RegisterTile};
 use super::plan;
 use super::pool::{Threads, share, shares};
@@ -18,16 +19,20 @@ pub(super) struct Panel {
 }
 
 /// Some rows of a panel, to be filled.
-struct PanelMut<'a> {
-    column: usize,
-    width: usize,
+pub(super) struct PanelMut<'a> {
+    pub column: usize,
+    pub width: usize,
     values: &'a mut [f32],
 }
 
 /// `[k, columns]` values in panels, and a bias for each column. Columns are padded with zeros
 /// to a whole vector.
 pub(super) struct PanelMatrix {
-    values: Buffer,
+    /// A word is one f32, or with `integers` several consecutive values of a column.
+    words: Buffer,
+    pub integers: Option<IntegerScales>,
+    /// The words of a column.
+    depth: usize,
     pub bias: Buffer,
     pub panels: Vec<Panel>,
     pub k: usize,
@@ -66,11 +71,28 @@ pub(super) enum RowAddressing<'a> {
     Scattered(&'a [u32]),
     /// Row `i` reads column `i` of `left`.
     Transposed,
+    /// `left` holds codes, and this says what each row of them stands for.
+    Quantized(&'a [QuantizedRow]),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct QuantizedRow {
+    pub target: u32,
+    pub scale: f32,
+    /// Makes up for the offset of the weights.
+    pub initial_sum: u32,
+    /// Whether it is what the rounding of the row before it left, and so adds to that one's result.
+    pub is_remainder: bool,
 }
 
 impl PanelMatrix {
     /// All zeros.
-    pub fn new(k: usize, columns: usize, tile: RegisterTile) -> Result<Self> {
+    pub fn new(
+        k: usize,
+        columns: usize,
+        tile: RegisterTile,
+        integers: Option<IntegerScales>,
+    ) -> Result<Self> {
         let RegisterTile { lanes, vectors: widest, .. } = tile;
         let total = columns.div_ceil(lanes);
         let (mut panels, mut done) = (Vec::new(), 0);
@@ -82,30 +104,56 @@ impl PanelMatrix {
             panels.push(Panel { column: done * lanes, vectors });
             done += vectors;
         }
-        let values = Buffer::zeros(1, k.saturating_mul(total * lanes))?;
-        Ok(Self { values, bias: Buffer::zeros(1, columns)?, panels, k, columns, lanes })
+        let depth = integers.as_ref().map_or(k, IntegerScales::words);
+        let (words, bias) =
+            (Buffer::zeros(1, depth.saturating_mul(total * lanes))?, Buffer::zeros(1, columns)?);
+        Ok(Self { words, integers, depth, bias, panels, k, columns, lanes })
     }
 
-    /// `[k, vectors·lanes]`.
+    /// What a row of the left side costs, in multiplications of f32 values, and in their bytes.
+    #[inline]
+    pub fn work(&self) -> usize {
+        self.depth * self.columns
+    }
+
+    #[inline(always)]
+    pub fn integers(&self) -> &IntegerScales {
+        self.integers.as_ref().expect("its kernel is that of its words")
+    }
+
+    /// `[words, vectors·lanes]`.
     #[inline(always)]
     pub fn panel(&self, panel: Panel) -> &[f32] {
-        &self.values.values()[panel.column * self.k..][..panel.vectors * self.lanes * self.k]
+        &self.words.values()[panel.column * self.depth..][..panel.vectors * self.lanes * self.depth]
     }
 
     /// Where a row of a panel starts.
     #[inline(always)]
     pub fn address(&self, panel: Panel, row: usize) -> *const f32 {
-        let index = panel.column * self.k + row * panel.vectors * self.lanes;
-        self.values.values().as_ptr().wrapping_add(index)
+        let index = panel.column * self.depth + row * panel.vectors * self.lanes;
+        self.words.values().as_ptr().wrapping_add(index)
     }
 
     #[inline]
-    fn panels_mut(&mut self) -> impl Iterator<Item = PanelMut<'_>> {
-        let (mut rest, lanes, k) = (self.values.values_mut(), self.lanes, self.k);
+    pub fn panels_mut(&mut self) -> impl Iterator<Item = PanelMut<'_>> {
+        let (mut rest, lanes, depth) = (self.words.values_mut(), self.lanes, self.depth);
         self.panels.iter().map(move |&Panel { column, vectors }| {
-            let values = rest.split_off_mut(..vectors * lanes * k).expect("the panels fill it");
+            let values = rest.split_off_mut(..vectors * lanes * depth).expect("the panels fill it");
             PanelMut { column, width: vectors * lanes, values }
         })
+    }
+
+    /// Shows `visit` the words of each column.
+    pub fn each_column(&self, mut visit: impl FnMut(usize, &[f32])) {
+        for &panel in &self.panels {
+            let width = panel.vectors * self.lanes;
+            for (offset, column) in (panel.column..self.columns).take(width).enumerate() {
+                visit(
+                    column,
+                    &Vec::from_iter(self.panel(panel)[offset..].iter().step_by(width).copied()),
+                );
+            }
+        }
     }
 
     #[inline]
@@ -138,8 +186,7 @@ impl PanelMatrix {
             let product = self.product(left.into(), rows, target);
             kernels.multiply(&Product { panels, accumulate, ..product });
         };
-        match plan::parts(Sharing::Product, rows, self.k * self.columns, threads.count().min(count))
-        {
+        match plan::parts(Sharing::Product, rows, self.work(), threads.count().min(count)) {
             1 => multiply(0..count, target.into()),
             parts => {
                 let starts = self.column_starts(parts);
@@ -172,12 +219,12 @@ impl PanelMatrix {
 impl PanelMut<'_> {
     /// Fills a row with the panel's columns of a whole row of the matrix.
     #[inline]
-    fn set_row(&mut self, row: usize, values: &[f32]) {
+    pub fn set_row(&mut self, row: usize, values: &[f32]) {
         buffer::copy(&values[self.column..], &mut self.values[row * self.width..][..self.width]);
     }
 
     /// Fills each column from a slice that has a value for every row.
-    fn set_columns<'a>(&mut self, column: &dyn Fn(usize) -> &'a [f32]) {
+    pub fn set_columns<'a>(&mut self, column: &dyn Fn(usize) -> &'a [f32]) {
         /// Columns that are written as one vector.
         const SIDE: usize = 4;
         /// Rows that are filled together, so that the scattered writes stay in the nearest cache.
@@ -198,73 +245,8 @@ impl PanelMut<'_> {
     }
 
     /// Takes the first rows away, and gives them.
-    fn split_off(&mut self, rows: usize) -> Self {
+    pub fn split_off(&mut self, rows: usize) -> Self {
         let values = self.values.split_off_mut(..rows * self.width).expect("it has that many rows");
         Self { values, ..*self }
-    }
-}
-
-/// One of a model's matrices, packed for `x·Wᵀ`, and for training also for `gradient·W`.
-pub(super) struct PackedMatrix {
-    pub forward: PanelMatrix,
-    transposed: Option<PanelMatrix>,
-}
-
-impl PackedMatrix {
-    /// All zeros.
-    pub fn new(inputs: usize, outputs: usize, tile: RegisterTile, trained: bool) -> Result<Self> {
-        let transposed = trained.then(|| PanelMatrix::new(outputs, inputs, tile)).transpose()?;
-        Ok(Self { forward: PanelMatrix::new(inputs, outputs, tile)?, transposed })
-    }
-
-    /// Gives each output the row of `weights` that `order` names.
-    pub fn load(
-        &mut self,
-        threads: &Threads,
-        weights: &[f32],
-        order: &(dyn Fn(usize) -> usize + Sync),
-    ) {
-        let (k, columns, count) = (self.forward.k, self.forward.columns, self.forward.panels.len());
-        let zeros = vec![0.0; k];
-        let row =
-            |output| if output < columns { &weights[order(output) * k..][..k] } else { &zeros };
-        let outputs = |panel: &PanelMut| panel.column..columns.min(panel.column + panel.width);
-
-        // A part has some forward panels, and their outputs' rows of every transposed panel.
-        let parts = plan::parts(Sharing::Packing, columns, k * plan::COPY_WORK, threads.count());
-        let mut forward = self.forward.panels_mut();
-        let mut transposed =
-            Vec::from_iter(self.transposed.iter_mut().flat_map(PanelMatrix::panels_mut));
-        let pieces = shares(count, parts).map(|panels| {
-            let forward = Vec::from_iter(forward.by_ref().take(panels.len()));
-            let rows = forward.iter().map(|panel| outputs(panel).len()).sum();
-            (forward, Vec::from_iter(transposed.iter_mut().map(|panel| panel.split_off(rows))))
-        });
-        threads.for_each(pieces, |(forward, mut transposed)| {
-            let first = forward.first().map_or(0, |panel| panel.column);
-            for mut panel in forward {
-                panel.set_columns(&row);
-                for (output, values) in outputs(&panel).map(|output| (output, row(output))) {
-                    transposed.iter_mut().for_each(|panel| panel.set_row(output - first, values));
-                }
-            }
-        });
-    }
-
-    /// Takes a [`Linear`](crate::lower::Linear)'s weights.
-    pub fn load_taps(&mut self, threads: &Threads, weights: &[f32], taps: usize) {
-        let (k, columns) = (self.forward.k, self.forward.columns);
-        if taps == 1 {
-            return self.load(threads, weights, &|column| column);
-        }
-        let mut ordered = Vec::with_capacity(k * columns);
-        for row in weights.chunks(k).take(columns) {
-            (0..taps).for_each(|tap| ordered.extend(row[tap..].iter().step_by(taps)));
-        }
-        self.load(threads, &ordered, &|column| column);
-    }
-
-    pub fn transposed(&self) -> &PanelMatrix {
-        self.transposed.as_ref().expect("weights that are trained are packed both ways")
     }
 }

@@ -20,11 +20,13 @@ mod gradient;
 mod groups;
 mod inference;
 mod instructions;
+mod integers;
 mod kernels;
 mod layout;
 mod long_sum;
 mod matrix;
 mod memory;
+mod packed;
 mod pipeline;
 mod plan;
 mod pointwise;
@@ -41,8 +43,6 @@ mod tape;
 mod values;
 mod view;
 mod weights;
-
-use std::sync::Arc;
 
 use crate::{Error, Result};
 pub(crate) use backprop::CpuBackprop;
@@ -62,7 +62,7 @@ pub(crate) struct CpuSettings {
 
 impl CpuSettings {
     /// Checks the settings, and gives the kernels that they choose.
-    fn kernels(self) -> Result<Arc<dyn kernels::Kernels>> {
+    fn kernels(self) -> Result<instructions::CpuKernels> {
         if self.threads == Some(0) {
             return Err(Error::Invalid("the number of threads must be at least 1".into()));
         }

@@ -30,6 +30,8 @@ const ROWS_TOGETHER: usize = 96;
 const SAMPLE_ROWS_TOGETHER: usize = 30;
 /// The most weights that are packed a second time for single rows.
 pub(super) const WIDE_WEIGHTS: usize = 11_000;
+/// The most weights that are always multiplied as f32.
+const INTEGER_WEIGHTS: usize = 8192;
 /// The multiplications that repay waking a thread.
 const THREAD_WORK: u64 = 5_000_000;
 /// The multiplications that repay sharing one operation with a thread that is awake.
@@ -41,6 +43,12 @@ const BARRIER_WORK: f32 = 25_000.0;
 const CACHES: [(f32, f32); 2] = [(10_000.0, 1.0), (200_000.0, 3.0)];
 /// The same time for weights that fit neither.
 const UNCACHED_READ: f32 = 6.0;
+
+/// Whether a matrix below f32 is multiplied as integers. A small one stays in the nearest cache as
+/// it is, and for a shallow or narrow one the scales would cost more than the product saves.
+pub(super) fn repays_integers(inputs: usize, outputs: usize) -> bool {
+    inputs.min(outputs) >= 2 * LINE && inputs * outputs > INTEGER_WEIGHTS
+}
 
 /// The threads of one call: some for each group of rows.
 pub(super) struct ThreadPlan {

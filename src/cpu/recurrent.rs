@@ -147,6 +147,7 @@ impl<'a> CellScan<'a> {
             let frame = self.frame(&own, hidden.into(), 0, block.clone());
             if let ([first, turn], 1) = (&turns[..], schedule.rows)
                 && first.passes.is_empty()
+                && cell.sums[0].matrix().forward.integers.is_none()
             {
                 let sums = &cell.sums[0];
                 let weights = &sums.recurrent_wide.as_ref().unwrap_or(sums.matrix()).forward;

@@ -1,5 +1,6 @@
 //! Inference: shared weights, and the state and scratch of one stream.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ndarray::ArrayViewMut3;
@@ -12,7 +13,7 @@ use super::plan::{self, ThreadPlan};
 use super::pool::shares;
 use super::weights::PackedWeights;
 use crate::lower::{OpProgram, Purpose};
-use crate::model::Batch;
+use crate::model::{Batch, MatrixSource};
 use crate::{Model, Result, State};
 
 /// A model's program and packed weights.
@@ -29,10 +30,21 @@ pub(crate) struct CpuSession {
 }
 
 impl CpuNetwork {
-    pub fn new(model: &Model, settings: CpuSettings) -> Result<Arc<Self>> {
-        let weights =
+    /// Also gives the model, with no matrices but those of the network.
+    pub fn new(model: &Model, settings: CpuSettings) -> Result<(Arc<Self>, Model)> {
+        let mut weights =
             PackedWeights::new(OpProgram::new(model, Purpose::Inference)?, settings.kernels()?)?;
-        Ok(Arc::new(Self { weights, threads: settings.threads }))
+        let held: HashSet<usize> = weights.matrices().collect();
+        let stripped = model.stripped(|offset| held.contains(&offset))?;
+        weights.program.model = stripped.clone();
+        let network = Arc::new(Self { weights, threads: settings.threads });
+        Ok((network.clone(), stripped.restored_by(network)))
+    }
+}
+
+impl MatrixSource for CpuNetwork {
+    fn restore(&self, offset: usize, target: &mut [f32]) {
+        self.weights.unload(offset, target);
     }
 }
 

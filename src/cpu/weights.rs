@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::buffer::{self, Buffer};
 use super::cell::PackedCell;
+use super::instructions::CpuKernels;
 use super::kernels::Kernels;
 use super::layout::MemoryLayout;
-use super::matrix::PackedMatrix;
+use super::packed::{PackedMatrix, Packing};
 use super::pool::Threads;
 use crate::lower::{Linear, Op, OpKind, OpProgram, Region, VectorSource};
+use crate::model::CompactMatrix;
 use crate::{Result, Role};
 
 /// Finds an array of one cell, in row-major order.
@@ -19,7 +21,7 @@ pub(super) struct PackedWeights {
     pub layout: MemoryLayout,
     pub kernels: Arc<dyn Kernels>,
     /// One for each entry of the program's table of that name.
-    pub tables: Vec<Buffer>,
+    pub tables: Vec<CompactMatrix>,
     pub linears: Vec<PackedMatrix>,
     pub scans: Vec<Vec<PackedCell>>,
     pub vectors: Vec<Buffer>,
@@ -29,7 +31,7 @@ pub(super) struct PackedWeights {
 }
 
 impl PackedWeights {
-    pub fn new(program: OpProgram, kernels: Arc<dyn Kernels>) -> Result<Self> {
+    pub fn new(program: OpProgram, kernels: CpuKernels) -> Result<Self> {
         let model = program.model.clone();
         let mut weights = Self::zeros(program, kernels)?;
         weights.load(&Threads::ONE, &|offset| model.flat_from(offset));
@@ -37,18 +39,17 @@ impl PackedWeights {
     }
 
     /// The same with every trainable value zero.
-    pub fn zeros(program: OpProgram, kernels: Arc<dyn Kernels>) -> Result<Self> {
-        let (tile, trained) = (kernels.tile(), program.is_training());
+    pub fn zeros(program: OpProgram, kernels: CpuKernels) -> Result<Self> {
+        let (model, tile) = (&program.model, kernels.floats.tile());
+        let packing = Packing { kernels: &kernels, tile, trained: program.is_training() };
+        let format = |offset| model.format_at(offset).expect("it is a matrix");
         let tables =
-            program.tables.iter().map(|table| Buffer::zeros(table.vocabulary, table.width));
+            program.tables.iter().map(|it| CompactMatrix::zeros(format(it.offset), it.vocabulary));
         let linears = program
             .linears
             .iter()
-            .map(|it| PackedMatrix::new(it.inputs, it.outputs, tile, trained));
-        let scans = program.scans.iter().map(|scan| {
-            let layer = program.model.layers()[scan.layer].as_recurrent().expect("it is a scan");
-            PackedCell::all(layer, tile, trained)
-        });
+            .map(|it| PackedMatrix::new(format(it.weights), it.outputs, packing));
+        let scans = program.scans.iter().map(|scan| PackedCell::all(model, scan.layer, packing));
         let vectors = program.vectors.iter().map(|vector| {
             let mut row = Buffer::zeros(1, vector.width)?;
             if let VectorSource::Fixed(values) = &vector.source {
@@ -63,7 +64,7 @@ impl PackedWeights {
             vectors: vectors.collect::<Result<_>>()?,
             layout: MemoryLayout::new(&program, tile.lanes)?,
             program,
-            kernels,
+            kernels: kernels.floats,
             work: 0,
             row_work: 0,
         };
@@ -80,11 +81,8 @@ impl PackedWeights {
     pub fn load<'a>(&mut self, threads: &Threads, flat: &'a dyn Fn(usize) -> &'a [f32]) {
         let program = &self.program;
         for (table, packed) in program.tables.iter().zip(&mut self.tables) {
-            for (token, values) in
-                flat(table.offset).chunks(table.width).take(table.vocabulary).enumerate()
-            {
-                buffer::copy(values, packed.row_mut(token));
-            }
+            let values = &flat(table.offset)[..table.vocabulary * table.width];
+            packed.store(values).expect("the model was rounded to its precision");
         }
         for (linear, packed) in program.linears.iter().zip(&mut self.linears) {
             let Linear { weights, bias, taps, .. } = *linear;
@@ -110,6 +108,45 @@ impl PackedWeights {
         }
     }
 
+    /// The offsets in the flat list of the matrices that it holds.
+    pub fn matrices(&self) -> impl Iterator<Item = usize> {
+        let (program, model) = (&self.program, &self.program.model);
+        let cells = program.scans.iter().zip(&self.scans).flat_map(move |(scan, cells)| {
+            cells.iter().flat_map(move |cell| {
+                cell.matrices()
+                    .filter_map(move |rows| model.range(scan.layer, cell.direction, rows.role))
+            })
+        });
+        let others = program
+            .tables
+            .iter()
+            .map(|it| it.offset)
+            .chain(program.linears.iter().map(|it| it.weights));
+        cells.map(|range| range.start).chain(others)
+    }
+
+    /// Writes the one that starts at this offset.
+    pub fn unload(&self, offset: usize, target: &mut [f32]) {
+        let (program, own) = (&self.program, offset..offset + target.len());
+        let tables = program.tables.iter().zip(&self.tables).filter(|it| it.0.offset == offset);
+        tables.for_each(|(_, table)| table.decode(target));
+        for (linear, packed) in
+            program.linears.iter().zip(&self.linears).filter(|it| own.contains(&it.0.weights))
+        {
+            packed.unload_taps(&mut target[linear.weights - offset..], linear.taps);
+        }
+        for (scan, cells) in program.scans.iter().zip(&self.scans) {
+            for (cell, rows) in
+                cells.iter().flat_map(|cell| cell.matrices().map(move |rows| (cell, rows)))
+            {
+                if program.model.range(scan.layer, cell.direction, rows.role).as_ref() == Some(&own)
+                {
+                    rows.matrix.unload(target, &|column| rows.order[column]);
+                }
+            }
+        }
+    }
+
     /// The ops that run for each chunk of time.
     #[inline]
     pub fn step_ops(&self) -> &[Op] {
@@ -126,9 +163,7 @@ impl PackedWeights {
         let widths = op.inputs.iter().chain(&op.outputs).map(|&it| self.program.values[it].width);
         let widest = widths.max().unwrap_or(0);
         match &op.kind {
-            &OpKind::Linear(linear, _) => {
-                self.linears[linear].forward.k * self.linears[linear].forward.columns
-            }
+            &OpKind::Linear(linear, _) => self.linears[linear].forward.work(),
             &OpKind::Scan(scan) => {
                 self.scans[scan].iter().map(|it| it.input_weights() + it.recurrent_weights()).sum()
             }

@@ -43,7 +43,7 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use ndarray::{Array, ArrayD, Dimension};
 
-use crate::{Error, Model, Result};
+use crate::{Error, Model, Precision, Result};
 pub use atomic::AtomicFile;
 use catalog::{Catalog, TensorInfo};
 use chain::Chain;
@@ -85,6 +85,11 @@ trait ParsedFile: Send + Sync {
     /// The network, or [`Error::Unsupported`] with the reason that it does not load. The selection
     /// fixes only [`switches`](Self::switches).
     fn network(&self, selection: &Selection) -> Result<Model>;
+
+    /// That of its models.
+    fn precision(&self) -> Precision {
+        Precision::F32
+    }
 
     /// The names of the network's inputs and of its outputs.
     fn ports(&self) -> [Vec<String>; 2] {
@@ -178,7 +183,7 @@ impl Weights {
             }
             mask.filter(|_| position == 0).map_or(Ok(()), |mask| chain.state_mask(mask))?;
         }
-        chain.finish()
+        chain.finish()?.into_precision(self.source.precision())
     }
 
     /// The whole network, if the file describes one that can be imported. Otherwise the error
@@ -278,11 +283,11 @@ impl Model {
     }
 
     /// Writes the model as safetensors, with its architecture in the metadata and PyTorch's names
-    /// for its tensors. The file at `path` is replaced at once or not at all. A read-only file is
+    /// for its tensors, in the model's [precision](Self::precision). The file at `path` is replaced at once or not at all. A read-only file is
     /// refused, and so is the ending of another format, such as `.onnx` or `.pt`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let writer = Writer::new(self, &[], serde_json::Value::Null)?;
-        writer.save(path.as_ref(), |write| self.parameter_slices().try_for_each(write))
+        writer.save(path.as_ref(), |write| self.unrounded_slices().try_for_each(write))
     }
 
     /// What [`save`](Self::save) writes. Equal models give equal bytes.
@@ -296,7 +301,14 @@ impl Model {
     /// ```
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let writer = Writer::new(self, &[], serde_json::Value::Null)?;
-        writer.to_bytes(|write| self.parameter_slices().try_for_each(write))
+        writer.to_bytes(|write| self.unrounded_slices().try_for_each(write))
+    }
+
+    /// The flat list without the matrices that are saved below f32.
+    fn unrounded_slices(&self) -> impl Iterator<Item = &[f32]> {
+        let all = self.parameters().into_iter().map(|parameter| parameter.range.start);
+        all.filter(|&offset| self.rounding_at(offset).is_none())
+            .map(|offset| self.flat_from(offset))
     }
 
     /// Reads one of our own files, with what it holds beside the model.
@@ -305,7 +317,7 @@ impl Model {
         let header = metadata.get(native::KEY).ok_or_else(|| {
             Error::Format("the file holds weights, but wgpu-rnn did not write it".into())
         })?;
-        native::read(header, &tensors)
+        native::read(header, &native::join_int8(tensors)?)
     }
 }
 

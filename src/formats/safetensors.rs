@@ -12,12 +12,12 @@ use super::offer::Offer;
 use super::state_dict::{DictEntries, DictEntry, StateDict};
 use super::tensor::{DataType, StoredTensor};
 use super::{Chain, ParsedFile, Selection, Stated, damaged, native};
-use crate::{Model, Port, Result};
+use crate::{Model, Port, Precision, Result};
 
 pub(super) fn open(bytes: Bytes) -> Result<Box<dyn ParsedFile>> {
     let (mut tensors, mut metadata) = parse(bytes)?;
     if let Some(header) = metadata.remove(native::KEY) {
-        return Ok(Box::new(NativeFile::new(header, tensors)?));
+        return Ok(Box::new(NativeFile::new(header, native::join_int8(tensors)?)?));
     }
     // `save_model` writes tied weights once, and maps each dropped name to the kept one.
     let by_name: HashMap<_, _> = tensors.iter().map(|(name, tensor)| (name, tensor)).collect();
@@ -38,6 +38,7 @@ struct NativeFile {
     tensors: DictEntries,
     inputs: Vec<String>,
     offers: Vec<Offer>,
+    precision: Precision,
     /// The tensors keep the file in memory, so a clone of the model would be a third copy of the
     /// weights. It is given away instead, and read again if it is needed again.
     saved: Mutex<Option<native::Saved>>,
@@ -48,7 +49,8 @@ impl NativeFile {
         let saved = native::Saved(native::read(&header, &tensors)?.0);
         let names = |port: &Port| [Some(port.name.clone()), port.lengths.clone()];
         let inputs = saved.0.input_ports().iter().flat_map(names).flatten().collect();
-        Ok(Self { header, tensors, inputs, offers: saved.offers(), saved: Mutex::new(Some(saved)) })
+        let (offers, precision) = (saved.offers(), saved.0.precision());
+        Ok(Self { header, tensors, inputs, offers, precision, saved: Mutex::new(Some(saved)) })
     }
 
     fn slot(&self) -> MutexGuard<'_, Option<native::Saved>> {
@@ -74,6 +76,10 @@ impl ParsedFile for NativeFile {
     fn network(&self, selection: &Selection) -> Result<Model> {
         let model = self.take()?.0;
         if selection.outputs.is_empty() { Ok(model) } else { model.pruned_to(&selection.outputs) }
+    }
+
+    fn precision(&self) -> Precision {
+        self.precision
     }
 
     fn ports(&self) -> [Vec<String>; 2] {

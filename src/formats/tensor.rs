@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use half::{bf16, f16};
-use ndarray::{Array, ArrayView, Dimension, IxDyn, ShapeBuilder};
+use ndarray::{Array, ArrayView, Axis, Dimension, IxDyn, ShapeBuilder};
 
 use super::shown;
 use crate::{Error, Result, limits};
@@ -14,6 +14,8 @@ pub(super) enum DataType {
     Bf16,
     F32,
     F64,
+    /// The codes of a matrix, with the f32 scales along each of its axes.
+    Int8([Bytes; 2]),
     /// A type that cannot be a weight, by the file's name for it.
     Other(String),
 }
@@ -50,6 +52,13 @@ impl StoredTensor {
             DataType::Bf16 => self.convert(name, |bytes| bf16::from_le_bytes(bytes).to_f32()),
             DataType::F32 => self.convert(name, f32::from_le_bytes),
             DataType::F64 => self.convert(name, |bytes| f64::from_le_bytes(bytes) as f32),
+            DataType::Int8(scales) => {
+                let [outputs, inputs] = scales.each_ref().map(|scales| {
+                    Array::from_iter(scales.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)))
+                });
+                let codes = self.convert(name, |[code]| code.cast_signed().into())?;
+                Ok(codes * outputs.insert_axis(Axis(1)) * inputs)
+            }
             DataType::Other(kind) => Err(Error::Unsupported(not_floats(name, kind))),
         };
         with_rank(values?, name)

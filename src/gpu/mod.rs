@@ -66,4 +66,6 @@ pub use resident::Resident;
 pub(crate) use session::GpuSession;
 pub use stream::Stream;
 pub use tape::{CallGradients, Tape};
-pub use tuning::{Kernel, MatmulTile, Precision, Problem, Tile, Tuning};
+pub use tuning::{Kernel, MatmulTile, Problem, Tile, Tuning};
+
+pub use crate::Precision;

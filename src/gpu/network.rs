@@ -21,9 +21,9 @@ pub struct Network {
 }
 
 impl Network {
-    /// Uploads the model in f32, with the planner's own choices.
+    /// Uploads the model in its own precision, with the planner's own choices.
     pub fn new(context: &Context, model: &Model) -> Result<Self> {
-        Self::with_tuning(context, model, Precision::F32, Tuning::default())
+        Self::with_tuning(context, model, model.precision(), Tuning::default())
     }
 
     /// Uploads the model in this precision, with these overrides.
@@ -33,7 +33,8 @@ impl Network {
         precision: Precision,
         tuning: Tuning,
     ) -> Result<Self> {
-        Self::upload(context, Planner::new(model, context.profile().clone(), precision, tuning)?)
+        let model = model.with_precision(precision)?;
+        Self::upload(context, Planner::new(&model, context.profile().clone(), precision, tuning)?)
     }
 
     /// Uploads the flat parameters too, and the transposed weights of the backward pass.
@@ -52,12 +53,16 @@ impl Network {
         Ok(network)
     }
 
-    fn upload(context: &Context, planner: Planner) -> Result<Self> {
+    fn upload(context: &Context, mut planner: Planner) -> Result<Self> {
         let mut buffers = HashMap::new();
         for packed in &planner.outline.packed {
             let buffer = packed
                 .pack(planner.model(), |bytes| filled_buffer(context.device(), bytes, STORAGE))?;
             buffers.insert(packed.tensor.slot, buffer);
+        }
+        // The host keeps the matrices, since a browser cannot wait for them to be read back.
+        if planner.model().precision() != Precision::F32 {
+            planner.outline.program.model = planner.model().compacted()?;
         }
         Ok(Self { context: context.clone(), planner: Arc::new(planner), buffers })
     }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
-use crate::{Activation, Error, Result};
+use crate::{Activation, Error, Precision, Result};
 
 macro_rules! sources {
     ($($path:literal),* $(,)?) => {
@@ -112,6 +112,10 @@ pub(crate) enum BufferElement {
     Vec4,
     /// Four f16 values in two `u32`.
     HalfVec4,
+    /// The same for bf16.
+    Bf16Vec4,
+    /// Four int8 codes in one `u32`.
+    Int8Vec4,
     /// One f16 value, which needs the device's `SHADER_F16`.
     Half,
     Atomic,
@@ -119,7 +123,26 @@ pub(crate) enum BufferElement {
 
 impl BufferElement {
     pub fn scalar_bytes(self) -> u64 {
-        if matches!(self, Self::HalfVec4 | Self::Half) { 2 } else { 4 }
+        self.precision().bytes() as u64
+    }
+
+    /// The element for weights of this precision.
+    pub fn of_weights(precision: Precision) -> Self {
+        match precision {
+            Precision::F32 => Self::Vec4,
+            Precision::F16 => Self::HalfVec4,
+            Precision::Bf16 => Self::Bf16Vec4,
+            Precision::Int8 => Self::Int8Vec4,
+        }
+    }
+
+    pub fn precision(self) -> Precision {
+        match self {
+            Self::HalfVec4 | Self::Half => Precision::F16,
+            Self::Bf16Vec4 => Precision::Bf16,
+            Self::Int8Vec4 => Precision::Int8,
+            Self::Float | Self::U32 | Self::Vec4 | Self::Atomic => Precision::F32,
+        }
     }
 }
 
@@ -129,13 +152,14 @@ impl Shader {
             let access = if binding.writable { "read_write" } else { "read" };
             let element = match binding.element {
                 BufferElement::Float => "f32",
-                BufferElement::U32 => "u32",
+                BufferElement::U32 | BufferElement::Int8Vec4 => "u32",
                 BufferElement::Vec4 => "vec4f",
-                BufferElement::HalfVec4 => "vec2u",
+                BufferElement::HalfVec4 | BufferElement::Bf16Vec4 => "vec2u",
                 BufferElement::Half => "f16",
                 BufferElement::Atomic => "atomic<u32>",
             };
-            (binding.name, context! { name => binding.name, access, element })
+            let precision = binding.element.precision().to_string();
+            (binding.name, context! { name => binding.name, access, element, precision })
         });
         let arguments = self.arguments.iter().map(|&(name, scalar)| context! { name, scalar });
         let lists = [

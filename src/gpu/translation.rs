@@ -116,6 +116,8 @@ fn every_shader_translates_for_every_platform() {
             Kernel::RolledStep,
             None,
         ),
+        (Profile::portable(), Precision::Int8, Kernel::Sequence, Some(MatmulTile::Small)),
+        (Profile::large_nvidia(), Precision::Bf16, Kernel::Step, None),
         (with_matrices(8), Precision::F16, Kernel::CooperativeStep, None),
         (with_matrices(16), Precision::F16, Kernel::CooperativeStep, None),
     ];

@@ -1,22 +1,11 @@
-//! Choices that change how fast the kernels run, and the precision of the weights.
+//! Choices that change how fast the kernels run.
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
-
-/// How the GPU stores weight matrices. Sums, state, biases, inputs and outputs are always f32.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Precision {
-    /// As the model has them.
-    #[default]
-    F32,
-    /// Rounded to f16, which halves the bytes that each timestep reads. It needs no device feature.
-    F16,
-}
+use crate::{Error, Precision, Result};
 
 /// The kernel that carries a recurrent layer through time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -135,30 +124,6 @@ impl Tuning {
     pub fn from_json(json: &str) -> Result<Self> {
         serde_json::from_str(json.trim_start_matches('\u{feff}'))
             .map_err(|error| Error::Format(format!("not a saved GPU tuning: {error}")))
-    }
-}
-
-impl Precision {
-    pub(super) fn bytes(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F16 => 2,
-        }
-    }
-}
-
-impl fmt::Display for Precision {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "f{}", 8 * self.bytes())
-    }
-}
-
-impl FromStr for Precision {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let known = [Self::F32, Self::F16].into_iter().find(|known| known.to_string() == text);
-        known.ok_or_else(|| Error::Invalid(format!("unknown precision {text:?}; use f32 or f16")))
     }
 }
 

@@ -8,8 +8,8 @@ use super::{
     Expression, ExpressionTerm, FeatureVector, Home, Op, OpKind, OpProgram, Purpose, Region,
     Spread, TimeCut, ValueId, VectorSource,
 };
-use crate::Model;
 use crate::model::{ONCE, StateEntry, TimelineId};
+use crate::{Model, Precision};
 
 pub(super) struct OpEmitter {
     pub program: OpProgram,
@@ -46,7 +46,10 @@ impl OpEmitter {
         let (values, tables, linears, scans, vectors, forward, backward) = Default::default();
         let (inputs, outputs, input_gradients, output_gradients) = Default::default();
         let program = OpProgram {
-            model: model.clone(),
+            model: match purpose {
+                Purpose::Inference => model.clone(),
+                Purpose::Training { .. } => model.clone().labelled(Precision::F32),
+            },
             purpose,
             cut: TimeCut::Never,
             values,

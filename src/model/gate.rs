@@ -249,7 +249,7 @@ impl<'a> Input<'a> {
 impl Model {
     /// Fails if a layer on this timeline cannot start afresh in the middle of a row.
     pub(crate) fn check_resets(&self, timeline: TimelineId) -> Result<()> {
-        for (index, (layer, sources)) in self.layers().iter().zip(self.sources()).enumerate() {
+        for (index, (layer, sources)) in self.outlines().iter().zip(self.sources()).enumerate() {
             let own = self.type_of(Value::Layer(index)).timeline;
             let Some(&source) = sources.first() else { continue };
             let read = self.type_of(source).timeline;
@@ -277,7 +277,7 @@ impl Model {
 
     fn stores_first_hidden(&self, value: Value) -> bool {
         let Value::Layer(index) = value else { return false };
-        self.layers()[index].as_recurrent().is_some_and(|it| it.cells[0].first_hidden.is_some())
+        self.outlines()[index].as_recurrent().is_some_and(|it| it.cells[0].first_hidden.is_some())
     }
 }
 

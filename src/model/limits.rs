@@ -62,8 +62,14 @@ pub(crate) fn zeros<D: Dimension>(
 ) -> Result<Array<f32, D>> {
     let shape = shape.into_dimension();
     let count = check_values(what, shape.slice())?;
-    let refused = || Error::OutOfMemory(format!("{what} takes {} bytes", count * 4));
-    let count = usize::try_from(count).map_err(|_| refused())?;
-    let values = bytemuck::try_zeroed_vec(count).map_err(|()| refused())?;
-    Array::from_shape_vec(shape, values).map_err(|_| refused())
+    let count = usize::try_from(count).unwrap_or(usize::MAX);
+    Array::from_shape_vec(shape, zeroed(what, count)?)
+        .map_err(|error| Error::OutOfMemory(format!("{what}: {error}")))
+}
+
+/// The same as a list.
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(what: &str, count: usize) -> Result<Vec<T>> {
+    let bytes = (count as u64).saturating_mul(size_of::<T>() as u64);
+    bytemuck::try_zeroed_vec(count)
+        .map_err(|()| Error::OutOfMemory(format!("{what} takes {bytes} bytes")))
 }

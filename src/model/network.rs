@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::parameters::ParameterPlace;
 use super::port::check_ports;
+use super::stripped::LayerList;
 use super::time::{ONCE, Timeline, TimelineId};
 use super::wiring::{Node, Types, ValueType};
 use super::{
-    Activation, Builder, Declared, Layer, Operation, Padding, Port, PortAxis, Recurrent, Selector,
-    StateEntry, Value, limits,
+    Activation, Builder, Declared, Layer, Operation, Padding, Port, PortAxis, Precision, Recurrent,
+    Selector, StateEntry, Value, limits,
 };
 use crate::{Error, Result};
 
@@ -28,7 +29,7 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
-    pub(super) layers: Arc<[Layer]>,
+    pub(super) layers: LayerList,
     pub(super) structure: Arc<Structure>,
 }
 
@@ -43,6 +44,7 @@ pub(super) struct Structure {
     widths: Vec<usize>,
     pub parameters: Vec<ParameterPlace>,
     pub states: Vec<StateEntry>,
+    pub precision: Precision,
     reversed_output: bool,
     /// The layer whose activation is left out, because a loss applies it.
     logits: Option<usize>,
@@ -137,15 +139,16 @@ impl Model {
             inputs,
             types,
             widths,
+            precision: Precision::F32,
             reversed_output: false,
             logits: None,
         };
-        let model = Self { layers: layers.into(), structure: Arc::new(structure) };
+        let model = Self { layers: LayerList::new(layers.into()), structure: Arc::new(structure) };
         let states = StateEntry::all(&model);
         model.edit(|structure| structure.states = states).with_outputs(outputs)
     }
 
-    fn edit(mut self, change: impl FnOnce(&mut Structure)) -> Self {
+    pub(super) fn edit(mut self, change: impl FnOnce(&mut Structure)) -> Self {
         change(Arc::make_mut(&mut self.structure));
         self
     }
@@ -261,7 +264,7 @@ impl Model {
 
     /// The first selector, and its index among the layers.
     pub fn selector(&self) -> Option<(usize, Selector)> {
-        self.layers.iter().enumerate().find_map(|(index, layer)| match layer {
+        self.outlines().iter().enumerate().find_map(|(index, layer)| match layer {
             Layer::Select(selector) => Some((index, *selector)),
             _ => None,
         })
@@ -281,7 +284,7 @@ impl Model {
     pub fn is_chain(&self) -> bool {
         let follows = |(index, sources): (usize, &Vec<Value>)| *sources == [Self::before(index)];
         matches!(self.input_ports(), [input] if input.has_time)
-            && matches!(self.output_ports(), [last] if last.value == Self::before(self.layers.len()))
+            && matches!(self.output_ports(), [last] if last.value == Self::before(self.names().len()))
             && self.sources().iter().enumerate().all(follows)
     }
 
@@ -342,7 +345,7 @@ impl Model {
         if steps.len() <= 2 {
             return Ok(());
         }
-        for (index, layer) in self.layers.iter().enumerate() {
+        for (index, layer) in self.outlines().iter().enumerate() {
             let has_steps = |it: &&Value| self.timelines()[self.type_of(**it).timeline].has_steps();
             let Some(&source) = self.sources()[index].first().filter(has_steps) else { continue };
             let (name, read) = (&self.names()[index], steps[self.type_of(source).timeline]);

@@ -1,11 +1,13 @@
 //! The trainable arrays of a model, in one canonical order.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use ndarray::{Array, ArrayViewD, Dimension};
 
-use super::{Cell, Convolution, Dense, Embedding, Layer, Model, Recurrent, limits};
+use super::stripped::{refill, strip};
+use super::{
+    Cell, Convolution, Dense, Embedding, Layer, MatrixFormat, Model, Precision, Recurrent, limits,
+};
 use crate::{Error, Result};
 
 /// What a trainable array is to its layer.
@@ -58,10 +60,12 @@ pub struct Parameter<'a> {
 /// A [`Parameter`] without its values.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct ParameterPlace {
-    layer: usize,
+    pub layer: usize,
     cell: usize,
     role: Role,
-    range: Range<usize>,
+    pub range: Range<usize>,
+    /// How an int8 model stores it, if it is a matrix.
+    narrowest: Option<MatrixFormat>,
 }
 
 /// Calls `$visit!(cell, role, array)` for each trainable array, in canonical order. It is a macro
@@ -84,7 +88,7 @@ macro_rules! each_array {
             Layer::Recurrent(layer) => {
                 for (_index, cell) in (0usize..).zip(& $($mutable)? layer.cells) {
                     $visit!(_index, Role::InputWeights, & $($mutable)? cell.input_weights);
-                    if !cell.recurrent_weights.is_empty() {
+                    if cell.recurrent_weights.nrows() > 0 {
                         $visit!(_index, Role::RecurrentWeights, & $($mutable)? cell.recurrent_weights);
                     }
                     optional!(_index, Role::InputBias, cell.input_bias);
@@ -144,11 +148,36 @@ impl ParameterPlace {
             layer.each_array(|cell, role, values| {
                 let start = end;
                 end = start.saturating_add(values.len());
-                places.push(Self { layer: index, cell, role, range: start..end });
+                let kind = match (layer, role) {
+                    (Layer::Dense(_), Role::Weights) | (_, Role::InputWeights) => {
+                        Some((Precision::Int8, true))
+                    }
+                    (Layer::Embedding(_), _) | (_, Role::RecurrentWeights | Role::Projection) => {
+                        Some((Precision::Int8, false))
+                    }
+                    // A fixed filter bank, such as a Fourier basis, leaks at 8 bits.
+                    (Layer::Convolution(_), Role::Weights) => Some((Precision::F16, true)),
+                    _ => None,
+                };
+                let narrowest = kind.map(|(precision, scales_inputs)| {
+                    let inputs = values.shape()[1..].iter().product();
+                    MatrixFormat { precision, inputs, scales_inputs }
+                });
+                places.push(Self { layer: index, cell, role, range: start..end, narrowest });
             });
         }
         limits::check("the number of parameters", limits::PARAMETERS, end)?;
         Ok(places)
+    }
+
+    /// How a model of this precision stores it, if it is a matrix.
+    pub fn format(&self, precision: Precision) -> Option<MatrixFormat> {
+        let narrowest = self.narrowest?;
+        Some(if precision == Precision::Int8 {
+            narrowest
+        } else {
+            MatrixFormat { precision, ..narrowest }
+        })
     }
 }
 
@@ -178,21 +207,44 @@ impl Model {
     /// Replaces all trainable values with those of a flat list. Clones keep their own.
     pub fn set_flat_parameters(&mut self, flat: &[f32]) -> Result<()> {
         Error::check_shape("parameters", &[self.parameter_count()], &[flat.len()])?;
-        if Arc::get_mut(&mut self.layers).is_none() {
-            self.layers = self.layers.iter().map(Layer::try_clone).collect::<Result<_>>()?;
+        self.change_parameters(|place, values| {
+            values.copy_from_slice(&flat[place.range.clone()]);
+            Ok(())
+        })?;
+        *self = self.clone().labelled(Precision::F32);
+        Ok(())
+    }
+
+    /// Shows `change` each trainable array. Clones keep their own.
+    pub(super) fn change_parameters(
+        &mut self,
+        mut change: impl FnMut(&ParameterPlace, &mut [f32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut places = self.structure.parameters.iter();
+        macro_rules! show {
+            ($cell:expr, $role:expr, $array:expr) => {
+                change(places.next().expect(PLACED), $array.as_slice_mut().expect(ROW_MAJOR))?
+            };
         }
-        let mut rest = flat;
-        macro_rules! fill {
-            ($cell:expr, $role:expr, $array:expr) => {{
-                let (values, after) = rest.split_at($array.len());
-                $array.as_slice_mut().expect(ROW_MAJOR).copy_from_slice(values);
-                rest = after;
-            }};
-        }
-        for layer in Arc::make_mut(&mut self.layers) {
-            each_array!(layer, fill, mut);
+        for layer in self.layers.make_mut()? {
+            each_array!(layer, show, mut);
         }
         Ok(())
+    }
+
+    /// How the array at this offset of the flat list is stored, if it is a matrix.
+    pub(crate) fn format_at(&self, offset: usize) -> Option<MatrixFormat> {
+        self.place_at(offset).format(self.precision())
+    }
+
+    /// The same, if it is stored below f32.
+    pub(crate) fn rounding_at(&self, offset: usize) -> Option<MatrixFormat> {
+        self.format_at(offset).filter(|format| format.precision != Precision::F32)
+    }
+
+    fn place_at(&self, offset: usize) -> &ParameterPlace {
+        let places = &self.structure.parameters;
+        &places[places.partition_point(|place| place.range.end <= offset)]
     }
 
     /// The flat list, array by array.
@@ -202,8 +254,7 @@ impl Model {
 
     /// The flat list from an offset to the end of the array that it lies in.
     pub(crate) fn flat_from(&self, offset: usize) -> &[f32] {
-        let places = &self.structure.parameters;
-        let place = &places[places.partition_point(|place| place.range.end <= offset)];
+        let place = self.place_at(offset);
         &self.array(place).to_slice().expect(ROW_MAJOR)[offset - place.range.start..]
     }
 
@@ -215,17 +266,18 @@ impl Model {
         own.find(|place| (place.cell, place.role) == (cell, role)).map(|it| it.range.clone())
     }
 
-    fn array(&self, place: &ParameterPlace) -> ArrayViewD<'_, f32> {
+    pub(super) fn array(&self, place: &ParameterPlace) -> ArrayViewD<'_, f32> {
         let mut found = None;
         self.layers[place.layer].each_array(|cell, role, values| {
             if (cell, role) == (place.cell, place.role) {
                 found = Some(values);
             }
         });
-        found.expect("the places were taken from these layers")
+        found.expect(PLACED)
     }
 }
 
+const PLACED: &str = "the places were taken from these layers";
 const ROW_MAJOR: &str = "a model's arrays are row-major";
 
 impl Layer {
@@ -261,13 +313,31 @@ impl Layer {
         }
     }
 
-    /// A clone for which a refused allocation is an error. Only matrices can be large.
-    fn try_clone(&self) -> Result<Self> {
-        let cell = |cell: &Cell| {
+    /// Gives a matrix that was stripped its values again.
+    pub(super) fn set_matrix(&mut self, place: &ParameterPlace, mut values: Vec<f32>) {
+        macro_rules! fill {
+            ($cell:expr, $role:expr, $array:expr) => {
+                if ($cell, $role) == (place.cell, place.role) {
+                    refill($array, std::mem::take(&mut values));
+                }
+            };
+        }
+        each_array!(self, fill, mut);
+    }
+
+    /// A clone without the matrices that `is_stripped` accepts by their cell and role. A refused
+    /// allocation is an error; only matrices can be large.
+    pub(super) fn with_matrices(&self, is_stripped: impl Fn(usize, Role) -> bool) -> Result<Self> {
+        let cell = |(index, cell): (usize, &Cell)| {
+            let copy = |role, array| try_clone(array, is_stripped(index, role));
             Ok(Cell {
-                input_weights: try_clone(&cell.input_weights)?,
-                recurrent_weights: try_clone(&cell.recurrent_weights)?,
-                projection: cell.projection.as_ref().map(try_clone).transpose()?,
+                input_weights: copy(Role::InputWeights, &cell.input_weights)?,
+                recurrent_weights: copy(Role::RecurrentWeights, &cell.recurrent_weights)?,
+                projection: cell
+                    .projection
+                    .as_ref()
+                    .map(|it| copy(Role::Projection, it))
+                    .transpose()?,
                 input_bias: cell.input_bias.clone(),
                 recurrent_bias: cell.recurrent_bias.clone(),
                 peepholes: cell.peepholes.clone(),
@@ -278,18 +348,19 @@ impl Layer {
                 ..*cell
             })
         };
+        let own = is_stripped(0, Role::Weights);
         Ok(match self {
-            Self::Embedding(layer) => Embedding { table: try_clone(&layer.table)? }.into(),
+            Self::Embedding(layer) => Embedding { table: try_clone(&layer.table, own)? }.into(),
             Self::Dense(layer) => {
-                let weights = try_clone(&layer.weights)?;
+                let weights = try_clone(&layer.weights, own)?;
                 Dense { weights, bias: layer.bias.clone(), ..*layer }.into()
             }
             Self::Convolution(layer) => {
-                let weights = try_clone(&layer.weights)?;
+                let weights = try_clone(&layer.weights, own)?;
                 Convolution { weights, bias: layer.bias.clone(), ..*layer }.into()
             }
             Self::Recurrent(layer) => {
-                let cells = layer.cells.iter().map(cell).collect::<Result<_>>()?;
+                let cells = layer.cells.iter().enumerate().map(cell).collect::<Result<_>>()?;
                 Recurrent { direction: layer.direction, cells }.into()
             }
             _ => self.clone(),
@@ -297,7 +368,10 @@ impl Layer {
     }
 }
 
-fn try_clone<D: Dimension>(array: &Array<f32, D>) -> Result<Array<f32, D>> {
+fn try_clone<D: Dimension>(array: &Array<f32, D>, is_stripped: bool) -> Result<Array<f32, D>> {
+    if is_stripped {
+        return Ok(strip(array));
+    }
     let mut copy = limits::zeros("a copy of the weights", array.raw_dim())?;
     copy.assign(array);
     Ok(copy)

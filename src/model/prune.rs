@@ -58,7 +58,8 @@ impl Model {
             kept_layers.iter().map(node).collect(),
             outputs.into_iter().map(|(name, value)| (name, renumber(value))).collect(),
         )?
-        .with_output_layouts(layouts)?;
+        .with_output_layouts(layouts)?
+        .labelled(self.precision());
         let has_steps = model.output_ports().iter().any(|output| output.has_time);
         Ok(model.with_steps_reversed(self.has_reversed_output() && has_steps))
     }

@@ -69,7 +69,7 @@ impl Model {
 
     /// Whether one direction, or step of history, of an entry goes from the last step to the first.
     pub(crate) fn flows_in_reverse(&self, entry: &StateEntry, index: usize) -> bool {
-        self.layers()[entry.layer].as_recurrent().is_some_and(|layer| layer.is_reverse(index))
+        self.outlines()[entry.layer].as_recurrent().is_some_and(|layer| layer.is_reverse(index))
     }
 
     /// The index in that table of a layer's state, if it has one.
@@ -106,7 +106,7 @@ impl State {
     pub fn first(model: &Model, batch: usize) -> Result<Self> {
         let mut state = Self::zeros(model, batch)?;
         for (entry, state) in model.states().iter().zip(&mut state.layers) {
-            let layer = &model.layers()[entry.layer];
+            let layer = &model.outlines()[entry.layer];
             let Some(layer) = layer.as_recurrent() else {
                 state.hidden.fill(layer.padding_value());
                 continue;

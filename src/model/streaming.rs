@@ -13,7 +13,7 @@ impl Model {
             |index: usize| Err(Error::NotStreamable { layer: self.names()[index].clone() });
         // For each layer, a selector that it depends on. That is known only when a call ends.
         let mut selectors: Vec<Option<usize>> = Vec::new();
-        for (index, (layer, sources)) in self.layers().iter().zip(self.sources()).enumerate() {
+        for (index, (layer, sources)) in self.outlines().iter().zip(self.sources()).enumerate() {
             let selector = sources.iter().find_map(|source| match *source {
                 Value::Layer(source) => selectors[source],
                 Value::Input(_) => None,
@@ -28,7 +28,7 @@ impl Model {
             }
             selectors.push(selector.or(matches!(layer, Layer::Select(_)).then_some(index)));
         }
-        match self.layers().len().checked_sub(1).filter(|_| self.has_reversed_output()) {
+        match self.outlines().len().checked_sub(1).filter(|_| self.has_reversed_output()) {
             Some(last) => refuse(last),
             None => Ok(()),
         }
@@ -68,7 +68,7 @@ impl Batch<'_> {
         if model.timelines().len() <= 2 {
             return Ok(());
         }
-        for (index, layer) in model.layers().iter().enumerate() {
+        for (index, layer) in model.outlines().iter().enumerate() {
             let TimeRule::Steps(Length { stride: stride @ 2.., .. }) = layer.time_rule() else {
                 continue;
             };

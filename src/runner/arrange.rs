@@ -118,7 +118,7 @@ impl Staged {
             }
             _ => true,
         };
-        let is_one_size = model.layers().iter().zip(model.sources()).all(is_smallest);
+        let is_one_size = model.outlines().iter().zip(model.sources()).all(is_smallest);
         let table_end = port.vocabulary.filter(|_| is_one_size).unwrap_or(0) as i64;
         Self { table_end, ..Self::default() }
     }

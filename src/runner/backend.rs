@@ -23,15 +23,23 @@ pub(super) enum BackendSession {
 }
 
 impl BackendNetwork {
-    pub async fn new(model: &Model, options: &Options) -> Result<Self> {
-        Ok(match options.choose(model, false).await? {
-            ChosenBackend::Reference => Self::Reference(model.clone()),
-            ChosenBackend::Cpu => Self::Cpu(cpu::CpuNetwork::new(model, options.cpu)?),
+    /// Also gives the model in its precision. Where it can, that leaves the matrices to the backend.
+    pub async fn new(model: &Model, options: &Options) -> Result<(Self, Model)> {
+        let model = model.with_precision(options.precision_of(model))?;
+        Ok(match options.choose(&model, false).await? {
+            ChosenBackend::Reference => (Self::Reference(model.clone()), model),
+            ChosenBackend::Cpu => {
+                let (network, model) = cpu::CpuNetwork::new(&model, options.cpu)?;
+                (Self::Cpu(network), model)
+            }
             ChosenBackend::Gpu(context) => {
                 let tuning = options.tuning.clone();
-                let network = gpu::Network::with_tuning(&context, model, options.precision, tuning);
+                let network =
+                    gpu::Network::with_tuning(&context, &model, model.precision(), tuning);
                 context.settle()?;
-                Self::Gpu(Box::new(network?))
+                let network = network?;
+                let model = network.planner.model().clone();
+                (Self::Gpu(Box::new(network)), model)
             }
         })
     }

@@ -1,8 +1,8 @@
 //! Settles which backend runs a model.
 
 use super::{Backend, Options};
-use crate::gpu::{Context, Planner, Precision, Profile};
-use crate::{Error, Model, Result, cpu, limits};
+use crate::gpu::{Context, Planner, Profile};
+use crate::{Error, Model, Precision, Result, cpu, limits};
 
 /// With no hint, `Auto` plans for one row of this many steps, where a GPU has the least to offer.
 const USUAL_SIZE: (usize, usize) = (1, 100);
@@ -22,22 +22,18 @@ pub(crate) enum ChosenBackend {
 
 impl Options {
     pub(crate) async fn choose(&self, model: &Model, training: bool) -> Result<ChosenBackend> {
-        let halved = self.precision == Precision::F16;
-        if halved && (training || matches!(self.backend, Backend::Cpu | Backend::Reference)) {
-            let user =
-                if training { "training".into() } else { format!("the {} backend", self.backend) };
-            return Err(Error::Unsupported(format!(
-                "f16 weights are for running on the GPU, not for {user}"
-            )));
+        if let Some(precision) = self.precision.filter(|&it| training && it != Precision::F32) {
+            let reason = format!("{precision} weights are for running, not for training");
+            return Err(Error::Unsupported(reason));
         }
         Ok(match self.backend {
             Backend::Reference => ChosenBackend::Reference,
             Backend::Cpu => ChosenBackend::Cpu,
-            Backend::Auto if !halved => self
+            Backend::Auto => self
                 .faster_gpu(model, training)
                 .await
                 .map_or(ChosenBackend::Cpu, ChosenBackend::Gpu),
-            Backend::Auto | Backend::Gpu => ChosenBackend::Gpu(match &self.context {
+            Backend::Gpu => ChosenBackend::Gpu(match &self.context {
                 Some(context) => context.clone(),
                 None => Context::new().await?,
             }),
@@ -49,6 +45,11 @@ impl Options {
     pub fn prefers_gpu(&self, model: &Model, profile: &Profile, training: bool) -> bool {
         let (rows, steps) = self.hint.unwrap_or(USUAL_SIZE);
         let size = (rows.clamp(1, limits::BATCH), steps.clamp(1, limits::STEPS));
+        let model = &model.clone().labelled(if training {
+            Precision::F32
+        } else {
+            self.precision_of(model)
+        });
         let Ok(on_cpu) = cpu::expected_seconds(model, self.cpu, size, training) else {
             return false;
         };
@@ -70,7 +71,7 @@ impl Options {
             (planner, piece)
         } else {
             let planner =
-                Planner::new(model, profile.clone(), self.precision, self.tuning.clone())?;
+                Planner::new(model, profile.clone(), model.precision(), self.tuning.clone())?;
             let size = planner.piece_size(rows, &model.steps_for(steps))?;
             (planner, (size.rows, size.steps))
         };

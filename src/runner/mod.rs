@@ -58,12 +58,13 @@ impl Runner {
     /// [`new`](Self::new) for a browser, where nothing may block.
     pub async fn new_async(model: &Model, options: impl Into<Options>) -> Result<Self> {
         let options = options.into();
-        let network = BackendNetwork::new(model, &options).await?;
+        let (network, model) = BackendNetwork::new(model, &options).await?;
         let (idle, unfolded) = Default::default();
-        Ok(Self(Arc::new(RunnerShared { model: model.clone(), options, network, idle, unfolded })))
+        Ok(Self(Arc::new(RunnerShared { model, options, network, idle, unfolded })))
     }
 
-    /// The model that runs.
+    /// The model that runs, in its precision. A runner holds the matrices in its own form alone, so
+    /// the first look at the layers or the parameters unpacks a copy of them.
     pub fn model(&self) -> &Model {
         &self.0.model
     }

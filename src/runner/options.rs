@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::gpu::{Context, Precision, Tuning};
-use crate::{Error, InstructionSet, Result, cpu};
+use crate::gpu::{Context, Tuning};
+use crate::{Error, InstructionSet, Model, Precision, Result, cpu};
 
 /// Where a model runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct Options {
     pub(crate) backend: Backend,
     pub(crate) cpu: cpu::CpuSettings,
     pub(crate) context: Option<Context>,
-    pub(crate) precision: Precision,
+    pub(super) precision: Option<Precision>,
     pub(crate) tuning: Tuning,
     pub(crate) hint: Option<(usize, usize)>,
 }
@@ -64,10 +64,14 @@ impl Options {
         Self { context: Some(context.clone()), ..self }
     }
 
-    /// How the GPU stores weights. The other backends and training refuse f16, and `Auto` takes it
-    /// as a request for the GPU.
+    /// The precision to run in, on any backend, in place of the [model's](Model::precision).
+    /// Training takes only f32.
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, ..self }
+        Self { precision: Some(precision), ..self }
+    }
+
+    pub(super) fn precision_of(&self, model: &Model) -> Precision {
+        self.precision.unwrap_or(model.precision())
     }
 
     /// The kernels and tiles to use if the model runs on the GPU.

@@ -29,11 +29,12 @@ impl Runner {
         let mut options = self.0.options.clone();
         options.backend = self.backend();
         options.context = self.gpu_context().cloned();
-        let layers = self.model().layers().iter().enumerate();
+        let whole = self.model().detached();
+        let layers = whole.layers().iter().enumerate();
         let layers = Vec::from_iter(layers.filter(|(_, layer)| layer.as_recurrent().is_some()));
         let runner = |layers: &[(usize, _)]| {
             let outputs = layers.iter().map(|&(index, _)| (index.to_string(), Value::Layer(index)));
-            let model = self.model().clone().with_steps_reversed(false).with_outputs(outputs)?;
+            let model = whole.clone().with_steps_reversed(false).with_outputs(outputs)?;
             Runner::new(&model, options.clone())
         };
         let runners = layers.chunks(limits::PORTS).map(runner).collect::<Result<_>>()?;

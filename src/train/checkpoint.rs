@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Settings;
 use super::engine::{Engine, History, List};
 use crate::formats::{self, Attachments, Writer};
-use crate::{Error, Model, Result, State};
+use crate::{Error, Model, Precision, Result, State};
 
 const FIRST_MOMENT: &str = "first_moment";
 const SECOND_MOMENT: &str = "second_moment";
@@ -50,7 +50,8 @@ pub(super) fn save(
         Vec::from([FIRST_MOMENT, SECOND_MOMENT].map(|it| (it, model.parameter_count())));
     extras.extend(carried.iter().map(|values| (CARRIED, values.len())));
     let header = serde_json::to_value(CheckpointHeader { progress, updates });
-    let writer = Writer::new(model, &extras, header.expect("plain numbers under named fields"))?;
+    let model = model.clone().labelled(Precision::F32);
+    let writer = Writer::new(&model, &extras, header.expect("plain numbers under named fields"))?;
     writer.save(path, |write| {
         for list in [List::Parameters, List::FirstMoment, List::SecondMoment] {
             engine.read(list, write)?;

@@ -31,13 +31,17 @@ impl<'a> Probe<'a> {
         if job.batch == 0 || job.steps == 0 {
             return Err(Error::Invalid("tuning needs at least one row and one step".into()));
         }
-        if job.training && job.precision == Precision::F16 {
-            return Err(Error::Unsupported("f16 weights are not for training".into()));
+        if job.training && job.precision != Precision::F32 {
+            return Err(Error::Unsupported(format!(
+                "{} weights are not for training",
+                job.precision
+            )));
         }
         let mut probe = Self { model, job, expected: Array1::zeros(0) };
         // A size that the device cannot take is refused before any input is made.
         probe.network(context, Tuning::default())?.planner().plan(job.batch, job.steps, false)?;
-        probe.expected = probe.result(Backend::Reference.into(), DISTINCT_ROWS.min(job.batch))?;
+        let reference = Options::new(Backend::Reference).precision(job.precision);
+        probe.expected = probe.result(reference, DISTINCT_ROWS.min(job.batch))?;
         Ok(probe)
     }
 

@@ -84,6 +84,12 @@ pub fn peak_of(work: impl FnOnce()) -> usize {
     HELD.get()[1] as usize
 }
 
+/// What it still holds when it ends.
+pub fn held_by(work: impl FnOnce()) -> usize {
+    peak_of(work);
+    HELD.get()[0] as usize
+}
+
 fn one_thread(model: &Model) -> Runner {
     Runner::new(model, Options::new(Backend::Cpu).threads(1)).unwrap()
 }

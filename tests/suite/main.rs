@@ -3,6 +3,7 @@
 mod case;
 mod fixture;
 mod gradient_check;
+mod numbers;
 mod strategy;
 mod support;
 
@@ -15,6 +16,7 @@ mod frameworks;
 mod gradients;
 mod graphs;
 mod long_sums;
+mod precision;
 mod properties;
 mod refusals;
 mod soak;

@@ -1,24 +1,16 @@
-//! Comparisons, random data and the list of backends that the tests share.
+//! The helpers and the list of backends that the tests share.
 
 use std::ops::Range;
 
-use ndarray::{Array, ArrayRef, Dimension, ShapeBuilder};
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
 use wgpu_rnn::{Backend, InstructionSet, Model, Options};
 
 use crate::gpu::devices;
+pub use crate::numbers::{assert_close, random};
 
 pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
 /// What every f32 kernel must meet, relative to the largest expected magnitude or 1.
 pub const TOLERANCE: f32 = 1e-5;
-
-/// Seeded values within ±1.
-pub fn random<D: Dimension>(shape: impl ShapeBuilder<Dim = D>, seed: u64) -> Array<f32, D> {
-    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
-    Array::from_shape_simple_fn(shape, || random.random_range(-1.0..1.0))
-}
 
 /// With exact weights, so that it does not depend on a random generator.
 pub fn fixed(model: wgpu_rnn::Result<Model>) -> Model {
@@ -26,25 +18,6 @@ pub fn fixed(model: wgpu_rnn::Result<Model>) -> Model {
     let weights = (0..model.parameter_count()).map(|index| (index * 7 % 17) as f32 / 16.0 - 0.5);
     model.set_flat_parameters(&Vec::from_iter(weights)).unwrap();
     model
-}
-
-/// Fails on a different shape, on NaN or infinity on either side, and on any value further off
-/// than `tolerance × max(1, largest expected magnitude)`.
-#[track_caller]
-pub fn assert_close<D: Dimension, E: Dimension>(
-    what: &str,
-    actual: &ArrayRef<f32, D>,
-    expected: &ArrayRef<f32, E>,
-    tolerance: f32,
-) {
-    assert_eq!(actual.shape(), expected.shape(), "{what}: shape");
-    let epsilon = tolerance * expected.fold(1f32, |largest, value| largest.max(value.abs()));
-    for ((index, actual), expected) in actual.indexed_iter().zip(expected.iter()) {
-        assert!(
-            expected.is_finite() && approx::abs_diff_eq!(actual, expected, epsilon = epsilon),
-            "{what}: {actual} at {index:?}, expected {expected} within {epsilon}"
-        );
-    }
 }
 
 /// The reference, the CPU, and each GPU kernel, by name. Names of GPU entries start with `gpu`.

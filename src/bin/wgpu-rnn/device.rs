@@ -1,17 +1,17 @@
-//! The flags that say how the GPU is used, which `run` and `bench` share.
+//! The flags that say how a backend is used, which `run` and `bench` share.
 
 use std::path::PathBuf;
 
-use wgpu_rnn::gpu::{Context, Kernel, Planner, Precision, Profile, Tuning};
-use wgpu_rnn::{Backend, Model, Options, wgpu};
+use wgpu_rnn::gpu::{Context, Kernel, Planner, Profile, Tuning};
+use wgpu_rnn::{Backend, Model, Options, Precision, wgpu};
 
 use crate::Result;
 
 #[derive(clap::Args)]
 pub struct DeviceFlags {
-    /// How the GPU stores weights: f32 or f16; sums and state stay f32
-    #[arg(long, default_value = "f32")]
-    pub precision: Precision,
+    /// How weights are stored: f32, f16, bf16 or int8 [default: as the model was saved, or f32]
+    #[arg(long)]
+    pub precision: Option<Precision>,
     /// Multiply f16 weights on the GPU's matrix units, through an experimental wgpu feature
     #[arg(long)]
     pub cooperative: bool,
@@ -35,16 +35,25 @@ impl DeviceFlags {
 
     pub fn check(&self) -> Result<()> {
         match (self.cooperative, self.precision) {
-            (true, Precision::F32) => Err("--cooperative needs --precision f16".into()),
-            _ => Ok(()),
+            (false, _) | (true, Some(Precision::F16)) => Ok(()),
+            _ => Err("--cooperative needs --precision f16".into()),
         }
+    }
+
+    pub fn precision_of(&self, model: &Model, training: bool) -> Precision {
+        self.precision.unwrap_or(if training { Precision::F32 } else { model.precision() })
     }
 
     /// The planner that a runner or a trainer would have on a device of this profile.
     pub fn planner(&self, model: &Model, profile: &Profile, training: bool) -> Result<Planner> {
         Ok(match training {
             true => Planner::for_training(model, profile.clone(), self.tuning()?)?,
-            false => Planner::new(model, profile.clone(), self.precision, self.tuning()?)?,
+            false => Planner::new(
+                model,
+                profile.clone(),
+                self.precision_of(model, false),
+                self.tuning()?,
+            )?,
         })
     }
 
@@ -59,7 +68,8 @@ impl DeviceFlags {
         if let Some(path) = &self.tuning
             && self.planner(model, profile, training)?.tuning_matches_nothing(rows)
         {
-            let (path, name, precision) = (path.display(), name.escape_debug(), self.precision);
+            let (path, name, precision) =
+                (path.display(), name.escape_debug(), self.precision_of(model, training));
             eprintln!("warning: {path} has no tile for {name} at batch {rows} in {precision}");
         }
         Ok(())
@@ -71,7 +81,7 @@ impl DeviceFlags {
 
     /// Whether any flag makes sense only with a GPU.
     pub fn need_gpu(&self) -> bool {
-        self.precision == Precision::F16 || self.cooperative || self.chooses_kernels()
+        self.cooperative || self.chooses_kernels()
     }
 
     pub fn tuning(&self) -> Result<Tuning> {
@@ -85,16 +95,15 @@ impl DeviceFlags {
 
     /// The options for a backend. `context` is the device, if one is already open.
     pub fn options(&self, backend: Backend, context: Option<&Context>) -> Result<Options> {
-        if (self.cooperative || self.chooses_kernels())
-            && matches!(backend, Backend::Cpu | Backend::Reference)
-        {
+        if self.need_gpu() && matches!(backend, Backend::Cpu | Backend::Reference) {
             return Err(format!(
                 "--cooperative, --kernel and --tuning are for the GPU, not the {backend} backend"
             )
             .into());
         }
-        let backend = if self.chooses_kernels() { Backend::Gpu } else { backend };
-        let options = Options::new(backend).precision(self.precision).tuning(self.tuning()?);
+        let options = Options::new(if self.need_gpu() { Backend::Gpu } else { backend });
+        let options =
+            self.precision.into_iter().fold(options, Options::precision).tuning(self.tuning()?);
         Ok(match context {
             Some(context) => options.context(context),
             None if self.cooperative => options.context(&self.open()?),

@@ -7,14 +7,14 @@ mod turns;
 use std::ops::Range;
 
 use super::buffer::{self, Buffer};
-use super::kernels::RegisterTile;
-use super::matrix::PackedMatrix;
 use super::memory::LINE;
+use super::packed::{PackedMatrix, Packing};
 use super::plan;
 use super::pool::{Threads, share};
 use super::weights::FindArray;
 use crate::lower::cell::StagedTimestep;
-use crate::{Cell, Recurrent, Result, Role};
+use crate::model::MatrixFormat;
+use crate::{Cell, Model, Result, Role};
 pub(super) use place::{FrameArray, FrameColumn, Place, RowOf, Write};
 pub(super) use turns::{Arrays, BAND, CELL, CellPass, HIDDEN, SUMS, Turn, Turns};
 #[cfg(test)]
@@ -64,10 +64,17 @@ pub(super) struct MatrixRows {
 
 impl PackedCell {
     /// Each head of each direction, with all trainable values zero.
-    pub fn all(layer: &Recurrent, tile: RegisterTile, trained: bool) -> Result<Vec<Self>> {
+    pub fn all(model: &Model, index: usize, packing: Packing) -> Result<Vec<Self>> {
+        let layer = model.layers()[index].as_recurrent().expect("it is a scan");
+        let Packing { tile, trained, .. } = packing;
         let mut all = Vec::new();
         for (direction, cell) in layer.cells().iter().enumerate() {
             let equations = cell.equations();
+            let format = |role| {
+                let format =
+                    model.range(index, direction, role).and_then(|it| model.format_at(it.start));
+                format.expect("the cell has that matrix")
+            };
             let step = StagedTimestep::forward(&equations.0, false);
             let arrays = Arrays::new(&step, equations.states().len());
             let forward = Turns::forward(&step, &arrays);
@@ -76,7 +83,7 @@ impl PackedCell {
             for head in 0..cell.heads {
                 let (units, outputs) = (cell.units() / cell.heads, cell.outputs() / cell.heads);
                 let sums = (0..arrays.blocks.len()).map(|index| {
-                    SumArray::new((cell, head), (&step, &arrays), index, tile, trained)
+                    SumArray::new((cell, head), (&step, &arrays), index, &format, packing)
                 });
                 let mut packed = Self {
                     direction,
@@ -129,6 +136,10 @@ impl PackedCell {
         }
     }
 
+    pub fn matrices(&self) -> impl Iterator<Item = &MatrixRows> {
+        self.sums.iter().flat_map(|sums| sums.input.iter().chain(&sums.recurrent))
+    }
+
     /// The multiplications of one step that must wait for the step before.
     pub fn recurrent_weights(&self) -> usize {
         self.sums.iter().flat_map(|sums| &sums.recurrent).map(MatrixRows::weights).sum()
@@ -165,7 +176,7 @@ pub(super) fn interleaved_width(blocks: usize, units: usize, lanes: usize) -> us
 
 impl MatrixRows {
     fn weights(&self) -> usize {
-        self.order.len() * self.matrix.forward.k
+        self.matrix.forward.work()
     }
 
     /// The array of the bias that goes with its matrix.
@@ -183,16 +194,17 @@ impl SumArray {
         (cell, head): (&Cell, usize),
         (step, arrays): (&StagedTimestep, &Arrays),
         index: usize,
-        tile: RegisterTile,
-        trained: bool,
+        format: &dyn Fn(Role) -> MatrixFormat,
+        packing: Packing,
     ) -> Result<Self> {
-        let (product, blocks) = (step.products.get(index), arrays.blocks[index]);
-        let (role, all_units, k) = match product.is_some_and(|it| it.is_projection) {
-            true => (Role::Projection, cell.outputs(), cell.units() / cell.heads),
-            false => (Role::RecurrentWeights, cell.units(), cell.outputs() / cell.heads),
+        let (product, blocks, tile) =
+            (step.products.get(index), arrays.blocks[index], packing.tile);
+        let (role, all_units) = match product.is_some_and(|it| it.is_projection) {
+            true => (Role::Projection, cell.outputs()),
+            false => (Role::RecurrentWeights, cell.units()),
         };
         let units = all_units / cell.heads;
-        let part = |role, rows: Vec<usize>, k| {
+        let part = |role, rows: Vec<usize>| {
             let mut order = Vec::with_capacity(blocks * units);
             for start in (0..units).step_by(tile.lanes) {
                 for first in rows.iter().map(|row| row * all_units + head * units) {
@@ -201,7 +213,7 @@ impl SumArray {
             }
             Ok(MatrixRows {
                 role,
-                matrix: PackedMatrix::new(k, order.len(), tile, trained)?,
+                matrix: PackedMatrix::new(format(role), order.len(), packing)?,
                 order,
             })
         };
@@ -209,12 +221,17 @@ impl SumArray {
             Some(product) => product.blocks.iter().map(|block| block.merged).collect(),
             None => Some(arrays.lone_inputs.clone()),
         };
-        let input = inputs.map(|rows| part(Role::InputWeights, rows, cell.inputs())).transpose()?;
+        let input = inputs.map(|rows| part(Role::InputWeights, rows)).transpose()?;
         let recurrent: Option<MatrixRows> = product
-            .map(|it| part(role, it.blocks.iter().map(|it| it.row).collect(), k))
+            .map(|it| part(role, it.blocks.iter().map(|it| it.row).collect()))
             .transpose()?;
-        let recurrent_wide = (recurrent.is_some() && k * blocks * units <= plan::WIDE_WEIGHTS)
-            .then(|| PackedMatrix::new(k, blocks * units, tile.of_single_row(), false))
+        let is_small = |it: &&MatrixRows| {
+            it.matrix.forward.integers.is_none() && it.weights() <= plan::WIDE_WEIGHTS
+        };
+        let wide = Packing { tile: tile.of_single_row(), trained: false, ..packing };
+        let recurrent_wide = recurrent.as_ref().filter(is_small);
+        let recurrent_wide = recurrent_wide
+            .map(|_| PackedMatrix::new(format(role), blocks * units, wide))
             .transpose()?;
         let panels = &recurrent
             .as_ref()

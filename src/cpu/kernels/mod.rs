@@ -11,6 +11,8 @@ macro_rules! vectorized {
 }
 
 mod activation;
+mod dot;
+pub(super) mod integer;
 mod math;
 mod multiply;
 mod pass;
@@ -20,21 +22,27 @@ mod print;
 mod printed;
 #[rustfmt::skip]
 mod printed_activations;
+mod quantize;
 mod rows;
 mod single_row;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use fearless_simd::prelude::*;
 
 use super::buffer::{Rows, RowsMut};
 use super::cell::CellPass;
+use super::integers::IntegerKernel;
 use super::matrix::{PanelMatrix, Product};
 use super::schedule::Position;
 use super::view::cells;
 use crate::model::Dropout;
 use crate::{Activation, Arithmetic};
+pub(super) use dot::PAIRS_SUMMED;
+use integer::IntegerInstructions;
 pub(super) use pass::Frame;
+pub(super) use quantize::PAIR_LEVELS;
 
 /// The largest block of a product that the registers hold.
 #[derive(Clone, Copy)]
@@ -61,6 +69,15 @@ impl RegisterTile {
             Self { lanes, rows: 4, vectors: 3 }
         }
     }
+}
+
+/// The products of 16-bit and of 8-bit integers.
+pub(super) fn pair_kernel(instructions: impl IntegerInstructions) -> Arc<dyn IntegerKernel> {
+    Arc::new(dot::Pairs(instructions))
+}
+
+pub(super) fn quad_kernel(instructions: impl IntegerInstructions) -> Arc<dyn IntegerKernel> {
+    Arc::new(dot::Quads(instructions))
 }
 
 pub(super) trait Kernels: Send + Sync {
@@ -107,7 +124,10 @@ impl<S: Simd> Kernels for S {
     }
 
     fn multiply(&self, product: &Product) {
-        multiply::multiply(*self, product);
+        match &product.right.integers {
+            Some(integers) => integers.kernel.multiply(product),
+            None => multiply::multiply(dot::Floats(*self), product, 0..product.k),
+        }
     }
 
     fn run_passes(

@@ -5,6 +5,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::dot::Floats;
 use super::math::Vector;
 use super::multiply::{finish, tile};
 use super::pass::Frame;
@@ -42,7 +43,7 @@ pub(super) fn recur<S: Simd>(
                     match panel.vectors {
                         $($vectors => {
                             let weights = weights.panel(panel);
-                            let [sums] = tile::<S, 1, $vectors, $chains>(simd, hidden, weights, || {});
+                            let [sums] = tile::<_, 1, $vectors, $chains>(Floats(simd), (hidden, [0.0]), weights, || {});
                             let (column, width) = (panel.column, $vectors * Vector::<S>::LEN);
                             let target = window(target, column, width);
                             finish(simd, sums, addend.window(column, width), target);

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Definition;
 use crate::{
-    Activation, Direction, NormKind, Operation, Padding, PortAxis, Rule, Selector, Value, Window,
+    Activation, Direction, NormKind, Operation, Padding, PortAxis, Precision, Rule, Selector,
+    Value, Window,
 };
 
 pub(super) const VERSION: u64 = 2;
@@ -27,6 +28,9 @@ pub(super) struct GraphHeader {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub output_layouts: Vec<Option<Vec<PortAxis>>>,
     pub reversed_output: bool,
+    /// `None` for f32.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub precision: Option<Precision>,
     pub extra: serde_json::Value,
 }
 

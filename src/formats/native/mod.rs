@@ -1,6 +1,7 @@
 //! Our own format: safetensors with PyTorch's tensor names, and the architecture as JSON in the
 //! metadata.
 
+mod compact;
 mod header;
 mod write;
 
@@ -18,6 +19,7 @@ use crate::{
     Cell, Constant, Convolution, Dense, Embedding, Equations, Error, Layer, Model, Norm, Prelu,
     Recurrent, Rescale, Result, Value, limits,
 };
+pub(super) use compact::join_int8;
 use header::{CellRecord, ChainHeader, GraphHeader, InputRecord, Record, VERSION, Versioned};
 pub(crate) use write::Writer;
 
@@ -114,6 +116,8 @@ impl Reader<'_> {
         let model = Model::assemble(inputs.collect(), nodes, header.outputs)?.with_output_layouts(
             header.output_layouts.into_iter().chain(std::iter::repeat(None)),
         )?;
+        // Rounding changes nothing in a file that was written so, and makes sure of any other.
+        let model = model.into_precision(header.precision.unwrap_or_default())?;
         Ok((model, header.reversed_output, header.extra))
     }
 

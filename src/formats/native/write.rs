@@ -7,11 +7,12 @@ use ndarray::{Array, Array1, Dimension};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use super::compact::{self, EncodedTensor};
 use super::header::{CellRecord, GraphHeader, InputRecord, Record, VERSION};
 use super::{EXTRA_PREFIX, KEY, modules};
 use crate::formats::state_dict::CELL_TENSORS;
-use crate::model::Declared;
-use crate::{Activation, AtomicFile, Cell, Error, Layer, Model, Port, Result, Rule};
+use crate::model::{CompactMatrix, Declared};
+use crate::{Activation, AtomicFile, Cell, Error, Layer, Model, Port, Precision, Result, Rule};
 
 /// Endings from which other programs would expect another format.
 const FOREIGN_ENDINGS: [&str; 18] = [
@@ -40,10 +41,12 @@ fn fits_pytorch(stack: &[Layer]) -> bool {
 pub(crate) type WriteValues<'a> = dyn FnMut(&[f32]) -> Result<()> + 'a;
 
 /// A file of one model. Its values are streamed, so that writing takes no copy of them: first the
-/// flat parameters, then any extra tensors, and lastly the arrays that are not trained.
+/// flat parameters that are f32, then any extra tensors, the arrays that are not trained, and lastly
+/// the matrices below f32.
 pub(crate) struct Writer {
     header: Vec<u8>,
     fixed: Vec<f32>,
+    rounded: Vec<EncodedTensor>,
     bytes: usize,
 }
 
@@ -192,20 +195,34 @@ impl Writer {
                 .collect(),
             output_layouts,
             reversed_output: model.has_reversed_output(),
+            precision: Some(model.precision()).filter(|&it| it != Precision::F32),
             extra,
         };
+
+        let (mut floats, mut rounded) = (Vec::new(), Vec::new());
+        for ((name, shape), parameter) in tensors.parameters.into_iter().zip(model.parameters()) {
+            let Some(format) = model.rounding_at(parameter.range.start) else {
+                floats.push((name, shape));
+                continue;
+            };
+            let matrix = CompactMatrix::new(format, model.flat_from(parameter.range.start))?;
+            rounded.extend(compact::encode(&name, &shape, matrix.values));
+        }
+        // Wider elements come first, so that all are aligned.
+        rounded.sort_by_key(|tensor| std::cmp::Reverse(tensor.dtype.bitsize()));
 
         let extras =
             extras.iter().map(|(name, length)| (format!("{EXTRA_PREFIX}{name}"), vec![*length]));
         let fixed = tensors.fixed.iter().map(|(name, array)| (name.clone(), vec![array.len()]));
         let mut end = 0;
-        let places = Vec::from_iter(tensors.parameters.into_iter().chain(extras).chain(fixed).map(
-            |(name, shape)| {
-                let start = end;
-                end += shape.iter().product::<usize>() * size_of::<f32>();
-                (name, TensorInfo { dtype: Dtype::F32, shape, data_offsets: (start, end) })
-            },
-        ));
+        let floats = floats.into_iter().chain(extras).chain(fixed);
+        let all = floats.map(|(name, shape)| (name, Dtype::F32, shape));
+        let all = all.chain(rounded.iter().map(|it| (it.name.clone(), it.dtype, it.shape.clone())));
+        let places = Vec::from_iter(all.map(|(name, dtype, shape)| {
+            let start = end;
+            end += shape.iter().product::<usize>() * (dtype.bitsize() / 8);
+            (name, TensorInfo { dtype, shape, data_offsets: (start, end) })
+        }));
         let failed = |error: &dyn std::fmt::Display| {
             Error::Invalid(format!("the model cannot be written: {error}"))
         };
@@ -217,7 +234,7 @@ impl Writer {
         text.resize(text.len().next_multiple_of(8), b' ');
         let header = [&(text.len() as u64).to_le_bytes(), &text[..]].concat();
         let fixed = tensors.fixed.into_iter().flat_map(|(_, array)| array).collect();
-        Ok(Self { bytes: header.len() + end, header, fixed })
+        Ok(Self { bytes: header.len() + end, header, fixed, rounded })
     }
 
     /// Replaces the file at `path`. `values` writes the parameters and the extra tensors.
@@ -272,6 +289,7 @@ impl Writer {
             })
         };
         values(&mut write)?;
-        write(&self.fixed)
+        write(&self.fixed)?;
+        self.rounded.iter().try_for_each(|tensor| put(&tensor.bytes))
     }
 }

@@ -160,15 +160,17 @@ impl CellPacker<'_, '_> {
             }
         };
         let sizes = Vec::from_iter(step.exchanges.iter().map(size));
-        let length =
-            |&[gates, units, k]: &[usize; 3]| gates * heads * units * self.packing.stride(k);
+        let length = |&[gates, units, k]: &[usize; 3]| {
+            if k == 0 { 0 } else { gates * heads * units * self.packing.line_stride(k) }
+        };
         let direction_length: usize = sizes.iter().map(length).sum();
         let stride =
             self.packing.stride(sizes.iter().copied().map(vector_length).max().unwrap_or(1));
 
         let (mut transfers, mut values, mut start) = (Vec::new(), Vec::new(), 0);
         for (exchange, size @ &[gates, units, k]) in step.exchanges.iter().zip(&sizes) {
-            let (row_stride, is_mean, k) = (self.packing.stride(k), k == 0, vector_length(*size));
+            let (row_stride, is_mean, k) =
+                (self.packing.line_stride(k), k == 0, vector_length(*size));
             for direction in 0..self.cells.len() {
                 if let Exchange::Product(index) = *exchange {
                     let target = (direction * direction_length + start, row_stride);
@@ -181,13 +183,17 @@ impl CellPacker<'_, '_> {
                 }
             }
             values.push(context! {
-                gates, units, k, is_mean, k_vecs => k.div_ceil(4), stride => row_stride / 4, first_vec4 => start / 4,
+                gates, units, k, is_mean, k_vecs => k.div_ceil(4), padded_k => if is_mean { 0 } else { self.packing.stride(k) },
+                stride => row_stride / 4, first_vec4 => start / 4,
                 gate_stride => heads * units * row_stride / 4, head_vector => stride,
             });
             start += length(size);
         }
-        let weights =
-            self.packing.weights((self.cells.len() * direction_length).max(4), stride, transfers);
+        let weights = self.packing.weights(
+            self.packing.model.precision(),
+            ((self.cells.len() * direction_length).max(4), stride),
+            transfers,
+        );
         // The matrix units read a last block of 16 units whole.
         let reach = direction_length + if self.packing.padded { 16 * stride } else { 0 };
         let (weights, cell) = (

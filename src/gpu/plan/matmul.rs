@@ -26,6 +26,8 @@ pub(super) struct WeightMatrix {
     pub inputs: usize,
     pub outputs: usize,
     pub stride: usize,
+    /// One for each output, and any for the scales of the inputs.
+    pub lines: usize,
 }
 
 /// A block of parameters whose gradient is the sum over positions of `left ⊗ right`.
@@ -43,7 +45,7 @@ pub(super) struct Outer {
 
 impl WeightMatrix {
     pub fn extent(&self) -> Extent {
-        Extent::matrix(self.outputs, self.inputs.next_multiple_of(4))
+        Extent::matrix(self.lines, self.stride)
     }
 }
 

@@ -95,9 +95,9 @@ impl Planner {
         tuning: Tuning,
         purpose: Purpose,
     ) -> Result<Self> {
-        let program = OpProgram::new(model, purpose)?;
+        let program = OpProgram::new(&model.clone().labelled(precision), purpose)?;
         profile.validate()?;
-        let outline = ModelOutline::new(program, precision, profile.matrix_units().is_some())?;
+        let outline = ModelOutline::new(program, profile.matrix_units().is_some())?;
         let planner = Self { outline, profile, tuning, precision, chosen: Mutex::default() };
         for packed in &planner.outline.packed {
             planner.check_binding("a layer's weights", packed.tensor.bytes / 4)?;

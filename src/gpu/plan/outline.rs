@@ -6,9 +6,8 @@ use super::packing::{BufferRecipe, Packing, Transfer};
 use super::stages::Stages;
 use super::state::StateLayout;
 use super::tensor::BufferView;
-use crate::gpu::Precision;
 use crate::lower::{Home, OpProgram, VectorSource};
-use crate::{Result, State};
+use crate::{Precision, Result, State};
 
 #[derive(Debug)]
 pub(crate) struct ModelOutline {
@@ -32,8 +31,9 @@ pub(crate) struct ModelOutline {
 }
 
 impl ModelOutline {
-    pub fn new(program: OpProgram, precision: Precision, matrix_units: bool) -> Result<Self> {
-        let (model, padded) = (&program.model, matrix_units && precision == Precision::F16);
+    pub fn new(program: OpProgram, matrix_units: bool) -> Result<Self> {
+        let model = &program.model;
+        let padded = matrix_units && model.precision() == Precision::F16;
         let recurrent = |layer: usize| model.layers()[layer].as_recurrent();
         let stages = |layer| Some(Stages::all(recurrent(layer)?, program.is_training()));
         let stages = Vec::from_iter((0..model.layers().len()).map(stages));
@@ -43,7 +43,7 @@ impl ModelOutline {
                 None => entry.widths[0],
             }
         });
-        let mut packing = Packing { model, precision, padded, buffers: Vec::new() };
+        let mut packing = Packing { model, padded, buffers: Vec::new() };
         let initial = state.pack(&State::first(model, 1)?, 0..1);
         let initial_state =
             packing.floats(1, state.width(), Vec::new(), vec![(0, initial)]).with_row_stride(0);

@@ -2,19 +2,19 @@
 //!
 //! The recipe is data, so the host can follow it for the first upload and the device after each
 //! optimiser step.
-
-use half::f16;
+//!
+//! A line of int8 weights ends with its output's scale, as an f32. Where inputs have scales too, one
+//! more line follows each matrix, with the exponent byte of each.
 
 use super::cooperative::{COLUMNS, K_TILE};
 use super::matmul::WeightMatrix;
 use super::small::fill;
 use super::tensor::{BufferView, Positions, Slot};
 use super::{Plan, Planner};
-use crate::gpu::Precision;
 use crate::gpu::shader::BufferElement;
 use crate::lower::Linear;
-use crate::model::limits;
-use crate::{Error, Model, Result, Role};
+use crate::model::{CompactMatrix, MatrixFormat, limits, quantize_row};
+use crate::{Model, Precision, Result, Role};
 
 /// The recipe for one buffer. Values that it does not mention are zero.
 #[derive(Debug)]
@@ -24,6 +24,9 @@ pub(crate) struct BufferRecipe {
     /// Values that are not parameters, and where they go.
     fixed: Vec<(usize, Vec<f32>)>,
 }
+
+/// The bytes of an output's scale.
+const SCALE_BYTES: usize = size_of::<f32>();
 
 /// Copies a `rows × columns` block out of the flat parameters.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +69,6 @@ impl Transfer {
 /// The recipes of a model, as they are collected.
 pub(super) struct Packing<'a> {
     pub model: &'a Model,
-    pub precision: Precision,
     /// Whether to pad weights for the matrix units.
     pub padded: bool,
     pub buffers: Vec<BufferRecipe>,
@@ -86,25 +88,26 @@ impl Packing<'_> {
         tensor
     }
 
-    /// The floats from one line of weights to the next, for sums of this length.
+    /// The values from one vector to the next, for sums of this length.
     pub fn stride(&self, k: usize) -> usize {
         k.next_multiple_of(if self.padded { K_TILE } else { 4 })
     }
 
-    /// A buffer of this many weights in the chosen precision, in lines of `stride`.
+    /// The same from one line of a cell's weights to the next.
+    pub fn line_stride(&self, k: usize) -> usize {
+        self.stride(k) + scale_room(self.model.precision())
+    }
+
+    /// A buffer of this many weights, in lines of `stride`.
     pub fn weights(
         &mut self,
-        length: usize,
-        stride: usize,
+        precision: Precision,
+        (length, stride): (usize, usize),
         transfers: Vec<Transfer>,
     ) -> BufferView {
-        let element = if self.precision == Precision::F16 {
-            BufferElement::HalfVec4
-        } else {
-            BufferElement::Vec4
-        };
         let length = length + if self.padded { COLUMNS * stride } else { 0 };
-        let tensor = BufferView::matrix(Slot::Packed(self.buffers.len()), 1, length).of(element);
+        let tensor = BufferView::matrix(Slot::Packed(self.buffers.len()), 1, length);
+        let tensor = tensor.of(BufferElement::of_weights(precision));
         self.buffers.push(BufferRecipe { tensor, transfers, fixed: Vec::new() });
         tensor.with_row_stride(stride)
     }
@@ -139,13 +142,18 @@ impl Packing<'_> {
         [outputs, inputs]: [usize; 2],
         stride: usize,
     ) -> WeightMatrix {
+        let format = self.model.format_at(sources[0]).expect("it is a matrix");
+        let stride = stride + scale_room(format.precision);
+        let lines =
+            outputs + usize::from(format.precision == Precision::Int8 && format.scales_inputs);
         let transfer = |(direction, &source)| {
-            Transfer::block(source, outputs, inputs, direction * outputs * stride, stride)
+            Transfer::block(source, outputs, inputs, direction * lines * stride, stride)
         };
         let transfers = sources.iter().enumerate().map(transfer).collect();
-        let weights = self.weights(sources.len() * outputs * stride, stride, transfers);
-        let weights = weights.with_z_stride(outputs * stride);
-        WeightMatrix { weights, bias: None, inputs, outputs, stride }
+        let weights =
+            self.weights(format.precision, (sources.len() * lines * stride, stride), transfers);
+        let weights = weights.with_z_stride(lines * stride);
+        WeightMatrix { weights, bias: None, inputs, outputs, stride, lines }
     }
 
     /// Where an array starts in the flat parameters, if the layer has it.
@@ -154,13 +162,19 @@ impl Packing<'_> {
     }
 }
 
+fn scale_room(precision: Precision) -> usize {
+    if precision == Precision::Int8 { SCALE_BYTES } else { 0 }
+}
+
 impl BufferRecipe {
     /// Follows the recipe on the host, and hands the bytes to `upload`.
     pub fn pack<T>(&self, model: &Model, upload: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
         let from = |offset: usize| model.flat_from(offset);
-        let halved = self.tensor.element == BufferElement::HalfVec4;
-        let length = (self.tensor.bytes / if halved { 2 } else { 4 }) as usize;
-        let (mut values, _) = limits::zeros("packed weights", length)?.into_raw_vec_and_offset();
+        let (precision, length) = (self.tensor.element.precision(), self.tensor.scalars() as usize);
+        if precision == Precision::Int8 {
+            return upload(bytemuck::cast_slice(&self.quantize(model, length)?));
+        }
+        let mut values: Vec<f32> = limits::zeroed("packed weights", length)?;
         for transfer in &self.transfers {
             for source in std::iter::once(transfer.source).chain(transfer.addend).map(from) {
                 for (row, tap) in ndarray::indices((transfer.rows, transfer.taps)) {
@@ -177,18 +191,33 @@ impl BufferRecipe {
         for (offset, fixed) in &self.fixed {
             values[*offset..][..fixed.len()].copy_from_slice(fixed);
         }
-        if !halved {
+        if precision == Precision::F32 {
             return upload(bytemuck::cast_slice(&values));
         }
-        if let Some(value) =
-            values.iter().find(|value| value.is_finite() && value.abs() > f16::MAX.to_f32())
-        {
-            return Err(Error::Unsupported(format!(
-                "the weight {value} is too large for f16; use f32"
-            )));
+        let format = MatrixFormat { precision, inputs: length, scales_inputs: false };
+        upload(CompactMatrix::new(format, &values)?.values.bytes())
+    }
+
+    /// The recipe for int8 weights, whose transfers all copy whole rows.
+    fn quantize(&self, model: &Model, length: usize) -> Result<Vec<i8>> {
+        let mut bytes = limits::zeroed("packed weights", length)?;
+        for &Transfer { source, rows, columns, target, target_stride, .. } in &self.transfers {
+            let (format, values) =
+                (model.format_at(source), &model.flat_from(source)[..rows * columns]);
+            let format = format.expect("it is a matrix");
+            let (input_scales, mut lines) =
+                (format.input_scales(values), bytes[target..].chunks_mut(target_stride));
+            for (row, line) in values.chunks(columns).zip(&mut lines) {
+                let (codes, scale) = line.split_at_mut(target_stride - SCALE_BYTES);
+                let own = quantize_row(row, &input_scales, codes);
+                scale.copy_from_slice(&own.to_le_bytes().map(u8::cast_signed));
+            }
+            for (byte, scale) in lines.take(format.scales_inputs.into()).flatten().zip(input_scales)
+            {
+                *byte = (scale.to_bits() >> (f32::MANTISSA_DIGITS - 1)) as i8;
+            }
         }
-        let halves: Vec<u16> = values.iter().map(|&value| f16::from_f32(value).to_bits()).collect();
-        upload(bytemuck::cast_slice(&halves))
+        Ok(bytes)
     }
 }
 

@@ -1,56 +1,17 @@
-//! f16 weights, with and without the matrix units.
+//! f16 weights on the matrix units.
 
 use wgpu_rnn::gpu::{Context, Kernel, MatmulTile, Network, Precision, Tile, Tuning};
-use wgpu_rnn::ndarray::array;
-use wgpu_rnn::train::Backprop;
-use wgpu_rnn::{Activation, Backend, Dense, Error, Merge, Model, Options, Rule, Runner};
+use wgpu_rnn::{Merge, Model, Rule, Runner};
 
-use super::devices::{DEFAULT, each_kernel, options};
+use super::devices::options;
 use super::kernels::irregular;
 use crate::case::{Case, check_runner};
 use crate::support::assert_close;
 
 /// The same case with weights that f16 holds exactly.
 pub fn rounded(mut case: Case) -> Case {
-    let flat: Vec<f32> = case
-        .model
-        .flat_parameters()
-        .iter()
-        .map(|&value| half::f16::from_f32(value).into())
-        .collect();
-    case.model.set_flat_parameters(&flat).unwrap();
+    case.model = case.model.with_precision(Precision::F16).unwrap();
     case
-}
-
-#[test]
-fn f16_rounds_the_weights_and_nothing_else() {
-    let model = Model::token_builder(9, 6).lstm(13).projection(5).dense(3, Activation::Linear);
-    let case = irregular(model.build(1).unwrap(), 3, 5);
-    let (exact, expected) = (rounded(case.clone()), case.expected().0);
-    for (name, options) in each_kernel() {
-        let options = options.precision(Precision::F16);
-        check_runner(&name, &Runner::new(&exact.model, options.clone()).unwrap(), &exact);
-        let output = Runner::new(&case.model, options).unwrap().run(case.input()).unwrap();
-        assert_close(&name, &output, &expected, 1e-2);
-        assert!(
-            (output - &expected).abs().iter().any(|&error| error > 1e-6),
-            "{name}: nothing was rounded"
-        );
-    }
-}
-
-#[test]
-fn f16_is_refused_where_it_cannot_be_honoured() {
-    let model = Model::builder(1).rnn(2).build(0).unwrap();
-    let halved = |backend| Options::new(backend).context(&DEFAULT).precision(Precision::F16);
-    assert!(matches!(Runner::new(&model, halved(Backend::Cpu)), Err(Error::Unsupported(_))));
-    assert!(matches!(Backprop::new(&model, halved(Backend::Gpu)), Err(Error::Unsupported(_))));
-    assert_eq!(Runner::new(&model, halved(Backend::Auto)).unwrap().backend(), Backend::Gpu);
-
-    let large = Dense { weights: array![[70_000.0]], bias: None, activation: Activation::Linear };
-    let error =
-        Runner::new(&Model::new([large.into()]).unwrap(), halved(Backend::Gpu)).err().unwrap();
-    assert!(error.to_string().contains("70000 is too large for f16"), "{error}");
 }
 
 #[test]

@@ -1,9 +1,8 @@
 //! The comparison with the reference that comes before any timing.
 
-use wgpu_rnn::gpu::Precision;
 use wgpu_rnn::ndarray::{Array1, ArrayD, Axis, Slice, Zip};
 use wgpu_rnn::train::Backprop;
-use wgpu_rnn::{Backend, Runner};
+use wgpu_rnn::{Backend, Options, Precision, Runner};
 
 use super::problem::{Problem, filled};
 use crate::Result;
@@ -12,8 +11,10 @@ use crate::pieces::check_chunks;
 /// The largest error that is timed: of an output relative to its largest magnitude or 1, and of
 /// each parameter's gradient relative to its norm.
 const TOLERANCE: f32 = 1e-4;
-/// The same for an output from f16 weights.
-const F16_TOLERANCE: f32 = 1e-2;
+/// The same against the reference on the same rounded weights, where a product also rounds its other
+/// side to 16 bits or to 8.
+const TOLERANCE_16: f32 = 1e-2;
+const TOLERANCE_8: f32 = 1e-1;
 /// The multiplications that the reference gets for a check: a few tenths of a second.
 const REFERENCE_WORK: usize = 200_000_000;
 
@@ -85,15 +86,8 @@ impl Sample {
 }
 
 /// The largest error in the sampled part of `output`.
-pub fn output(
-    problem: &Problem,
-    runner: &Runner,
-    output: &ArrayD<f32>,
-    precision: Precision,
-) -> Result<f32> {
-    Sample::check(problem, REFERENCE_WORK, |sample| {
-        sampled_output(problem, sample, runner, output, precision)
-    })
+pub fn output(problem: &Problem, runner: &Runner, output: &ArrayD<f32>) -> Result<f32> {
+    Sample::check(problem, REFERENCE_WORK, |sample| sampled_output(problem, sample, runner, output))
 }
 
 fn sampled_output(
@@ -101,21 +95,24 @@ fn sampled_output(
     sample: &Sample,
     runner: &Runner,
     output: &ArrayD<f32>,
-    precision: Precision,
 ) -> Result<f32> {
+    let precision = runner.model().precision();
     let shorter = sample.shorter.as_ref().map(|shorter| runner.run(shorter.input())).transpose()?;
     let output = shorter.as_ref().unwrap_or(output);
     let leading = output.slice_each_axis(|axis| sample.slice(axis.axis));
-    let reference = Runner::new(&problem.model, Backend::Reference)?;
+    let reference =
+        Runner::new(&problem.model, Options::new(Backend::Reference).precision(precision))?;
     let expected = reference.run(problem.part(&sample.rows, sample.steps).input())?;
     // In the total order a NaN is above every number, so it is not lost.
     let error = Zip::from(&leading.select(Axis(0), &sample.rows))
         .and(&expected)
         .fold(0.0, |largest, a, b| std::cmp::max_by(largest, (a - b).abs(), f32::total_cmp));
-    let tolerance = if precision == Precision::F16 && runner.backend() == Backend::Gpu {
-        F16_TOLERANCE
-    } else {
-        TOLERANCE
+    let tolerance = match (precision, runner.backend()) {
+        (Precision::F16, Backend::Gpu) | (Precision::F16 | Precision::Bf16, Backend::Cpu) => {
+            TOLERANCE_16
+        }
+        (Precision::Int8, Backend::Cpu) => TOLERANCE_8,
+        _ => TOLERANCE,
     };
     let bound = tolerance * expected.fold(1f32, |largest, value| largest.max(value.abs()));
     accept(problem, runner.backend(), "output", error, bound)

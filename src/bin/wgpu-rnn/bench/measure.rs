@@ -57,7 +57,7 @@ pub fn measure(
     } else {
         let runner = Runner::new(&problem.model, options)?;
         let mut output = runner.run(problem.input())?;
-        let max_error = check::output(problem, &runner, &output, arguments.device.precision)?;
+        let max_error = check::output(problem, &runner, &output)?;
         let call = || runner.run_into(problem.input(), output.view_mut());
         (
             runner.backend(),
@@ -106,7 +106,12 @@ fn resident(
     let network = if arguments.train {
         Tape::new(context, &problem.model, 1, tuning)?.network().clone()
     } else {
-        Network::with_tuning(context, &problem.model, arguments.device.precision, tuning)?
+        Network::with_tuning(
+            context,
+            &problem.model,
+            arguments.device.precision_of(&problem.model, false),
+            tuning,
+        )?
     };
     Resident::new(&network, problem.input())
 }

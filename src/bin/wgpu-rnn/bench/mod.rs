@@ -149,8 +149,10 @@ impl Arguments {
 }
 
 pub fn bench(arguments: &Arguments) -> Result<()> {
-    if arguments.train && arguments.device.precision == Precision::F16 {
-        return Err("--precision f16 is for running, not for --train".into());
+    if let Some(precision) =
+        arguments.device.precision.filter(|&it| arguments.train && it != Precision::F32)
+    {
+        return Err(format!("--precision {precision} is for running, not for --train").into());
     }
     let cpu_flag = arguments.threads.map(|_| "--threads");
     if let (Some(flag), Some(backend @ (Backend::Gpu | Backend::Reference))) =

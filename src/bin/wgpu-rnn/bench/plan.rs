@@ -69,7 +69,8 @@ pub fn sweep(
     progress: &ProgressBar,
 ) -> Result<Tuning> {
     let ((batch, steps), name) = (problem.size(), problem.name.replace(char::is_control, "?"));
-    let (precision, training) = (arguments.device.precision, arguments.train);
+    let (precision, training) =
+        (arguments.device.precision_of(&problem.model, arguments.train), arguments.train);
     let job = Job { batch, steps, precision, training, candidates: arguments.candidates };
     let mut printed = Ok(());
     let tuning = tune::sweep(context, &problem.model, job, |trial| {
