@@ -5,10 +5,11 @@
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use wgpu_rnn::ndarray::{Array2, Array3, s};
+use wgpu_rnn::ndarray::{Array2, Array3, Axis, s};
 use wgpu_rnn::train::Backprop;
 use wgpu_rnn::{
-    Activation, Backend, Equations, Error, Input, InstructionSet, Model, Options, Runner, Shape,
+    Activation, Backend, Equations, Error, Input, InstructionSet, Model, Options, Rule, Runner,
+    Shape,
 };
 
 const SHAPES: [&str; 6] = [
@@ -100,6 +101,29 @@ fn ways_in(criterion: &mut Criterion) {
     }
 }
 
+/// Small audio models, in calls of one sample and of blocks. The throughput is in samples.
+fn samples(criterion: &mut Criterion) {
+    const SAMPLES: usize = 2048;
+    let (x, mut y) = (noise((1, SAMPLES, 1)), Array3::zeros((1, SAMPLES, 1)));
+    for (rule, units) in [(Rule::GRU, 8), (Rule::LSTM, 16), (Rule::LSTM, 40), (Rule::LSTM, 64)] {
+        let model = Model::builder(1).recurrent(rule, units).dense(1, Activation::Linear);
+        let runner = Runner::new(&model.build(0).unwrap(), Options::new(Backend::Cpu).threads(1));
+        let mut stream = runner.unwrap().stream(1).unwrap();
+        let mut group = criterion.benchmark_group(format!("samples/{units} units"));
+        group.sample_size(10).throughput(Throughput::Elements(SAMPLES as u64));
+        for block in [1, 64, SAMPLES] {
+            group.bench_function(BenchmarkId::from_parameter(block), |bencher| {
+                bencher.iter(|| {
+                    let outputs = y.axis_chunks_iter_mut(Axis(1), block);
+                    for (x, y) in x.axis_chunks_iter(Axis(1), block).zip(outputs) {
+                        stream.run_into(x, y).unwrap();
+                    }
+                });
+            });
+        }
+    }
+}
+
 /// An LSTM as a user writes it. With a number added to its forget gate it is no built-in cell, so
 /// the CPU interprets it.
 fn users_lstm(forget_bias: Option<f32>) -> Equations {
@@ -134,5 +158,5 @@ fn users_cells(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, shapes, ways_in, users_cells);
+criterion_group!(benches, shapes, ways_in, samples, users_cells);
 criterion_main!(benches);

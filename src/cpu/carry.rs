@@ -119,6 +119,17 @@ impl CarryRows<'_> {
         all.map(move |[h, c]| [h.skip(skipped), c.skip(skipped)])
     }
 
+    /// The same for one cell.
+    #[inline]
+    pub fn cell(&mut self, cell: usize, row: usize) -> CellState<'_> {
+        let (skipped, own) = (row - self.first_row, cell - self.first_cell);
+        let [h, c] = match self.whole.get_mut(own) {
+            Some([h, c]) => [h.rows_mut(), c.rows_mut()],
+            None => self.part[own].each_mut().map(RowsMut::reborrow),
+        };
+        [h.skip(skipped), c.skip(skipped)]
+    }
+
     /// The cells between each two of these indices, which start at 0.
     pub fn divide(&mut self, edges: &[usize]) -> Vec<CarryRows<'_>> {
         let first_row = self.first_row;

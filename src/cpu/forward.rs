@@ -106,7 +106,41 @@ impl CpuWorkspace {
 
     #[inline]
     pub fn forward(&mut self, run: &Run, ops: &[Op], carry: &mut CarryRows) {
-        ops.iter().for_each(|op| self.execute(run, op, carry));
+        let is_single = run.threads.count() == 1
+            && self.values.schedules.iter().all(|it| it.is_single_position() || it.rows == 0);
+        for op in ops {
+            if !(is_single && self.execute_single_position(run, op, carry)) {
+                self.execute(run, op, carry);
+            }
+        }
+    }
+
+    /// Does the commonest ops on one step of one row, where setting up for more would take longer
+    /// than they do. It leaves any other op undone, and says so.
+    #[inline(always)]
+    fn execute_single_position(&mut self, run: &Run, op: &Op, carry: &mut CarryRows) -> bool {
+        let (weights, kernels) = (run.weights, &*run.weights.kernels);
+        match op.kind {
+            OpKind::Scan(scan)
+                if let [cell] = &weights.scans[scan][..]
+                    && cell.steps_in_place =>
+            {
+                let (x, y) = self.values.single_rows(weights, [op.inputs[0], op.outputs[0]]);
+                let entry = weights.layout.first_carried[weights.program.scans[scan].entry];
+                let mut state = carry.cell(entry, run.batch.origin().0);
+                self.cells[scan][0].step_in_place((kernels, cell), x, &mut state);
+                buffer::copy(state[HIDDEN].row(0), y);
+            }
+            OpKind::Linear(linear, Activation::Linear)
+                if let matrix = &weights.linears[linear].forward
+                    && matrix.suits_single_row() =>
+            {
+                let (x, y) = self.values.single_rows(weights, [op.inputs[0], op.outputs[0]]);
+                kernels.multiply_row(matrix, x, y);
+            }
+            _ => return false,
+        }
+        true
     }
 
     /// Executes an op that has no gradients of parameters. `carry` is the state or its gradient.

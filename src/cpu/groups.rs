@@ -46,6 +46,13 @@ impl<S: Send> Groups<S> {
         Ok(())
     }
 
+    /// The scratch, if the last call had a single thread.
+    #[inline]
+    pub fn only(&mut self) -> Option<&mut S> {
+        let is_alone = (self.rows.len(), self.threads_each) == (1, 1);
+        self.members.first_mut().map(|(scratch, _)| scratch).filter(|_| is_alone)
+    }
+
     /// The scratch of each group, in order.
     pub fn iter(&self) -> impl Iterator<Item = &S> {
         self.members.iter().map(|(scratch, _)| scratch).take(self.rows.len())

@@ -2,6 +2,7 @@
 
 use ndarray::ArrayViewMut3;
 
+use super::buffer;
 use super::carry::CarryRows;
 use super::forward::{CpuWorkspace, Run};
 use super::pipeline;
@@ -69,6 +70,22 @@ impl<'a> Run<'a> {
 impl Inference {
     pub fn new(weights: &PackedWeights) -> Self {
         Self { main: CpuWorkspace::new(weights), chunks: Vec::new() }
+    }
+
+    /// Repeats its last run, which was one plain step of one row on one thread, on new values of the
+    /// only input. Gives the only output.
+    #[inline]
+    pub fn repeat_step(
+        &mut self,
+        weights: &PackedWeights,
+        batch: &Batch,
+        carry: &mut CarryRows,
+        input: &[f32],
+    ) -> &[f32] {
+        let (main, program) = (&mut self.main, &weights.program);
+        buffer::copy(input, main.values.single_row_mut(weights, program.inputs[0]));
+        main.forward(&Run::inference(weights, &Threads::ONE, batch, true), &program.forward, carry);
+        main.values.single_row(weights, program.outputs[0])
     }
 
     /// The outputs have the rows of `first_row` on.

@@ -7,6 +7,7 @@ use ndarray::s;
 
 use super::buffer::{self, Buffer};
 use super::cell::interleaved_width;
+use super::schedule::first_position_slot;
 use crate::lower::{Combine, Gather, OpKind, OpProgram, Region};
 use crate::model::{ONCE, StateEntry, TimelineId};
 use crate::{LayerState, Model, Result, State};
@@ -44,6 +45,19 @@ pub(super) struct ValuePlace {
     pub has_slots: bool,
     /// Whether it is stored. Tokens lie apart.
     pub is_stored: bool,
+}
+
+impl ValuePlace {
+    /// Where the value is if it has one position: after the slots of one row, if it has any.
+    #[inline(always)]
+    pub fn single_slot(&self) -> usize {
+        if self.has_slots { first_position_slot(1) } else { 0 }
+    }
+
+    #[inline(always)]
+    pub fn single_row(&self) -> Range<usize> {
+        self.single_slot() * self.stride..(self.single_slot() + 1) * self.stride
+    }
 }
 
 /// One head's `h` and other states, or all of a window's history as an `h`.

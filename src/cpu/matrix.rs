@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::buffer::{self, Buffer, Rows, RowsMut};
 use super::integers::IntegerScales;
-use super::kernels::{Kernels, RegisterTile};
+use super::kernels::{FLOATS_SUMMED, Kernels, RegisterTile};
 use super::plan;
 use super::pool::{Threads, share, shares};
 use super::sharing::Sharing;
@@ -174,6 +174,26 @@ impl PanelMatrix {
     /// Computes the plain product for every row of `target`, on as many threads as it repays.
     #[inline]
     pub fn multiply(
+        &self,
+        kernels: &dyn Kernels,
+        threads: &Threads,
+        left: Rows,
+        mut target: RowsMut,
+        accumulate: bool,
+    ) {
+        if (target.count(), threads.count()) == (1, 1) && !accumulate && self.suits_single_row() {
+            return kernels.multiply_row(self, left.row(0), target.row(0));
+        }
+        self.multiply_rows(kernels, threads, left, target, accumulate);
+    }
+
+    /// Whether [`Kernels::multiply_row`] takes it.
+    #[inline]
+    pub fn suits_single_row(&self) -> bool {
+        self.integers.is_none() && self.k <= FLOATS_SUMMED
+    }
+
+    fn multiply_rows(
         &self,
         kernels: &dyn Kernels,
         threads: &Threads,

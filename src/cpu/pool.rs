@@ -91,6 +91,7 @@ impl Threads<'_> {
     /// The current thread alone.
     pub const ONE: Self = Self { shared: None, count: 1, not_sync: PhantomData };
 
+    #[inline]
     pub fn count(&self) -> usize {
         self.count
     }

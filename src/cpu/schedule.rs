@@ -15,6 +15,11 @@ use crate::{Error, Result};
 /// `1 + r`, and the state after each position follows from [`Schedule::first_position_slot`] on.
 pub(super) const INITIAL_STATE: usize = 0;
 
+#[inline(always)]
+pub(super) const fn first_position_slot(rows: usize) -> usize {
+    1 + rows
+}
+
 const MASKED: u32 = u32::MAX;
 
 /// One valid step of one row.
@@ -124,8 +129,14 @@ impl Schedule {
         Ok(())
     }
 
+    /// Whether it is one valid step of one row, with no reset.
+    #[inline]
+    pub fn is_single_position(&self) -> bool {
+        self.plain && self.positions.len() == 1
+    }
+
     pub fn first_position_slot(&self) -> usize {
-        1 + self.rows
+        first_position_slot(self.rows)
     }
 
     /// The most positions that a batch of this size has.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ndarray::ArrayViewMut3;
 
 use super::CpuSettings;
+use super::buffer;
 use super::carry::CarriedState;
 use super::groups::{Group, Groups};
 use super::inference::Inference;
@@ -79,6 +80,16 @@ impl CpuSession {
             Some(given) => self.carry.import(layout, rows, given),
             None => self.carry.reset(layout, rows),
         }
+    }
+
+    /// [`run`](Self::run) with nothing planned anew, after a run of one plain step of one row. It
+    /// does nothing if that took several threads, and says so.
+    #[inline]
+    pub fn repeat_step(&mut self, batch: &Batch, input: &[f32], output: &mut [f32]) -> bool {
+        let Some(inference) = self.groups.only() else { return false };
+        let (weights, mut carry) = (&self.network.weights, self.carry.all_rows());
+        buffer::copy(inference.repeat_step(weights, batch, &mut carry, input), output);
+        true
     }
 
     pub fn run(&mut self, batch: &Batch, outputs: &mut [ArrayViewMut3<f32>]) -> Result<()> {

@@ -97,6 +97,39 @@ impl ValueTable {
         Target { buffer, index: place.buffer, first_row: self.first_row(place), positions }
     }
 
+    /// The row of a value that has one position.
+    #[inline(always)]
+    pub fn single_row(&self, weights: &PackedWeights, value: ValueId) -> &[f32] {
+        let place = &weights.layout.places[value];
+        &self.buffers[place.buffer].values()[place.single_row()]
+    }
+
+    /// The same to write to.
+    #[inline(always)]
+    pub fn single_row_mut(&mut self, weights: &PackedWeights, value: ValueId) -> &mut [f32] {
+        let place = &weights.layout.places[value];
+        Self::shaped_row(&mut self.buffers[place.buffer], place)
+    }
+
+    /// Both, for an op's input and its output.
+    #[inline(always)]
+    pub fn single_rows(
+        &mut self,
+        weights: &PackedWeights,
+        [x, y]: [ValueId; 2],
+    ) -> (&[f32], &mut [f32]) {
+        let (x, y) = (&weights.layout.places[x], &weights.layout.places[y]);
+        let [read, written] =
+            self.buffers.get_disjoint_mut([x.buffer, y.buffer]).expect("no op works in place");
+        (&read.values()[x.single_row()], Self::shaped_row(written, y))
+    }
+
+    #[inline(always)]
+    fn shaped_row<'a>(buffer: &'a mut Buffer, place: &ValuePlace) -> &'a mut [f32] {
+        buffer.reshape(1 + place.single_slot(), place.stride);
+        &mut buffer.values_mut()[place.single_row()]
+    }
+
     #[inline]
     pub fn put(&mut self, target: Target) {
         self.buffers[target.index] = target.buffer;

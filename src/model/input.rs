@@ -52,6 +52,7 @@ pub(crate) enum InputValues<'a> {
 }
 
 impl<'a> From<ArrayView3<'a, f32>> for Input<'a> {
+    #[inline]
     fn from(features: ArrayView3<'a, f32>) -> Self {
         Self::features(features)
     }
@@ -59,6 +60,7 @@ impl<'a> From<ArrayView3<'a, f32>> for Input<'a> {
 
 impl<'a> Input<'a> {
     /// Vectors, `[batch, time, features]`.
+    #[inline]
     pub fn features(features: ArrayView3<'a, f32>) -> Self {
         Self::new(InputContent::Sequence(InputValues::Features(features)))
     }
@@ -86,6 +88,7 @@ impl<'a> Input<'a> {
         Self::new(InputContent::Named(inputs))
     }
 
+    #[inline]
     fn new(content: InputContent<'a>) -> Self {
         Self { content, time_first: false, lengths: None, mask: None, resets: None, state: None }
     }
@@ -135,6 +138,16 @@ impl<'a> Input<'a> {
         Ok(flags.map(|flags| flags.mapv(u32::from)))
     }
 
+    /// The features, if it is one step of one row, with nothing else said about it.
+    #[inline]
+    pub(crate) fn single_position(&self) -> Option<&'a [f32]> {
+        let InputContent::Sequence(values @ InputValues::Features(view)) = self.content else {
+            return None;
+        };
+        let is_plain = values.size() == (1, 1) && !self.has_flags() && self.state.is_none();
+        is_plain.then(|| view.to_slice())?
+    }
+
     pub(crate) fn given_state(&self) -> Option<&'a State> {
         self.state
     }
@@ -175,6 +188,7 @@ impl<'a> Input<'a> {
         }
     }
 
+    #[inline]
     pub(super) fn has_flags(&self) -> bool {
         self.lengths.is_some() || self.mask.is_some() || self.resets.is_some()
     }

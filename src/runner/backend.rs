@@ -89,6 +89,15 @@ impl BackendSession {
         Ok(())
     }
 
+    /// Runs one plain step of one row, as its last run was, if the backend has a shorter way to.
+    #[inline]
+    pub fn repeat_step(&mut self, batch: &Batch, input: &[f32], output: &mut [f32]) -> bool {
+        match self {
+            Self::Cpu(session) => session.repeat_step(batch, input, output),
+            _ => false,
+        }
+    }
+
     pub async fn state(&mut self) -> Result<State> {
         match self {
             Self::Reference(_, state) => Ok(state.clone()),

@@ -6,7 +6,7 @@ use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
 
 use super::backend::{BackendNetwork, BackendSession};
 use super::block_on;
-use crate::model::{Ports, StepFlags};
+use crate::model::{Batch, Ports, StepFlags};
 use crate::{Error, Input, Model, NamedArrays, Result, State};
 
 /// A fixed number of rows whose state is carried from call to call, where the backend is.
@@ -34,6 +34,9 @@ pub struct Stream {
     flags: StepFlags,
     /// Whether each call goes on from the one before. A runner's own streams start afresh.
     continues: bool,
+    /// The input's features and the output's axes and features, if the last call was a single
+    /// position whose checks looked at nothing else. The next of those sizes needs none.
+    checked_step: Option<(usize, usize, usize)>,
 }
 
 impl Stream {
@@ -45,6 +48,7 @@ impl Stream {
             rows: 0,
             flags: StepFlags::default(),
             continues,
+            checked_step: None,
         }
     }
 
@@ -91,9 +95,29 @@ impl Stream {
     pub fn run_into<'a, D: Dimension>(
         &mut self,
         input: impl Into<Input<'a>>,
-        output: ArrayViewMut<f32, D>,
+        mut output: ArrayViewMut<f32, D>,
     ) -> Result<()> {
-        block_on(self.fill(&input.into(), std::iter::once(output.into_dyn())))
+        let input = input.into();
+        if self.repeat_step(&input, &mut output) {
+            return Ok(());
+        }
+        block_on(self.fill(&input, std::iter::once(output.into_dyn())))
+    }
+
+    /// Runs a call that is the same single position as the last, and says whether it was.
+    #[inline]
+    fn repeat_step<D: Dimension>(
+        &mut self,
+        input: &Input,
+        output: &mut ArrayViewMut<f32, D>,
+    ) -> bool {
+        let (Some(x), Some(checked)) = (input.single_position(), self.checked_step) else {
+            return false;
+        };
+        let (axes, width) = (output.ndim(), output.shape().last().copied().unwrap_or(0));
+        let Some(y) = output.as_slice_mut().filter(|y| y.len() == width) else { return false };
+        let batch = Batch::new(&self.model, input, &self.flags);
+        (x.len(), axes, width) == checked && self.session.repeat_step(&batch, x, y)
     }
 
     /// [`run_into`](Self::run_into) with an array for each output, in the model's order.
@@ -110,6 +134,7 @@ impl Stream {
         input: &Input<'_>,
         outputs: impl ExactSizeIterator<Item = ArrayViewMutD<'_, f32>>,
     ) -> Result<()> {
+        self.checked_step = None;
         let (batch, mut arranged) = (input.check(&self.model, &mut self.flags)?, Ports::new());
         batch.arrange_outputs("output", outputs, &mut arranged)?;
         if self.continues {
@@ -127,6 +152,14 @@ impl Stream {
             self.session.run(&batch, &mut arranged).await?;
         }
         if self.continues {
+            if let (Some(x), [y]) = (input.single_position(), &arranged[..])
+                && y.dim().1 == 1
+                && self.model.input_ports()[0].padding.is_none()
+                && (0..batch.all_steps().len()).all(|timeline| batch.flags(timeline).is_none())
+            {
+                let axes = 2 + usize::from(self.model.output_ports()[0].has_time);
+                self.checked_step = Some((x.len(), axes, y.dim().2));
+            }
             self.flags.reserve();
         }
         Ok(())

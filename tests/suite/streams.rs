@@ -1,7 +1,10 @@
 //! State that is carried from call to call, on every backend.
 
-use ndarray::{Array3, Axis, s};
-use wgpu_rnn::{Error, Input, Runner, State};
+use ndarray::{Array3, ArrayD, Axis, s};
+use wgpu_rnn::{
+    Activation, Backend, Error, Input, InstructionSet, Model, Options, Padding, Runner, Shape,
+    State,
+};
 
 use crate::case::{Case, check_stream, one_way, two_way};
 use crate::strategy::with_stored_state;
@@ -104,4 +107,60 @@ fn a_bidirectional_layer_cannot_stream() {
             "{name}"
         );
     }
+}
+
+/// A warm call of one sample skips its checks and its planning, and updates the state in place.
+#[test]
+fn one_sample_a_call_equals_a_block() {
+    let mut models = vec![
+        one_way(),
+        Model::builder(1).gru(8).dense(1, Activation::Linear).build(0).unwrap(),
+        Model::builder(2).lstm(40).rnn(70).dense(3, Activation::Tanh).build(0).unwrap(),
+        Model::builder(1100).rnn(3).build(0).unwrap(),
+    ];
+    for cell in ["lnlstm", "lngru", "slstm", "mingru", "indrnn"] {
+        models.push(format!("{cell}:3,19,1,1,1").parse::<Shape>().unwrap().model(0).unwrap());
+    }
+    for (model, set) in models
+        .iter()
+        .flat_map(|it| InstructionSet::available().into_iter().map(move |set| (it, set)))
+    {
+        let x = random((1, 12, model.inputs()), 1);
+        let runner = Runner::new(model, Options::new(Backend::Cpu).instructions(set)).unwrap();
+        let (expected, state) = runner.run_with_state(x.view()).unwrap();
+        let mut stream = runner.stream(1).unwrap();
+        for _ in 0..2 {
+            let mut y = Array3::from_elem((1, 12, model.outputs()), f32::NAN);
+            for steps in [0..1, 1..2, 2..3, 3..7, 7..8, 8..9, 9..10, 10..11, 11..12] {
+                let part = s![.., steps, ..];
+                stream.run_into(x.slice(part), y.slice_mut(part)).unwrap();
+            }
+            assert_eq!(y.into_dyn(), expected, "{set}: {model}");
+            assert_eq!(stream.state().unwrap(), state, "{set}: {model}");
+            stream.reset().unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_warm_call_of_one_sample_still_obeys_flags_and_refuses_other_shapes() {
+    let model = Model::builder(2).gru(4).build(0).unwrap();
+    let mut stream = Runner::new(&model, Backend::Cpu).unwrap().stream(1).unwrap();
+    let (x, mut y) = (random((1, 1, 2), 1), Array3::zeros((1, 1, 4)));
+    for (inputs, outputs) in [(3, &[1, 1, 4][..]), (2, &[1, 4]), (2, &[1, 4, 1]), (2, &[1, 2, 4])] {
+        stream.run_into(x.view(), y.view_mut()).unwrap();
+        let (before, mut wrong) = (stream.state().unwrap(), ArrayD::zeros(outputs));
+        let error = stream.run_into(random((1, 1, inputs), 2).view(), wrong.view_mut());
+        assert!(matches!(error, Err(Error::Shape { .. })), "{inputs} to {outputs:?}: {error:?}");
+        assert_eq!(stream.state().unwrap(), before);
+    }
+    stream.run_into(x.view(), y.view_mut()).unwrap();
+    stream.run_into(Input::features(x.view()).lengths(&[0]), y.view_mut()).unwrap();
+    assert_eq!(y, Array3::<f32>::zeros((1, 1, 4)));
+
+    let padded = model.with_padding(Padding::Value(0.0)).unwrap();
+    let mut stream = Runner::new(&padded, Backend::Cpu).unwrap().stream(1).unwrap();
+    stream.run_into(x.view(), y.view_mut()).unwrap();
+    stream.run_into(Array3::zeros((1, 1, 2)).view(), y.view_mut()).unwrap();
+    assert_eq!(y, Array3::<f32>::zeros((1, 1, 4)));
 }

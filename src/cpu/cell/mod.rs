@@ -7,6 +7,7 @@ mod turns;
 use std::ops::Range;
 
 use super::buffer::{self, Buffer};
+use super::matrix::PanelMatrix;
 use super::memory::LINE;
 use super::packed::{PackedMatrix, Packing};
 use super::plan;
@@ -32,6 +33,8 @@ pub(super) struct PackedCell {
     /// The forward timestep, and in training the backward one.
     pub forward: Turns,
     pub backward: Option<Turns>,
+    /// Whether a single position may overwrite the state that it starts from.
+    pub steps_in_place: bool,
     /// The width of each of the arrays.
     pub widths: Vec<usize>,
     /// A row for each, and where its units start in each row of the model's array.
@@ -94,12 +97,17 @@ impl PackedCell {
                     arrays: arrays.clone(),
                     forward: forward.clone(),
                     backward: backward.clone(),
+                    steps_in_place: false,
                     widths: Vec::new(),
                     vectors: Buffer::zeros(equations.vectors().len(), units)?,
                     vector_role: cell.vector_role(),
                     vector_columns: (head * units, cell.units()),
                 };
                 packed.widths = packed.measure(tile.lanes);
+                packed.steps_in_place = !trained
+                    && packed.matrices().all(|it| it.matrix.forward.suits_single_row())
+                    && packed.widths.len() <= SUMS + packed.sums.len()
+                    && packed.single_row().is_some_and(|(passes, _)| turns::read_first(passes));
                 all.push(packed);
             }
         }
@@ -134,6 +142,16 @@ impl PackedCell {
         {
             buffer::copy(&values[first..][..self.units], self.vectors.row_mut(row));
         }
+    }
+
+    /// What [`Kernels::recur_single_row`](super::kernels::Kernels::recur_single_row) needs, if it
+    /// takes this cell.
+    #[inline]
+    pub fn single_row(&self) -> Option<(&[CellPass], (&PanelMatrix, bool))> {
+        let ([first, turn], sums) = (&self.forward.turns[..], &self.sums[0]) else { return None };
+        let weights = &sums.recurrent_wide.as_ref().unwrap_or_else(|| sums.matrix()).forward;
+        (first.passes.is_empty() && weights.integers.is_none())
+            .then_some((&turn.passes, (weights, sums.input.is_some())))
     }
 
     pub fn matrices(&self) -> impl Iterator<Item = &MatrixRows> {

@@ -61,6 +61,17 @@ pub(in crate::cpu) struct CellPass {
     pub registers: (usize, Vec<usize>),
 }
 
+/// Whether these passes load each earlier state before they store the one that follows it. A
+/// printed pass does all loads of a vector first.
+pub(super) fn read_first(passes: &[CellPass]) -> bool {
+    let array = |&Place(Own(array) | Read(array), ..): &Place| array;
+    passes.iter().enumerate().all(|(index, pass)| {
+        let stored = || passes[..index].iter().flat_map(|it| &it.stores).map(|it| array(&it.1));
+        let mut earlier = pass.loads.iter().filter(|place| place.1 == RowOf::Previous);
+        pass.printed.is_some() && earlier.all(|place| stored().all(|it| it != array(place)))
+    })
+}
+
 impl Arrays {
     pub fn new(step: &StagedTimestep, states: usize) -> Self {
         let merged = Vec::from_iter(

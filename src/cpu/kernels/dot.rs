@@ -8,6 +8,9 @@ use super::RegisterTile;
 use super::integer::{IntegerInstructions, QuadProduct};
 use super::math::Vector;
 
+/// The f32 weights of a column that are summed in registers.
+pub(in crate::cpu) const FLOATS_SUMMED: usize = 1024;
+
 pub(super) type Words<D> = Vector<<D as Dot>::Simd>;
 
 pub(super) trait Dot: Copy {
@@ -71,7 +74,7 @@ impl<S: Simd> Dot for Floats<S> {
     type Simd = S;
     const WEIGHTS: usize = 1;
     const ROWS: usize = RegisterTile::of::<S>().rows;
-    const K_TILE: usize = 1024;
+    const K_TILE: usize = FLOATS_SUMMED;
 
     #[inline(always)]
     fn simd(self) -> S {

@@ -39,7 +39,7 @@ use super::schedule::Position;
 use super::view::cells;
 use crate::model::Dropout;
 use crate::{Activation, Arithmetic};
-pub(super) use dot::PAIRS_SUMMED;
+pub(super) use dot::{FLOATS_SUMMED, PAIRS_SUMMED};
 use integer::IntegerInstructions;
 pub(super) use pass::Frame;
 pub(super) use quantize::PAIR_LEVELS;
@@ -85,6 +85,9 @@ pub(super) trait Kernels: Send + Sync {
 
     fn multiply(&self, product: &Product);
 
+    /// The plain product of one row with f32 weights of at most [`FLOATS_SUMMED`] inputs.
+    fn multiply_row(&self, weights: &PanelMatrix, left: &[f32], target: &mut [f32]);
+
     /// Takes some units at the positions of one step through a cell's passes.
     fn run_passes(&self, passes: &[CellPass], frame: &Frame, units: usize, positions: Range<usize>);
 
@@ -128,6 +131,10 @@ impl<S: Simd> Kernels for S {
             Some(integers) => integers.kernel.multiply(product),
             None => multiply::multiply(dot::Floats(*self), product, 0..product.k),
         }
+    }
+
+    fn multiply_row(&self, weights: &PanelMatrix, left: &[f32], target: &mut [f32]) {
+        vectorized!(self, single_row::multiply(*self, weights, left, target));
     }
 
     fn run_passes(

@@ -1,7 +1,9 @@
-//! The recurrence of a single row, as one loop around the same tile and passes.
+//! The product and the recurrence of a single row, straight on the same tile and passes.
 //!
 //! A step of a small layer takes about a hundred cycles, so the calls and the set-up of a general
 //! product would cost as much again.
+
+use std::cell::Cell;
 
 use fearless_simd::prelude::*;
 
@@ -10,12 +12,46 @@ use super::math::Vector;
 use super::multiply::{finish, tile};
 use super::pass::Frame;
 use super::printed;
+use crate::cpu::buffer::Rows;
 use crate::cpu::cell::{CellPass, HIDDEN, SUMS};
-use crate::cpu::matrix::PanelMatrix;
-use crate::cpu::view::{Row, window};
+use crate::cpu::matrix::{Panel, PanelMatrix};
+use crate::cpu::view::{Operand, Row, Sources, cells, window};
 
 /// The widest panel. A single row keeps no weights in registers, which leaves them all for sums.
 pub(super) const VECTORS: usize = 12;
+
+/// Calls [`multiply_panel`] with the panel's vectors as a constant, and the chains that go with it.
+macro_rules! by_width {
+    ($simd:ident, $panel:ident, $operands:ident; $($vectors:literal / $chains:literal)*) => {
+        match $panel.vectors {
+            $($vectors => multiply_panel::<_, $vectors, $chains>($simd, $panel, $operands),)*
+            _ => unreachable!("no panel is that wide"),
+        }
+    };
+}
+
+/// `target = addend + left·weights`, in the columns of one panel.
+#[inline(always)]
+fn multiply_panel<S: Simd, const VECTORS: usize, const CHAINS: usize>(
+    simd: S,
+    panel: Panel,
+    (left, weights, addend, target): (Sources<1>, &PanelMatrix, Row, &[Cell<f32>]),
+) {
+    let [sums] =
+        tile::<_, 1, VECTORS, CHAINS>(Floats(simd), (left, [0.0]), weights.panel(panel), || {});
+    let (column, width) = (panel.column, VECTORS * Vector::<S>::LEN);
+    finish(simd, sums, addend.window(column, width), window(target, column, width));
+}
+
+/// It sums in one chain, so a row has the same bits as among others.
+#[inline(always)]
+pub(super) fn multiply<S: Simd>(simd: S, weights: &PanelMatrix, left: &[f32], target: &mut [f32]) {
+    let left = Operand::from(Rows::new(left, 1, left.len())).rows_from(0).pick([0]);
+    let operands = (left, weights, Row::from(weights.bias.values()), cells(target));
+    for &panel in &weights.panels {
+        by_width!(simd, panel, operands; 1/1 2/1 3/1 4/1);
+    }
+}
 
 #[inline(always)]
 pub(super) fn recur<S: Simd>(
@@ -38,34 +74,8 @@ pub(super) fn recur<S: Simd>(
         let addend = if accumulate { target.into() } else { bias };
         for index in 0..panels.len() {
             let panel = panels[if order % 2 == 1 { panels.len() - 1 - index } else { index }];
-            macro_rules! widths {
-                ($($vectors:literal / $chains:literal),*) => {
-                    match panel.vectors {
-                        $($vectors => {
-                            let weights = weights.panel(panel);
-                            let [sums] = tile::<_, 1, $vectors, $chains>(Floats(simd), (hidden, [0.0]), weights, || {});
-                            let (column, width) = (panel.column, $vectors * Vector::<S>::LEN);
-                            let target = window(target, column, width);
-                            finish(simd, sums, addend.window(column, width), target);
-                        })*
-                        _ => unreachable!("no panel is that wide"),
-                    }
-                };
-            }
-            widths!(
-                1 / 4,
-                2 / 4,
-                3 / 4,
-                4 / 2,
-                5 / 2,
-                6 / 2,
-                7 / 1,
-                8 / 1,
-                9 / 1,
-                10 / 1,
-                11 / 1,
-                12 / 1
-            );
+            let operands = (hidden, weights, addend, target);
+            by_width!(simd, panel, operands; 1/4 2/4 3/4 4/2 5/2 6/2 7/1 8/1 9/1 10/1 11/1 12/1);
         }
         for pass in passes {
             printed::run_inlined(simd, original, pass, frame, units, position..position + 1);

@@ -25,7 +25,7 @@ fn on_gpu(arguments: &[&str]) -> Vec<Value> {
 }
 
 #[test]
-fn f16_shows_in_the_error_and_the_gpu_has_a_device_time() {
+fn f16_is_checked_on_its_own_weights_and_the_gpu_has_a_device_time() {
     let [exact, halved] =
         ["f32", "f16"].map(|precision| on_gpu(&["--precision", precision]).remove(0));
     assert!(exact["device_seconds"].as_f64().unwrap() > 0.0);
@@ -35,7 +35,7 @@ fn f16_shows_in_the_error_and_the_gpu_has_a_device_time() {
         has_timestamps
     );
     assert!(exact["max_error"].as_f64().unwrap() < 1e-5);
-    assert!((1e-5..1e-2).contains(&halved["max_error"].as_f64().unwrap()), "{halved}");
+    assert!(halved["max_error"].as_f64().unwrap() < 1e-5, "{halved}");
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn the_chart_has_a_square_for_each_shape() {
 #[test]
 fn flags_that_cannot_be_honoured_are_refused() {
     let cases: [(&[&str], &str); 5] = [
-        (&["--backend", "cpu", "--precision", "f16"], "not for the cpu backend"),
+        (&["--backend", "cpu", "--kernel", "step"], "not for the cpu backend"),
         (&["--train", "--precision", "f16"], "not for --train"),
         (&["--backend", "cpu", "--sweep"], "--sweep is for the gpu backend"),
         (&["--backend", "gpu", "--instructions", "baseline"], "is for the cpu backend"),
