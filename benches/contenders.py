@@ -193,14 +193,14 @@ def pytorch(problem: Problem, threads: int) -> Iterator[Contender]:
 
 
 @functools.lru_cache(1)
-def quantized(model: bytes, per_channel: bool = False) -> bytes:
+def quantized(model: bytes, **settings: Any) -> bytes:
     """ONNX Runtime's dynamic int8, which takes LSTMs and matrix products."""
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
-        quantize_dynamic(onnx.load_from_string(model), path, per_channel=per_channel)
+        quantize_dynamic(onnx.load_from_string(model), path, **settings)
         return path.read_bytes()
 
 

@@ -21,6 +21,10 @@
 //! | `pytorch`, `onnx`, `keras`, `numpy` | that file format; safetensors is always read |
 //! | `cli` | the `wgpu-rnn` command, and every format |
 
+// The shared layers have some parts that only the GPU backend calls.
+#![cfg_attr(not(feature = "gpu"), allow(dead_code, unused_imports, unused_variables))]
+
+#[cfg(feature = "gpu")]
 pub mod check;
 
 mod cpu;
@@ -29,6 +33,7 @@ mod error;
 
 mod formats;
 
+#[cfg(feature = "gpu")]
 pub mod gpu;
 
 mod lower;
@@ -41,10 +46,11 @@ mod runner;
 
 pub mod train;
 
-#[cfg(not(target_family = "wasm"))]
+#[cfg(all(feature = "gpu", not(target_family = "wasm")))]
 pub mod tune;
 
 pub use ndarray;
+#[cfg(feature = "gpu")]
 pub use wgpu;
 
 pub use cpu::InstructionSet;

@@ -21,6 +21,10 @@ EVERY_CELL = """async (backend) => {
     const { runEveryCell } = await import("./pkg/wgpu_rnn_web.js");
     return Array.from(await runEveryCell(backend));
 }"""
+INTEGER_PRODUCTS = """async () => {
+    const { checkIntegerProducts } = await import("./pkg/wgpu_rnn_web.js");
+    checkIntegerProducts();
+}"""
 LIKELIEST = """async ([prompt, count]) => {
     const { Writer } = await import("./pkg/wgpu_rnn_web.js");
     const text = (await Writer.open("reference")).start(prompt, 0, 0);
@@ -84,6 +88,9 @@ def check(page: Page, address: str, backend: str, place: str) -> None:
         error = np.abs(difference).max()
         print(f"{place}, {name}: {error:.1e}")
         assert error <= TOLERANCE
+
+    if backend == "cpu":
+        page.evaluate(INTEGER_PRODUCTS)
 
     # The markup must come back as text.
     submit(page, "<b>ROMEO:</b>", 30)

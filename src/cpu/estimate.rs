@@ -30,6 +30,42 @@ pub(crate) fn expected_seconds(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Activation, InstructionSet, Shape};
+
+    fn plan(model: &Model, size: (usize, usize), cores: usize) -> (ThreadPlan, PackedWeights) {
+        let program = OpProgram::new(model, Purpose::Inference).unwrap();
+        let weights = PackedWeights::zeros(program, InstructionSet::widest().kernels().unwrap());
+        let (weights, pool) =
+            (weights.unwrap(), rayon::ThreadPoolBuilder::new().num_threads(cores));
+        (pool.build().unwrap().install(|| ThreadPlan::new(&weights, size, None, 1)), weights)
+    }
+
+    #[test]
+    fn many_cores_are_woken_only_for_work_and_read_few_copies_of_large_weights() {
+        // The threads on 8 and on 64 cores, and the most copies of the weights from beyond the caches.
+        for (text, threads, most_copies) in [
+            ("lstm:1,40,1,1,2048", [1..=2, 1..=2], 0.0),
+            ("lstm:128,128,1,1,256", [2..=8, 2..=12], 0.0),
+            ("gru:512,512,1,1,100", [8..=8, 12..=36], 0.0),
+            ("gru:32,64,1,4096,64", [8..=8, 64..=64], 0.0),
+            ("lstm:1024,1024,1,64,100", [8..=8, 45..=64], 4.0),
+        ] {
+            let shape: Shape = text.parse().unwrap();
+            for (cores, threads) in [8, 64].into_iter().zip(threads) {
+                let (plan, weights) =
+                    plan(&shape.model(0).unwrap(), (shape.batch, shape.steps), cores);
+                let copies = plan.uncached_weights(&weights)
+                    / weights.scans[0][0].recurrent_weights() as f32;
+                let used = plan.groups * plan.threads_each;
+                assert!(
+                    threads.contains(&used) && copies <= most_copies,
+                    "{text}: {used}, {copies}"
+                );
+            }
+        }
+        let classifier = Model::builder(2).gru(256).last().dense(30_000, Activation::Linear);
+        assert!(plan(&classifier.build(0).unwrap(), (1, 1), 8).0.threads_each >= 4);
+    }
 
     #[test]
     fn threads_count_only_where_the_work_can_be_shared() {

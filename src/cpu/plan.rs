@@ -6,7 +6,7 @@
 //! The constants are estimates for two Zen 5 cores, where a multiplication takes 0.01 ns, a cache
 //! line 80 ns to change cores, and a sleeping thread 0.1 ms to wake. There the number of groups was
 //! checked by forcing the other, and block sizes of 96 to 384 positions were within 7% of each
-//! other. None of it was measured on more cores.
+//! other. None of it was timed on more cores.
 
 use std::ops::Range;
 
@@ -24,6 +24,9 @@ pub(super) const FUNCTION_WORK: usize = 16;
 pub(super) const COPY_WORK: usize = 32;
 /// The multiplications of a part that one thread may take over from a slower one.
 const SPARE_PART_WORK: usize = 400_000;
+/// The columns of such a part with integer weights. Each part rounds all rows again, which takes as
+/// long as about twenty columns.
+const SPARE_PART_COLUMNS: usize = 512;
 /// The most rows that go through time together when nothing is taped.
 const ROWS_TOGETHER: usize = 96;
 /// The same for rows of samples. A window reads one of each step, which must all stay in the cache.
@@ -36,13 +39,18 @@ const INTEGER_WEIGHTS: usize = 8192;
 const THREAD_WORK: u64 = 5_000_000;
 /// The multiplications that repay sharing one operation with a thread that is awake.
 const PART_WORK: u64 = 50_000;
-/// The time of a barrier between steps, in multiplications.
-const BARRIER_WORK: f32 = 25_000.0;
+/// The time of a barrier between steps, in multiplications, and what each part adds to it by taking
+/// its turn at the counter.
+const BARRIER_WORK: (f32, f32) = (17_000.0, 4_000.0);
+/// A call makes do with fewer threads while it is expected to take at most this much longer.
+const THRIFT: f32 = 1.1;
 /// The weights that stay in a core's first- and second-level cache, and the time to read one from
 /// there, in multiplications.
 const CACHES: [(f32, f32); 2] = [(10_000.0, 1.0), (200_000.0, 3.0)];
 /// The same time for weights that fit neither.
 const UNCACHED_READ: f32 = 6.0;
+/// The cores that can read at that rate at once.
+const UNCACHED_READERS: f32 = 4.0;
 
 /// Whether a matrix below f32 is multiplied as integers. A small one stays in the nearest cache as
 /// it is, and for a shallow or narrow one the scales would cost more than the product saves.
@@ -79,7 +87,23 @@ impl ThreadPlan {
         let grouped = |groups: usize| Self { groups, threads_each: threads / groups };
         let time = |groups: usize| grouped(groups).step_time(weights, (rows, steps), passes);
         let groups = (1..=threads.min(rows)).rev().min_by(|&a, &b| time(a).total_cmp(&time(b)));
-        grouped(Sharing::Groups.decide(groups.unwrap_or(1), threads.min(rows)))
+        let plan = grouped(Sharing::Groups.decide(groups.unwrap_or(1), threads.min(rows)));
+        // The estimate leaves out the gradients of the weights, which every thread can share.
+        if passes == 1 { plan.without_idle_threads(weights, (rows, steps)) } else { plan }
+    }
+
+    /// A thread with nothing to do would spin for the whole call.
+    fn without_idle_threads(self, weights: &PackedWeights, size: (usize, usize)) -> Self {
+        let once = weights.row_work as f32 * size.0.div_ceil(self.groups).max(3) as f32;
+        let time = |threads_each| {
+            let step = Self { threads_each, ..self }.step_time(weights, size, 1);
+            step * size.1 as f32 + once / threads_each as f32
+        };
+        let (mut needed, longest) = (self.threads_each, THRIFT * time(self.threads_each));
+        while needed > 1 && time(3 * needed / 4) <= longest {
+            needed = 3 * needed / 4;
+        }
+        Self { threads_each: Sharing::Call.decide(needed, self.threads_each), ..self }
     }
 
     /// An estimate of the time of one step of one pass, in multiplications.
@@ -91,7 +115,15 @@ impl ThreadPlan {
     ) -> f32 {
         let (rows, threads) = (rows.div_ceil(self.groups), self.threads_each);
         let pipeline = ThreadPipeline::new(weights, rows, steps, threads).filter(|_| passes == 1);
-        pipeline.map_or_else(|| shared_time(weights, rows, threads), |pipeline| pipeline.time)
+        let time = pipeline.map_or_else(|| shared_time(weights, rows, threads), |it| it.time);
+        time.max(self.uncached_weights(weights) * UNCACHED_READ / UNCACHED_READERS)
+    }
+
+    /// The recurrent weights that all groups together read at each step from beyond their caches.
+    pub fn uncached_weights(&self, weights: &PackedWeights) -> f32 {
+        let each = weights.scans.iter().flatten().map(|cell| cell.recurrent_weights() as f32);
+        let uncached = each.filter(|count| count / self.threads_each as f32 > CACHES[1].0);
+        self.groups as f32 * uncached.sum::<f32>()
     }
 
     /// Lists consecutive rows for each group, with about as many valid steps in each.
@@ -228,7 +260,10 @@ fn op_time(weights: &PackedWeights, op: &Op, rows: usize, threads: usize) -> f32
         return cells.div_ceil(threads) as f32 * step_time(cell, rows, 1)
             + (cells * cell.outputs * COPY_WORK) as f32 * rows as f32;
     }
-    cells as f32 * step_time(cell, rows, unit_threads(cell, rows, threads))
+    // A cell whose units cannot be divided still shares the product with its input.
+    let helped = if cell.most_parts() == 1 { 1.0 - 1.0 / threads as f32 } else { 0.0 };
+    let time = step_time(cell, rows, unit_threads(cell, rows, threads));
+    cells as f32 * (time - helped * cell.input_weights() as f32 * rows as f32)
 }
 
 fn step_time(cell: &PackedCell, rows: usize, parts: usize) -> f32 {
@@ -237,11 +272,10 @@ fn step_time(cell: &PackedCell, rows: usize, parts: usize) -> f32 {
     // Reading a weight takes as long as using it on this many rows. The two mostly overlap.
     let read =
         CACHES.iter().find(|cache| recurrent <= cache.0).map_or(UNCACHED_READ, |cache| cache.1);
-    let barriers =
-        if parts > 1 { BARRIER_WORK * (cell.forward.turns.len() - 1) as f32 } else { 0.0 };
+    let barrier = if parts > 1 { BARRIER_WORK.0 + parts as f32 * BARRIER_WORK.1 } else { 0.0 };
     recurrent * rows.powi(2).hypot(read * read).sqrt()
         + cell.input_weights() as f32 * share * rows
-        + barriers
+        + barrier * (cell.forward.turns.len() - 1) as f32
 }
 
 /// The number of threads that divide a cell's units, meeting at every step.
@@ -260,7 +294,11 @@ pub(super) fn unit_parts(cell: &PackedCell, rows: usize, threads: usize) -> usiz
     }
     let mut parts = unit_threads(cell, rows, threads);
     if parts == threads {
-        let affordable = cell.recurrent_weights().saturating_mul(rows.max(3)) / SPARE_PART_WORK;
+        let matrix = &cell.sums[0].matrix().forward;
+        let affordable = match matrix.integers {
+            Some(_) => matrix.columns / SPARE_PART_COLUMNS,
+            None => cell.recurrent_weights().saturating_mul(rows.max(3)) / SPARE_PART_WORK,
+        };
         parts *= (affordable.min(cell.most_parts()) / threads).clamp(1, 8);
     }
     Sharing::Units.decide(parts, cell.most_parts())
@@ -311,7 +349,12 @@ pub(super) fn chunk_steps(weights: &PackedWeights, rows: usize, steps: usize) ->
     }
     let most = chunk_positions(weights) / rows;
     // Each chunk copies the windows' histories, so it is longer than they are.
-    most.max(2 * weights.layout.longest_history).min(steps).max(1)
+    let least = (2 * weights.layout.longest_history).max(1);
+    let most = most.max(least).min(steps);
+    // Chunks of one length share their schedule, which takes a narrow layer a tenth of its time.
+    let fewest = steps.div_ceil(most);
+    let even = (fewest..fewest + fewest.div_ceil(2)).find(|&count| steps.is_multiple_of(count));
+    even.map(|count| steps / count).filter(|&length| length >= least).unwrap_or(most)
 }
 
 /// The rows that go through the program together when nothing is taped.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis};
+use ndarray::{ArrayView2, ArrayView3, ArrayViewMut1, ArrayViewMut3, Axis};
 
 use super::buffer::{self, Rows, RowsMut};
 use super::plan;
@@ -186,6 +186,14 @@ impl Schedule {
     /// Copies the valid steps of a `[rows, steps, features]` array to a row for each position.
     pub fn import(&self, threads: &Threads, source: ArrayView3<f32>, mut target: RowsMut) {
         let fill = |steps: Range<usize>, first: usize, mut target: RowsMut| {
+            if is_column_major(source.strides()) {
+                let positions = &self.positions[first..][..target.count()];
+                for (at, &Position { row, step }) in positions.iter().enumerate() {
+                    let values = source.index_axis(Axis(1), step as usize);
+                    buffer::import(values.row(row as usize), target.row(at));
+                }
+                return;
+            }
             for (row, source) in source.outer_iter().enumerate() {
                 let positions = steps.clone().zip(self.positions_in_row(row, steps.clone()));
                 let valid = positions.filter_map(|(step, it)| Some((step, it? - first)));
@@ -212,15 +220,20 @@ impl Schedule {
     pub fn export(&self, threads: &Threads, source: Rows, mut target: ArrayViewMut3<f32>) {
         let fill = |first: usize, target: &mut ArrayViewMut3<f32>| {
             let steps = first..first + target.dim().1;
-            for (row, mut target) in target.outer_iter_mut().enumerate() {
-                for (position, mut values) in
-                    self.positions_in_row(row, steps.clone()).zip(target.outer_iter_mut())
-                {
-                    match position {
-                        Some(position) => buffer::export(source.row(position), values),
-                        None => values.fill(0.0),
-                    }
+            let write = |position, mut values: ArrayViewMut1<f32>| match position {
+                Some(position) => buffer::export(source.row(position), values),
+                None => values.fill(0.0),
+            };
+            if is_column_major(target.strides()) {
+                for (step, mut target) in steps.zip(target.axis_iter_mut(Axis(1))) {
+                    let rows = target.outer_iter_mut().enumerate();
+                    rows.for_each(|(row, values)| write(self.position(row, step), values));
                 }
+                return;
+            }
+            for (row, mut target) in target.outer_iter_mut().enumerate() {
+                let steps = self.positions_in_row(row, steps.clone()).zip(target.outer_iter_mut());
+                steps.for_each(|(position, values)| write(position, values));
             }
         };
         let length = self.steps.div_ceil(self.copy_parts(Sharing::Export, target.dim().2, threads));
@@ -250,4 +263,10 @@ impl Schedule {
             })
         })
     }
+}
+
+/// Whether the rows of a `[rows, steps, features]` array are what shares its cache lines. It is then
+/// walked a step at a time.
+fn is_column_major(strides: &[isize]) -> bool {
+    strides[0] == 1 && strides[2] > 1
 }

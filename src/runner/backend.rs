@@ -5,13 +5,16 @@ use std::sync::Arc;
 use ndarray::{ArrayViewMut3, Axis};
 
 use super::{Backend, ChosenBackend, Options};
+#[cfg(feature = "gpu")]
+use crate::gpu;
 use crate::model::Batch;
-use crate::{Model, Result, State, cpu, gpu, reference};
+use crate::{Model, Result, State, cpu, reference};
 
 /// A model's weights, in the form that one backend reads. All its streams share them.
 pub(super) enum BackendNetwork {
     Reference(Model),
     Cpu(Arc<cpu::CpuNetwork>),
+    #[cfg(feature = "gpu")]
     Gpu(Box<gpu::Network>),
 }
 
@@ -19,6 +22,7 @@ pub(super) enum BackendNetwork {
 pub(super) enum BackendSession {
     Reference(Model, State),
     Cpu(cpu::CpuSession),
+    #[cfg(feature = "gpu")]
     Gpu(Box<gpu::GpuSession>),
 }
 
@@ -32,6 +36,7 @@ impl BackendNetwork {
                 let (network, model) = cpu::CpuNetwork::new(&model, options.cpu)?;
                 (Self::Cpu(network), model)
             }
+            #[cfg(feature = "gpu")]
             ChosenBackend::Gpu(context) => {
                 let tuning = options.tuning.clone();
                 let network =
@@ -48,6 +53,7 @@ impl BackendNetwork {
         match self {
             Self::Reference(_) => Backend::Reference,
             Self::Cpu(_) => Backend::Cpu,
+            #[cfg(feature = "gpu")]
             Self::Gpu(_) => Backend::Gpu,
         }
     }
@@ -59,6 +65,7 @@ impl BackendNetwork {
                 BackendSession::Reference(model.clone(), State { layers: Vec::new() })
             }
             Self::Cpu(network) => BackendSession::Cpu(cpu::CpuSession::new(network)),
+            #[cfg(feature = "gpu")]
             Self::Gpu(network) => BackendSession::Gpu(Box::new(gpu::GpuSession::new(network))),
         }
     }
@@ -70,6 +77,7 @@ impl BackendSession {
         match self {
             Self::Reference(model, state) => *state = State::first(model, rows)?,
             Self::Cpu(session) => session.restart(rows)?,
+            #[cfg(feature = "gpu")]
             Self::Gpu(session) => session.restart(rows)?,
         }
         Ok(())
@@ -84,6 +92,7 @@ impl BackendSession {
         match self {
             Self::Reference(_, state) => reference::run(*batch, None, state, outputs),
             Self::Cpu(session) => session.run(batch, outputs)?,
+            #[cfg(feature = "gpu")]
             Self::Gpu(session) => session.run(batch, outputs).await?,
         }
         Ok(())
@@ -102,6 +111,7 @@ impl BackendSession {
         match self {
             Self::Reference(_, state) => Ok(state.clone()),
             Self::Cpu(session) => session.state(),
+            #[cfg(feature = "gpu")]
             Self::Gpu(session) => session.state().await,
         }
     }
@@ -110,6 +120,7 @@ impl BackendSession {
         match self {
             Self::Reference(_, state) => state.clone_from(given),
             Self::Cpu(session) => session.set_state(given),
+            #[cfg(feature = "gpu")]
             Self::Gpu(session) => session.set_state(given)?,
         }
         Ok(())
@@ -127,6 +138,7 @@ impl BackendSession {
                 }
             }
             Self::Cpu(session) => session.set_rows(rows, given),
+            #[cfg(feature = "gpu")]
             Self::Gpu(session) => session.set_rows(rows, given)?,
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! Running a model on host arrays, on any backend.
 
 mod arrange;
+#[cfg(feature = "gpu")]
+mod auto;
 mod backend;
 mod block;
 mod choice;
@@ -14,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
 
-use crate::{Input, Model, NamedArrays, Result, State, gpu};
+use crate::{Input, Model, NamedArrays, Result, State};
 use backend::BackendNetwork;
 pub(crate) use block::block_on;
 pub(crate) use choice::ChosenBackend;
@@ -75,7 +77,8 @@ impl Runner {
     }
 
     /// The device that the model is on, if the backend is the GPU.
-    pub fn gpu_context(&self) -> Option<&gpu::Context> {
+    #[cfg(feature = "gpu")]
+    pub fn gpu_context(&self) -> Option<&crate::gpu::Context> {
         match &self.0.network {
             BackendNetwork::Gpu(network) => Some(network.context()),
             _ => None,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+#[cfg(feature = "gpu")]
 use crate::gpu::{Context, Tuning};
 use crate::{Error, InstructionSet, Model, Precision, Result, cpu};
 
@@ -12,7 +13,8 @@ pub enum Backend {
     /// The CPU where there is no hardware GPU, and otherwise whichever is expected to be faster.
     #[default]
     Auto,
-    /// WGSL kernels through wgpu. A software adapter is accepted.
+    /// WGSL kernels through wgpu. A software adapter is accepted. It needs the cargo feature `gpu`,
+    /// which is on by default.
     Gpu,
     /// SIMD kernels.
     Cpu,
@@ -26,8 +28,10 @@ pub enum Backend {
 pub struct Options {
     pub(crate) backend: Backend,
     pub(crate) cpu: cpu::CpuSettings,
+    #[cfg(feature = "gpu")]
     pub(crate) context: Option<Context>,
     pub(super) precision: Option<Precision>,
+    #[cfg(feature = "gpu")]
     pub(crate) tuning: Tuning,
     pub(crate) hint: Option<(usize, usize)>,
 }
@@ -60,6 +64,7 @@ impl Options {
     }
 
     /// The device to use if the model runs on the GPU. Without it each runner opens its own.
+    #[cfg(feature = "gpu")]
     pub fn context(self, context: &Context) -> Self {
         Self { context: Some(context.clone()), ..self }
     }
@@ -75,6 +80,7 @@ impl Options {
     }
 
     /// The kernels and tiles to use if the model runs on the GPU.
+    #[cfg(feature = "gpu")]
     pub fn tuning(self, tuning: Tuning) -> Self {
         Self { tuning, ..self }
     }

@@ -2,7 +2,7 @@
 
 use ndarray::Array3;
 
-use super::Runner;
+use super::{Options, Runner};
 use crate::model::StepFlags;
 use crate::{Input, Result, Value, limits};
 
@@ -26,9 +26,12 @@ impl Runner {
         if let Some(runners) = self.0.unfolded.get() {
             return Ok(runners);
         }
-        let mut options = self.0.options.clone();
-        options.backend = self.backend();
-        options.context = self.gpu_context().cloned();
+        let options = Options {
+            backend: self.backend(),
+            #[cfg(feature = "gpu")]
+            context: self.gpu_context().cloned(),
+            ..self.0.options.clone()
+        };
         let whole = self.model().detached();
         let layers = whole.layers().iter().enumerate();
         let layers = Vec::from_iter(layers.filter(|(_, layer)| layer.as_recurrent().is_some()));

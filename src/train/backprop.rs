@@ -79,6 +79,7 @@ impl Backprop {
     }
 
     /// The device that the model is on, if the backend is the GPU.
+    #[cfg(feature = "gpu")]
     pub fn gpu_context(&self) -> Option<&crate::gpu::Context> {
         self.engine.gpu_context()
     }

@@ -4,6 +4,12 @@ use crate::lower::{InputGradients, OpProgram, Seed, Sink, Visit};
 use crate::model::{Batch, Dropout};
 use crate::{Optimizer, Result, State};
 
+// In a browser wgpu's handles are not `Send`.
+cfg_select! {
+    feature = "gpu" => { use wgpu::WasmNotSend as MaybeSend; }
+    _ => { use Send as MaybeSend; }
+}
+
 /// The state that a pass starts from.
 #[derive(Clone, Copy)]
 pub(super) enum Start<'a> {
@@ -69,7 +75,7 @@ pub(super) struct History {
 /// It runs a program's regions on a working state, and backward on a working gradient of that. It
 /// can also keep either at each boundary between segments; boundaries that were never saved hold
 /// anything. Only the methods that return host data wait for a device.
-pub(super) trait Engine: wgpu::WasmNotSend {
+pub(super) trait Engine: MaybeSend {
     /// `None` for the reference, which takes whole rows through the graph in its one run of
     /// [`Region::Steps`](crate::lower::Region::Steps).
     fn program(&self) -> Option<&OpProgram>;
@@ -83,6 +89,7 @@ pub(super) trait Engine: wgpu::WasmNotSend {
     }
 
     /// The device, if the engine runs on one.
+    #[cfg(feature = "gpu")]
     fn gpu_context(&self) -> Option<&crate::gpu::Context> {
         None
     }

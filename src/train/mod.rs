@@ -7,6 +7,7 @@
 mod backprop;
 mod checkpoint;
 mod engine;
+#[cfg(feature = "gpu")]
 mod gpu;
 mod host;
 mod settings;
@@ -32,6 +33,7 @@ pub const DEFAULT_MEMORY_BUDGET: u64 = 1 << 30;
 /// Prepares the model for training, and says on which backend.
 fn open(model: &Model, options: &Options, dropout: bool) -> Result<(Box<dyn Engine>, Backend)> {
     Ok(match block_on(options.choose(model, true))? {
+        #[cfg(feature = "gpu")]
         ChosenBackend::Gpu(context) => (
             Box::new(gpu::Gpu::new(&context, model, options.tuning.clone(), dropout)?),
             Backend::Gpu,

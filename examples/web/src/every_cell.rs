@@ -33,3 +33,9 @@ pub async fn run_every_cell(backend: String) -> Result<Vec<f32>, JsError> {
     }
     Ok(outputs)
 }
+
+/// Panics unless wasm's integer products round as the scalar model does.
+#[wasm_bindgen(js_name = checkIntegerProducts)]
+pub fn check_integer_products() {
+    crate::scalar_model::check_every_tile();
+}

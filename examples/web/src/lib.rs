@@ -6,6 +6,12 @@
 mod device;
 #[cfg(feature = "check")]
 mod every_cell;
+#[cfg(feature = "check")]
+#[path = "../../../tests/suite/numbers.rs"]
+mod numbers;
+#[cfg(feature = "check")]
+#[path = "../../../tests/suite/precision/scalar_model.rs"]
+mod scalar_model;
 #[path = "../../support/sampler.rs"]
 mod sampler;
 #[path = "../../shakespeare/mod.rs"]

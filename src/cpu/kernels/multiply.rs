@@ -16,6 +16,8 @@ use crate::cpu::view::{Operand, Row, Sources};
 const LEFT_VALUES: usize = 1 << 16;
 /// The fewest rows that they are, however deep the product.
 const LEFT_ROWS: usize = 192;
+/// The rounds whose weights stay in the nearest cache between their first part and their second.
+const PART_ROUNDS: usize = 64;
 
 /// The part of a product that one call of the micro-kernel does.
 struct MicroTile<'a> {
@@ -215,19 +217,35 @@ pub(super) fn tile<D: Dot, const ROWS: usize, const VECTORS: usize, const CHAINS
     for row in 0..ROWS {
         sums[0][row] = [splat(dot.simd(), initial[row]); VECTORS];
     }
-    for round in 0..count / CHAINS {
-        meanwhile();
-        for chain in 0..CHAINS {
-            let index = round * CHAINS + chain;
-            // SAFETY: the index is below `count`, which the weights and the sources have.
-            unsafe { accumulate(dot, &mut sums[chain], &sources, weights, index) };
+    let rounds = count / CHAINS;
+    macro_rules! take {
+        ($rounds:expr, $parts:expr, $meanwhile:expr) => {
+            for round in $rounds {
+                $meanwhile;
+                for chain in 0..CHAINS {
+                    let index = round * CHAINS + chain;
+                    // SAFETY: the index is below `count`, which the weights and the sources have.
+                    unsafe {
+                        accumulate(dot, &mut sums[chain], &sources, weights, (index, $parts))
+                    };
+                }
+            }
+        };
+    }
+    if const { D::PARTS == 1 || ROWS == 1 } {
+        take!(0..rounds, 0..D::PARTS, meanwhile());
+    } else {
+        // Both halves of the weights at once would not leave the sums their registers.
+        for first in (0..rounds).step_by(PART_ROUNDS) {
+            take!(first..rounds.min(first + PART_ROUNDS), 0..1, meanwhile());
+            take!(first..rounds.min(first + PART_ROUNDS), 1..2, ());
         }
     }
     for chain in 0..CHAINS - 1 {
         let index = count / CHAINS * CHAINS + chain;
         if index < count {
             // SAFETY: likewise.
-            unsafe { accumulate(dot, &mut sums[chain], &sources, weights, index) };
+            unsafe { accumulate(dot, &mut sums[chain], &sources, weights, (index, 0..D::PARTS)) };
         }
     }
     for chain in (1..CHAINS).rev() {
@@ -283,12 +301,12 @@ unsafe fn accumulate<D: Dot, const ROWS: usize, const VECTORS: usize>(
     sums: &mut [[Words<D>; VECTORS]; ROWS],
     sources: &Sources<ROWS>,
     weights: &[f32],
-    index: usize,
+    (index, parts): (usize, Range<usize>),
 ) {
     // SAFETY: the caller promises that row, and a vector is just its lanes.
     let weights =
         unsafe { weights.as_ptr().cast::<[Words<D>; VECTORS]>().add(index).read_unaligned() };
-    for part in 0..D::PARTS {
+    for part in parts {
         for row in 0..ROWS {
             // SAFETY: the caller promises that word.
             let word = unsafe { sources.get_unchecked(row, index * D::PARTS + part) };

@@ -5,9 +5,8 @@ use std::process::Command;
 
 use ndarray_npy::{ReadNpyExt, read_npy};
 use prost::Message;
-use wgpu_rnn::gpu::Precision;
 use wgpu_rnn::ndarray::{ArrayD, Ix3};
-use wgpu_rnn::{Model, Runner};
+use wgpu_rnn::{Backend, Model, Options, Precision, Runner};
 
 use super::{Case, PROGRAM, finish, initializer, read, run};
 use crate::gpu::devices;
@@ -49,17 +48,25 @@ fn every_case_on_every_backend() {
 
 #[test]
 #[ignore = "needs the corpus"]
-fn f16_weights_keep_trained_models_within_a_hundredth() {
-    let options = devices::options(&devices::FULL, Default::default()).precision(Precision::F16);
+fn every_precision_keeps_trained_models_within_its_bound() {
+    let backends =
+        [Options::new(Backend::Cpu), devices::options(&devices::FULL, Default::default())];
+    let bounds = [(Precision::F16, 5e-3), (Precision::Bf16, 2e-2), (Precision::Int8, 8e-2)];
     let is_trained =
         |case: &&Case| case.must_contain.is_none() && case.model.starts_with("models/");
+    let largest = |values: &ArrayD<f32>| values.abs().into_iter().max_by(f32::total_cmp).unwrap();
     for case in Case::all_in(&corpus()).iter().filter(is_trained) {
-        let y = run(&case.load(&corpus()).unwrap(), options.clone(), &floats(&case.input), None);
-        let largest =
-            |values: ArrayD<f32>| values.abs().into_iter().max_by(f32::total_cmp).unwrap();
-        let error = largest(y - floats(&case.expected)) / largest(floats(&case.expected));
-        println!("{}: {error:.1e} of the largest output", case.model);
-        assert!(error < 1e-2, "{case:?}");
+        let (model, expected) = (case.load(&corpus()).unwrap(), floats(&case.expected));
+        for (options, (precision, bound)) in
+            backends.iter().flat_map(|it| bounds.map(|bound| (it, bound)))
+        {
+            let y = run(&model, options.clone().precision(precision), &floats(&case.input), None);
+            let difference = y - &expected;
+            let error = (difference.pow2().sum() / expected.pow2().sum()).sqrt();
+            assert!(error < bound, "{case:?} in {precision}: {error}");
+            let worst = largest(&difference) / largest(&expected);
+            assert!(precision != Precision::F16 || worst < 1e-2, "{case:?}: {worst}");
+        }
     }
 }
 

@@ -124,7 +124,7 @@ fn the_chart_has_a_square_for_each_shape() {
 #[test]
 fn flags_that_cannot_be_honoured_are_refused() {
     let cases: [(&[&str], &str); 5] = [
-        (&["--backend", "cpu", "--kernel", "step"], "not for the cpu backend"),
+        (&["--backend", "cpu", "--kernel", "step"], "for the GPU, not the cpu backend"),
         (&["--train", "--precision", "f16"], "not for --train"),
         (&["--backend", "cpu", "--sweep"], "--sweep is for the gpu backend"),
         (&["--backend", "gpu", "--instructions", "baseline"], "is for the cpu backend"),

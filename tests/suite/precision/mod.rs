@@ -3,6 +3,7 @@
 mod files;
 mod models;
 mod products;
+mod scalar_model;
 
 use wgpu_rnn::Precision;
 
