@@ -2,20 +2,20 @@
 //!
 //! ```text
 //! cargo run --release --example generate -- "ROMEO:"
+//! cargo run --release --example generate -- --model target/train_text "7 times"
 //! ```
 
-#[path = "support/sampler.rs"]
-mod sampler;
 mod shakespeare;
+#[path = "support/text.rs"]
+mod text;
 
 use std::error::Error;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
-use sampler::Sampler;
-use wgpu_rnn::ndarray::array;
-use wgpu_rnn::{Backend, Input, Runner};
+use wgpu_rnn::{Backend, Input, Model, Runner, Sampling};
 
 /// Continues a prompt with a small Elman network that was trained on Shakespeare.
 #[derive(Parser)]
@@ -23,6 +23,9 @@ struct Arguments {
     /// The text to continue
     #[arg(default_value = "ROMEO:")]
     prompt: String,
+    /// A folder that the train_text example wrote, in place of the Shakespeare model
+    #[arg(long, value_name = "FOLDER")]
+    model: Option<PathBuf>,
     /// How many characters to add
     #[arg(long, default_value_t = 400)]
     length: usize,
@@ -37,23 +40,31 @@ struct Arguments {
     backend: Backend,
 }
 
+fn load(folder: &Path) -> Result<(Model, Vec<char>), Box<dyn Error>> {
+    let (model, path) =
+        (Model::load(folder.join("model.safetensors"))?, folder.join("alphabet.txt"));
+    let alphabet = std::fs::read_to_string(&path);
+    let alphabet =
+        Vec::from_iter(alphabet.map_err(|error| format!("{}: {error}", path.display()))?.chars());
+    if model.vocabulary() != Some(alphabet.len()) {
+        return Err(format!("{} does not have a character for each token", path.display()).into());
+    }
+    Ok((model, alphabet))
+}
+
 fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
-    let mut sampler = Sampler::new(arguments.temperature, arguments.seed)?;
-    let mut tokens = shakespeare::encode(&arguments.prompt)?;
-    let alphabet = shakespeare::alphabet();
-    let runner = Runner::new(&shakespeare::model()?, arguments.backend)?;
+    let (model, alphabet) = match &arguments.model {
+        Some(folder) => load(folder)?,
+        None => (shakespeare::model()?, shakespeare::alphabet()),
+    };
+    let prompt = text::encode(&arguments.prompt, &alphabet)?;
+    let runner = Runner::new(&model, arguments.backend)?;
     eprintln!("backend: {}", runner.backend());
 
-    // The stream carries the state, so after the prompt each call takes one new token.
-    let mut stream = runner.stream(1)?;
-    let mut output = std::io::stdout().lock();
-    write!(output, "{}", arguments.prompt)?;
-    for _ in 0..arguments.length {
-        let token = sampler.draw(&stream.run(Input::tokens(tokens.view()))?)?;
-        write!(output, "{}", alphabet[token as usize])?;
-        tokens = array![[token]];
-    }
-    Ok(writeln!(output)?)
+    let sampling = Sampling::new(arguments.seed).temperature(arguments.temperature);
+    let generated = runner.generate(Input::tokens(prompt.view()), arguments.length, &sampling)?;
+    let continuation = text::decode(&generated.tokens, &alphabet);
+    Ok(writeln!(std::io::stdout(), "{}{continuation}", arguments.prompt)?)
 }
 
 fn main() -> ExitCode {

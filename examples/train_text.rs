@@ -6,8 +6,8 @@
 
 #[path = "support/report.rs"]
 mod report;
-#[path = "support/sampler.rs"]
-mod sampler;
+#[path = "support/text.rs"]
+mod text;
 
 use std::collections::BTreeSet;
 use std::error::Error;
@@ -18,10 +18,9 @@ use std::time::Instant;
 
 use clap::Parser;
 use report::about;
-use sampler::Sampler;
-use wgpu_rnn::ndarray::{Array2, ArrayView2, array, s};
+use wgpu_rnn::ndarray::{Array2, ArrayView2, s};
 use wgpu_rnn::train::{Settings, Trainer};
-use wgpu_rnn::{Activation, AtomicFile, Backend, Input, Loss, Model, Optimizer, Runner};
+use wgpu_rnn::{Activation, AtomicFile, Backend, Input, Loss, Model, Optimizer, Runner, Sampling};
 
 /// The text is cut into this many parts, which are read side by side.
 const ROWS: usize = 32;
@@ -86,19 +85,6 @@ fn train(
     Ok(losses)
 }
 
-fn sample(runner: &Runner, alphabet: &[char], first: u32, seed: u64) -> wgpu_rnn::Result<String> {
-    let (mut stream, mut sampler) = (runner.stream(1)?, Sampler::new(0.7, seed)?);
-    let (mut token, mut text) = (first, String::new());
-    for _ in 0..300 {
-        match alphabet[token as usize] {
-            code if code.is_control() && !"\n\t".contains(code) => text.extend(code.escape_debug()),
-            character => text.push(character),
-        }
-        token = sampler.draw(&stream.run(Input::tokens(array![[token]].view()))?)?;
-    }
-    Ok(text)
-}
-
 fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let Arguments { updates, units, seed, backend, ref output, .. } = arguments;
     let text = match &arguments.text {
@@ -143,7 +129,10 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let lines = [("training", points.collect()), ("validation, at the end", level)];
     report::plot(&output.join("loss.svg"), ["update", "nats a character"], &lines)?;
     println!("wrote the models, alphabet.txt and loss.svg to {}\n", output.display());
-    println!("{}", sample(&Runner::new(&model, backend)?, &alphabet, tokens[0], seed)?);
+    let (prompt, sampling) = (text::encode("", &alphabet)?, Sampling::new(seed).temperature(0.7));
+    let sample =
+        Runner::new(&model, backend)?.generate(Input::tokens(prompt.view()), 300, &sampling)?;
+    println!("{}", text::decode(&sample.tokens, &alphabet));
     Ok(())
 }
 

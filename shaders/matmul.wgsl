@@ -92,11 +92,11 @@ vec4f({% for part in range(4) %}{{ array.name }}[min({{ start }} + {{ first }} +
 {% macro stage() %}
 {{ open_tile("current") }}
 {% if is_int8 %}
-        let input_scales = bitcast<vec4f>(((vec4u(exponents) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u)) << vec4u(23u));
+        let scales = input_scales(exponents);
 {% endif %}
 {% for operand in operands %}{% for index in range(loads) %}
 {% set fetched = operand.name ~ "_" ~ index ~ "_next" %}
-{% set values = "widen(" ~ fetched ~ (") * input_scales" if is_int8 else ")") if operand.array.name == "weights" else fetched %}
+{% set values = "widen(" ~ fetched ~ (") * scales" if is_int8 else ")") if operand.array.name == "weights" else fetched %}
 {% if operand.k_major %}
         {{ operand.name }}_tile[k_major(thread / K_VECS, thread % K_VECS) + k_major({{ index * threads * 4 // k_tile }}u, 0u)] =
             select(vec4f(), {{ values }}, {% if operand.array.element == "f32" %}first_k + vec4u(0u, 1u, 2u, 3u) < vec4u(end){% else %}first_k < end{% endif %});

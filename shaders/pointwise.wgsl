@@ -10,17 +10,7 @@
 {% endfor %}
 {% if scalars is defined %}
 
-// The same hash as the host's, so that every backend drops the same values.
-fn scramble(key: u32) -> u32 {
-    var value = key + 0x9e3779b9u;
-    value = (value ^ (value >> 16u)) * 0x85ebca6bu;
-    value = (value ^ (value >> 13u)) * 0xc2b2ae35u;
-    return value ^ (value >> 16u);
-}
-
-fn absorb(key: u32, part: u32) -> u32 {
-    return scramble(scramble(key) ^ part);
-}
+{% include "parts/hash.wgsl" %}
 
 // `scalars` starts with the seed, the hash below which a value is dropped, and the others' scale.
 fn dropout(layer: u32, row: u32, step: u32, column: u32) -> f32 {

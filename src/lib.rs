@@ -66,10 +66,10 @@ struct ImportingPages;
 
 pub use model::{
     Activation, Arithmetic, Biases, Builder, Cell, Constant, Convolution, Dense, Direction,
-    Embedding, Equations, Graph, GruReset, Input, Layer, LayerState, Loss, Merge, Model,
+    Embedding, Equations, Generated, Graph, GruReset, Input, Layer, LayerState, Loss, Merge, Model,
     NamedArrays, Norm, NormKind, Operation, Optimizer, PadMode, Padding, Parameter, Pooling, Port,
-    PortAxis, Precision, Prelu, Recurrent, Rescale, Role, Rule, Selector, Shape, State, Term,
-    Timestep, Value, Window, limits, step,
+    PortAxis, Precision, Prelu, Recurrent, Rescale, Role, Rule, Sampling, Selector, Shape, State,
+    Term, Timestep, Value, Window, limits, step,
 };
 
 pub use runner::{Backend, Feed, Options, Runner, Session, Stream};

@@ -28,17 +28,51 @@ INTEGER_PRODUCTS = """async () => {
 LIKELIEST = """async ([prompt, count]) => {
     const { Writer } = await import("./pkg/wgpu_rnn_web.js");
     const text = (await Writer.open("reference")).start(prompt, 0, 0);
-    while (count--) prompt += await text.next();
-    return prompt;
+    return prompt + (await text.next(count));
 }"""
 
 
-def submit(page: Page, prompt: str, count: int) -> None:
+# Keeps each WebGPU device that the page opens, or lets none open.
+KEEP_DEVICES = """const request = GPUAdapter.prototype.requestDevice;
+window.devices = [];
+GPUAdapter.prototype.requestDevice = async function (...options) {
+    devices.push(await request.apply(this, options));
+    return devices.at(-1);
+}"""
+REFUSE_DEVICES = "GPUAdapter.prototype.requestDevice = () => Promise.reject(new DOMException('no'))"
+
+
+def start(page: Page, prompt: str, count: int) -> None:
     page.get_by_label("Prompt").fill(prompt)
     page.get_by_label("Temperature").fill("0")
     page.get_by_label("Characters").fill(str(count))
-    page.get_by_role("button", name="Continue").click()
-    expect(page.get_by_role("button", name="Continue")).to_be_enabled()
+    page.get_by_role("button", name="Continue").press("Enter")
+
+
+def submit(page: Page, prompt: str, count: int) -> None:
+    """Also checks that the text is the likeliest one."""
+    start(page, prompt, count)
+    expect(page.get_by_role("button", name="Continue")).to_be_focused()
+    expect(page.get_by_role("alert")).to_be_empty()
+    expected = page.evaluate(LIKELIEST, [prompt, count])
+    assert page.locator("pre").first.text_content() == expected
+
+
+def check_form(page: Page) -> None:
+    status = page.get_by_role("status").first.text_content()
+    # The markup must come back as text.
+    submit(page, "<b>ROMEO:</b>", 30)
+    start(page, "café", 1)
+    expect(page.get_by_role("alert")).to_contain_text("the prompt holds “é”")
+    assert page.get_by_role("status").first.text_content() == status
+    submit(page, "“’Tis so”", 5)
+
+    # The page must answer while it still reads, so that no character is ever drawn.
+    long = "To be, or not to be. " * 10_000
+    start(page, long, 5000)
+    page.get_by_role("button", name="Stop").press("Enter")
+    expect(page.get_by_role("button", name="Continue")).to_be_focused()
+    assert page.locator("pre").first.text_content() == long
 
 
 def check_device(page: Page, has_gpu: bool) -> None:
@@ -92,14 +126,12 @@ def check(page: Page, address: str, backend: str, place: str) -> None:
     if backend == "cpu":
         page.evaluate(INTEGER_PRODUCTS)
 
-    # The markup must come back as text.
-    submit(page, "<b>ROMEO:</b>", 30)
-    assert page.locator("pre").first.text_content() == page.evaluate(
-        LIKELIEST, ["<b>ROMEO:</b>", 30]
-    )
-    submit(page, "café", 1)
-    expect(page.get_by_role("status").first).to_contain_text("the prompt holds 'é'")
+    check_form(page)
     check_device(page, backend == "gpu")
+    if backend == "gpu":
+        page.evaluate("devices.forEach((device) => device.destroy())")
+        submit(page, "ROMEO:", 30)
+        expect(page.get_by_role("status").first).to_have_text("Running on the CPU.")
     assert not faults, faults
 
 
@@ -120,7 +152,8 @@ def main() -> None:
     runs = [
         ("cpu", "the CPU", ["--disable-gpu"], ""),
         ("cpu", "the CPU", [], "delete Navigator.prototype.gpu"),
-        ("gpu", "WebGPU", ["--enable-unsafe-webgpu"], ""),
+        ("cpu", "the CPU", ["--enable-unsafe-webgpu"], REFUSE_DEVICES),
+        ("gpu", "WebGPU", ["--enable-unsafe-webgpu"], KEEP_DEVICES),
     ]
     with sync_playwright() as playwright:
         for backend, place, flags, script in runs:

@@ -90,6 +90,11 @@ fn widen(stored: {{ weights.element }}) -> vec4f {
 }
 {% if weights.precision == "int8" %}
 
+// The scales of four inputs, from their exponents in the line after the last output's.
+fn input_scales(exponents: u32) -> vec4f {
+    return bitcast<vec4f>(((vec4u(exponents) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u)) << vec4u(23u));
+}
+
 // The last word of a line of int8 weights.
 fn output_scale(line: u32) -> f32 {
     return bitcast<f32>(weights[at(call.weights, line + 1u, 0u) / 4u - 1u]);

@@ -3,7 +3,7 @@
 use crate::gpu::{Kernel, MatmulTile, Planner, Precision, Profile, Tile, Tuning};
 use crate::{
     Activation, Builder, Direction, GruReset, Loss, Merge, Model, Operation, Optimizer, Rule,
-    Selector, Window,
+    Sampling, Selector, Window,
 };
 
 #[derive(Clone)]
@@ -23,6 +23,8 @@ pub(super) enum Task {
     Backward,
     /// One step of a trainer, with dropout and clipping.
     Update(Loss, Optimizer),
+    /// Tokens that are drawn and fed back.
+    Generate(Sampling),
 }
 
 const FORWARD: Task = Task::Forward(Precision::F32);
@@ -35,6 +37,7 @@ impl Case {
             HALVED if self.profile.matrix_size.is_some() => 1e-3,
             Task::Forward(_) => 1e-5,
             Task::Backward | Task::Update(..) => 1e-4,
+            Task::Generate(_) => 0.0,
         }
     }
 
@@ -44,6 +47,7 @@ impl Case {
             Task::Forward(precision) => format!("{precision} weights"),
             Task::Backward => "backward".into(),
             Task::Update(..) => "training step".into(),
+            Task::Generate(_) => "generation".into(),
         };
         Self { name: format!("{}, {what}", self.name), task, ..self.clone() }
     }
@@ -201,6 +205,14 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
         plain("merge and copy", rnn().bidirectional(Merge::Product).final_state()),
     ];
     cases.extend(small.map(|case| case.doing(Task::Backward)));
+
+    let last = linear(301).last().dense(7, Activation::Tanh);
+    cases.extend(
+        [FORWARD, Task::Forward(Precision::Int8)].map(|it| plain("matvec", last.clone()).doing(it)),
+    );
+    let writer = Model::token_builder(70, 6).gru(9).dense(70, Activation::Softmax);
+    let sampling = Sampling::new(1).temperature(0.05).top_k(20).top_p(0.9).stop(0);
+    cases.push(plain("sample", writer).doing(Task::Generate(sampling)));
 
     // With so large an epsilon, Adam's first step does not hang on the sign of a tiny gradient.
     let (learning_rate, beta1, beta2) = (1.0, 0.9, 0.999);

@@ -28,7 +28,8 @@ pub struct Outcome {
     /// The kernel, and what it was asked to do.
     pub name: String,
     /// The largest error against the reference, or why there is no result. An output's is relative
-    /// to its largest magnitude or 1, and each parameter's gradient or update to its own norm.
+    /// to its largest magnitude or 1, and each parameter's gradient or update to its own norm. Of
+    /// generated tokens, it is the share that differs.
     pub error: Result<f64>,
     /// The most that the error may be.
     pub tolerance: f64,
@@ -131,9 +132,17 @@ mod tests {
             let noticed = cases.iter().any(|case| {
                 let mut trial =
                     KernelTrial::new(&context.with_profile(case.profile.clone()), case).unwrap();
-                let whole = trial.plan.launches.len();
-                trial.plan.launches.retain(|launch| launch.cycle[0].shader.name != kernel);
-                trial.plan.launches.len() < whole && {
+                let has_kernel = trial.plan.dispatches_of(kernel) > 0;
+                for launch in &mut trial.plan.launches {
+                    let (rounds, length) = (launch.count / launch.per_index, launch.cycle.len());
+                    launch.cycle.retain(|dispatch| dispatch.shader.name != kernel);
+                    if launch.cycle.len() < length {
+                        launch.per_index = launch.cycle.len();
+                        launch.count = rounds * launch.per_index;
+                    }
+                }
+                trial.plan.launches.retain(|launch| launch.count > 0);
+                has_kernel && {
                     let error = Ok(pollster::block_on(trial.error()).unwrap());
                     let (name, tolerance) = (case.name.clone(), case.tolerance());
                     !Outcome { name, error, tolerance, timed_out: false }.is_right()

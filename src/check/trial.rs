@@ -2,13 +2,13 @@
 //!
 //! `train` blocks, which a browser cannot, so the device's side is planned here.
 
-use ndarray::{Array2, Array3, ArrayD, Axis};
+use ndarray::{Array2, Array3, ArrayD, Axis, NewAxis, s};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::cases::{Case, Task};
 use super::{gradient_error, largest};
-use crate::gpu::plan::{BackwardScope, BufferView, Slot, scalar_bits, scalars};
+use crate::gpu::plan::{BackwardScope, BufferView, Feedback, Slot, scalar_bits, scalars};
 use crate::gpu::{Context, Executor, Network, Plan};
 use crate::model::StepFlags;
 use crate::train::{Backprop, Settings, Targets, Trainer};
@@ -85,12 +85,23 @@ impl KernelTrial {
             model = model.into_precision(precision)?;
         }
         let network = match task {
-            Task::Forward(precision) => Network::with_tuning(context, &model, precision, tuning)?,
+            Task::Forward(_) | Task::Generate(_) => {
+                Network::with_tuning(context, &model, model.precision(), tuning)?
+            }
             _ => Network::for_training(context, &model, tuning, settings(task).is_some())?,
         };
         let (planner, data) = (&network.planner, Data::new(&model, case.rows));
         let (mut executor, mut plan) = (Executor::new(&network), Plan::default());
 
+        if let Task::Generate(sampling) = task {
+            let (rows, draw) = (case.rows, Some(sampling.check(&model)?));
+            let state = planner.outline.state.tensor(Slot::State(0), rows);
+            let feedback = Feedback { rows, steps: STEPS, first_row: 0, state, draw, starts: true };
+            let prompts = data.tokens.slice(s![.., ..1, NewAxis]);
+            executor.write_array(planner.step_piece(&feedback, false).inputs[0], prompts)?;
+            let (plan, results) = (planner.feed_back(&feedback)?, vec![feedback.results(1)]);
+            return Ok(Self { executor, plan, model, task, data, results });
+        }
         let (input, mut flags) = (data.input(&model), StepFlags::default());
         let batch = input.check(&model, &mut flags)?;
         let mut frame = executor.frame(&batch);
@@ -102,7 +113,7 @@ impl KernelTrial {
         planner.forward(&mut plan, &piece)?;
         let mut results = vec![piece.outputs[0]];
         match task {
-            Task::Forward(_) => {}
+            Task::Forward(_) | Task::Generate(_) => {}
             Task::Backward => {
                 let gradient = planner.tensor(&piece, planner.outline.program.output_gradients[0]);
                 executor.write_array(gradient, data.targets.view())?;
@@ -138,6 +149,14 @@ impl KernelTrial {
         self.executor.run(&self.plan)?;
         let actual = self.executor.read(&self.results, <[f32]>::to_vec).await?;
         let (model, data) = (&self.model, &self.data);
+        if let Task::Generate(sampling) = self.task {
+            let prompts = Input::tokens(data.tokens.slice(s![.., ..1]));
+            let runner = Runner::new(model, Backend::Reference)?;
+            let expected = runner.generate(prompts, STEPS, &sampling)?.tokens;
+            let wrong =
+                actual.iter().zip(&expected).filter(|(bits, token)| bits.to_bits() != **token);
+            return Ok(wrong.count() as f64 / expected.len() as f64);
+        }
         let (output, parameters) = actual.split_at(data.targets.len());
         let input = data.input(model);
 

@@ -47,7 +47,7 @@ impl<'a> Run<'a> {
         Self { weights, threads, batch, dropout, counted: true, fresh, taped: false }
     }
 
-    /// Copies out the outputs that a region gives. The arrays have the rows of `first_row` on.
+    /// Copies out the outputs that a region gives, if any are wanted. The arrays have the rows of `first_row` on.
     #[inline]
     pub fn deliver(
         &self,
@@ -57,7 +57,7 @@ impl<'a> Run<'a> {
     ) {
         let Self { weights, threads, batch, .. } = *self;
         for &index in &weights.layout.outputs[region as usize] {
-            let mut target = outputs[index].view_mut();
+            let Some(mut target) = outputs.get_mut(index).map(|it| it.view_mut()) else { return };
             if target.dim().0 > batch.rows() {
                 let start = batch.origin().0 - first_row;
                 target.slice_axis_inplace(ndarray::Axis(0), (start..start + batch.rows()).into());

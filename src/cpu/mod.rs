@@ -35,6 +35,7 @@ mod recurrent;
 mod recurrent_backward;
 mod reduce;
 mod remask;
+mod sampler;
 mod schedule;
 mod session;
 mod sharing;
@@ -49,6 +50,7 @@ pub(crate) use backprop::CpuBackprop;
 pub(crate) use estimate::expected_seconds;
 pub use instructions::InstructionSet;
 pub(crate) use long_sum::LongSum;
+pub(crate) use sampler::Sampler;
 pub(crate) use session::{CpuNetwork, CpuSession};
 
 /// What a caller may choose about the CPU backend.

@@ -351,9 +351,9 @@ pub(super) fn chunk_steps(weights: &PackedWeights, rows: usize, steps: usize) ->
     // Each chunk copies the windows' histories, so it is longer than they are.
     let least = (2 * weights.layout.longest_history).max(1);
     let most = most.max(least).min(steps);
-    // Chunks of one length share their schedule, which takes a narrow layer a tenth of its time.
-    let fewest = steps.div_ceil(most);
-    let even = (fewest..fewest + fewest.div_ceil(2)).find(|&count| steps.is_multiple_of(count));
+    // A shorter last chunk has a schedule built for it, and then the next call's first does. With
+    // few chunks, that takes a narrow layer a tenth of its time.
+    let even = (steps.div_ceil(most)..=4).take(2).find(|&count| steps.is_multiple_of(count));
     even.map(|count| steps / count).filter(|&length| length >= least).unwrap_or(most)
 }
 

@@ -20,7 +20,7 @@ use crate::{Model, Result, State};
 /// A model's program and packed weights.
 pub(crate) struct CpuNetwork {
     weights: PackedWeights,
-    threads: Option<usize>,
+    settings: CpuSettings,
 }
 
 pub(crate) struct CpuSession {
@@ -38,7 +38,7 @@ impl CpuNetwork {
         let held: HashSet<usize> = weights.matrices().collect();
         let stripped = model.stripped(|offset| held.contains(&offset))?;
         weights.program.model = stripped.clone();
-        let network = Arc::new(Self { weights, threads: settings.threads });
+        let network = Arc::new(Self { weights, settings });
         Ok((network.clone(), stripped.restored_by(network)))
     }
 }
@@ -54,6 +54,10 @@ impl CpuSession {
     pub fn new(network: &Arc<CpuNetwork>) -> Self {
         let carry = CarriedState::new(&network.weights.layout);
         Self { network: network.clone(), rows: 0, carry, groups: Groups::new() }
+    }
+
+    pub fn settings(&self) -> CpuSettings {
+        self.network.settings
     }
 
     pub fn restart(&mut self, rows: usize) -> Result<()> {
@@ -93,8 +97,8 @@ impl CpuSession {
     }
 
     pub fn run(&mut self, batch: &Batch, outputs: &mut [ArrayViewMut3<f32>]) -> Result<()> {
-        let CpuNetwork { weights, threads } = &*self.network;
-        let plan = ThreadPlan::new(weights, batch.size(), *threads, 1);
+        let CpuNetwork { weights, settings } = &*self.network;
+        let plan = ThreadPlan::new(weights, batch.size(), settings.threads, 1);
         self.groups.assign(plan, batch, || Ok(Inference::new(weights)))?;
         self.groups.run(&mut self.carry, outputs, |inference, threads, group| {
             let Group { rows, mut carry, arrays } = group;

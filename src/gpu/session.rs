@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayViewMut3, Axis};
+use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis, NewAxis, s};
 
-use super::plan::{BufferView, Piece, Plan, Slot, parts};
+use super::plan::{BufferView, Feedback, Piece, Plan, Slot, parts};
+use super::transfer::DeviceScalar;
 use super::{Executor, Network};
 use crate::lower::{Region, TimeCut};
-use crate::model::Batch;
+use crate::model::{Batch, TokenDraw};
 use crate::{Result, State};
 
 /// The state of a stream's rows, in banks that each fit a binding.
@@ -82,8 +83,9 @@ impl GpuSession {
         let mut call_steps = batch.all_steps().to_vec();
         call_steps[main] = (0..steps).filter(needed).count();
         for index in program.outputs_of(Region::Steps).filter(|_| call_steps[main] < steps) {
+            let Some(output) = outputs.get_mut(index) else { break };
             let skipped = (0..steps).filter(|step| !needed(step));
-            skipped.for_each(|step| outputs[index].index_axis_mut(Axis(1), step).fill(0.0));
+            skipped.for_each(|step| output.index_axis_mut(Axis(1), step).fill(0.0));
         }
 
         let mut remaining = (0..steps).filter(needed);
@@ -110,6 +112,51 @@ impl GpuSession {
                 });
             let ready = ready.collect();
             self.executor.read_arrays(ready).await?;
+        }
+        Ok(())
+    }
+
+    /// Feeds `last` and then the model's own output, or tokens drawn from that, which come with the
+    /// number of draws before them. After every row's stop token it may leave `results` as they are.
+    pub async fn feed_back<T: DeviceScalar>(
+        &mut self,
+        last: ArrayView2<'_, T>,
+        draw: Option<(TokenDraw, u32)>,
+        mut results: ArrayViewMut3<'_, T>,
+    ) -> Result<()> {
+        self.start_fresh_banks()?;
+        let planner = self.executor.network().planner.clone();
+        let ((_, all_steps, width), stop) = (results.dim(), draw.and_then(|it| it.0.stop));
+        for Bank { rows, state, .. } in self.banks.iter().filter(|bank| !bank.rows.is_empty()) {
+            let most = planner.feedback_steps(rows.len() * width, stop.is_some());
+            for steps in parts(all_steps, most).filter(|steps| !steps.is_empty()) {
+                let feedback = Feedback {
+                    rows: rows.len(),
+                    steps: steps.len(),
+                    first_row: rows.start,
+                    state: *state,
+                    draw: draw.map(|it| it.0),
+                    starts: steps.start == 0,
+                };
+                let plan = planner.feed_back(&feedback)?;
+                if feedback.starts {
+                    let input = planner.step_piece(&feedback, false).inputs[0];
+                    self.executor.write_array(input, last.slice(s![rows.clone(), NewAxis, ..]))?;
+                    if let Some((_, first)) = draw {
+                        self.executor.write(feedback.draws(), 0, &vec![first; rows.len()])?;
+                    }
+                }
+                self.executor.run(&plan)?;
+                let mut part = results.slice_mut(s![rows.clone(), steps, ..]);
+                let fill = |values: &[f32]| {
+                    let values = ArrayView3::from_shape(part.dim(), bytemuck::cast_slice(values));
+                    part.assign(&values.expect("it has this shape"));
+                };
+                self.executor.read(&[feedback.results(width)], fill).await?;
+                if part.slice(s![.., -1, 0]).iter().all(|token| Some(token.bits()) == stop) {
+                    break;
+                }
+            }
         }
         Ok(())
     }

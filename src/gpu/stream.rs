@@ -1,11 +1,14 @@
 //! The layer that only records: calls on the caller's buffers, into the caller's encoder.
 
-use wgpu::Buffer;
+use wgpu::{Buffer, BufferSlice};
 
-use super::plan::{Plan, Slot};
+use super::plan::{Feedback, Plan, Slot};
+use super::program::Lent;
 use super::workspace::GpuWorkspace;
 use super::{Call, Network, Program};
-use crate::{Error, Result, State};
+use crate::lower::Home;
+use crate::model::{TokenDraw, limits};
+use crate::{Error, Result, Sampling, State};
 
 /// The state and scratch of a fixed number of rows on the device.
 ///
@@ -53,6 +56,57 @@ impl Stream {
         let network = &self.workspace.network;
         let mut plan = Plan::default();
         let (_, lent) = call.forward(&mut plan, &network.planner, self.rows)?;
+        Program::new(&plan, &mut self.workspace, &lent)
+    }
+
+    /// Prepares `steps` of [generation](crate::Stream::generate), with no read-back between them.
+    ///
+    /// `tokens` is u32 `[batch]`: each row's last token, which has not been fed, and afterwards the
+    /// last that it drew. So running the program again goes on, with new random numbers, in every
+    /// row. `drawn` is u32 `[batch, steps]`, and has `u32::MAX` where the scores give no distribution.
+    pub fn prepare_generation(
+        &mut self,
+        steps: usize,
+        sampling: &Sampling,
+        tokens: BufferSlice,
+        drawn: BufferSlice,
+    ) -> Result<Program> {
+        let draw = sampling.check(self.workspace.network.planner.model())?;
+        self.prepare_feedback(steps, Some(draw), [("tokens", tokens), ("drawn", drawn)])
+    }
+
+    /// The same for a [forecast](crate::Stream::forecast). `last` is f32 `[batch, features]`, and
+    /// `results` is f32 `[batch, steps, features]`.
+    pub fn prepare_forecast(
+        &mut self,
+        steps: usize,
+        last: BufferSlice,
+        results: BufferSlice,
+    ) -> Result<Program> {
+        self.workspace.network.planner.model().check_forecast()?;
+        self.prepare_feedback(steps, None, [("last", last), ("results", results)])
+    }
+
+    fn prepare_feedback(
+        &mut self,
+        steps: usize,
+        draw: Option<TokenDraw>,
+        [input, results]: [(&str, BufferSlice); 2],
+    ) -> Result<Program> {
+        let (planner, rows) = (&self.workspace.network.planner, self.rows);
+        limits::check("the number of steps", limits::STEPS, steps)?;
+        limits::check("the batch size on this device", planner.bank_rows()?, rows)?;
+        let state = planner.outline.state.tensor(Slot::State(0), rows);
+        let plan = planner.feed_back(&Feedback {
+            rows,
+            steps,
+            first_row: 0,
+            state,
+            draw,
+            starts: true,
+        })?;
+        let lent = [(input, Slot::Value(Home::Input(0))), (results, Slot::Generated)]
+            .map(|((name, slice), slot)| Lent { name: name.into(), slot, slice, writable: true });
         Program::new(&plan, &mut self.workspace, &lent)
     }
 

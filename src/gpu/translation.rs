@@ -6,12 +6,12 @@ use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
 use super::executor::fence;
-use super::plan::BackwardScope;
+use super::plan::{BackwardScope, Feedback, Slot};
 use super::{Kernel, MatmulTile, Plan, Planner, Precision, Profile, Tuning};
 use crate::lower::Purpose;
 use crate::{
-    Activation, Direction, GruReset, Loss, Merge, Model, Operation, Optimizer, Rule, Selector,
-    Window,
+    Activation, Direction, GruReset, Loss, Merge, Model, Operation, Optimizer, Rule, Sampling,
+    Selector, Window,
 };
 
 fn every_cell() -> Model {
@@ -125,6 +125,13 @@ fn every_shader_translates_for_every_platform() {
     for (index, (profile, precision, kernel, matmul)) in variants.into_iter().enumerate() {
         let (tuning, masked) =
             (Tuning { kernel: Some(kernel), matmul, ..Tuning::default() }, index % 2 == 0);
+        let writer = Model::token_builder(40, 5).gru(8).dense(40, Activation::Softmax).build(0);
+        let writer = Planner::new(&writer.unwrap(), profile.clone(), precision, Tuning::default());
+        let (writer, filtered) = (writer.unwrap(), Sampling::new(0).top_k(3).top_p(0.5).stop(1));
+        let draw = if masked { filtered } else { Sampling::greedy() }.check(writer.model()).ok();
+        let state = writer.outline.state.tensor(Slot::State(0), 2);
+        let feedback = Feedback { rows: 2, steps: 3, first_row: 0, state, draw, starts: true };
+        sources.extend(writer.feed_back(&feedback).unwrap().sources().unwrap());
         for model in &models {
             if kernel == Kernel::CooperativeStep && model.layers()[0].kind() == "lngru" {
                 continue;

@@ -64,7 +64,7 @@ impl Dropout {
 
     /// The key of one vector. `step` counts from the start of the pass, and is 0 with no time axis.
     pub fn key(self, layer: usize, row: usize, step: usize) -> u32 {
-        [layer, row, step].iter().fold(self.seed, |key, &part| mix(mix(key) ^ part as u32))
+        [layer, row, step].iter().fold(self.seed, |key, &part| absorb(key, part as u32))
     }
 
     /// A value is dropped when its hash is below this.
@@ -82,12 +82,17 @@ impl Dropout {
     /// Zero or the scale, for one feature of the vector with this key.
     #[inline(always)]
     pub fn factor(self, key: u32, feature: usize) -> f32 {
-        if mix(mix(key) ^ feature as u32) < self.threshold() { 0.0 } else { self.scale() }
+        if absorb(key, feature as u32) < self.threshold() { 0.0 } else { self.scale() }
     }
 }
 
+/// Hashes one more number into a key. `shaders/parts/hash.wgsl` has the same function.
+#[inline(always)]
+pub(super) fn absorb(key: u32, part: u32) -> u32 {
+    mix(mix(key) ^ part)
+}
+
 /// MurmurHash3's finaliser after an odd offset, which keeps zero from being a fixed point.
-/// `shaders/pointwise.wgsl` has the same function.
 #[inline(always)]
 fn mix(value: u32) -> u32 {
     let value = value.wrapping_add(0x9e37_79b9);

@@ -83,7 +83,16 @@ impl BackendSession {
         Ok(())
     }
 
-    /// Writes every value of the outputs, each of which is `[batch, time or 1, features]`.
+    /// For work that the host does between calls.
+    pub fn settings(&self) -> cpu::CpuSettings {
+        match self {
+            Self::Cpu(session) => session.settings(),
+            _ => cpu::CpuSettings::default(),
+        }
+    }
+
+    /// Writes every value of the outputs, each of which is `[batch, time or 1, features]`. With none,
+    /// it only carries the state on.
     pub async fn run(
         &mut self,
         batch: &Batch<'_>,

@@ -6,6 +6,7 @@ mod auto;
 mod backend;
 mod block;
 mod choice;
+mod generate;
 mod options;
 mod session;
 mod stream;

@@ -28,8 +28,10 @@ use crate::{Error, Input, Model, NamedArrays, Result, State};
 /// # Ok::<(), wgpu_rnn::Error>(())
 /// ```
 pub struct Stream {
-    model: Model,
-    session: BackendSession,
+    pub(super) model: Model,
+    pub(super) session: BackendSession,
+    /// The tokens that each row has drawn since the last reset.
+    pub(super) draws: u32,
     rows: usize,
     flags: StepFlags,
     /// Whether each call goes on from the one before. A runner's own streams start afresh.
@@ -45,6 +47,7 @@ impl Stream {
         Self {
             model: model.clone(),
             session: network.session(),
+            draws: 0,
             rows: 0,
             flags: StepFlags::default(),
             continues,
@@ -165,6 +168,19 @@ impl Stream {
         Ok(())
     }
 
+    /// Runs an input that has been checked against the stream, and drops the outputs.
+    pub(super) async fn advance(&mut self, input: &Input<'_>) -> Result<()> {
+        self.checked_step = None;
+        let batch = input.check(&self.model, &mut self.flags)?;
+        if let Some(state) = input.given_state() {
+            self.session.set_state(state)?;
+        }
+        if batch.rows() * batch.size().1 > 0 {
+            self.session.run(&batch, &mut []).await?;
+        }
+        Ok(())
+    }
+
     /// A copy of the state.
     pub fn state(&mut self) -> Result<State> {
         block_on(self.state_async())
@@ -196,6 +212,7 @@ impl Stream {
 
     /// Returns every row to the model's [initial state](State::first).
     pub fn reset(&mut self) -> Result<()> {
+        self.draws = 0;
         self.session.restart(self.rows)
     }
 

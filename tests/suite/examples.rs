@@ -4,6 +4,8 @@
 mod column;
 #[path = "../../examples/shakespeare/mod.rs"]
 mod shakespeare;
+#[path = "../../examples/support/text.rs"]
+mod text;
 
 use std::path::Path;
 use std::process::Command;
@@ -55,6 +57,8 @@ fn validation_loss(arguments: &[&str]) -> f32 {
     let alphabet = std::fs::read_to_string(folder.path().join("alphabet.txt")).unwrap();
     let model = Model::load(folder.path().join("model.safetensors")).unwrap();
     assert_eq!(model.vocabulary(), Some(alphabet.chars().count()));
+    let flags = ["e", "--length=5", "--model", folder.path().to_str().unwrap()];
+    assert_eq!(example("generate", &flags).unwrap().chars().count(), 7);
     figure(&printed, "validation loss:")
 }
 
@@ -69,7 +73,9 @@ fn relative_error(arguments: &[&str]) -> f32 {
 fn the_shakespeare_model_gives_pytorchs_probabilities() {
     let record = include_bytes!("../fixtures/shakespeare.safetensors");
     let (_, header) = SafeTensors::read_metadata(record).unwrap();
-    let tokens = shakespeare::encode(&header.metadata().as_ref().unwrap()["prompt"]).unwrap();
+    let tokens =
+        text::encode(&header.metadata().as_ref().unwrap()["prompt"], &shakespeare::alphabet())
+            .unwrap();
     let stored = SafeTensors::deserialize(record).unwrap().tensor("probabilities").unwrap();
     let values = bytemuck::pod_collect_to_vec(stored.data());
     let expected = ArrayD::from_shape_vec(stored.shape(), values).unwrap();
@@ -92,7 +98,16 @@ fn generate_continues_a_prompt_and_names_what_it_cannot_read() {
     }
     let texts = ["1", "1", "2"].map(|seed| example("generate", &["", "--seed", seed]).unwrap());
     assert!(texts[0].len() == 401 && texts[0] == texts[1] && texts[0] != texts[2], "{texts:?}");
-    assert!(example("generate", &["café"]).unwrap_err().contains("the prompt holds 'é'"));
+    assert!(example("generate", &["café"]).unwrap_err().contains("the prompt holds “é”"));
+}
+
+#[test]
+fn a_pasted_prompt_reads_as_its_plain_form() {
+    let alphabet = shakespeare::alphabet();
+    let tokens = text::encode("\u{feff}“’Tis\u{a0}so—no…”\r\n", &alphabet).unwrap();
+    assert_eq!(text::decode(&tokens, &alphabet), "\"'Tis so--no...\"\n");
+    let own = ['\u{1b}', '\'', '’'];
+    assert_eq!(text::decode(&text::encode("’\u{1b}", &own).unwrap(), &own), "’\\u{1b}");
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod checkpoints;
 mod edge_cases;
 mod examples;
 mod frameworks;
+mod generation;
 mod gradients;
 mod graphs;
 mod long_sums;

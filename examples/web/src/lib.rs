@@ -12,15 +12,17 @@ mod numbers;
 #[cfg(feature = "check")]
 #[path = "../../../tests/suite/precision/scalar_model.rs"]
 mod scalar_model;
-#[path = "../../support/sampler.rs"]
-mod sampler;
 #[path = "../../shakespeare/mod.rs"]
 mod shakespeare;
+#[path = "../../support/text.rs"]
+mod text;
 
-use sampler::Sampler;
 use wasm_bindgen::prelude::*;
-use wgpu_rnn::ndarray::{Array2, array};
-use wgpu_rnn::{Backend, Error, Input, Runner, Stream};
+use wgpu_rnn::ndarray::{Array2, s};
+use wgpu_rnn::{Backend, Input, Runner, Sampling, Stream};
+
+/// The tokens of a prompt that are read in one go: some tens of milliseconds on a CPU.
+const PROMPT_PIECE: usize = 500;
 
 /// The Shakespeare model, ready on one backend.
 #[wasm_bindgen]
@@ -28,16 +30,9 @@ pub struct Writer(Runner);
 
 #[wasm_bindgen]
 impl Writer {
-    /// Takes the named backend. With no name it takes WebGPU, or the CPU where there is none.
-    pub async fn open(backend: Option<String>) -> Result<Writer, JsError> {
-        let model = shakespeare::model()?;
-        Ok(Self(match backend {
-            Some(name) => Runner::new_async(&model, name.parse::<Backend>()?).await?,
-            None => match Runner::new_async(&model, Backend::Gpu).await {
-                Err(Error::NoAdapter(_)) => Runner::new_async(&model, Backend::Cpu).await?,
-                other => other?,
-            },
-        }))
+    /// Takes the named backend.
+    pub async fn open(backend: String) -> Result<Writer, JsError> {
+        Ok(Self(Runner::new_async(&shakespeare::model()?, backend.parse::<Backend>()?).await?))
     }
 
     /// `gpu`, `cpu` or `reference`.
@@ -48,14 +43,22 @@ impl Writer {
 
     /// The probability of each token after each character of the prompt, step by step.
     pub async fn probabilities(&self, prompt: String) -> Result<Vec<f32>, JsError> {
-        let tokens = shakespeare::encode(&prompt)?;
+        let tokens = text::encode(&prompt, &shakespeare::alphabet())?;
         Ok(self.0.run_async(Input::tokens(tokens.view())).await?.into_iter().collect())
+    }
+
+    /// Fails if the model cannot read this prompt.
+    pub fn check(prompt: &str) -> Result<(), JsError> {
+        Ok(text::encode(prompt, &shakespeare::alphabet()).map(drop)?)
     }
 
     /// Starts to continue a prompt.
     pub fn start(&self, prompt: &str, temperature: f32, seed: u32) -> Result<Text, JsError> {
-        let sampler = Sampler::new(temperature, seed.into())?;
-        Ok(Text { stream: self.0.stream(1)?, sampler, unread: shakespeare::encode(prompt)? })
+        Ok(Text {
+            stream: self.0.stream(1)?,
+            sampling: Sampling::new(seed.into()).temperature(temperature),
+            unread: text::encode(prompt, &shakespeare::alphabet())?,
+        })
     }
 }
 
@@ -63,17 +66,22 @@ impl Writer {
 #[wasm_bindgen]
 pub struct Text {
     stream: Stream,
-    sampler: Sampler,
+    sampling: Sampling,
     unread: Array2<u32>,
 }
 
 #[wasm_bindgen]
 impl Text {
-    /// Draws the next character.
-    pub async fn next(&mut self) -> Result<String, JsError> {
-        let probabilities = self.stream.run_async(Input::tokens(self.unread.view())).await?;
-        let token = self.sampler.draw(&probabilities)?;
-        self.unread = array![[token]];
-        Ok(shakespeare::alphabet()[token as usize].into())
+    /// Draws this many characters; or none, while it reads a piece of a long prompt.
+    pub async fn next(&mut self, count: usize) -> Result<String, JsError> {
+        if self.unread.len() > PROMPT_PIECE {
+            self.stream.run_async(Input::tokens(self.unread.slice(s![.., ..PROMPT_PIECE]))).await?;
+            self.unread.slice_collapse(s![.., PROMPT_PIECE..]);
+            return Ok(String::new());
+        }
+        let prompt = Input::tokens(self.unread.view());
+        let tokens = self.stream.generate_async(prompt, count.max(1), &self.sampling).await?.tokens;
+        self.unread = tokens.slice(s![.., -1..]).to_owned();
+        Ok(text::decode(&tokens, &shakespeare::alphabet()))
     }
 }

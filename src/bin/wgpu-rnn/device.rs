@@ -1,9 +1,9 @@
-//! The flags that say how a backend is used, which `run` and `bench` share.
+//! The flags that say how a backend is used, which the commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use wgpu_rnn::gpu::{Context, Kernel, Planner, Profile, Tuning};
-use wgpu_rnn::{Backend, Model, Options, Precision, wgpu};
+use wgpu_rnn::{Backend, Model, Options, Precision, Runner, wgpu};
 
 use crate::Result;
 
@@ -93,6 +93,21 @@ impl DeviceFlags {
         Ok(Tuning::from_json(&text).map_err(|error| named(&error))?)
     }
 
+    /// A runner for a file's model, and calls of about this size.
+    pub fn runner(
+        &self,
+        (path, model): (&Path, &Model),
+        backend: Backend,
+        (rows, steps): (usize, usize),
+    ) -> Result<Runner> {
+        let runner = Runner::new(model, self.options(backend, None)?.hint(rows, steps))?;
+        if let Some(context) = runner.gpu_context() {
+            let name = path.display().to_string();
+            self.report_unused_tuning((&name, model), context.profile(), rows, false)?;
+        }
+        Ok(runner)
+    }
+
     /// The options for a backend. `context` is the device, if one is already open.
     pub fn options(&self, backend: Backend, context: Option<&Context>) -> Result<Options> {
         if self.need_gpu() && matches!(backend, Backend::Cpu | Backend::Reference) {
@@ -109,6 +124,14 @@ impl DeviceFlags {
             None if self.cooperative => options.context(&self.open()?),
             None => options,
         })
+    }
+}
+
+/// Says what a finished run used, where that may not be what was asked for.
+pub fn report_backend(asked: Backend, runner: &Runner) {
+    runner.gpu_context().map(report_time_out);
+    if asked == Backend::Auto {
+        eprintln!("used the {} backend", runner.backend());
     }
 }
 

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod convert;
 mod device;
+mod generate;
 mod model_file;
 mod named;
 mod npy;
@@ -38,6 +39,8 @@ enum Command {
     Summary(ModelFile),
     /// Run a model on NumPy arrays
     Run(run::Arguments),
+    /// Continue prompts of tokens with a language model
+    Generate(generate::Arguments),
     /// Write a model as ONNX or safetensors
     Convert(convert::Arguments),
     /// Check and time models on the GPU and the CPU
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
     let result = match CommandLine::parse().command {
         Command::Summary(file) => summary::summary(&file),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Generate(arguments) => generate::generate(&arguments),
         Command::Convert(arguments) => convert::convert(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Check => check::check(),

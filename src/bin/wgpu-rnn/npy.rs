@@ -103,7 +103,10 @@ impl Npy {
     }
 }
 
-pub fn write(array: &ArrayD<f32>, file: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    array: &ArrayD<impl ndarray_npy::WritableElement>,
+    file: &mut dyn Write,
+) -> io::Result<()> {
     array.write_npy(file).map_err(|error| match error {
         WriteNpyError::Io(error) => error,
         other => io::Error::other(other),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use wgpu_rnn::{Backend, Model, Runner, Selection, Weights};
 
-use crate::device::{DeviceFlags, report_time_out};
+use crate::device::{DeviceFlags, report_backend};
 use crate::named::NamedInputs;
 use crate::npy::{self, Npy};
 use crate::output::OutputFile;
@@ -53,10 +53,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let is_named = is_archive(input);
     let output = OutputFile::check(output, if is_named { "npz" } else { "npy" }, inputs)?;
     let runner = if is_named { run_named } else { run_sequences }(arguments, weights, output)?;
-    runner.gpu_context().map(report_time_out);
-    if arguments.backend == Backend::Auto {
-        eprintln!("used the {} backend", runner.backend());
-    }
+    report_backend(arguments.backend, &runner);
     Ok(())
 }
 
@@ -115,12 +112,6 @@ fn run_named(arguments: &Arguments, weights: Weights, output: OutputFile) -> Res
     Ok(runner)
 }
 
-fn runner(arguments: &Arguments, model: &Model, (rows, steps): (usize, usize)) -> Result<Runner> {
-    let options = arguments.device.options(arguments.backend, None)?.hint(rows, steps);
-    let runner = Runner::new(model, options)?;
-    if let Some(context) = runner.gpu_context() {
-        let name = arguments.file.model.display().to_string();
-        arguments.device.report_unused_tuning((&name, model), context.profile(), rows, false)?;
-    }
-    Ok(runner)
+fn runner(arguments: &Arguments, model: &Model, size: (usize, usize)) -> Result<Runner> {
+    arguments.device.runner((&arguments.file.model, model), arguments.backend, size)
 }

@@ -74,7 +74,7 @@ impl Axes {
     }
 
     /// A model's output, arranged as the input was.
-    pub fn restore(self, mut output: ArrayD<f32>) -> ArrayD<f32> {
+    pub fn restore<T>(self, mut output: ArrayD<T>) -> ArrayD<T> {
         match self.0 {
             None => output.index_axis_inplace(Axis(0), 0),
             Some(Layout::TimeFirst) if output.ndim() == 3 => output.swap_axes(0, 1),

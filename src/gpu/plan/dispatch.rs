@@ -166,6 +166,12 @@ pub(crate) struct Launch {
     pub cycle: Vec<Dispatch>,
 }
 
+impl Launch {
+    pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
+        self.cycle.iter().cycle().take(self.count)
+    }
+}
+
 impl From<Dispatch> for Launch {
     fn from(dispatch: Dispatch) -> Self {
         Self { count: 1, per_index: 1, cycle: vec![dispatch] }

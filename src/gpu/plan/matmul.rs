@@ -18,6 +18,12 @@ const SPANS: std::ops::RangeInclusive<usize> = 128..=2048;
 /// What the large tile takes of a thread's registers, at most.
 const LARGE_REGISTERS: usize = 224;
 
+/// The most rows of one step that the matrix-vector kernel takes, and its workgroup's threads and
+/// rows. None was timed.
+const MATVEC_ROWS: usize = 8;
+const MATVEC_THREADS: usize = 64;
+const MATVEC_LINES: usize = 4;
+
 /// A layer's weights, `[outputs, inputs]` with rows padded to `stride`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct WeightMatrix {
@@ -101,8 +107,17 @@ impl Planner {
                 .workgroups(rows / tile.down * size[1].div_ceil(tile.across))
             }
             None => {
-                let tile = self.matmul_tile(size[0], size[1], directions);
-                self.matmul("forward", tile, positions, size, (directions, size[2]))
+                let is_few = positions.steps == 1 && positions.rows <= MATVEC_ROWS;
+                let product = if is_few && self.tuning.matmul.is_none() {
+                    self.product("matvec", "forward", positions, size, directions)
+                        .constant("threads", MATVEC_THREADS)
+                        .constant("lines", MATVEC_LINES)
+                        .workgroups(size[0].div_ceil(MATVEC_LINES) * size[1].div_ceil(4))
+                } else {
+                    let tile = self.matmul_tile(size[0], size[1], directions);
+                    self.matmul("forward", tile, positions, size, (directions, size[2]))
+                };
+                product
                     .read_over("input", input.widened(size[2]), positions.extent(size[2]))
                     .read_over("weights", matrix.weights, matrix.extent())
             }

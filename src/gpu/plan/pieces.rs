@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Planner;
+use crate::gpu::context::MOST_INDICES;
 use crate::lower::{Op, OpKind, TimeCut};
 use crate::{Error, Result};
 
@@ -18,6 +19,9 @@ pub(super) const CHUNK_BYTES: usize = 32 << 20;
 const PIECE_BYTES: usize = 32 << 20;
 /// The same where rows cannot be cut in time, and cutting the batch instead costs more.
 const WHOLE_ROWS_BYTES: usize = 256 << 20;
+
+/// The tokens that are drawn before the host looks whether every row has stopped.
+const STOP_CHECK_STEPS: usize = 64;
 
 /// The rows and the steps of every piece but the last.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +91,12 @@ impl Planner {
         let rows_that_fit = (self.profile.binding_floats() as f64 / floats)
             .min(multiplies / self.multiplies(&steps));
         Ok(((rows_that_fit * all as f64 / rows as f64) as usize).clamp(1, all))
+    }
+
+    /// The steps that are fed back between two read-backs, if each gives this many values.
+    pub(crate) fn feedback_steps(&self, values: usize, can_stop: bool) -> usize {
+        let fitting = (self.profile.binding_floats().min(PIECE_BYTES / 4) / values).max(1);
+        fitting.min(if can_stop { STOP_CHECK_STEPS } else { MOST_INDICES })
     }
 
     /// The memory of a tape, for timelines of these steps.

@@ -47,6 +47,9 @@ pub(crate) enum Slot {
     Partials(usize),
     /// Those of a convolution's weights, in the order of the parameters.
     Reordered,
+    /// What a model gives when it is fed its own output, and the number of draws in each row.
+    Generated,
+    Draws,
     Losses,
     /// See `shaders/finite_check.wgsl`.
     Totals,

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use half::f16;
-use wgpu_rnn::ndarray::{Array, Array3, Axis, ShapeBuilder, arr0, array};
-use wgpu_rnn::{Activation, Backend, Model, Padding};
+use wgpu_rnn::ndarray::{Array, Array2, Array3, Axis, ShapeBuilder, arr0, array};
+use wgpu_rnn::{Activation, Backend, Input, Model, Padding, Runner, Sampling};
 
 use super::desk::{Desk, stack};
 use super::{PROGRAM, finish, run, sample};
@@ -256,4 +256,38 @@ fn summary_prints_the_model_or_the_layers_to_take() {
     let (status, table, _) = summary("pytorch/relu.safetensors", &["--layers", "rnn:relu,fc"]);
     assert!(status == Some(0) && table.ends_with(" 70\n"), "{table}");
     assert_eq!(summary("cases.py", &[]).0, Some(1));
+}
+
+#[test]
+fn generate_writes_the_new_tokens_of_each_prompt() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let model = Model::token_builder(9, 4).gru(9).build(1).unwrap();
+    let prompts = array![[1u32, 2, 3], [4, 0, 0]];
+    model.save(path("model.safetensors")).unwrap();
+    ndarray_npy::write_npy(path("x.npy"), &prompts).unwrap();
+    ndarray_npy::write_npy(path("n.npy"), &array![3, 1]).unwrap();
+    let generate = |flags: &str| {
+        let mut command = Command::new(PROGRAM);
+        command.current_dir(folder.path()).args(["generate", "model.safetensors", "x.npy"]);
+        finish(command.args(flags.split(' ')))
+    };
+
+    let flags =
+        "--steps 6 --lengths n.npy --temperature 0.5 --top-k 5 --top-p 0.9 --stop 2 --seed 8";
+    assert_eq!(generate(&format!("-o y.npy {flags}")).0, Some(0));
+    let sampling = Sampling::new(8).temperature(0.5).top_k(5).top_p(0.9).stop(2);
+    let runner = Runner::new(&model, Backend::Reference).unwrap();
+    let expected =
+        runner.generate(Input::tokens(prompts.view()).lengths(&[3, 1]), 6, &sampling);
+    let written: Array2<i64> = ndarray_npy::read_npy(path("y.npy")).unwrap();
+    assert_eq!(written, expected.unwrap().tokens.mapv(i64::from));
+
+    for (flags, cause) in [
+        ("-o y.npy --steps 1 --temperature -1", "temperature"),
+        ("-o x.npy --steps 1", "overwrite"),
+    ] {
+        let (status, _, errors) = generate(flags);
+        assert!(status == Some(1) && errors.contains(cause), "{flags}: {errors}");
+    }
 }

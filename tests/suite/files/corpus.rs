@@ -49,23 +49,24 @@ fn every_case_on_every_backend() {
 #[test]
 #[ignore = "needs the corpus"]
 fn every_precision_keeps_trained_models_within_its_bound() {
-    let backends =
-        [Options::new(Backend::Cpu), devices::options(&devices::FULL, Default::default())];
+    let backends = [Backend::Cpu, Backend::Gpu];
     let bounds = [(Precision::F16, 5e-3), (Precision::Bf16, 2e-2), (Precision::Int8, 8e-2)];
     let is_trained =
         |case: &&Case| case.must_contain.is_none() && case.model.starts_with("models/");
     let largest = |values: &ArrayD<f32>| values.abs().into_iter().max_by(f32::total_cmp).unwrap();
     for case in Case::all_in(&corpus()).iter().filter(is_trained) {
         let (model, expected) = (case.load(&corpus()).unwrap(), floats(&case.expected));
-        for (options, (precision, bound)) in
+        for (backend, (precision, bound)) in
             backends.iter().flat_map(|it| bounds.map(|bound| (it, bound)))
         {
-            let y = run(&model, options.clone().precision(precision), &floats(&case.input), None);
+            let options = Options::new(*backend).context(&devices::FULL).precision(precision);
+            let y = run(&model, options, &floats(&case.input), None);
             let difference = y - &expected;
             let error = (difference.pow2().sum() / expected.pow2().sum()).sqrt();
             assert!(error < bound, "{case:?} in {precision}: {error}");
             let worst = largest(&difference) / largest(&expected);
-            assert!(precision != Precision::F16 || worst < 1e-2, "{case:?}: {worst}");
+            let is_halved_on_gpu = (precision, *backend) == (Precision::F16, Backend::Gpu);
+            assert!(!is_halved_on_gpu || worst < 1e-2, "{case:?}: {worst}");
         }
     }
 }
