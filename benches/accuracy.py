@@ -72,7 +72,9 @@ def row(binary: Path, corpus: Path, case: dict[str, Any], folder: Path) -> str:
         errors.append(error(np.load(folder / "y.npy"), y))
     command("convert", folder / "model.onnx")
     model = (folder / "model.onnx").read_bytes()
-    is_float = onnx.load_from_string(model).graph.input[0].type.tensor_type.elem_type == 1
+    is_float = (
+        onnx.load_from_string(model).graph.input[0].type.tensor_type.elem_type == 1
+    )
     x = x.astype(np.float32 if is_float else np.int64)
     errors += [onnx_runtime_int8(model, x, y), openvino_bf16(model, x, y)]
     cells = ["" if it is None else f"{it:.1e}" for it in errors]

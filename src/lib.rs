@@ -80,4 +80,6 @@ pub use runner::{Backend, Feed, Options, Runner, Session, Stream};
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/graphs.md")]
 #[doc = include_str!("../docs/cells.md")]
+#[doc = include_str!("../docs/generation.md")]
+#[doc = include_str!("../docs/precision.md")]
 struct Manual;

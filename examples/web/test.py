@@ -39,7 +39,9 @@ GPUAdapter.prototype.requestDevice = async function (...options) {
     devices.push(await request.apply(this, options));
     return devices.at(-1);
 }"""
-REFUSE_DEVICES = "GPUAdapter.prototype.requestDevice = () => Promise.reject(new DOMException('no'))"
+REFUSE_DEVICES = (
+    "GPUAdapter.prototype.requestDevice = () => Promise.reject(new DOMException('no'))"
+)
 
 
 def start(page: Page, prompt: str, count: int) -> None:

@@ -9,8 +9,8 @@ use crate::model::{ONCE, Port, Timeline};
 use crate::{Error, Model, Result};
 
 /// The buffers of one call. Each needs the `STORAGE` usage, starts at a multiple of the device's
-/// storage offset alignment, and fits one binding. The output shares its buffer with no other,
-/// and none is the stream's own state buffer.
+/// storage offset alignment, and fits one binding. They may be ranges of one buffer, if what is
+/// written overlaps no other. None is the stream's own state buffer.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Call<'a> {

@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use wgpu::{Buffer, BufferUsages, CommandBuffer};
+use futures_channel::oneshot;
+use wgpu::util::StagingBelt;
+use wgpu::{Buffer, BufferSize, BufferUsages, CommandBuffer, WriteOnly};
 
 use super::context::{buffer, guard};
 use super::plan::{BufferView, CallShape, Dispatch, Extent, Plan, SEGMENT_SECONDS, fence_counter};
@@ -16,6 +18,8 @@ use crate::{Error, Result};
 
 /// Programs kept for plans that come again; a training step has under ten.
 const KEPT_PROGRAMS: usize = 24;
+/// The smallest staging buffer, which many small uploads share.
+const STAGING_BYTES: u64 = 64 << 10;
 /// A read-back starts with the fence counter, and then has room for the timestamps.
 const FENCE_BYTES: u64 = 8;
 const HEADER_BYTES: u64 = FENCE_BYTES + TIMESTAMP_BYTES;
@@ -31,9 +35,12 @@ pub(crate) struct Executor {
     fence: Option<Program>,
     /// The submissions made, which the device counts too.
     submissions: u32,
-    readback: Option<Buffer>,
-    /// Whether the queue holds uploads that no submission has taken along.
-    unsent_writes: bool,
+    staging: StagingBelt,
+    /// Those that no read is using.
+    readbacks: Vec<Buffer>,
+    /// For each wait, the submissions that had been made after the one that it was for.
+    #[cfg(test)]
+    pub waits: Vec<u32>,
     timer: Option<Timer>,
     /// The device's time for the work between the last two read-backs, if it is timed.
     pub timestamp_seconds: Option<f64>,
@@ -42,9 +49,21 @@ pub(crate) struct Executor {
 #[derive(Debug)]
 struct Pending {
     encoder: wgpu::CommandEncoder,
-    pass: wgpu::ComputePass<'static>,
+    /// An upload ends it.
+    pass: Option<wgpu::ComputePass<'static>>,
     dispatches: usize,
     seconds: f64,
+}
+
+/// A read-back that has been submitted. Its buffer is out of the executor, so dropping it leaves no
+/// trace.
+pub(crate) struct PendingRead {
+    buffer: Buffer,
+    bytes: u64,
+    submission: wgpu::SubmissionIndex,
+    /// What the fence counter must say.
+    submissions: u32,
+    mapped: oneshot::Receiver<Result<(), wgpu::BufferAsyncError>>,
 }
 
 pub(super) fn fence() -> Plan {
@@ -63,8 +82,10 @@ impl Executor {
             pending: None,
             fence: None,
             submissions: 0,
-            readback: None,
-            unsent_writes: false,
+            staging: StagingBelt::new(network.context.device().clone(), STAGING_BYTES),
+            readbacks: Vec::new(),
+            #[cfg(test)]
+            waits: Vec::new(),
             timer: None,
             timestamp_seconds: None,
         }
@@ -88,6 +109,11 @@ impl Executor {
         self.programs.iter().map(|(plan, _)| plan.clone()).collect()
     }
 
+    #[cfg(test)]
+    pub fn submissions(&self) -> u32 {
+        self.submissions
+    }
+
     pub fn network(&self) -> &Network {
         &self.workspace.network
     }
@@ -104,13 +130,37 @@ impl Executor {
         start: usize,
         values: &[T],
     ) -> Result<()> {
-        self.flush()?;
-        let buffer = self.workspace.reserve(tensor)?;
-        let context = &self.network().context;
-        guard(context.device(), || {
-            context.queue().write_buffer(&buffer, 4 * start as u64, bytemuck::cast_slice(values))
+        let bytes: &[u8] = bytemuck::cast_slice(values);
+        self.upload(tensor, 4 * start as u64, bytes.len() as u64, |mut to| {
+            to.copy_from_slice(bytes)
+        })
+    }
+
+    /// The same for bytes that `fill` puts straight into a staging buffer. They go out with the next
+    /// submission.
+    pub(super) fn upload(
+        &mut self,
+        tensor: BufferView,
+        offset: u64,
+        bytes: u64,
+        fill: impl FnOnce(WriteOnly<[u8]>),
+    ) -> Result<()> {
+        let (target, device) =
+            (self.workspace.reserve(tensor)?, self.network().context.device().clone());
+        // The belt keeps every buffer that it makes, so it is asked for few sizes.
+        let room = bytes.next_power_of_two().min(self.network().planner.profile.binding_bytes);
+        let Some(room) = BufferSize::new(room.max(bytes)).filter(|_| bytes > 0) else {
+            return Ok(());
+        };
+        let (source, start) = guard(&device, || {
+            let slice = self.staging.allocate(room, BufferSize::MIN);
+            (slice.buffer().clone(), slice.offset())
         })?;
-        self.unsent_writes = true;
+        let view = source.get_mapped_range_mut(start..start + bytes);
+        fill(view.map_err(|_| lost("an upload could not be staged"))?.slice(..));
+        let pending = self.pending();
+        pending.pass = None;
+        pending.encoder.copy_buffer_to_buffer(&source, start, &target, offset, bytes);
         Ok(())
     }
 
@@ -125,8 +175,8 @@ impl Executor {
             None => (plan.clone(), Program::new(plan, &mut self.workspace, &[])?),
         };
         for segment in program.segments() {
+            segment.record_in(self.pass());
             let pending = self.pending();
-            segment.record_in(&mut pending.pass);
             pending.dispatches += segment.dispatches();
             pending.seconds += segment.expected_seconds();
             if pending.dispatches >= FIRST_DISPATCHES || pending.seconds >= SEGMENT_SECONDS / 2.0 {
@@ -155,19 +205,29 @@ impl Executor {
         tensors: &[BufferView],
         visit: impl FnOnce(&[f32]) -> T,
     ) -> Result<T> {
-        self.read_parts(&Vec::from_iter(tensors.iter().map(|&it| (it, 0..it.bytes))), visit).await
+        let read = self.start_read(tensors)?;
+        self.finish_read(read, visit).await
     }
 
-    /// The same for some bytes of each.
+    /// The first half of [`read`](Self::read). More work may be submitted before the second.
+    pub(super) fn start_read(&mut self, tensors: &[BufferView]) -> Result<PendingRead> {
+        self.start_parts(&Vec::from_iter(tensors.iter().map(|&it| (it, 0..it.bytes))))
+    }
+
+    /// [`read`](Self::read) for some bytes of each tensor.
     pub async fn read_parts<T>(
         &mut self,
         parts: &[(BufferView, Range<u64>)],
         visit: impl FnOnce(&[f32]) -> T,
     ) -> Result<T> {
+        let read = self.start_parts(parts)?;
+        self.finish_read(read, visit).await
+    }
+
+    fn start_parts(&mut self, parts: &[(BufferView, Range<u64>)]) -> Result<PendingRead> {
         let bytes = HEADER_BYTES + parts.iter().map(|(_, part)| part.end - part.start).sum::<u64>();
         let device = self.network().context.device().clone();
-        // The buffer is out of `self` while it is mapped, so a dropped future leaves no trace.
-        let readback = match self.readback.take().filter(|readback| readback.size() >= bytes) {
+        let readback = match self.readbacks.pop().filter(|readback| readback.size() >= bytes) {
             Some(readback) => readback,
             None => buffer(&device, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST, false)?,
         };
@@ -183,13 +243,30 @@ impl Executor {
             }
             timer.into_iter().for_each(|timer| timer.stop(encoder, &readback, FENCE_BYTES));
         })?;
-        let submission_index = Some(self.submit(commands)?);
-
-        let lost = |reason: &str| Error::DeviceLost(reason.into());
-        let (sender, mapped) = futures_channel::oneshot::channel();
+        let submission = self.submit(commands)?;
+        let (sender, mapped) = oneshot::channel();
         guard(&device, || {
             readback.map_async(wgpu::MapMode::Read, ..bytes, |result| drop(sender.send(result)))
         })?;
+        Ok(PendingRead {
+            buffer: readback,
+            bytes,
+            submission,
+            submissions: self.submissions,
+            mapped,
+        })
+    }
+
+    pub(super) async fn finish_read<T>(
+        &mut self,
+        read: PendingRead,
+        visit: impl FnOnce(&[f32]) -> T,
+    ) -> Result<T> {
+        let PendingRead { buffer: readback, bytes, submission, submissions, mapped } = read;
+        let (device, submission_index) =
+            (self.network().context.device().clone(), Some(submission));
+        #[cfg(test)]
+        self.waits.push(self.submissions - submissions);
         // wgpu has no error for a device that is lost during the wait; it panics.
         let wait = || device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
         let Ok(Ok(_)) = catch_unwind(AssertUnwindSafe(wait)) else {
@@ -203,7 +280,7 @@ impl Executor {
             let (header, values) = view.split_at(HEADER_BYTES as usize);
             let (fence_counter, timestamps) = header.split_at(FENCE_BYTES as usize);
             let [finished, timed_out]: [u32; 2] = bytemuck::pod_read_unaligned(fence_counter);
-            if finished != self.submissions {
+            if finished != submissions {
                 return Err(lost("its driver dropped submitted work without reporting an error"));
             }
             if timed_out != 0 {
@@ -214,18 +291,25 @@ impl Executor {
             visit(bytemuck::cast_slice(values))
         };
         guard(&device, || readback.unmap())?;
-        self.readback = Some(readback);
+        self.readbacks.push(readback);
         Ok(result)
     }
 
     fn pending(&mut self) -> &mut Pending {
         self.pending.get_or_insert_with(|| {
-            let mut encoder =
-                self.workspace.network.context.device().create_command_encoder(&Default::default());
+            let device = self.workspace.network.context.device();
+            let encoder = device.create_command_encoder(&Default::default());
+            Pending { encoder, pass: None, dispatches: 0, seconds: 0.0 }
+        })
+    }
+
+    fn pass(&mut self) -> &mut wgpu::ComputePass<'static> {
+        self.pending();
+        let Pending { encoder, pass, .. } = self.pending.as_mut().expect("it was just made");
+        pass.get_or_insert_with(|| {
             let timestamp_writes = self.timer.as_mut().map(Timer::next_pass);
             let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
-            let pass = encoder.begin_compute_pass(&descriptor).forget_lifetime();
-            Pending { encoder, pass, dispatches: 0, seconds: 0.0 }
+            encoder.begin_compute_pass(&descriptor).forget_lifetime()
         })
     }
 
@@ -238,7 +322,7 @@ impl Executor {
             Some(fence) => fence,
             None => Program::new(&fence(), &mut self.workspace, &[])?,
         };
-        fence.segments().for_each(|segment| segment.record_in(&mut self.pending().pass));
+        fence.segments().for_each(|segment| segment.record_in(self.pass()));
         self.fence = Some(fence);
         self.submissions = self.submissions.wrapping_add(1);
         let Pending { mut encoder, pass, .. } =
@@ -251,19 +335,18 @@ impl Executor {
     }
 
     fn submit(&mut self, commands: CommandBuffer) -> Result<wgpu::SubmissionIndex> {
-        self.unsent_writes = false;
-        let context = &self.network().context;
-        guard(context.device(), || context.queue().submit([commands]))
+        let context = &self.workspace.network.context;
+        guard(context.device(), || {
+            self.staging.finish();
+            let submission = context.queue().submit([commands]);
+            self.staging.recall();
+            submission
+        })
     }
 }
 
-impl Drop for Executor {
-    fn drop(&mut self) {
-        if self.unsent_writes {
-            // A lost device has nothing left to free.
-            self.network().context.settle().ok();
-        }
-    }
+fn lost(reason: &str) -> Error {
+    Error::DeviceLost(reason.into())
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! A plan with its pipelines and bind groups made, ready to record.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use wgpu::{
@@ -114,7 +115,7 @@ impl Program {
                 };
                 ranges.push((buffer, offset, tensor.bytes));
             }
-            BoundDispatch::new(&context, dispatch, &ranges, checks)
+            BoundDispatch::new(&context, &sharing_buffers(dispatch, &ranges[2..]), &ranges, checks)
         };
         let mut launches = Vec::new();
         for launch in &plan.launches {
@@ -211,19 +212,38 @@ impl BoundDispatch {
     }
 }
 
+/// wgpu tracks whole buffers, so a range that is only read must be bound as writable where the same
+/// dispatch writes another range of its buffer.
+fn sharing_buffers<'a>(
+    dispatch: &'a Dispatch,
+    ranges: &[(wgpu::Buffer, u64, u64)],
+) -> Cow<'a, Dispatch> {
+    let (mut result, bound) =
+        (Cow::Borrowed(dispatch), || dispatch.shader.bindings.iter().zip(ranges));
+    for (index, (binding, (buffer, ..))) in bound().enumerate() {
+        if !binding.writable && bound().any(|(other, range)| other.writable && range.0 == *buffer) {
+            result.to_mut().shader.bindings[index].writable = true;
+        }
+    }
+    result
+}
+
 /// Finds what wgpu would report only when the caller's encoder is finished.
 fn check_lent(workspace: &GpuWorkspace, all: &[Lent]) -> Result<()> {
     let context = &workspace.network.context;
     for lent in all {
         let alignment = context.device().limits().min_storage_buffer_offset_alignment;
-        let shared =
-            |other: &Lent| other.slot != lent.slot && other.slice.buffer() == lent.slice.buffer();
+        let end = |it: &Lent| it.slice.offset() + it.slice.size();
+        let overlaps = |other: &Lent| {
+            (other.slot != lent.slot && other.slice.buffer() == lent.slice.buffer())
+                && other.slice.offset().max(lent.slice.offset()) < end(other).min(end(lent))
+        };
         let fault = if !lent.slice.buffer().usage().contains(BufferUsages::STORAGE) {
             "needs the STORAGE usage".into()
         } else if !lent.slice.offset().is_multiple_of(alignment.into()) {
             format!("must start at a multiple of {alignment} bytes, not at {}", lent.slice.offset())
-        } else if lent.writable && all.iter().any(shared) {
-            "is written, so no other array of the call may lie in it".into()
+        } else if lent.writable && all.iter().any(overlaps) {
+            "is written, so no other array of the call may overlap it".into()
         } else if workspace.owns(lent.slice.buffer()) {
             "is one that the call keeps its own values in; copy them to another".into()
         } else {

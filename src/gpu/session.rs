@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis, NewAxis, s};
 
+use super::executor::PendingRead;
 use super::plan::{BufferView, Feedback, Piece, Plan, Slot, parts};
 use super::transfer::DeviceScalar;
 use super::{Executor, Network};
 use crate::lower::{Region, TimeCut};
 use crate::model::{Batch, TokenDraw};
-use crate::{Result, State};
+use crate::{Port, Result, State};
 
 /// The state of a stream's rows, in banks that each fit a binding.
 pub(crate) struct GpuSession {
@@ -22,6 +23,14 @@ struct Bank {
     state: BufferView,
     /// Whether it has yet to be set to the initial state. That goes out with the next work.
     fresh: bool,
+}
+
+/// The outputs of a piece, on their way back.
+struct PieceRead {
+    read: PendingRead,
+    /// For each output that the piece gives.
+    tensors: Vec<Option<BufferView>>,
+    runs: Option<Vec<Range<usize>>>,
 }
 
 impl GpuSession {
@@ -89,9 +98,10 @@ impl GpuSession {
         }
 
         let mut remaining = (0..steps).filter(needed);
+        let mut earlier: Option<PieceRead> = None;
         for part in parts(call_steps[main], piece_steps) {
-            let runs = runs(remaining.by_ref().take(part.len()));
-            let (runs, mut frame) = (can_cut.then_some(&runs[..]), self.executor.frame(batch));
+            let runs = can_cut.then(|| runs(remaining.by_ref().take(part.len())));
+            let mut frame = self.executor.frame(batch);
             frame.steps[main] = part.len();
             let (first_step, call_steps) = (part.start, call_steps.clone());
             let piece = Piece { state, first_step, call_steps, ..planner.piece(&frame) };
@@ -100,20 +110,36 @@ impl GpuSession {
             if part.start == 0 {
                 self.executor.write_inputs(&piece, batch, Region::Prologue, None)?;
             }
-            self.executor.write_inputs(&piece, batch, Region::Steps, runs)?;
+            self.executor.write_inputs(&piece, batch, Region::Steps, runs.as_deref())?;
             self.start_fresh_banks()?;
             self.executor.run(&plan)?;
             // Even with nothing to read it waits, or a long call's uploads would pile up.
             let is_last = part.end == piece.call_steps[main];
-            let ready = (ports.iter().zip(&piece.outputs).zip(&mut outputs))
-                .filter(|((port, _), _)| port.has_time || is_last)
-                .map(|((port, &tensor), array)| {
-                    (tensor, array.view_mut(), runs.filter(|_| port.has_time))
-                });
-            let ready = ready.collect();
-            self.executor.read_arrays(ready).await?;
+            let given = ports.iter().zip(piece.outputs).take(outputs.len());
+            let tensors =
+                Vec::from_iter(given.map(|(port, it)| (port.has_time || is_last).then_some(it)));
+            let read =
+                self.executor.start_read(&Vec::from_iter(tensors.iter().flatten().copied()))?;
+            // The device has this piece to work on while the host copies the one before.
+            if let Some(earlier) = earlier.replace(PieceRead { read, tensors, runs }) {
+                self.deliver(earlier, ports, &mut outputs).await?;
+            }
         }
-        Ok(())
+        self.deliver(earlier.expect("a call has a piece"), ports, &mut outputs).await
+    }
+
+    async fn deliver(
+        &mut self,
+        PieceRead { read, tensors, runs }: PieceRead,
+        ports: &[Port],
+        outputs: &mut [ArrayViewMut3<'_, f32>],
+    ) -> Result<()> {
+        let arrays =
+            tensors.into_iter().zip(ports).zip(outputs).filter_map(|((tensor, port), array)| {
+                Some((tensor?, array.view_mut(), runs.as_deref().filter(|_| port.has_time)))
+            });
+        let arrays = arrays.collect();
+        self.executor.finish_arrays(read, arrays).await
     }
 
     /// Feeds `last` and then the model's own output, or tokens drawn from that, which come with the
@@ -222,4 +248,64 @@ fn runs(steps: impl Iterator<Item = usize>) -> Vec<Range<usize>> {
         }
     }
     runs
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{Array2, Array3};
+
+    use super::*;
+    use crate::gpu::Context;
+    use crate::model::StepFlags;
+    use crate::{Input, Model, Sampling};
+
+    fn open(model: &Model, rows: usize) -> GpuSession {
+        let context = pollster::block_on(Context::new()).unwrap();
+        let mut profile = context.profile().clone();
+        profile.binding_bytes = 1 << 16;
+        let mut session =
+            GpuSession::new(&Network::new(&context.with_profile(profile), model).unwrap());
+        session.restart(rows).unwrap();
+        session
+    }
+
+    fn run(model: &Model, steps: usize) -> Executor {
+        let (mut session, mut flags) = (open(model, 2), StepFlags::default());
+        let (x, mut y) = (Array3::ones((2, steps, 64)), Array3::zeros((2, steps, 8)));
+        let input = Input::features(x.view());
+        let batch = input.check(model, &mut flags).unwrap();
+        pollster::block_on(session.run(&batch, &mut [y.view_mut()])).unwrap();
+        session.executor
+    }
+
+    #[test]
+    fn the_next_piece_is_submitted_before_the_last_is_waited_for() {
+        let model = Model::builder(64).gru(8).build(0).unwrap();
+        let is_ahead = run(&model, 500).waits.into_iter().map(|ahead| ahead > 0);
+        assert_eq!(Vec::from_iter(is_ahead), [true, true, true, false]);
+    }
+
+    #[test]
+    fn a_call_of_one_step_is_one_submission() {
+        assert_eq!(run(&Model::builder(64).lstm(9).gru(8).build(0).unwrap(), 1).submissions(), 1);
+    }
+
+    #[test]
+    fn many_tokens_take_few_read_backs() {
+        // Greedy rows of equal prompts draw the same tokens, and not all that there are.
+        let model = Model::token_builder(4, 2).rnn(4).build(0).unwrap();
+        let mut tokens = Array3::zeros((64, 500, 1));
+        let read_backs = |sampling: Sampling, tokens: &mut Array3<u32>| {
+            let (mut session, last) = (open(&model, 64), Array2::zeros((64, 1)));
+            let draw = Some((sampling.check(&model).unwrap(), 0));
+            pollster::block_on(session.feed_back(last.view(), draw, tokens.view_mut())).unwrap();
+            session.executor.waits.len()
+        };
+        // The small bindings hold 256 steps.
+        assert_eq!(read_backs(Sampling::greedy(), &mut tokens), 2);
+        let unseen = (0..4).find(|token| tokens.iter().all(|it| it != token)).unwrap();
+        let first = tokens[[0, 0, 0]];
+        assert_eq!(read_backs(Sampling::greedy().stop(unseen), &mut tokens), 8);
+        assert_eq!(read_backs(Sampling::greedy().stop(first), &mut tokens), 1);
+    }
 }

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use ndarray::{Array3, ArrayView3, ArrayViewMut3, Axis, s};
+use ndarray::{ArrayView3, ArrayViewMut3, Axis, s};
+use wgpu::WriteOnly;
 
 use super::Executor;
+use super::executor::PendingRead;
 use super::plan::{BufferView, Piece};
 use crate::Result;
 use crate::lower::Region;
@@ -12,6 +14,9 @@ use crate::model::{Batch, InputValues, Timeline};
 
 /// The steps of a sequence that are on the device, as runs that are closed up there. `None` for all.
 pub(crate) type Runs<'a> = Option<&'a [Range<usize>]>;
+
+/// A tensor, and the array that it is read into.
+pub(crate) type ReadArray<'a> = (BufferView, ArrayViewMut3<'a, f32>, Runs<'a>);
 
 impl Executor {
     /// Uploads the inputs that a region reads, and for the steps their flags.
@@ -65,28 +70,40 @@ impl Executor {
     ) -> Result<()> {
         let all = 0..array.dim().1;
         let runs = runs.unwrap_or(std::slice::from_ref(&all));
-        if let ([run], 4) = (runs, size_of::<T>())
-            && let Some(values) = array.slice(s![.., run.clone(), ..]).as_slice()
-        {
-            return self.write(tensor, 0, values);
-        }
-        let (rows, _, width) = array.dim();
-        let mut closed = Array3::zeros((rows, runs.iter().map(Range::len).sum(), width));
-        for (run, place) in places(runs) {
-            let source = array.slice(s![.., run, ..]);
-            closed
-                .slice_mut(s![.., place, ..])
-                .zip_mut_with(&source, |bits, value| *bits = value.bits());
-        }
-        self.write(tensor, 0, closed.as_slice().expect("a new array is row-major"))
+        let ((rows, _, width), steps) = (array.dim(), runs.iter().map(Range::len).sum::<usize>());
+        self.upload(tensor, 0, (4 * rows * steps * width) as u64, |mut rest| {
+            if let [run] = runs
+                && let Some(values) = array.slice(s![.., run.clone(), ..]).as_slice()
+            {
+                return stage(values, &mut rest);
+            }
+            for (row, run) in
+                array.outer_iter().flat_map(|row| runs.iter().map(move |run| (row, run)))
+            {
+                let values = row.slice_move(s![run.clone(), ..]);
+                match values.as_slice() {
+                    Some(values) => stage(values, &mut rest),
+                    None => values.outer_iter().for_each(|step| match step.as_slice() {
+                        Some(values) => stage(values, &mut rest),
+                        None => stage_each(step.iter(), &mut rest),
+                    }),
+                }
+            }
+        })
     }
 
     /// Waits for the device, and fills each array from its tensor with one read-back.
-    pub async fn read_arrays(
+    pub async fn read_arrays(&mut self, arrays: Vec<ReadArray<'_>>) -> Result<()> {
+        let read = self.start_read(&Vec::from_iter(arrays.iter().map(|(tensor, ..)| *tensor)))?;
+        self.finish_arrays(read, arrays).await
+    }
+
+    /// The second half of that, for a read of the same tensors.
+    pub(super) async fn finish_arrays(
         &mut self,
-        arrays: Vec<(BufferView, ArrayViewMut3<'_, f32>, Runs<'_>)>,
+        read: PendingRead,
+        arrays: Vec<ReadArray<'_>>,
     ) -> Result<()> {
-        let tensors = Vec::from_iter(arrays.iter().map(|(tensor, ..)| *tensor));
         let fill = |mut values: &[f32]| {
             for (tensor, mut array, runs) in arrays {
                 let ((rows, steps, width), own) =
@@ -101,8 +118,25 @@ impl Executor {
                 }
             }
         };
-        self.read(&tensors, fill).await
+        self.finish_read(read, fill).await
     }
+}
+
+/// Writes values at the start of `rest`, and leaves what follows them.
+fn stage<T: DeviceScalar>(values: &[T], rest: &mut WriteOnly<[u8]>) {
+    if size_of::<T>() != 4 {
+        return stage_each(values.iter(), rest);
+    }
+    let mut target = rest.split_off(..4 * values.len()).expect("it has room for all");
+    target.copy_from_slice(bytemuck::cast_slice(values));
+}
+
+fn stage_each<'a, T: DeviceScalar>(
+    values: impl ExactSizeIterator<Item = &'a T>,
+    rest: &mut WriteOnly<[u8]>,
+) {
+    let target = rest.split_off(..4 * values.len()).expect("it has room for all");
+    target.into_chunks::<4>().0.write_iter(values.map(|value| value.bits().to_ne_bytes()));
 }
 
 /// Each run, and where it lies once the gaps are closed.

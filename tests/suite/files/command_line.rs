@@ -278,8 +278,7 @@ fn generate_writes_the_new_tokens_of_each_prompt() {
     assert_eq!(generate(&format!("-o y.npy {flags}")).0, Some(0));
     let sampling = Sampling::new(8).temperature(0.5).top_k(5).top_p(0.9).stop(2);
     let runner = Runner::new(&model, Backend::Reference).unwrap();
-    let expected =
-        runner.generate(Input::tokens(prompts.view()).lengths(&[3, 1]), 6, &sampling);
+    let expected = runner.generate(Input::tokens(prompts.view()).lengths(&[3, 1]), 6, &sampling);
     let written: Array2<i64> = ndarray_npy::read_npy(path("y.npy")).unwrap();
     assert_eq!(written, expected.unwrap().tokens.mapv(i64::from));
 

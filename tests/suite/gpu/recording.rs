@@ -7,13 +7,13 @@ use wgpu_rnn::ndarray::{Array1, Array3, ArrayD, ArrayRef, Dimension, s};
 use wgpu_rnn::train::Backprop;
 use wgpu_rnn::wgpu::util::{BufferInitDescriptor, DeviceExt, DownloadBuffer};
 use wgpu_rnn::wgpu::{Buffer, BufferUsages, PollType};
-use wgpu_rnn::{Backend, Error, Merge, Model, Padding, step};
+use wgpu_rnn::{Activation, Backend, Error, Merge, Model, Padding, Runner, step};
 
 use super::devices::DEFAULT;
 use super::kernels::irregular;
 use crate::case::{Case, assert_states_close, one_way, two_way};
 use crate::gradient_check::{assert_near, gradients, upstream};
-use crate::support::{TOLERANCE, assert_close};
+use crate::support::{TOLERANCE, assert_close, random};
 
 pub fn upload<T: bytemuck::Pod, D: Dimension>(values: &ArrayRef<T, D>) -> Buffer {
     let values: Vec<T> = values.iter().copied().collect();
@@ -253,7 +253,7 @@ fn unfit_buffers_are_refused_before_anything_is_recorded() {
         (good.slice(..), short.slice(..), "output buffer: expected shape [160], got [156]"),
         (uniform.slice(..), good.slice(..), "input buffer needs the STORAGE usage"),
         (good.slice(4..), other.slice(..), "multiple of 256 bytes, not at 4"),
-        (good.slice(..256), good.slice(256..), "no other array of the call may lie in it"),
+        (good.slice(..260), good.slice(256..), "no other array of the call may overlap it"),
     ];
     for (input, output, message) in cases {
         let error = stream.prepare(&Call::new(5, input, output)).unwrap_err();
@@ -266,4 +266,20 @@ fn unfit_buffers_are_refused_before_anything_is_recorded() {
         network(&DEFAULT, &padded).stream(2).unwrap().prepare(&call(5)),
         Err(Error::Invalid(_))
     ));
+}
+
+#[test]
+fn input_and_output_may_be_ranges_of_one_buffer() {
+    // In the first two, one dispatch reads the input and writes the output.
+    let narrow = Model::builder(2).gru(4).build(1).unwrap();
+    let dense = Model::builder(8).dense(4, Activation::Tanh).build(1).unwrap();
+    for model in [narrow, dense, one_way()] {
+        let x = random((2, 3, model.inputs()), 1);
+        let pool = upload(&Array1::from_iter(x.iter().copied().chain([f32::NAN; 200])));
+        let call = Call::new(3, pool.slice(..256), pool.slice(256..));
+        submit(&[&network(&DEFAULT, &model).stream(2).unwrap().prepare(&call).unwrap()]);
+        let expected = Runner::new(&model, Backend::Reference).unwrap().run(x.view()).unwrap();
+        let written = download(&pool, &[64 + expected.len()]);
+        assert_close("pooled", &written.slice(s![64..]), &expected.flatten(), TOLERANCE);
+    }
 }

@@ -47,7 +47,7 @@ pub struct Arguments {
     /// The most threads that the CPU may use [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// The CPU's SIMD instructions: avx512, avx2 or baseline [default: the widest it has]
+    /// The CPU's SIMD instructions: avx512, avx2-vnni, avx2, neon-dot or baseline [default: the widest it has]
     #[arg(long, value_name = "SET")]
     instructions: Option<InstructionSet>,
     /// Time the forward pass and all weight gradients of the sum of the outputs
