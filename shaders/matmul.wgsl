@@ -16,6 +16,8 @@
 {% set per_k = threads // k_tile %}
 {% set n_stride = side // 4 + per_k % 8 %}
 {% set splits = form == "weight_gradient" %}
+{% set packs = flags is defined %}
+{% set run_length = 256 if splits else 8 * side %}
 {% set is_int8 = not splits and weights.precision == "int8" %}
 {% set operands = [
     {"name": "left", "array": input, "axis": "x", "size": "call.height", "k_major": not splits},
@@ -28,6 +30,14 @@ const LANES = {{ lanes }}u;
 const K_TILE = {{ k_tile }}u;
 const K_VECS = K_TILE / 4u;
 
+{% if packs %}
+{% include "parts/packing.wgsl" %}
+
+{% endif %}
+{# The line of the product that one of the tile's stands for. #}
+{% macro line_at(place) -%}
+{% if packs and not splits %}listed[{{ place }}]{% else %}origin.x + {{ place }}{% endif %}
+{%- endmacro %}
 // The padding in both layouts spreads neighbouring threads over the memory banks.
 fn k_major(line: u32, k_vec: u32) -> u32 {
     return line * K_VECS + line / 4u + k_vec;
@@ -64,9 +74,11 @@ vec4f({% for part in range(4) %}{{ array.name }}[min({{ start }} + {{ first }} +
 {# Loads a K-tile into registers. #}
 {% macro fetch(first) %}
 {{ open_tile(first) }}
-{% if splits %}
+{% if splits and packs %}
+        let position = select(0u, listed[min(k, LISTED - 1u)], k < end);
+        let place = vec2u(position % call.rows, position / call.rows);
+{% elif splits %}
         let place = select(vec2u(), position, k < end);
-        step_flags = flags_at(place.x, place.y);
         position = position + advance;
         position = select(position, vec2u(position.x - call.rows, position.y + 1u), position.x >= call.rows);
 {% endif %}
@@ -101,9 +113,8 @@ vec4f({% for part in range(4) %}{{ array.name }}[min({{ start }} + {{ first }} +
         {{ operand.name }}_tile[k_major(thread / K_VECS, thread % K_VECS) + k_major({{ index * threads * 4 // k_tile }}u, 0u)] =
             select(vec4f(), {{ values }}, {% if operand.array.element == "f32" %}first_k + vec4u(0u, 1u, 2u, 3u) < vec4u(end){% else %}first_k < end{% endif %});
 {% else %}
-{# Padding may hold NaN, which even a zero gradient would pass on. #}
         {{ operand.name }}_tile[n_major(thread / {{ per_k }}u, thread % {{ per_k }}u) + {{ index * per_k }}u] =
-            select(vec4f(), {{ values }}, k < end{% if operand.array.name == "other" %} && (step_flags & VALID) != 0u{% endif %});
+            select(vec4f(), {{ values }}, k < end);
 {% endif %}
 {% endfor %}{% endfor %}
     }
@@ -121,17 +132,21 @@ fn main(
     let lane = vec2u(thread / LANES, thread % LANES);
     let start = {% if splits %}id.z * call.span{% else %}0u{% endif %};
     let end = min(start + call.span, call.k);
+{% if packs and not splits %}
+    let has_valid_line = origin.x % RUN < pack_run(thread, origin.x / RUN * RUN, call.height, origin.x % RUN);
+{% endif %}
 
 {% for operand in operands %}{% for index in range(loads) %}
 {% set name = operand.name ~ "_" ~ index %}
 {% if operand.k_major %}
-    let {{ name }}_line = min(origin.{{ operand.axis }} + thread / K_VECS + {{ index * threads * 4 // k_tile }}u, {{ operand.size }} - 1u);
+{% set place = "thread / K_VECS + " ~ index * threads * 4 // k_tile ~ "u" %}
+    let {{ name }}_line = min({{ line_at(place) if operand.name == "left" else "origin.y + " ~ place }}, {{ operand.size }} - 1u);
     let {{ name }}_start = at(call.{{ operand.array.name }}, {{ name }}_line{% if operand.name == "left" %} % call.rows, {{ name }}_line / call.rows{% else %}, 0u{% endif %});
 {% else %}
     let {{ name }}_column = origin.{{ operand.axis }} + 4u * (thread % {{ per_k }}u + {{ index * per_k }}u);
 {% endif %}
 {% endfor %}{% endfor %}
-{% if splits %}
+{% if splits and not packs %}
     // The row and step of the position that this thread loads, kept up without dividing.
     var position = vec2u((start + thread / {{ per_k }}u) % call.rows, (start + thread / {{ per_k }}u) / call.rows);
     let advance = vec2u(K_TILE % call.rows, K_TILE / call.rows);
@@ -143,12 +158,17 @@ fn main(
 {% for operand in operands %}{% for index in range(loads) %}
     var {{ operand.name }}_{{ index }}_next: {{ "vec4f" if operand.array.element == "f32" else operand.array.element }};
 {% endfor %}{% endfor %}
-    var step_flags = 0u;
 {% if is_int8 %}
     var exponents = 0u;
 {% endif %}
+{% if splits and packs %}
+    // Here K counts the valid positions of each run.
+    for (var run = start; run < end; run += RUN) {
+    let start = 0u;
+    let end = pack_run(thread, run, end, 0u);
+{% endif %}
 {{ fetch("start") }}
-    for (var current = start; current < end; current += K_TILE) {
+    for (var current = start; current < end{{ " && has_valid_line" if packs and not splits else "" }}; current += K_TILE) {
         workgroupBarrier();
 {{ stage() }}
         // Without this branch, compilers move the loads down to where their values are used.
@@ -190,14 +210,17 @@ fn main(
         }
 
     }
+{% if splits and packs %}
+    }
+{% endif %}
 
-    let corner = origin + 4u * lane;
+    let column = origin.y + 4u * lane.y;
     // A bit for each of the thread's lines, so that their flags are waited for together.
-    let valid = 0u{% for line in range(4 * blocks) %} | (valid_bit(corner.x + {{ line // 4 * 4 * lanes + line % 4 }}u) << {{ line }}u){% endfor %};
+    let valid = 0u{% for line in range(4 * blocks) %} | (valid_bit({{ line_at("4u * lane.x + " ~ (line // 4 * 4 * lanes + line % 4) ~ "u") }}) << {{ line }}u){% endfor %};
 {% for b in range(blocks) %}
-    let biases_{{ b }} = biases(corner.y + {{ b * 4 * lanes }}u);
+    let biases_{{ b }} = biases(column + {{ b * 4 * lanes }}u);
 {% if is_int8 %}
-    let scales_{{ b }} = vec4f({% for part in range(4) %}output_scale(min(corner.y + {{ b * 4 * lanes + part }}u, call.width - 1u)), {% endfor %});
+    let scales_{{ b }} = vec4f({% for part in range(4) %}output_scale(min(column + {{ b * 4 * lanes + part }}u, call.width - 1u)), {% endfor %});
 {% for line in range(4 * blocks) %}
     sums_{{ line }}_{{ b }} *= scales_{{ b }};
 {% endfor %}
@@ -205,14 +228,14 @@ fn main(
 {% endfor %}
 {% if unroll > 1 %}
 {% for line in range(4 * blocks) %}{% for b in range(blocks) %}
-    store_vec4(corner.x + {{ line // 4 * 4 * lanes + line % 4 }}u, corner.y + {{ b * 4 * lanes }}u, sums_{{ line }}_{{ b }} + biases_{{ b }}, valid >> {{ line }}u);
+    store_vec4({{ line_at("4u * lane.x + " ~ (line // 4 * 4 * lanes + line % 4) ~ "u") }}, column + {{ b * 4 * lanes }}u, sums_{{ line }}_{{ b }} + biases_{{ b }}, valid >> {{ line }}u);
 {% endfor %}{% endfor %}
 {% else %}
     // A software driver compiles this loop much faster, and has no registers to lose by it.
     var finished = array({% for b in range(blocks) %}{% for line in range(4 * blocks) %}sums_{{ line }}_{{ b }} + biases_{{ b }}, {% endfor %}{% endfor %});
     for (var index = 0u; index < {{ 4 * blocks * blocks }}u; index++) {
         let block = vec2u(index / 4u % {{ blocks }}u, index / {{ 4 * blocks }}u) * 4u * LANES;
-        store_vec4(corner.x + block.x + index % 4u, corner.y + block.y, finished[index], valid >> (index % {{ 4 * blocks }}u));
+        store_vec4({{ line_at("4u * lane.x + block.x + index % 4u") }}, column + block.y, finished[index], valid >> (index % {{ 4 * blocks }}u));
     }
 {% endif %}
 }

@@ -129,6 +129,7 @@ fn main(
                 workgroupBarrier();
                 receive_{{ number }}(thread, origin.x + row);
                 workgroupBarrier();
+{{ product.zero(tile, phase) }}
 {{ resident.multiply_resident(tile, phase, number) }}
 {{ product.scale(tile, phase, "resident_" ~ number ~ "_line") -}}
 {{ product.subgroup_reduce(tile, phase) }}

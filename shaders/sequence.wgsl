@@ -10,6 +10,8 @@
 {{ product.helpers(tile) }}
 {{ resident.helpers(cell) }}
 {% set spread = [tile.rows * tile.units, tile.k_lanes] | min %}
+{# A step at which all of the workgroup's rows are masked multiplies nothing. #}
+{% set needed = "(tile_flags & BUSY) != 0u" if sorted is defined else "now_0.valid" if flags is defined and tile.rows == 1 else none %}
 
 const K_LANES = {{ tile.k_lanes }}u;
 const ROWS = {{ tile.rows }}u;
@@ -25,7 +27,7 @@ var<private> side: u32;
 {% endif %}
 
 fn publish(lane: Lane, index: u32, value: f32) {
-    vectors[side * SIDE + lane.row % ROWS * VECTOR_STRIDE + index] = value;
+    vectors[side * SIDE + lane.{{ "slot" if sorted is defined else "row" }} % ROWS * VECTOR_STRIDE + index] = value;
 }
 
 fn pad(lane: Lane, length: u32, stride: u32) {
@@ -65,8 +67,17 @@ fn main(
     let row_{{ index }} = first_row + entry_{{ index }} / {{ tile.units }}u;
     let unit_{{ index }} = corner + entry_{{ index }} % {{ tile.units }}u * {{ tile.unit_lanes }}u;
     let owns_{{ index }} = k_lane < {{ spread }}u && row_{{ index }} < call.rows && unit_{{ index }} < WIDTH;
+{% if sorted is defined %}
+{{ resident.open(index, "row_in(row_" ~ index ~ ")", "unit_" ~ index, "0u") }}
+    lane_{{ index }}.slot = row_{{ index }};
+{% else %}
 {{ resident.open(index, "row_" ~ index, "unit_" ~ index, "0u") }}
+{% endif %}
 {% endfor %}
+{% if sorted is defined %}
+    let first_slot = min(first_row, call.rows - 1u);
+    var tile_flags = flags_at(first_slot, step_at(0u));
+{% endif %}
     workgroupBarrier();
 {% for index in range(tile.owned) %}
     if owns_{{ index }} { enter(&lane_{{ index }}, now_{{ index }}); }
@@ -74,17 +85,27 @@ fn main(
 
     for (var step_index = 0u; step_index < call.count; step_index++) {
 {{ resident.prefetch_next(tile) }}
+{% if sorted is defined %}
+        let next_tile_flags = flags_at(first_slot, step_at(step_index + 1u));
+{% endif %}
 {% for phase in phases %}
 {% set number = loop.index0 %}
         {
             side = 1u - side;
             workgroupBarrier();
+{{ product.zero(tile, phase) }}
+{% if needed %}
+            if {{ needed }} {
+{% endif %}
 {{ resident.multiply_resident(tile, phase, number) }}
 {% if tile.resident * tile.k_lanes < phase.k_vecs and not phase.is_mean %}
 {% for unit in range(tile.units) %}
             let line_{{ unit }} = resident_{{ number }}_line_{{ unit }};
 {% endfor %}
 {% call(row, k_vec) product.stream(tile, phase, tile.resident, true) %}published({{ row }}u, {{ k_vec }} + zero){% endcall %}
+{% endif %}
+{% if needed %}
+            }
 {% endif %}
 {{ product.scale(tile, phase, "resident_" ~ number ~ "_line") -}}
 {{ product.subgroup_reduce(tile, phase) }}
@@ -95,6 +116,9 @@ fn main(
 {% call(index, gate) resident.apply(tile, phases, number, "summed") %}total({{ gate }}u, entry_{{ index }} * {{ tile.unit_lanes }}u + corner){% endcall %}
 {% else %}
 {% call(index, gate) resident.apply(tile, phases, number, "summed") %}sum_{{ index }}_{{ gate }}{% endcall %}
+{% endif %}
+{% if sorted is defined and loop.last %}
+            tile_flags = next_tile_flags ^ summed;
 {% endif %}
         }
 {% endfor %}

@@ -32,15 +32,23 @@ fn main(
     var entry_{{ index }}: Entry;
     var sums_{{ index }}: Sums;
     if owns_{{ index }} {
-        entry_{{ index }} = open_entry(wanted_{{ index }}.x, wanted_{{ index }}.y);
+        entry_{{ index }} = open_entry({% if sorted is defined %}row_in(wanted_{{ index }}.x){% else %}wanted_{{ index }}.x{% endif %}, wanted_{{ index }}.y);
     }
 {% endfor %}
 
+{% if sorted is defined %}
+    let needed = (flags_at(min(origin.x + first_row, call.rows - 1u), step_at(step_index.x)) & BUSY) != 0u;
+{% else %}
     var needed = false;
+{% endif %}
 {% for row in range(tile.rows) %}
+{% if sorted is defined %}
+    let batch_row_{{ row }} = row_in(origin.x + first_row + {{ row }}u);
+{% else %}
     let batch_row_{{ row }} = min(origin.x + first_row + {{ row }}u, call.rows - 1u);
-    let row_{{ row }} = bounded((at(call.vector, batch_row_{{ row }}, 0u) + head * HEAD_VECTOR) / 4u);
     needed |= is_valid(batch_row_{{ row }}, step_at(step_index.x));
+{% endif %}
+    let row_{{ row }} = bounded((at(call.vector, batch_row_{{ row }}, 0u) + head * HEAD_VECTOR) / 4u);
 {% endfor %}
 {% for unit in range(tile.units) if not shape.is_mean %}
     let line_{{ unit }} = bounded{{ product.weights_of(shape, "origin.y + unit_lane + " ~ unit * tile.unit_lanes ~ "u") }};

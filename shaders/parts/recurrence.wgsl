@@ -33,6 +33,9 @@ fn open_head(number: u32) -> u32 {
 struct Lane {
     row: u32,
     unit: u32,
+{% if sorted is defined %}
+    slot: u32,
+{% endif %}
 {% for name in cell.lane %}
     {{ name }}: f32,
 {% endfor %}
@@ -80,16 +83,27 @@ fn direction() -> u32 {
 }
 
 fn is_reverse() -> bool {
-    return direction() == 1u || {{ cell.reverse | lower }};
+    return {{ "" if layered else "direction() == 1u || " }}{{ cell.reverse | lower }};
 }
 
 // The timestep at an index in this chunk. Past the end it repeats the last one.
 fn step_at(step_index: u32) -> u32 {
     let ahead = min(step_index, call.count - 1u);
-    let earliest = select(call.earliest_0, call.earliest_1, direction() == 1u);
+    let earliest = call.earliest_0 + direction() * (call.earliest_1 - call.earliest_0);
     return earliest + select(ahead, call.count - 1u - ahead, is_reverse() != {{ backward | lower }});
 }
 
+{% if sorted is defined %}
+// Tiles take the rows longest first, in the order that `src/gpu/row_order.rs` put in the flags.
+fn row_in(slot: u32) -> u32 {
+    let inside = min(slot, call.rows - 1u);
+    return min(inside ^ (flags_at(inside, step_at(0u)) >> {{ sorted.row_shift }}u), call.rows - 1u);
+}
+
+// Whether any row is valid in the register tile that starts at this slot.
+const BUSY = {{ sorted.busy_bit }}u;
+
+{% endif %}
 {% macro slot(place, lane) -%}
 gates[at(call.{{ place.view }}, lane.row, now.step) + {{ place.offset }}u + {% if place.means %}head * {{ place.means }}u{% else %}column_of({{ lane }}, {{ place.width }}){% endif %}]
 {%- endmacro %}

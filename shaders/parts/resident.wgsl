@@ -40,9 +40,8 @@ fn await_step(loaded: StepInputs, zero: u32) -> StepInputs {
 {% endfor %}
 {% endmacro %}
 
-{# The sums of phase `number`, as far as its weights are in registers, or its means. #}
+{# Adds to the sums of phase `number`, as far as its weights are in registers, or takes its means. #}
 {% macro multiply_resident(tile, phase, number) %}
-{{ product.zero(tile, phase) }}
 {% if phase.is_mean %}
 {% call(row, k_vec) product.average(tile, phase) %}published({{ row }}u, {{ k_vec }}){% endcall %}
 {% endif %}

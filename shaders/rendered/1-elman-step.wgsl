@@ -174,7 +174,7 @@ fn is_reverse() -> bool {
 // The timestep at an index in this chunk. Past the end it repeats the last one.
 fn step_at(step_index: u32) -> u32 {
     let ahead = min(step_index, call.count - 1u);
-    let earliest = select(call.earliest_0, call.earliest_1, direction() == 1u);
+    let earliest = call.earliest_0 + direction() * (call.earliest_1 - call.earliest_0);
     return earliest + select(ahead, call.count - 1u - ahead, is_reverse() != false);
 }
 
@@ -285,8 +285,8 @@ fn main(
 
     var needed = false;
     let batch_row_0 = min(origin.x + first_row + 0u, call.rows - 1u);
-    let row_0 = bounded((at(call.vector, batch_row_0, 0u) + head * HEAD_VECTOR) / 4u);
     needed |= is_valid(batch_row_0, step_at(step_index.x));
+    let row_0 = bounded((at(call.vector, batch_row_0, 0u) + head * HEAD_VECTOR) / 4u);
     let line_0 = bounded(at(call.weights, 0u, 0u) / 4u + 0u + (head * 16u + min(origin.y + unit_lane + 0u, 15u)) * 4u);
     var sum_0_0 = 0.0;
 

@@ -196,7 +196,7 @@ fn is_reverse() -> bool {
 // The timestep at an index in this chunk. Past the end it repeats the last one.
 fn step_at(step_index: u32) -> u32 {
     let ahead = min(step_index, call.count - 1u);
-    let earliest = select(call.earliest_0, call.earliest_1, direction() == 1u);
+    let earliest = call.earliest_0 + direction() * (call.earliest_1 - call.earliest_0);
     return earliest + select(ahead, call.count - 1u - ahead, is_reverse() != false);
 }
 

@@ -105,7 +105,7 @@ impl<'a> Call<'a> {
         let model = planner.model();
         let ([inputs, outputs], mut lent) = (self.buffers(model)?, Vec::new());
         let mut frame = planner.frame(rows, 0, false);
-        (frame.time_first, frame.may_wait) = (self.time_first, false);
+        (frame.time_first, frame.may_wait, frame.is_sorted) = (self.time_first, false, false);
         let leads =
             |index: usize| model.timelines().iter().position(|&it| it == Timeline::Input(index));
         let main = model.main_timeline();

@@ -44,6 +44,7 @@ mod probe;
 mod profile;
 mod program;
 mod resident;
+mod row_order;
 mod session;
 pub(crate) mod shader;
 mod stream;

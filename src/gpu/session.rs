@@ -6,7 +6,6 @@ use ndarray::{ArrayView2, ArrayView3, ArrayViewMut3, Axis, NewAxis, s};
 
 use super::executor::PendingRead;
 use super::plan::{BufferView, Feedback, Piece, Plan, Slot, parts};
-use super::transfer::DeviceScalar;
 use super::{Executor, Network};
 use crate::lower::{Region, TimeCut};
 use crate::model::{Batch, TokenDraw};
@@ -144,7 +143,7 @@ impl GpuSession {
 
     /// Feeds `last` and then the model's own output, or tokens drawn from that, which come with the
     /// number of draws before them. After every row's stop token it may leave `results` as they are.
-    pub async fn feed_back<T: DeviceScalar>(
+    pub async fn feed_back<T: bytemuck::Pod>(
         &mut self,
         last: ArrayView2<'_, T>,
         draw: Option<(TokenDraw, u32)>,
@@ -179,7 +178,11 @@ impl GpuSession {
                     part.assign(&values.expect("it has this shape"));
                 };
                 self.executor.read(&[feedback.results(width)], fill).await?;
-                if part.slice(s![.., -1, 0]).iter().all(|token| Some(token.bits()) == stop) {
+                if part
+                    .slice(s![.., -1, 0])
+                    .iter()
+                    .all(|&token| Some(bytemuck::cast(token)) == stop)
+                {
                     break;
                 }
             }

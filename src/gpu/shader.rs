@@ -55,6 +55,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "parts/functions",
     "parts/hash",
     "parts/maths",
+    "parts/packing",
     "parts/prelude",
     "parts/printed_activations",
     "parts/product",

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView3, ArrayViewMut3, Axis, s};
+use bytemuck::Pod;
+use ndarray::{Array2, ArrayView1, ArrayView3, ArrayViewMut3, Axis, s};
 use wgpu::WriteOnly;
 
 use super::Executor;
 use super::executor::PendingRead;
 use super::plan::{BufferView, Piece};
+use super::row_order::add_order;
 use crate::Result;
 use crate::lower::Region;
 use crate::model::{Batch, InputValues, Timeline};
@@ -41,7 +43,13 @@ impl Executor {
             if let (Region::Steps, Timeline::Input(_), Some(tensor), Some(flags)) =
                 (region, kind, piece.positions[timeline].flags, batch.flags(timeline))
             {
-                self.write_steps(tensor, flags.insert_axis(Axis(2)), runs)?;
+                let all = 0..flags.ncols();
+                let kept = runs.unwrap_or(std::slice::from_ref(&all));
+                let steps = Vec::from_iter(kept.iter().cloned().flatten());
+                let word = |(row, at): (usize, usize)| u32::from(flags[[row, steps[at]]]);
+                let mut words = Array2::from_shape_fn((flags.nrows(), steps.len()), word);
+                add_order(&mut words);
+                self.write_array(tensor, words.view().insert_axis(Axis(2)))?;
             }
         }
         Ok(())
@@ -54,15 +62,11 @@ impl Executor {
             .try_for_each(|it| self.write_inputs(piece, batch, it, None))
     }
 
-    pub fn write_array<T: DeviceScalar>(
-        &mut self,
-        tensor: BufferView,
-        array: ArrayView3<T>,
-    ) -> Result<()> {
+    pub fn write_array<T: Pod>(&mut self, tensor: BufferView, array: ArrayView3<T>) -> Result<()> {
         self.write_steps(tensor, array, None)
     }
 
-    fn write_steps<T: DeviceScalar>(
+    fn write_steps<T: Pod>(
         &mut self,
         tensor: BufferView,
         array: ArrayView3<T>,
@@ -85,7 +89,7 @@ impl Executor {
                     Some(values) => stage(values, &mut rest),
                     None => values.outer_iter().for_each(|step| match step.as_slice() {
                         Some(values) => stage(values, &mut rest),
-                        None => stage_each(step.iter(), &mut rest),
+                        None => stage_each(step, &mut rest),
                     }),
                 }
             }
@@ -123,20 +127,15 @@ impl Executor {
 }
 
 /// Writes values at the start of `rest`, and leaves what follows them.
-fn stage<T: DeviceScalar>(values: &[T], rest: &mut WriteOnly<[u8]>) {
-    if size_of::<T>() != 4 {
-        return stage_each(values.iter(), rest);
-    }
-    let mut target = rest.split_off(..4 * values.len()).expect("it has room for all");
+fn stage<T: Pod>(values: &[T], rest: &mut WriteOnly<[u8]>) {
+    let mut target = rest.split_off(..size_of_val(values)).expect("it has room for all");
     target.copy_from_slice(bytemuck::cast_slice(values));
 }
 
-fn stage_each<'a, T: DeviceScalar>(
-    values: impl ExactSizeIterator<Item = &'a T>,
-    rest: &mut WriteOnly<[u8]>,
-) {
+/// The same for 32-bit values that lie apart.
+fn stage_each<T: Pod>(values: ArrayView1<T>, rest: &mut WriteOnly<[u8]>) {
     let target = rest.split_off(..4 * values.len()).expect("it has room for all");
-    target.into_chunks::<4>().0.write_iter(values.map(|value| value.bits().to_ne_bytes()));
+    target.into_chunks::<4>().0.write_iter(values.iter().copied().map(bytemuck::cast));
 }
 
 /// Each run, and where it lies once the gaps are closed.
@@ -145,27 +144,4 @@ fn places(runs: &[Range<usize>]) -> impl Iterator<Item = (Range<usize>, Range<us
         *end += run.len();
         Some((run.clone(), *end - run.len()..*end))
     })
-}
-
-/// A value that takes 32 bits on the device.
-pub(crate) trait DeviceScalar: bytemuck::Pod {
-    fn bits(self) -> u32;
-}
-
-impl DeviceScalar for f32 {
-    fn bits(self) -> u32 {
-        self.to_bits()
-    }
-}
-
-impl DeviceScalar for u32 {
-    fn bits(self) -> u32 {
-        self
-    }
-}
-
-impl DeviceScalar for u8 {
-    fn bits(self) -> u32 {
-        self.into()
-    }
 }

@@ -94,6 +94,10 @@ pub struct Tuning {
     pub tiles: Vec<(Problem, Tile)>,
     /// The tile for every matrix product. It also keeps them off the matrix units.
     pub matmul: Option<MatmulTile>,
+    /// Whether like layers of a stack work on different chunks of time in the same dispatches, where
+    /// they can. With `None` they do where the planner expects a gain, unless their tile is tuned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wavefront: Option<bool>,
     /// Whether to use subgroup shuffles where the device has them. On by default.
     pub subgroups: bool,
     /// Whether wgpu guards each index and loop in the shaders. Off by default, because the planner
@@ -108,6 +112,7 @@ impl Default for Tuning {
             tile: None,
             tiles: Vec::new(),
             matmul: None,
+            wavefront: None,
             subgroups: true,
             checks: false,
         }

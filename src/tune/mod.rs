@@ -46,7 +46,7 @@ pub struct Job {
 pub enum Change {
     /// Nothing: the planner's own choices.
     Defaults,
-    /// The tile of the layers that pose this problem.
+    /// The tile of the layers that pose this problem. They then run in turn, with no wavefront.
     Tile(Problem, Tile),
     /// The tile of every matrix product.
     Matmul(MatmulTile),
@@ -95,13 +95,16 @@ pub fn sweep(
     }
     changes.extend([MatmulTile::Small, MatmulTile::Medium, MatmulTile::Large].map(Change::Matmul));
 
+    let wavefront =
+        network.planner().plan(job.batch, job.steps, false)?.has_wavefront().then_some(true);
     let (mut best, mut best_seconds) =
-        (Tuning { tiles: chosen, ..Tuning::default() }, f64::INFINITY);
+        (Tuning { tiles: chosen, wavefront, ..Tuning::default() }, f64::INFINITY);
     for change in changes {
         let mut tuning = best.clone();
         match &change {
             Change::Defaults => {}
             Change::Tile(problem, tile) => {
+                tuning.wavefront = None;
                 tuning
                     .tiles
                     .iter_mut()

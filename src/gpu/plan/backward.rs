@@ -103,6 +103,7 @@ impl Planner {
                             input: None,
                             output,
                             may_wait,
+                            is_sorted: piece.is_sorted,
                         },
                     )?;
                     let tape = positions.tensor(gates, layer.gates_width());

@@ -101,7 +101,8 @@ impl Planner {
             narrow(tensor, model.timeline_of(port));
         }
         let state = whole.state.starting(rows.start, 0, 0);
-        Piece { rows: rows.len(), state, first_step: steps.start, ..piece }
+        let is_sorted = whole.is_sorted && rows.len() == whole.rows;
+        Piece { rows: rows.len(), is_sorted, state, first_step: steps.start, ..piece }
     }
 
     pub(crate) fn backward_call(

@@ -15,9 +15,11 @@ use crate::{Cell, Direction, Recurrent};
 const NARROW_INPUTS: usize = 4;
 
 /// A recurrent layer, laid out for the device. The direction is its dispatches' z index.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Recurrence {
     pub directions: usize,
+    /// Whether those are really layers of a [wavefront](super::wavefront), which all run forward.
+    pub is_layered: bool,
     pub heads: usize,
     pub inputs: usize,
     /// The larger of `H` and `P`, for one head.
@@ -45,7 +47,7 @@ pub(super) struct Recurrence {
 }
 
 /// The exchanges of one timestep.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Phases {
     /// The gates, units and K of each, for one head. Means have no K.
     pub sizes: Vec<[usize; 3]>,
@@ -82,7 +84,7 @@ pub(super) enum FactorStart {
 }
 
 /// Each side comes with its width, and the offsets are in the flat parameters.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct GradientBlock {
     pub left: (FactorStart, usize),
     /// What it multiplied, and the weights.
@@ -180,6 +182,7 @@ impl Recurrence {
         });
         Self {
             directions: cells.len(),
+            is_layered: false,
             heads: cell.heads,
             inputs: cell.inputs(),
             width: cell.units().max(cell.outputs()) / cell.heads,
@@ -216,7 +219,7 @@ impl Recurrence {
 
     /// The layer's own part of the rows' lines of state.
     pub fn own_state(&self, lines: BufferView) -> BufferView {
-        let apart = self.state[self.directions - 1] - self.state[0];
+        let apart = self.state.get(1).map_or(0, |second| second - self.state[0]);
         lines.starting(0, 0, self.state[0]).with_z_stride(apart)
     }
 }

@@ -144,6 +144,10 @@ impl Planner {
         })
     }
 
+    pub(super) fn is_tuned(&self, question: &Question) -> bool {
+        self.tuned(&question.problem).is_some()
+    }
+
     fn tuned(&self, problem: &Problem) -> Option<Tile> {
         self.tuning.tiles.iter().find(|(tuned, _)| tuned == problem).map(|&(_, tile)| tile)
     }

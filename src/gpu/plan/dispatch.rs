@@ -33,13 +33,16 @@ pub(crate) struct Work {
     pub seconds: f64,
     /// The time of a dispatch that usually does nothing, when it does run.
     pub standby_seconds: f64,
+    /// The timesteps of a recurrent kernel. A phase is its share of one.
+    pub steps: f64,
 }
 
 impl Work {
     pub fn scaled(self, factor: f64) -> Self {
-        let [multiplies, bytes, seconds, standby_seconds] =
-            [self.multiplies, self.bytes, self.seconds, self.standby_seconds].map(|x| factor * x);
-        Self { multiplies, bytes, seconds, standby_seconds }
+        let Self { multiplies, bytes, seconds, standby_seconds, steps } = self;
+        let [multiplies, bytes, seconds, standby_seconds, steps] =
+            [multiplies, bytes, seconds, standby_seconds, steps].map(|x| factor * x);
+        Self { multiplies, bytes, seconds, standby_seconds, steps }
     }
 }
 

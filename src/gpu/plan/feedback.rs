@@ -73,7 +73,7 @@ impl Planner {
 
     pub(crate) fn step_piece(&self, feedback: &Feedback, masked: bool) -> Piece {
         let mut frame = self.frame(feedback.rows, 1, masked);
-        frame.may_wait = false;
+        (frame.may_wait, frame.is_sorted) = (false, false);
         Piece { state: feedback.state, ..self.piece(&frame) }
     }
 

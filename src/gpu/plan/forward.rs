@@ -39,8 +39,14 @@ impl Planner {
         if visit.region == Region::Steps {
             self.prepare_timelines(plan, piece)?;
         }
-        let ops = &program.forward[program.forward_range(visit.region)];
-        ops.iter().try_for_each(|op| self.execute(plan, piece, op, visit))
+        let mut ops = program.forward_range(visit.region);
+        while let Some(index) = ops.next() {
+            match self.outline.stacks.iter().find(|stack| stack.ops.start == index) {
+                Some(stack) if self.wavefront(plan, piece, stack) => ops.start = stack.ops.end,
+                _ => self.execute(plan, piece, &program.forward[index], visit)?,
+            }
+        }
+        Ok(())
     }
 
     /// Plans an op that has no gradients of parameters.
@@ -88,6 +94,7 @@ impl Planner {
                     input: Some(input(0)),
                     output: outline.program.scans[scan].is_read.then(output),
                     may_wait: piece.may_wait,
+                    is_sorted: piece.is_sorted,
                 };
                 self.recur(plan, &walk)?;
             }

@@ -27,6 +27,7 @@ mod summary;
 mod tensor;
 mod tiles;
 mod time;
+mod wavefront;
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -99,7 +100,7 @@ impl Planner {
     ) -> Result<Self> {
         let program = OpProgram::new(&model.clone().labelled(precision), purpose)?;
         profile.validate()?;
-        let outline = ModelOutline::new(program, profile.matrix_units().is_some())?;
+        let outline = ModelOutline::new(program, &profile)?;
         let planner = Self { outline, profile, tuning, precision, chosen: Mutex::default() };
         for packed in &planner.outline.packed {
             planner.check_binding("a layer's weights", packed.tensor.bytes / 4)?;

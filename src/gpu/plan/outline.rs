@@ -6,6 +6,8 @@ use super::packing::{BufferRecipe, Packing, Transfer};
 use super::stages::Stages;
 use super::state::StateLayout;
 use super::tensor::BufferView;
+use super::wavefront::Stack;
+use crate::gpu::Profile;
 use crate::lower::{Home, OpProgram, VectorSource};
 use crate::{Precision, Result, State};
 
@@ -16,6 +18,7 @@ pub(crate) struct ModelOutline {
     pub(super) tables: Vec<WeightMatrix>,
     pub(super) linears: Vec<WeightMatrix>,
     pub(super) scans: Vec<Recurrence>,
+    pub(super) stacks: Vec<Stack>,
     /// All of the program's vectors in one line, and where each starts.
     pub(super) vectors: Option<BufferView>,
     pub(super) vector_offsets: Vec<usize>,
@@ -31,9 +34,9 @@ pub(crate) struct ModelOutline {
 }
 
 impl ModelOutline {
-    pub fn new(program: OpProgram, matrix_units: bool) -> Result<Self> {
+    pub fn new(program: OpProgram, profile: &Profile) -> Result<Self> {
         let model = &program.model;
-        let padded = matrix_units && model.precision() == Precision::F16;
+        let padded = profile.matrix_units().is_some() && model.precision() == Precision::F16;
         let recurrent = |layer: usize| model.layers()[layer].as_recurrent();
         let stages = |layer| Some(Stages::all(recurrent(layer)?, program.is_training()));
         let stages = Vec::from_iter((0..model.layers().len()).map(stages));
@@ -57,7 +60,8 @@ impl ModelOutline {
             let offsets = state.offsets()[scan.entry].clone();
             Recurrence::new(layer, scan.layer, stages, offsets, &mut packing)
         });
-        let scans = scans.collect();
+        let mut scans = Vec::from_iter(scans);
+        let stacks = Stack::all(&program, &mut scans, &mut packing, profile.binding_bytes);
 
         let (mut vector_offsets, mut end) = (Vec::new(), 0);
         let (mut transfers, mut fixed) = (Vec::new(), Vec::new());
@@ -87,6 +91,7 @@ impl ModelOutline {
             tables,
             linears,
             scans,
+            stacks,
             vectors,
             vector_offsets,
             buffer_widths,

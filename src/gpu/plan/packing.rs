@@ -156,6 +156,33 @@ impl Packing<'_> {
         WeightMatrix { weights, bias: None, inputs, outputs, stride, lines }
     }
 
+    /// Moves buffers of one size into the first, and gives each one's place there. Its z stride leads
+    /// to the next.
+    pub fn join(&mut self, views: &[BufferView]) -> Vec<BufferView> {
+        let Some(&first) = views.first() else { return Vec::new() };
+        let length = first.scalars() as usize;
+        let tensor = BufferView::matrix(first.slot, views.len(), length).of(first.element);
+        let mut joined = BufferRecipe { tensor, transfers: Vec::new(), fixed: Vec::new() };
+        let index =
+            |view: &BufferView| self.buffers.iter().position(|it| it.tensor.slot == view.slot);
+        let indices = Vec::from_iter(views.iter().filter_map(index));
+        for (start, &index) in (0..).step_by(length).zip(&indices) {
+            // Slots are numbered by their place, so an empty recipe stays there.
+            let tensor = BufferView::matrix(Slot::Packed(index), 0, 0);
+            let empty = BufferRecipe { tensor, transfers: Vec::new(), fixed: Vec::new() };
+            let BufferRecipe { transfers, fixed, .. } =
+                std::mem::replace(&mut self.buffers[index], empty);
+            joined.transfers.extend(
+                transfers.into_iter().map(|it| Transfer { target: it.target + start, ..it }),
+            );
+            joined.fixed.extend(fixed.into_iter().map(|(target, values)| (target + start, values)));
+        }
+        self.buffers[indices[0]] = joined;
+        let place =
+            |at: usize| first.within(tensor).starting(0, 0, at * length).with_z_stride(length);
+        (0..views.len()).map(place).collect()
+    }
+
     /// Where an array starts in the flat parameters, if the layer has it.
     pub fn offset(&self, layer: usize, cell: usize, role: Role) -> Option<usize> {
         Some(self.model.range(layer, cell, role)?.start)

@@ -18,6 +18,8 @@ pub(crate) struct CallShape {
     /// Whether the persistent kernel may run. Its time-outs must reach a host that then stops
     /// asking for it.
     pub may_wait: bool,
+    /// Whether the given step flags have the [order of the rows](crate::gpu::row_order) in them.
+    pub is_sorted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +37,7 @@ pub(crate) struct Piece {
     pub call_steps: Vec<usize>,
     /// As in its [`CallShape`].
     pub may_wait: bool,
+    pub is_sorted: bool,
 }
 
 impl CallShape {
@@ -48,7 +51,7 @@ impl CallShape {
                 (batch.steps(timeline), is_given.then_some(Slot::Flags(timeline)))
             })
             .unzip();
-        Self { rows: batch.rows(), steps, flags, time_first: false, may_wait }
+        Self { rows: batch.rows(), steps, flags, time_first: false, may_wait, is_sorted: true }
     }
 
     pub(super) fn tensor(&self, slot: Slot, timeline: TimelineId, width: usize) -> BufferView {
@@ -64,7 +67,14 @@ impl Planner {
             (masked && matches!(kind, Timeline::Input(_))).then_some(Slot::Flags(timeline))
         });
         let steps = self.model().steps_for(steps);
-        CallShape { rows, steps, flags: flags.collect(), time_first: false, may_wait: true }
+        CallShape {
+            rows,
+            steps,
+            flags: flags.collect(),
+            time_first: false,
+            may_wait: true,
+            is_sorted: true,
+        }
     }
 
     /// A piece that fills the usual buffers, with its outputs in the order of its inputs.
@@ -100,6 +110,7 @@ impl Planner {
             first_step: 0,
             call_steps: frame.steps.clone(),
             may_wait: frame.may_wait,
+            is_sorted: frame.is_sorted,
         }
     }
 

@@ -1,5 +1,7 @@
 //! Takes a recurrent layer through time, forward or backward, a chunk of steps at a time.
 
+use minijinja::context;
+
 use super::cells::{Phases, Recurrence};
 use super::choice::TileChoice;
 use super::cooperative::MatrixTile;
@@ -11,6 +13,7 @@ use super::tiles::TilePlan;
 use super::{Plan, Planner};
 use crate::gpu::Kernel;
 use crate::gpu::context::MOST_INDICES;
+use crate::gpu::row_order::{MOST_SORTED_ROWS, ROW_SHIFT, busy_bit};
 use crate::gpu::shader::BufferElement;
 use crate::{Activation, Result};
 
@@ -37,6 +40,8 @@ pub(super) struct LayerWalk<'a> {
     pub output: Option<BufferView>,
     /// Whether the persistent kernel may take it.
     pub may_wait: bool,
+    /// As in its [`Piece`](super::Piece).
+    pub is_sorted: bool,
 }
 
 /// The steps of a walk whose input is projected together, and which one bind group covers.
@@ -87,22 +92,12 @@ impl Planner {
                 let ends = (input.windows(earliest), sums.windows(earliest));
                 self.project(plan, (window, layer.directions), ends, matrix, Activation::Linear);
             }
-            let chunk = Chunk { planner: self, walk, count, earliest, sums, tape };
-            match choice {
-                None => plan.push(chunk.each_unit("elementwise").doing(chunk.elementwise_work())),
-                Some(TileChoice { layout, standby: Some(standby), .. }) => {
-                    chunk.persist(plan, &layout, &standby)
-                }
-                Some(TileChoice { layout, .. }) if layout.tile.kernel == Kernel::Sequence => {
-                    plan.push(chunk.sequence(&layout))
-                }
-                Some(choice) => chunk.step(plan, &choice),
-            }
+            Chunk { planner: self, walk, count, earliest, sums, tape }.recur(plan, choice);
         }
         Ok(())
     }
 
-    fn chunk_steps(&self, walk: &LayerWalk, choice: &Option<TileChoice>) -> usize {
+    pub(super) fn chunk_steps(&self, walk: &LayerWalk, choice: &Option<TileChoice>) -> usize {
         let LayerWalk { layer, positions, .. } = *walk;
         let looping = |layout: &TilePlan, seconds: f64| {
             (LOOP_ITERATIONS / layout.iterations)
@@ -136,10 +131,35 @@ impl Planner {
 }
 
 impl Chunk<'_> {
+    /// `None` for a cell with no exchange.
+    pub fn recur(&self, plan: &mut Plan, choice: Option<TileChoice>) {
+        match choice {
+            None => plan.push(self.each_unit("elementwise").doing(self.elementwise_work())),
+            Some(TileChoice { layout, standby: Some(standby), .. }) => {
+                self.persist(plan, &layout, &standby)
+            }
+            Some(TileChoice { layout, .. }) if layout.tile.kernel == Kernel::Sequence => {
+                plan.push(self.sequence(&layout))
+            }
+            Some(choice) => self.step(plan, &choice),
+        }
+    }
+
     /// A kernel with a product, and all that `parts/recurrence.wgsl` needs.
     pub fn product(&self, name: &'static str, layout: &TilePlan, weights: BufferView) -> Dispatch {
         let LayerWalk { layer, positions, .. } = *self.walk;
-        self.bind_cell(Dispatch::new(name).number("rows", positions.rows))
+        let mut dispatch = self.bind_cell(Dispatch::new(name).number("rows", positions.rows));
+        let has_order = self.walk.is_sorted
+            && positions.flags.is_some_and(|flags| matches!(flags.slot, Slot::Flags(_)));
+        let tile_rows = layout.tile.rows;
+        if has_order
+            && matches!(name, "step" | "sequence")
+            && (2..=MOST_SORTED_ROWS).contains(&tile_rows)
+        {
+            let order = context! { row_shift => ROW_SHIFT, busy_bit => busy_bit(tile_rows) };
+            dispatch = dispatch.constant("sorted", order);
+        }
+        dispatch
             .read_over("weights", weights, Extent::matrix(1, self.walk.phases().reach))
             .constant("tile", layout.value())
             .workgroups(layer.heads * layout.workgroups(positions.rows, layer.width))
@@ -165,6 +185,7 @@ impl Chunk<'_> {
             multiplies: weights * count,
             bytes: weights * self.planner.precision.bytes() as f64 + 4.0 * values * count,
             seconds: share * steps as f64 * layout.step_seconds(positions.rows),
+            steps: share * steps as f64,
             ..Work::default()
         }
     }
@@ -278,6 +299,7 @@ impl Chunk<'_> {
             .constant("cell", self.walk.phases().cell.clone())
             .constant("phases", self.walk.phases().value.clone())
             .constant("backward", self.walk.is_backward())
+            .constant("layered", layer.is_layered)
             .z_count(layer.directions)
     }
 }

@@ -17,6 +17,8 @@ pub struct Plan {
 pub struct Cost {
     /// Dispatches of every kernel.
     pub dispatches: usize,
+    /// The timesteps of recurrent kernels that each wait for the one before.
+    pub dependent_steps: f64,
     /// The workgroups in the smallest dispatch of a recurrent kernel; 0 if there is none.
     pub recurrent_workgroups: usize,
     /// Floating-point operations in matrix products.
@@ -50,6 +52,11 @@ impl Plan {
             .sum()
     }
 
+    pub(crate) fn has_wavefront(&self) -> bool {
+        let mut tensors = self.counted().flat_map(|(dispatch, _)| &dispatch.tensors);
+        tensors.any(|tensor| tensor.slot == super::Slot::Stacked)
+    }
+
     /// The name and the WGSL of each distinct shader.
     pub fn sources(&self) -> Result<Vec<(&'static str, String)>> {
         let mut shaders = Vec::new();
@@ -67,6 +74,7 @@ impl Plan {
         for (dispatch, count) in self.counted() {
             let times = count as f64;
             cost.dispatches += count;
+            cost.dependent_steps += times * dispatch.work.steps;
             cost.operations += 2.0 * times * dispatch.work.multiplies;
             cost.bytes += times * dispatch.work.bytes;
             cost.floor_seconds +=

@@ -35,6 +35,8 @@ pub(crate) enum Slot {
     Carried,
     /// A recurrent layer's sums over its input, and in training the rest of its tape.
     Gates(usize),
+    /// The outputs of a wavefront's layers.
+    Stacked,
     /// One of the two buffers that pass vectors between dispatches of the step kernel.
     Vector(usize),
     /// The vectors that the persistent kernel's workgroups exchange, and copies of what it
@@ -124,7 +126,9 @@ impl BufferView {
             let start = i128::from(self.starting(0, first_step, 0).offset.wrapping_add(skipped));
             start + below >= 0 && start + above < self.scalars().into()
         };
-        rows * steps * width == 0 || (0..z_count).map(|z| (z, first_steps[z.min(1)])).all(within)
+        let [first, second] = first_steps;
+        let first_step = |z: usize| first.wrapping_add(z.wrapping_mul(second.wrapping_sub(first)));
+        rows * steps * width == 0 || (0..z_count).map(|z| (z, first_step(z))).all(within)
     }
 
     /// Read as vec4s if every line of `width` values is a whole number of aligned ones.
@@ -193,7 +197,7 @@ impl BufferView {
 pub(crate) struct Extent {
     pub rows: usize,
     pub steps: usize,
-    /// The first step at z index 0, and at the others.
+    /// The first step at z index 0 and at 1. Any further ones go on by as much.
     pub first_steps: [usize; 2],
     pub width: usize,
 }

@@ -1,6 +1,6 @@
 //! Every kernel, forced in turn, against the reference.
 
-use wgpu_rnn::gpu::{Kernel, MatmulTile, Planner, Precision, Profile, Tuning};
+use wgpu_rnn::gpu::{Kernel, MatmulTile, Planner, Precision, Profile, Tile, Tuning};
 use wgpu_rnn::tune::{Change, Job, sweep};
 use wgpu_rnn::{Activation, Direction, GruReset, Merge, Model, Rule, Runner};
 
@@ -182,4 +182,33 @@ fn a_sweep_checks_each_candidate_and_its_result_can_be_saved() {
     let loaded = Tuning::from_json(&tuning.to_json()).unwrap();
     assert_eq!((loaded.tiles.len(), &loaded), (1, &tuning));
     check_against_reference("tuned", &options(&FULL, loaded), &case);
+}
+
+/// With unequal lengths the products skip masked positions, and tiles take the rows longest first.
+#[test]
+fn rows_of_unequal_lengths_come_back_in_their_own_order() {
+    let model = Model::builder(9).lstm(10).bidirectional(Merge::Concat).build(1).unwrap();
+    let mut case = Case::new(model, 21, 30, 1).with_random_resets(2);
+    let length = |row: usize| row * 13 % 31;
+    case.mask = Some(ndarray::Array2::from_shape_fn((21, 30), |(row, step)| {
+        step < length(row) && (row + step) % 11 != 0
+    }));
+    let case = case.with_padding(f32::NAN);
+    for (kernel, rows, row_lanes, matmul) in [
+        (Kernel::Sequence, 2, 1, MatmulTile::Small),
+        (Kernel::Sequence, 8, 1, MatmulTile::Medium),
+        (Kernel::Step, 4, 2, MatmulTile::Large),
+    ] {
+        let unit_lanes = if kernel == Kernel::Step { 4 } else { 1 };
+        let tile = Tile { kernel, rows, units: 1, slices: 4, unit_lanes, row_lanes };
+        let tuning = Tuning { tile: Some(tile), matmul: Some(matmul), ..Tuning::default() };
+        let planner =
+            Planner::new(&case.model, FULL.profile().clone(), Precision::F32, tuning.clone());
+        let sources = planner.unwrap().plan(21, 30, true).unwrap().sources().unwrap();
+        for name in ["row_in(", "pack_run("] {
+            assert!(sources.iter().any(|(_, source)| source.contains(name)), "{tile}: {name}");
+        }
+        check_against_reference(&tile.to_string(), &options(&FULL, tuning.clone()), &case);
+        check_gradients(&tile.to_string(), &options(&FULL, tuning), &case);
+    }
 }

@@ -12,3 +12,4 @@ mod persistent;
 mod planner;
 pub mod precision;
 pub mod recording;
+mod wavefront;

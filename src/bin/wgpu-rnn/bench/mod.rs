@@ -195,8 +195,10 @@ pub fn bench(arguments: &Arguments) -> Result<()> {
             {
                 tuning = plan::sweep(&problem, context, arguments, &progress)?;
                 swept.tiles.extend(tuning.tiles.clone());
-                // One tile for all products suits one problem, but not a list of them.
-                swept.matmul = tuning.matmul.filter(|_| progress.length() == Some(1));
+                // What holds for all layers suits one problem, but not a list of them.
+                if progress.length() == Some(1) {
+                    (swept.matmul, swept.wavefront) = (tuning.matmul, tuning.wavefront);
+                }
             }
             // One problem's time-out must not put the next on the step kernel.
             let own =
