@@ -157,7 +157,10 @@ fn a_new_length_or_a_nearby_batch_size_compiles_nothing() {
     let context = open(Default::default());
     let model = Model::builder(8).gru(8).build(1).unwrap();
     let runner = Runner::new(&model, options(&context, Tuning::default())).unwrap();
-    check_runner("first", &runner, &Case::new(model.clone(), 5, 3, 1));
+    // One step of a few rows has a product of its own.
+    for steps in [1, 3] {
+        check_runner("first", &runner, &Case::new(model.clone(), 5, steps, 1));
+    }
     let compiled = context.cached_pipelines();
     for (rows, steps) in [(6, 1), (7, 90), (8, 1500), (5, 2)] {
         check_runner("later", &runner, &Case::new(model.clone(), rows, steps, 2));
