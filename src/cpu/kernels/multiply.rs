@@ -219,9 +219,11 @@ pub(super) fn tile<D: Dot, const ROWS: usize, const VECTORS: usize, const CHAINS
     }
     let rounds = count / CHAINS;
     macro_rules! take {
-        ($rounds:expr, $parts:expr, $meanwhile:expr) => {
+        ($rounds:expr, $parts:expr) => {
             for round in $rounds {
-                $meanwhile;
+                if $parts.start == 0 {
+                    meanwhile();
+                }
                 for chain in 0..CHAINS {
                     let index = round * CHAINS + chain;
                     // SAFETY: the index is below `count`, which the weights and the sources have.
@@ -233,12 +235,12 @@ pub(super) fn tile<D: Dot, const ROWS: usize, const VECTORS: usize, const CHAINS
         };
     }
     if const { D::PARTS == 1 || ROWS == 1 } {
-        take!(0..rounds, 0..D::PARTS, meanwhile());
+        take!(0..rounds, 0..D::PARTS);
     } else {
         // Both halves of the weights at once would not leave the sums their registers.
         for first in (0..rounds).step_by(PART_ROUNDS) {
-            take!(first..rounds.min(first + PART_ROUNDS), 0..1, meanwhile());
-            take!(first..rounds.min(first + PART_ROUNDS), 1..2, ());
+            take!(first..rounds.min(first + PART_ROUNDS), 0..1);
+            take!(first..rounds.min(first + PART_ROUNDS), 1..2);
         }
     }
     for chain in 0..CHAINS - 1 {

@@ -52,7 +52,8 @@ impl Plan {
             .sum()
     }
 
-    pub(crate) fn has_wavefront(&self) -> bool {
+    /// Whether any layers of a stack share their dispatches.
+    pub fn has_wavefront(&self) -> bool {
         let mut tensors = self.counted().flat_map(|(dispatch, _)| &dispatch.tensors);
         tensors.any(|tensor| tensor.slot == super::Slot::Stacked)
     }
