@@ -74,7 +74,7 @@ impl Model {
     /// let model = Model::builder(64).gru(256).build(0)?;
     /// let small = model.with_precision(Precision::Int8)?.to_bytes()?;
     /// assert!(small.len() * 3 < model.to_bytes()?.len());
-    /// assert_eq!(Model::from_bytes(&small)?.precision(), Precision::Int8);
+    /// assert_eq!(Model::from_bytes(small)?.precision(), Precision::Int8);
     /// # Ok::<(), wgpu_rnn::Error>(())
     /// ```
     pub fn with_precision(&self, precision: Precision) -> Result<Self> {
