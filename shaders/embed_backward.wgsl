@@ -27,7 +27,7 @@ fn main(
         workgroupBarrier();
         for (var index = 0u; index < THREADS; index++) {
             let found = tokens[index];
-            if (found & (call.owners - 1u)) == owner && found < call.vocabulary && column < call.width {
+            if (found & (call.owners - 1u)) == owner && found < call.vocabulary && found != call.padding_index && column < call.width {
                 let source = at(call.gradient, (first + index) % call.rows, (first + index) / call.rows);
                 accumulate(found * call.width + column, gradient[source + column]);
             }

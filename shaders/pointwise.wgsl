@@ -10,13 +10,7 @@
 {% endfor %}
 {% if scalars is defined %}
 
-{% include "parts/hash.wgsl" %}
-
-// `scalars` starts with the seed, the hash below which a value is dropped, and the others' scale.
-fn dropout(layer: u32, row: u32, step: u32, column: u32) -> f32 {
-    let key = absorb(absorb(absorb(scalars[0], call.first_layer + layer), row), call.first_step + step);
-    return select(bitcast<f32>(scalars[2]), 0.0, absorb(key, column) < scalars[1]);
-}
+{% include "parts/dropout.wgsl" %}
 {% endif %}
 
 fn visit(row: u32, step: u32, column: u32) {
@@ -24,7 +18,7 @@ fn visit(row: u32, step: u32, column: u32) {
 {% set column = term.column ~ "u" ~ (" + column" if term.moves else "") if term.column is defined else "" %}
     let t_{{ loop.index0 }} =
 {%- if term.kind == "read" %} {{ term.buffer }}[at(call.{{ term.buffer }}, row, step) + {{ column }}]
-{%- elif term.kind == "dropout" %} dropout({{ term.layer }}u, row, step, {{ column }})
+{%- elif term.kind == "dropout" %} dropout(call.first_layer + {{ term.layer }}u, row, call.first_step + step, {{ column }}, {{ term.rate }})
 {%- else %} {{ maths.value(term, "activate_" ~ loop.index0) }}
 {%- endif %};
 {% endfor %}

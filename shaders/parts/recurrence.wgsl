@@ -66,6 +66,9 @@ fn open_lane(row: u32, unit: u32) -> Lane {
 {% for field in cell.state if keeps_carried or not field.is_carried %}
     lane.{{ field.name }} = state[at(call.state, row, 0u) + {{ field.offset }}u + column_of(lane, {{ field.width }})];
 {% endfor %}
+{% if cell.mask_column is not none %}
+    lane.mask = state[at(call.state, row, 0u) + {{ cell.mask_column }}u + column_of(lane, OUTPUTS)];
+{% endif %}
 {% for field in cell.constants %}
     lane.{{ field.name }} = constants[at(call.constants, {{ loop.index0 }}u, 0u) + column_of(lane, {{ field.width }})];
 {% endfor %}

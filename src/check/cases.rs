@@ -221,9 +221,16 @@ pub(super) fn all(device: &Profile) -> Vec<Case> {
         ("squared error and sgd", Loss::MeanSquaredError, Optimizer::sgd(1.0, 0.9)),
         ("cross-entropy and adam", Loss::CrossEntropy, adam),
         ("binary cross-entropy", Loss::BinaryCrossEntropy, adam),
+        ("absolute error", Loss::MeanAbsoluteError, adam),
+        ("huber", Loss::Huber { delta: 0.5 }, adam),
+        ("ctc", Loss::Ctc { blank: 20, zero_infinity: false }, adam),
     ] {
         let model = dense(9, Activation::Linear).dense(21, Activation::Linear);
         cases.push(plain(name, model).doing(Task::Update(loss, optimizer)));
     }
+    let dropping = linear(5).dropout(0.2).gru(6).recurrent_dropout(0.3).bidirectional(Merge::Sum);
+    cases.push(
+        plain("recurrent dropout", dropping).doing(Task::Update(Loss::MeanSquaredError, adam)),
+    );
     cases
 }

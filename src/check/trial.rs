@@ -2,7 +2,7 @@
 //!
 //! `train` blocks, which a browser cannot, so the device's side is planned here.
 
-use ndarray::{Array2, Array3, ArrayD, Axis, NewAxis, s};
+use ndarray::{Array1, Array2, Array3, ArrayD, NewAxis, s};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -10,7 +10,8 @@ use super::cases::{Case, Task};
 use super::{gradient_error, largest};
 use crate::gpu::plan::{BackwardScope, BufferView, Feedback, Slot, scalar_bits, scalars};
 use crate::gpu::{Context, Executor, Network, Plan};
-use crate::model::StepFlags;
+use crate::lower::Purpose;
+use crate::model::{Objective, StepFlags};
 use crate::train::{Backprop, Settings, Targets, Trainer};
 use crate::{Backend, Input, Loss, Model, Result, Runner};
 
@@ -35,6 +36,10 @@ struct Data {
     resets: Array2<bool>,
     targets: Array3<f32>,
     classes: Array2<u32>,
+    /// For each row, of its labels for CTC. Those are the first of its classes.
+    label_counts: Vec<usize>,
+    weights: Array1<f32>,
+    class_weights: Vec<f32>,
 }
 
 impl Data {
@@ -51,13 +56,29 @@ impl Data {
         Self {
             features,
             tokens: below(model.vocabulary().unwrap_or(1)),
-            classes: below(model.outputs()),
+            // The last class is CTC's blank.
+            classes: below(model.outputs().max(2) - 1),
+            label_counts: (0..rows).map(|row| 2 - row % 3).collect(),
+            weights: Array1::from_shape_fn(rows, |row| 1.0 + row as f32),
+            class_weights: (0..model.outputs()).map(|class| 0.5 + (class % 3) as f32).collect(),
             mask,
             resets: Array2::from_shape_fn((rows, STEPS), |(row, step)| row % 3 + 2 == step),
             targets: Array3::from_shape_simple_fn((rows, output_steps, model.outputs()), || {
                 random.random()
             }),
         }
+    }
+
+    fn targets(&self, loss: Loss) -> Targets<'_> {
+        let targets = match loss {
+            Loss::CrossEntropy => Targets::classes(self.classes.view()),
+            Loss::Ctc { .. } => Targets::labels(self.classes.view(), &self.label_counts),
+            Loss::BinaryCrossEntropy => {
+                Targets::values(self.targets.view()).class_weights(&self.class_weights)
+            }
+            _ => return self.targets.view().into(),
+        };
+        targets.weights(self.weights.view())
     }
 
     fn input(&self, model: &Model) -> Input<'_> {
@@ -88,7 +109,12 @@ impl KernelTrial {
             Task::Forward(_) | Task::Generate(_) => {
                 Network::with_tuning(context, &model, model.precision(), tuning)?
             }
-            _ => Network::for_training(context, &model, tuning, settings(task).is_some())?,
+            _ => Network::for_training(
+                context,
+                &model,
+                tuning,
+                settings(task).map_or(Purpose::Gradients, |it| it.purpose()),
+            )?,
         };
         let (planner, data) = (&network.planner, Data::new(&model, case.rows));
         let (mut executor, mut plan) = (Executor::new(&network), Plan::default());
@@ -120,18 +146,21 @@ impl KernelTrial {
                 results.push(planner.flat(Slot::Gradients));
             }
             Task::Update(loss, optimizer) => {
-                let targets = planner.targets(&piece, loss);
-                let mut terms = data.mask.iter().filter(|&&valid| valid).count();
-                if loss == Loss::CrossEntropy {
-                    executor.write_array(targets, data.classes.view().insert_axis(Axis(2)))?;
-                } else {
-                    executor.write_array(targets, data.targets.view())?;
-                    terms *= model.outputs();
-                }
-                let dropout = settings(task).and_then(|settings| settings.dropout_at(0));
-                let bits = scalar_bits(dropout, 1.0 / terms as f32, Some(optimizer));
-                executor.write(scalars(), 0, &bits)?;
-                planner.score(&mut plan, &piece, loss, true, BackwardScope::default());
+                let objectives = Objective::all(&[(loss, 1.0)], &data.targets(loss), batch)?;
+                let dropout = settings(task).map(|settings| settings.dropout_at(0));
+                executor.write(
+                    scalars(),
+                    0,
+                    &scalar_bits(dropout, &objectives, Some(optimizer)),
+                )?;
+                executor.write_targets(&piece, &batch, (0, &objectives[0]))?;
+                planner.score(
+                    &mut plan,
+                    &piece,
+                    (0, &objectives[0]),
+                    true,
+                    BackwardScope::default(),
+                );
                 results.push(planner.flat(Slot::Parameters));
             }
         }
@@ -161,12 +190,8 @@ impl KernelTrial {
         let input = data.input(model);
 
         if let (Some(settings), Task::Update(loss, _)) = (settings(self.task), self.task) {
-            let targets: Targets = match loss {
-                Loss::CrossEntropy => data.classes.view().into(),
-                _ => data.targets.view().into(),
-            };
             let mut trainer = Trainer::new(model, settings, Backend::Reference)?;
-            trainer.step(input, targets)?;
+            trainer.step(input, data.targets(loss))?;
             let change = |after: &[f32]| {
                 Vec::from_iter(
                     after.iter().zip(model.flat_parameters()).map(|(new, old)| new - old),

@@ -10,7 +10,7 @@ use super::groups::{Group, Groups};
 use super::plan::{self, ThreadPlan};
 use super::pool::{ThreadPool, Threads};
 use super::recurrent_backward::CellGradients;
-use super::tape::GroupTape;
+use super::tape::{GroupTape, gradient_of};
 use super::values::absent_rows;
 use super::weights::PackedWeights;
 use crate::lower::{InputGradients, OpKind, OpProgram, Seed, Sink, VectorSource, Visit, Wanted};
@@ -27,7 +27,7 @@ pub(crate) struct CpuBackprop {
     /// The state going forward, and its gradient going back.
     carry: CarriedState,
     groups: Groups<GroupTape>,
-    dropout: Dropout,
+    dropout: Option<Dropout>,
 }
 
 impl CpuBackprop {
@@ -41,9 +41,10 @@ impl CpuBackprop {
         &self.weights.program
     }
 
-    pub fn repack(&mut self, flat: &[f32]) {
+    /// After an `update`, frozen layers are as they were.
+    pub fn repack(&mut self, flat: &[f32], update: bool) {
         let threads = self.pool.start(plan::weight_threads(&self.weights, self.threads));
-        self.weights.load(&threads, &|offset| &flat[offset..]);
+        self.weights.load(&threads, &|offset| &flat[offset..], update);
     }
 
     pub fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64 {
@@ -58,7 +59,7 @@ impl CpuBackprop {
         dropout: Option<Dropout>,
     ) -> Result<()> {
         let weights = &self.weights;
-        self.dropout = dropout.unwrap_or_default();
+        self.dropout = dropout;
         self.carry.reserve(batch.rows())?;
         let plan = ThreadPlan::new(weights, segment.size(), self.threads, 3);
         self.groups.assign(plan, batch, || GroupTape::new(weights))
@@ -75,12 +76,11 @@ impl CpuBackprop {
     ) -> Result<f64> {
         let (weights, dropout) = (&self.weights, self.dropout);
         let Visit { region, counted, fresh, taped } = visit;
-        let (outputs, objective) = match sink {
+        let (outputs, objectives) = match sink {
             Sink::Arrays(outputs) => (outputs, None),
-            Sink::Loss(objective) => (&mut [][..], Some(objective)),
+            Sink::Loss(objectives) => (&mut [][..], Some(objectives)),
             Sink::Nowhere => (&mut [][..], None),
         };
-        let objective = objective.filter(|_| !weights.layout.outputs[region as usize].is_empty());
         self.carry.import(&weights.layout, 0..batch.rows(), state);
         self.groups.run(&mut self.carry, outputs, |tape, threads, group| {
             let Group { rows, mut carry, arrays } = group;
@@ -93,8 +93,9 @@ impl CpuBackprop {
                 run.deliver(&workspace.values, region, (arrays, rows.start));
             }
             tape.loss = 0.0;
-            objective.iter().for_each(|objective| tape.apply_loss(&run, objective));
-            Ok(())
+            let mut given = weights.layout.outputs[region as usize].iter();
+            objectives
+                .map_or(Ok(()), |all| given.try_for_each(|&it| tape.apply_loss(&run, it, all)))
         })?;
         self.carry.export(&weights.layout, state);
         Ok(self.groups.iter().map(|tape| tape.loss).sum())
@@ -130,7 +131,7 @@ impl CpuBackprop {
             tape.vectors.iter_mut().for_each(|totals| totals.fill(0.0));
             for &index in &weights.layout.outputs[region as usize] {
                 match seed {
-                    Seed::Loss(objective) => tape.apply_loss(&run, objective),
+                    Seed::Loss(objectives) => tape.apply_loss(&run, index, objectives)?,
                     Seed::Arrays(given) => {
                         let (dy, values) =
                             (program.output_gradients[index], &mut tape.workspace.values);
@@ -183,8 +184,8 @@ fn reduce(
             let (linear, groups) =
                 (program.linears[index], Vec::from_iter(tapes.iter().map(|it| &it.linears[index])));
             let to = Destination {
-                weights: linear.weights,
-                biases: [linear.bias, None],
+                weights: program.gradients.of(linear.weights),
+                biases: [linear.bias.and_then(|bias| program.gradients.of(bias)), None],
                 order: None,
                 taps: linear.taps,
             };
@@ -192,31 +193,30 @@ fn reduce(
         }
         OpKind::ScanBackward(index) => {
             for (at, cell) in weights.scans[index].iter().enumerate() {
-                let range =
-                    |role| program.model.range(program.scans[index].layer, cell.direction, role);
+                let scan = &program.scans[index];
+                let find = gradient_of(program, scan, cell);
                 let groups = Vec::from_iter(tapes.iter().map(|it| &it.scans[index][at]));
-                let lists = Vec::from_iter(
-                    groups.iter().map(|it| it.of_weights(cell, &|role| Some(range(role)?.start))),
-                );
+                let lists = Vec::from_iter(groups.iter().map(|it| it.of_weights(cell, &find)));
                 for (matrix, &(_, to)) in lists[0].iter().enumerate() {
                     let groups = Vec::from_iter(lists.iter().map(|list| list[matrix].0));
                     WeightGradient::reduce(&groups, threads, to, flat);
                 }
-                if let Some(vectors) = range(cell.vector_role) {
+                let vectors = program.model.range(scan.layer, cell.direction, cell.vector_role);
+                if let Some((start, vectors)) = find(cell.vector_role).zip(vectors) {
                     CellGradients::add_vectors(
                         &groups,
                         cell,
                         weights.kernels.tile().lanes,
-                        &mut flat[vectors],
+                        &mut flat[start..][..vectors.len()],
                     );
                 }
             }
         }
         OpKind::EmbedBackward(index) => {
             let table = program.tables[index];
-            tapes
-                .iter()
-                .for_each(|it| it.tables[index].add_to(table.width, &mut flat[table.offset..]));
+            let start =
+                program.gradients.of(table.offset).expect("a frozen table has no backward op");
+            tapes.iter().for_each(|it| it.tables[index].add_to(table.width, &mut flat[start..]));
         }
         _ => {}
     }
@@ -225,6 +225,7 @@ fn reduce(
 fn add_vectors(program: &OpProgram, tapes: &[&GroupTape], flat: &mut [f32]) {
     for (index, vector) in program.vectors.iter().enumerate() {
         let VectorSource::Parameters { offset, stride } = vector.source else { continue };
+        let Some(offset) = program.gradients.of(offset) else { continue };
         for column in 0..vector.width {
             let total: f64 = tapes.iter().map(|tape| tape.vectors[index][column]).sum();
             flat[offset + column * stride] += total as f32;

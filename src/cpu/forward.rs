@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::buffer::{self, Buffer, RowsMut};
 use super::carry::CarryRows;
-use super::cell::HIDDEN;
+use super::cell::{HIDDEN, PackedCell};
 use super::gather::ScheduledGather;
 use super::layout::StateColumns;
 use super::plan;
@@ -41,7 +41,7 @@ pub(super) struct Run<'a> {
     pub weights: &'a PackedWeights,
     pub threads: &'a Threads<'a>,
     pub batch: &'a Batch<'a>,
-    pub dropout: Dropout,
+    pub dropout: Option<Dropout>,
     /// As in a [`Visit`](crate::lower::Visit).
     pub counted: bool,
     pub fresh: bool,
@@ -245,6 +245,10 @@ impl CpuWorkspace {
     fn scan(&mut self, run: &Run, index: usize, [x, y]: [usize; 2], carry: &mut CarryRows) {
         let Run { weights, threads, batch, taped, .. } = *run;
         let (cells, own) = (&weights.scans[index], &mut self.cells[index]);
+        if cells[0].arrays.has_masks {
+            let layer = weights.program.scans[index].layer;
+            cells.iter().zip(&mut *own).for_each(|(cell, own)| draw_masks(run, layer, cell, own));
+        }
         let mut output = self.values.take(weights, y);
         let (input, schedule) = (self.values.rows(weights, x), self.values.schedule_of(weights, y));
         let entry = weights.layout.carried_of(weights.program.scans[index].entry);
@@ -271,6 +275,18 @@ impl CpuWorkspace {
             }
         }
         self.values.put(output);
+    }
+}
+
+/// Gives each row its factors of recurrent dropout. The backward pass finds them there too.
+fn draw_masks(run: &Run, layer: usize, cell: &PackedCell, values: &mut CellValues) {
+    let (model, masks) = (&run.weights.program.model, &mut values.arrays[cell.arrays.masks()]);
+    for row in 0..run.batch.rows() {
+        let own =
+            |it: Dropout| it.recurrent(model, layer, run.batch.origin().0 + row, cell.direction);
+        let ((dropout, key), factors) =
+            (run.dropout.map(own).unwrap_or_default(), masks.row_mut(row));
+        run.weights.kernels.dropout(dropout, key, cell.vector_columns.0, factors);
     }
 }
 

@@ -17,7 +17,8 @@ const BLOCK_POSITIONS: usize = 96;
 
 /// One group's sums for the gradient of a matrix and its bias, in one backward call.
 pub(super) struct WeightGradient {
-    /// `[columns, k]`, which is the model's layout but for the order of the rows.
+    /// `[columns, k]`, which is the model's layout but for the order of the rows. It has no rows if
+    /// the matrix is frozen.
     weights: Buffer,
     bias: Buffer,
     /// Of those two, over the blocks.
@@ -27,10 +28,10 @@ pub(super) struct WeightGradient {
     operand: PanelMatrix,
 }
 
-/// Where a [`WeightGradient`] belongs in the flat parameters.
+/// Where a [`WeightGradient`] belongs in the list of gradients; nowhere if it is frozen.
 #[derive(Clone, Copy)]
 pub(super) struct Destination<'a> {
-    pub weights: usize,
+    pub weights: Option<usize>,
     pub biases: [Option<usize>; 2],
     /// As in a [`Linear`](crate::lower::Linear).
     pub taps: usize,
@@ -53,10 +54,10 @@ pub(super) fn blocks(positions: usize) -> impl ExactSizeIterator<Item = Range<us
 }
 
 impl WeightGradient {
-    pub fn new(forward: &PanelMatrix, tile: RegisterTile) -> Result<Self> {
+    pub fn new(forward: &PanelMatrix, tile: RegisterTile, is_trained: bool) -> Result<Self> {
         let (columns, k) = (forward.columns, forward.k);
         Ok(Self {
-            weights: Buffer::zeros(columns, k)?,
+            weights: Buffer::zeros(if is_trained { columns } else { 0 }, k)?,
             bias: Buffer::zeros(1, columns)?,
             long_sums: Default::default(),
             columns,
@@ -87,7 +88,7 @@ impl WeightGradient {
             }
         }
 
-        let weights = &mut flat[to.weights..];
+        let Some(weights) = to.weights.map(|offset| &mut flat[offset..]) else { return };
         let parts = plan::parts(Sharing::Reduction, columns, k * plan::COPY_WORK, threads.count());
         if parts == 1 {
             let mut scratch = Vec::new();
@@ -159,6 +160,9 @@ impl SumsGradient<'_> {
     ) {
         let WeightGradient { weights, columns, operand: packed, long_sums, .. } = gradient;
         let Self { kernels, threads, values, ref positions } = *self;
+        if weights.rows_mut().count() == 0 {
+            return;
+        }
         for (index, position) in positions.clone().enumerate() {
             let row = slots.map_or(position, |slots| slots[position] as usize);
             packed.set_row(index, operand.row(row));

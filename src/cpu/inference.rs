@@ -12,7 +12,7 @@ use super::values::ValueTable;
 use super::weights::PackedWeights;
 use crate::Result;
 use crate::lower::{Region, TimeCut};
-use crate::model::{Batch, Dropout};
+use crate::model::Batch;
 
 /// The scratch of one group of rows.
 pub(super) struct Inference {
@@ -43,8 +43,7 @@ impl<'a> Run<'a> {
         batch: &'a Batch,
         fresh: bool,
     ) -> Self {
-        let dropout = Dropout::default();
-        Self { weights, threads, batch, dropout, counted: true, fresh, taped: false }
+        Self { weights, threads, batch, dropout: None, counted: true, fresh, taped: false }
     }
 
     /// Copies out the outputs that a region gives, if any are wanted. The arrays have the rows of `first_row` on.

@@ -38,3 +38,20 @@ impl LongSum {
         }
     }
 }
+
+/// The sum of a function of each value. Short f32 sums run in vector registers, and adding them up
+/// in f64 keeps the error small.
+#[inline(always)]
+pub(super) fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f64 {
+    const LANES: usize = 16;
+    let (vectors, rest) = values.as_chunks::<LANES>();
+    let mut total = rest.iter().map(|&value| f64::from(term(value))).sum();
+    for run in vectors.chunks(RUN) {
+        let mut sums = [0.0; LANES];
+        for vector in run {
+            (0..LANES).for_each(|lane| sums[lane] += term(vector[lane]));
+        }
+        total += f64::from(sums.iter().sum::<f32>());
+    }
+    total
+}

@@ -162,7 +162,12 @@ fn threads(work: u64, limit: Option<usize>) -> usize {
 
 /// The threads for a pass over every weight.
 pub(super) fn weight_threads(weights: &PackedWeights, limit: Option<usize>) -> usize {
-    threads((weights.work + weights.row_work) * COPY_WORK as u64, limit)
+    copy_threads(weights.work + weights.row_work, limit)
+}
+
+/// The same for a pass over this many values.
+pub(super) fn copy_threads(values: u64, limit: Option<usize>) -> usize {
+    threads(values * COPY_WORK as u64, limit)
 }
 
 /// Stages, each some ops on one thread, that hand chunks of time on to the next.

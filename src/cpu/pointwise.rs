@@ -31,7 +31,7 @@ struct Evaluation<'a> {
 #[derive(Clone, Copy)]
 struct SharedRun<'a> {
     weights: &'a super::weights::PackedWeights,
-    dropout: crate::model::Dropout,
+    dropout: Option<crate::model::Dropout>,
     origin: (usize, usize),
 }
 
@@ -175,6 +175,8 @@ impl<'a> Evaluation<'a> {
             ExpressionTerm::Number(number) => target.leading(rows).fill(number),
             ExpressionTerm::Dropout(layer, columns) => {
                 let SharedRun { dropout, origin: (first_row, first_step), .. } = self.run;
+                let dropout =
+                    dropout.map(|it| it.before(&weights.program.model, layer)).unwrap_or_default();
                 let first_step =
                     if weights.program.has_steps(self.op.outputs[0]) { first_step } else { 0 };
                 for (index, position) in positions {

@@ -54,7 +54,7 @@ impl CellValues {
             buffer.reserve(match index {
                 HIDDEN | CELL => schedule.first_position_slot() + positions,
                 _ if index <= arrays.means() => kept,
-                _ if index == arrays.carried() => schedule.rows,
+                _ if index == arrays.carried() || index == arrays.masks() => schedule.rows,
                 _ => usize::from(index == arrays.registers()),
             })?;
         }
@@ -295,8 +295,8 @@ impl<'a> CellScan<'a> {
             own,
             read: [hidden, hidden, vectors],
             first_slot: self.schedule.first_position_slot() + positions.start,
-            previous: &self.links().previous[positions],
-            positions: &[],
+            previous: &self.links().previous[positions.clone()],
+            positions: &self.schedule.positions[positions],
             reverse: self.cell.reverse,
         }
     }

@@ -35,9 +35,16 @@ impl SumArray {
 }
 
 impl CellGradients {
-    pub fn new(cell: &PackedCell, tile: RegisterTile) -> Result<Self> {
+    /// `find` gives the place of an array's gradient, if it has one.
+    pub fn new(
+        cell: &PackedCell,
+        tile: RegisterTile,
+        find: &dyn Fn(Role) -> Option<usize>,
+    ) -> Result<Self> {
         let gradient = |part: &Option<MatrixRows>| {
-            part.as_ref().map(|it| WeightGradient::new(&it.matrix.forward, tile)).transpose()
+            part.as_ref()
+                .map(|it| WeightGradient::new(&it.matrix.forward, tile, find(it.role).is_some()))
+                .transpose()
         };
         let matrices =
             cell.sums.iter().map(|sums| Ok([gradient(&sums.input)?, gradient(&sums.recurrent)?]));
@@ -75,7 +82,7 @@ impl CellGradients {
         self.arrays[HIDDEN].rows_mut().skip(schedule.first_position_slot())
     }
 
-    /// The gradient of each matrix, and where it belongs. `find` gives an array's offset.
+    /// The gradient of each matrix, and where it belongs.
     pub fn of_weights<'a>(
         &'a self,
         cell: &'a PackedCell,
@@ -92,7 +99,7 @@ impl CellGradients {
             };
             for ((part, gradient), biases) in parts.into_iter().zip(gradients).zip(biases) {
                 all.extend(part.as_ref().zip(gradient.as_ref()).map(|(part, gradient)| {
-                    let weights = find(part.role).expect("the cell has these weights");
+                    let weights = find(part.role);
                     (gradient, Destination { weights, biases, order: Some(&part.order), taps: 1 })
                 }));
             }

@@ -3,17 +3,17 @@
 use super::buffer::{self, Buffer};
 use super::carry::CarryRows;
 use super::cell::{BAND, HIDDEN, PackedCell};
+use super::ctc::CtcScratch;
 use super::embedding_gradient::EmbeddingGradient;
 use super::forward::{CpuWorkspace, Run, tokens};
 use super::gradient::{self, SumsGradient, WeightGradient};
-use super::plan;
 use super::recurrent::CellScan;
 use super::recurrent_backward::CellGradients;
-use super::values::absent_rows;
 use super::weights::PackedWeights;
-use crate::Result;
-use crate::lower::{Op, OpKind, Wanted};
+use super::{loss, plan};
+use crate::lower::{Op, OpKind, OpProgram, Scan, Wanted};
 use crate::model::Objective;
+use crate::{Result, Role};
 
 /// The positions that a vector's gradient sums in f32, before they go to its f64 total.
 const VECTOR_BLOCK: usize = 512;
@@ -27,25 +27,45 @@ pub(super) struct GroupTape {
     pub vectors: Vec<Vec<f64>>,
     /// The loss of the latest run.
     pub loss: f64,
-    /// Two rows of any width.
-    spare: [Buffer; 2],
+    /// A row of any width.
+    spare: Buffer,
+    ctc: CtcScratch,
+}
+
+/// Finds the place of the gradient of one of a cell's arrays, if it has one.
+pub(super) fn gradient_of(
+    program: &OpProgram,
+    scan: &Scan,
+    cell: &PackedCell,
+) -> impl Fn(Role) -> Option<usize> {
+    |role| program.gradients.of(program.model.range(scan.layer, cell.direction, role)?.start)
 }
 
 impl GroupTape {
     pub fn new(weights: &PackedWeights) -> Result<Self> {
         let (tile, program) = (weights.kernels.tile(), &weights.program);
-        let linears = weights.linears.iter().map(|it| WeightGradient::new(&it.forward, tile));
-        let cells =
-            |cells: &Vec<_>| cells.iter().map(|cell| CellGradients::new(cell, tile)).collect();
+        let linears = weights.linears.iter().zip(&program.linears).map(|(packed, linear)| {
+            WeightGradient::new(
+                &packed.forward,
+                tile,
+                program.gradients.of(linear.weights).is_some(),
+            )
+        });
+        let cells = |(cells, scan): (&Vec<PackedCell>, &Scan)| {
+            let gradients =
+                |cell| CellGradients::new(cell, tile, &gradient_of(program, scan, cell));
+            cells.iter().map(gradients).collect()
+        };
         let widest = program.values.iter().map(|value| value.width).max().unwrap_or(0);
         Ok(Self {
             workspace: CpuWorkspace::new(weights),
             tables: program.tables.iter().map(|_| EmbeddingGradient::default()).collect(),
             linears: linears.collect::<Result<_>>()?,
-            scans: weights.scans.iter().map(cells).collect::<Result<_>>()?,
+            scans: weights.scans.iter().zip(&program.scans).map(cells).collect::<Result<_>>()?,
             vectors: program.vectors.iter().map(|vector| vec![0.0; vector.width]).collect(),
             loss: 0.0,
-            spare: [Buffer::zeros(1, widest)?, Buffer::zeros(1, widest)?],
+            spare: Buffer::zeros(1, widest)?,
+            ctc: CtcScratch::default(),
         })
     }
 
@@ -78,31 +98,11 @@ impl GroupTape {
         floats.saturating_mul(4).saturating_add(schedules).saturating_mul(rows as u64)
     }
 
-    /// Sets the gradient of the model's one output from a loss, and notes the loss.
-    pub fn apply_loss(&mut self, run: &Run, objective: &Objective) {
-        let (Run { weights, batch, .. }, [from, to]) = (*run, &mut self.spare);
-        let (y, dy) = (weights.program.outputs[0], weights.program.output_gradients[0]);
-        let (width, timeline) =
-            (weights.program.values[y].width, weights.program.values[y].timeline);
-        let mut activate = |function, sums: &[f32], results: &mut [f32]| {
-            buffer::copy(sums, from.values_mut());
-            weights.kernels.activate(function, width, from.rows(), to.rows_mut());
-            buffer::copy(to.values(), results);
-        };
-        let (first_row, first_step) = batch.origin();
-        let first_step = if weights.program.has_steps(y) { first_step } else { 0 };
-        let mut absent = absent_rows(batch, timeline).peekable();
-        self.workspace.values.write(weights, dy, |values, mut dy| {
-            for (index, position) in values.schedule_of(weights, y).positions.iter().enumerate() {
-                let (y, dy) =
-                    (&values.rows(weights, y).row(index)[..width], &mut dy.row(index)[..width]);
-                let at = (first_row + position.row as usize, first_step + position.step as usize);
-                match absent.next_if_eq(&index) {
-                    Some(_) => dy.fill(0.0),
-                    None => self.loss += objective.apply(&mut activate, at, y, dy),
-                }
-            }
-        });
+    /// Sets the gradient of an output from its loss, and adds that to the run's.
+    pub fn apply_loss(&mut self, run: &Run, index: usize, objectives: &[Objective]) -> Result<()> {
+        let objective = (index, &objectives[index]);
+        self.loss += loss::score(run, objective, &mut self.workspace.values, &mut self.ctc)?;
+        Ok(())
     }
 
     /// Executes a backward op. `carry` is the state's gradient.
@@ -139,7 +139,9 @@ impl GroupTape {
             OpKind::EmbedBackward(index) => {
                 let (dy, table) = (values.rows(weights, op.inputs[1]), &program.tables[index]);
                 let tokens = tokens(values, weights, op.inputs[0]).iter().enumerate();
-                let positions = tokens.map(|(position, &token)| (token, dy.row(position)));
+                let positions = tokens
+                    .filter(|(_, token)| Some(**token) != table.padding_index)
+                    .map(|(position, &token)| (token, dy.row(position)));
                 self.tables[index].sum(positions, table.vocabulary, table.width)?;
             }
             OpKind::VectorGradient(vector, column) => {
@@ -147,7 +149,7 @@ impl GroupTape {
                     (values.rows(weights, op.inputs[0]), program.values[op.inputs[0]].width);
                 let (count, sums) = (
                     values.schedule_of(weights, op.inputs[0]).positions.len(),
-                    self.spare[0].values_mut(),
+                    self.spare.values_mut(),
                 );
                 for start in (0..count).step_by(VECTOR_BLOCK) {
                     sums[..width].fill(0.0);

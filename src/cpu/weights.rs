@@ -34,7 +34,7 @@ impl PackedWeights {
     pub fn new(program: OpProgram, kernels: CpuKernels) -> Result<Self> {
         let model = program.model.clone();
         let mut weights = Self::zeros(program, kernels)?;
-        weights.load(&Threads::ONE, &|offset| model.flat_from(offset));
+        weights.load(&Threads::ONE, &|offset| model.flat_from(offset), false);
         Ok(weights)
     }
 
@@ -49,7 +49,7 @@ impl PackedWeights {
             .linears
             .iter()
             .map(|it| PackedMatrix::new(format(it.weights), it.outputs, packing));
-        let scans = program.scans.iter().map(|scan| PackedCell::all(model, scan.layer, packing));
+        let scans = program.scans.iter().map(|scan| PackedCell::all(&program, scan.layer, packing));
         let vectors = program.vectors.iter().map(|vector| {
             let mut row = Buffer::zeros(1, vector.width)?;
             if let VectorSource::Fixed(values) = &vector.source {
@@ -77,21 +77,31 @@ impl PackedWeights {
     }
 
     /// Replaces the trainable values. `flat` gives the flat list from an offset on, at least to the
-    /// end of the array that it lies in.
-    pub fn load<'a>(&mut self, threads: &Threads, flat: &'a dyn Fn(usize) -> &'a [f32]) {
+    /// end of the array that it lies in. After an `update`, frozen layers are as they were.
+    pub fn load<'a>(
+        &mut self,
+        threads: &Threads,
+        flat: &'a dyn Fn(usize) -> &'a [f32],
+        update: bool,
+    ) {
         let program = &self.program;
-        for (table, packed) in program.tables.iter().zip(&mut self.tables) {
+        let is_new = |offset| !update || program.gradients.of(offset).is_some();
+        for (table, packed) in
+            program.tables.iter().zip(&mut self.tables).filter(|it| is_new(it.0.offset))
+        {
             let values = &flat(table.offset)[..table.vocabulary * table.width];
             packed.store(values).expect("the model was rounded to its precision");
         }
         for (linear, packed) in program.linears.iter().zip(&mut self.linears) {
             let Linear { weights, bias, taps, .. } = *linear;
-            packed.load_taps(threads, flat(weights), taps);
+            if is_new(weights) {
+                packed.load_taps(threads, flat(weights), taps);
+            }
             let bias = bias.map(flat);
             packed.forward.set_bias(&|column| bias.map_or(0.0, |bias| bias[column]));
         }
         for (scan, cells) in program.scans.iter().zip(&mut self.scans) {
-            for cell in cells {
+            for cell in cells.iter_mut().filter(|_| !update || program.model.trains(scan.layer)) {
                 let ranges = Role::OF_CELL
                     .map(|role| (role, program.model.range(scan.layer, cell.direction, role)));
                 cell.load(threads, &move |role| {

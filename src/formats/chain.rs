@@ -2,6 +2,7 @@
 
 use super::offer::OfferOutline;
 use super::shown;
+use crate::model::{LayerTraining, Node};
 use crate::{
     Direction, Error, Layer, Merge, Model, Operation, Padding, Recurrent, Result, Selector, limits,
 };
@@ -14,14 +15,14 @@ use crate::{
 /// reverses the output.
 #[derive(Default)]
 pub(super) struct Chain {
-    layers: Vec<(String, Layer)>,
+    nodes: Vec<Node>,
     padding: Option<Padding>,
     flipped: bool,
 }
 
 impl Chain {
     pub fn is_empty(&self) -> bool {
-        self.layers.is_empty()
+        self.nodes.is_empty()
     }
 
     pub fn is_masked(&self) -> bool {
@@ -37,12 +38,12 @@ impl Chain {
     }
 
     pub fn has_selector(&self) -> bool {
-        self.layers.iter().any(|(_, layer)| matches!(layer, Layer::Select(_)))
+        self.nodes.iter().any(|node| matches!(node.layer, Layer::Select(_)))
     }
 
     /// The features that the last layer with weights gives.
     pub fn width(&self) -> Option<usize> {
-        self.layers.iter().rev().find_map(|(_, layer)| Some(OfferOutline::of(layer).widths?.1))
+        self.nodes.iter().rev().find_map(|node| Some(OfferOutline::of(&node.layer).widths?.1))
     }
 
     /// Reverses the order of the steps that the next layer sees.
@@ -62,11 +63,9 @@ impl Chain {
 
     /// The same for a mask that a list states, once its first entry has shown what the input is.
     pub fn state_mask(&mut self, mask: f32) -> Result<()> {
-        let padding = match self.layers.first() {
-            Some((_, Layer::Embedding(_))) if mask as u32 as f32 == mask => {
-                Padding::Token(mask as u32)
-            }
-            Some((_, Layer::Embedding(_))) => {
+        let padding = match self.nodes.first().map(|node| &node.layer) {
+            Some(Layer::Embedding(_)) if mask as u32 as f32 == mask => Padding::Token(mask as u32),
+            Some(Layer::Embedding(_)) => {
                 return Err(Error::Invalid(format!("an embedding's mask is a token, not {mask}")));
             }
             _ => Padding::Value(mask),
@@ -80,9 +79,23 @@ impl Chain {
     }
 
     pub fn push(&mut self, name: &str, layer: Layer) -> Result<()> {
+        self.push_trained(name, layer, LayerTraining::default())
+    }
+
+    /// [`push`](Self::push) for a layer whose file says how it trains.
+    pub fn push_trained(
+        &mut self,
+        name: &str,
+        layer: Layer,
+        mut training: LayerTraining,
+    ) -> Result<()> {
         let layer = match layer {
             layer if !self.flipped => layer,
-            Layer::Recurrent(layer) => mirror(name, layer)?.into(),
+            Layer::Recurrent(layer) => {
+                let last = layer.cells().len() - 1;
+                training.arrays.iter_mut().for_each(|array| array.cell = last - array.cell);
+                mirror(name, layer)?.into()
+            }
             Layer::Select(Selector::Last) if self.last_direction() == Some(Direction::Reverse) => {
                 Selector::Final.into()
             }
@@ -100,15 +113,17 @@ impl Chain {
             }
             at_each_step => at_each_step,
         };
-        limits::check("the number of layers", limits::LAYERS, self.layers.len() + 1)?;
+        limits::check("the number of layers", limits::LAYERS, self.nodes.len() + 1)?;
         self.flipped &= !matches!(layer, Layer::Select(_));
-        self.layers.push((name.into(), layer));
+        let sources = vec![Model::before(self.nodes.len())];
+        self.nodes.push(Node { name: name.into(), layer, sources, training });
         Ok(())
     }
 
     /// Adds `@last` or `@final`, unless the file has just recorded one that means the same.
     pub fn select(&mut self, selector: Selector) -> Result<()> {
-        if let [.., (_, Layer::Recurrent(layer)), (_, Layer::Select(recorded))] = &self.layers[..]
+        if let [.., before, last] = &self.nodes[..]
+            && let (Layer::Recurrent(layer), Layer::Select(recorded)) = (&before.layer, &last.layer)
             && matches!(recorded, Selector::Last | Selector::Final)
             && (*recorded == selector || layer.cells().len() == 1)
         {
@@ -118,7 +133,7 @@ impl Chain {
     }
 
     pub fn finish(self) -> Result<Model> {
-        let mut model = Model::named(self.layers)?;
+        let mut model = Model::chain(self.nodes)?;
         if let Some(padding) = self.padding {
             model = model.with_padding(padding)?;
         }
@@ -129,7 +144,7 @@ impl Chain {
     }
 
     fn last_direction(&self) -> Option<Direction> {
-        Some(self.layers.last()?.1.as_recurrent()?.direction())
+        Some(self.nodes.last()?.layer.as_recurrent()?.direction())
     }
 }
 

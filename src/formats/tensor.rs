@@ -1,5 +1,7 @@
 //! Arrays as files store them, decoded only when a layer needs them.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use bytes::Bytes;
 use half::{bf16, f16};
 use ndarray::{Array, ArrayView, Axis, Dimension, IxDyn, ShapeBuilder};
@@ -43,6 +45,12 @@ impl StoredTensor {
     /// Stands in for a tensor whose values are of this kind, and cannot be weights.
     pub fn unreadable(kind: &str) -> Self {
         Self::row_major(DataType::Other(kind.into()), Vec::new(), Bytes::new())
+    }
+
+    /// A number that two tensors of one file share if they are the same stored values.
+    pub fn identity(&self) -> u64 {
+        let place = (self.storage.as_ptr(), self.offset, &self.shape, &self.strides);
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(place)
     }
 
     /// The values as f32, in row-major order. `name` is for errors.

@@ -42,9 +42,9 @@ impl Network {
         context: &Context,
         model: &Model,
         tuning: Tuning,
-        dropout: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
-        let (profile, purpose) = (context.profile().clone(), Purpose::Training { dropout });
+        let profile = context.profile().clone();
         let planner = Planner::for_purpose(model, profile, Precision::F32, tuning, purpose)?;
         let mut network = Self::upload(context, planner)?;
         let arrays = Vec::from_iter(model.parameter_slices().map(bytemuck::cast_slice));

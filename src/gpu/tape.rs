@@ -4,7 +4,7 @@ use wgpu::{Buffer, BufferSlice};
 
 use super::plan::{Plan, Slot, clear};
 use super::{Call, Context, Network, Program, Stream, Tuning};
-use crate::lower::Home;
+use crate::lower::{Home, Purpose};
 use crate::{Model, Result};
 
 /// A model's parameters on the device, and a tape for a fixed number of rows.
@@ -36,7 +36,7 @@ pub struct CallGradients<'a> {
 impl Tape {
     /// Uploads the model, with a state of `batch` rows.
     pub fn new(context: &Context, model: &Model, batch: usize, tuning: Tuning) -> Result<Self> {
-        let network = Network::for_training(context, model, tuning, false)?;
+        let network = Network::for_training(context, model, tuning, Purpose::Gradients)?;
         let mut stream = network.stream(batch)?;
         let mut reserve = |tensor| stream.workspace.reserve(tensor);
         Ok(Self {
@@ -66,6 +66,7 @@ impl Tape {
         }
         planner.begin_gradients(&mut backward, gradients.accumulate, false);
         planner.backward_call(&mut backward, &frame, given.iter().any(|lent| lent.writable))?;
+        planner.spread_ties(&mut backward, Slot::Gradients);
 
         // An output may double as its own gradient, which the backward program only reads.
         let forward = Program::new(&forward, workspace, &lent)?;
@@ -78,7 +79,7 @@ impl Tape {
     /// [`parameter_buffer`](Self::parameter_buffer).
     pub fn prepare_repack(&mut self) -> Result<Program> {
         let mut plan = Plan::default();
-        self.network().planner.repack(&mut plan);
+        self.network().planner.repack(&mut plan, |_| true);
         Program::new(&plan, &mut self.stream.workspace, &[])
     }
 
@@ -92,7 +93,7 @@ impl Tape {
         &self.parameters
     }
 
-    /// Their gradients, in the same order.
+    /// Their gradients, in the same order. A frozen one's is zero, and tied ones each have their sum.
     pub fn gradient_buffer(&self) -> &Buffer {
         &self.gradients
     }

@@ -12,7 +12,7 @@ use super::plan::{BufferView, Piece};
 use super::row_order::add_order;
 use crate::Result;
 use crate::lower::Region;
-use crate::model::{Batch, InputValues, Timeline};
+use crate::model::{Batch, InputValues, Objective, TargetView, Timeline};
 
 /// The steps of a sequence that are on the device, as runs that are closed up there. `None` for all.
 pub(crate) type Runs<'a> = Option<&'a [Range<usize>]>;
@@ -64,6 +64,32 @@ impl Executor {
 
     pub fn write_array<T: Pod>(&mut self, tensor: BufferView, array: ArrayView3<T>) -> Result<()> {
         self.write_steps(tensor, array, None)
+    }
+
+    /// Uploads a batch's part of what an output is scored against.
+    pub fn write_targets(
+        &mut self,
+        piece: &Piece,
+        batch: &Batch,
+        (output, objective): (usize, &Objective),
+    ) -> Result<()> {
+        let buffers = self.network().planner.targets(piece, output, objective);
+        let timeline = batch.model.timeline_of(&batch.model.output_ports()[output]);
+        match &objective.targets {
+            TargetView::Values(values) => {
+                self.write_array(buffers.targets, batch.cut(timeline, *values))?
+            }
+            TargetView::Classes(classes) => self
+                .write_array(buffers.targets, batch.cut(timeline, *classes).insert_axis(Axis(2)))?,
+            TargetView::Labels(table) => {
+                self.write_array(buffers.targets, table.view().insert_axis(Axis(1)))?
+            }
+        }
+        if let Some((tensor, weights)) = buffers.weights.zip(objective.weights.as_ref()) {
+            self.write_array(tensor, batch.cut(timeline, weights.view()).insert_axis(Axis(2)))?;
+        }
+        let class_weights = buffers.class_weights.zip(objective.class_weights);
+        class_weights.map_or(Ok(()), |(tensor, weights)| self.write(tensor, 0, weights))
     }
 
     fn write_steps<T: Pod>(

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+use ndarray::{Array2, Axis, aview2};
 
 use super::executor::fence;
 use super::plan::{BackwardScope, Feedback, Slot};
 use super::{Kernel, MatmulTile, Plan, Planner, Precision, Profile, Tuning};
 use crate::lower::Purpose;
+use crate::model::{Objective, TargetView};
 use crate::{
     Activation, Direction, GruReset, Loss, Merge, Model, Operation, Optimizer, Rule, Sampling,
     Selector, Window,
@@ -30,7 +32,15 @@ fn training_step(planner: &Planner, flags: bool, loss: Loss, optimizer: Optimize
     planner.complete_flags(&mut plan, &mut frame);
     let (piece, flow) = (planner.piece(&frame), BackwardScope { inputs: true, compensated: flags });
     planner.forward(&mut plan, &piece).unwrap();
-    planner.score(&mut plan, &piece, loss, true, flow);
+    let targets = match loss {
+        Loss::CrossEntropy if flags => TargetView::Classes(aview2(&[[0]])),
+        Loss::Ctc { .. } => TargetView::Labels(Array2::zeros((1, 3))),
+        _ => TargetView::Values(aview2(&[[0.0]]).insert_axis(Axis(0))),
+    };
+    let (weights, class_weights) =
+        (flags.then(|| Array2::zeros((0, 0))), loss.reads_logits().then_some(&[][..]));
+    let objective = Objective { loss, targets, weights, class_weights, scale: 1.0 };
+    planner.score(&mut plan, &piece, (0, &objective), true, flow);
     planner.backward(&mut plan, &piece, flow).unwrap();
     planner.update(&mut plan, optimizer, flags.then_some(1.0));
     plan
@@ -87,7 +97,8 @@ fn every_shader_translates_for_every_platform() {
     let windows = windows.max_pool(Window::new(2).stride(2)).mean_pool(Window::new(3).same());
     let windows =
         windows.rms_norm().layer(Operation::SumFeatures).layer(Operation::SoftmaxOverTime);
-    let filled = Model::builder(2).gru(3).layer(Operation::Hold);
+    let filled =
+        Model::builder(2).dropout(0.1).gru(3).recurrent_dropout(0.1).layer(Operation::Hold);
     let models = [
         windows.layer(Selector::Mean).build(0).unwrap(),
         every_cell(),
@@ -145,8 +156,18 @@ fn every_shader_translates_for_every_platform() {
                         .unwrap();
                 let optimizers =
                     [Optimizer::Sgd { learning_rate: 0.1, momentum: 0.9 }, Optimizer::adam(0.1)];
-                let loss = [Loss::MeanSquaredError, Loss::CrossEntropy, Loss::BinaryCrossEntropy]
-                    [index % 3];
+                let (huber, ctc) =
+                    (Loss::Huber { delta: 1.0 }, Loss::Ctc { blank: 0, zero_infinity: true });
+                let loss = [
+                    Loss::CrossEntropy,
+                    Loss::CrossEntropy,
+                    Loss::BinaryCrossEntropy,
+                    Loss::MeanSquaredError,
+                    ctc,
+                    huber,
+                    Loss::MeanAbsoluteError,
+                    ctc,
+                ][index % 8];
                 let step = training_step(&planner, masked, loss, optimizers[index % 2]);
                 sources.extend(step.sources().unwrap());
             }

@@ -6,8 +6,8 @@ use super::{
     Expression, ExpressionTerm, Home, Op, OpKind, OpProgram, Reduction, Region, Remask, Spread,
     ValueId, VectorSource,
 };
-use crate::Arithmetic;
 use crate::model::{ONCE, TimelineId};
+use crate::{Arithmetic, Value};
 
 /// What a forward value depends on, and so who needs its gradient.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,12 +71,22 @@ pub(super) fn backward(program: &mut OpProgram, constants: &[ValueId]) -> Vec<Op
 
 fn dependencies(program: &OpProgram, constants: &[ValueId]) -> Vec<DependsOn> {
     let mut depends = vec![DependsOn::Nothing; program.values.len()];
+    // For each layer, whether it or any that it reads is trained.
+    let mut learns = Vec::new();
+    for (layer, sources) in program.model.sources().iter().enumerate() {
+        let reads_learner = sources.iter().any(|&it| matches!(it, Value::Layer(at) if learns[at]));
+        learns.push(reads_learner || program.model.trains(layer));
+    }
     let varies = |value: &&ValueId| !constants.contains(value);
     program.inputs.iter().filter(varies).for_each(|&input| depends[input] = DependsOn::Inputs);
     for op in &program.forward {
         let is_trained = |term: &ExpressionTerm| matches!(*term, ExpressionTerm::Vector(vector, _) if is_trained(program, vector));
         let own = match &op.kind {
-            OpKind::Embed(_) | OpKind::Linear(..) | OpKind::Scan(_) | OpKind::LoadState(_) => true,
+            OpKind::Embed(_) | OpKind::Linear(..) => program.model.trains(op.layer),
+            // Only a trainer has no use for the gradient of the initial state.
+            OpKind::Scan(_) | OpKind::LoadState(_) => {
+                !program.purpose.is_trainer() || learns[op.layer]
+            }
             OpKind::Pointwise(expression) => expression.terms.iter().any(is_trained),
             _ => false,
         };
@@ -90,7 +100,7 @@ fn dependencies(program: &OpProgram, constants: &[ValueId]) -> Vec<DependsOn> {
 }
 
 fn is_trained(program: &OpProgram, vector: usize) -> bool {
-    matches!(program.vectors[vector].source, VectorSource::Parameters { .. })
+    matches!(program.vectors[vector].source, VectorSource::Parameters { offset, .. } if program.gradients.of(offset).is_some())
 }
 
 impl Backward<'_> {
@@ -100,6 +110,7 @@ impl Backward<'_> {
         // Values that the forward op wrote for this pass.
         let extra = op.outputs.iter().skip(1).copied();
         let (kind, inputs, timeline): (_, Vec<_>, _) = match (&op.kind, dy) {
+            (OpKind::Scan(_), _) if self.depends[op.outputs[0]] == DependsOn::Nothing => return,
             (&OpKind::Scan(scan), _) => (
                 OpKind::ScanBackward(scan),
                 [x, op.outputs[0]].into_iter().chain(dy).collect(),

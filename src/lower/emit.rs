@@ -8,7 +8,7 @@ use super::{
     Expression, ExpressionTerm, FeatureVector, Home, Op, OpKind, OpProgram, Purpose, Region,
     Spread, TimeCut, ValueId, VectorSource,
 };
-use crate::model::{ONCE, StateEntry, TimelineId};
+use crate::model::{GradientLayout, ONCE, StateEntry, TimelineId};
 use crate::{Model, Precision};
 
 pub(super) struct OpEmitter {
@@ -48,10 +48,11 @@ impl OpEmitter {
         let program = OpProgram {
             model: match purpose {
                 Purpose::Inference => model.clone(),
-                Purpose::Training { .. } => model.clone().labelled(Precision::F32),
+                _ => model.clone().labelled(Precision::F32),
             },
             purpose,
             cut: TimeCut::Never,
+            gradients: GradientLayout::new(model, purpose.is_trainer()),
             values,
             tables,
             linears,
@@ -72,7 +73,8 @@ impl OpEmitter {
             let input = this.value(port.features, model.timeline_of(port));
             this.program.values[input].home = Some(Home::Input(index));
             this.program.inputs.push(input);
-            this.constants.extend(port.vocabulary.map(|_| input));
+            this.constants
+                .extend((port.vocabulary.is_some() || purpose.is_trainer()).then_some(input));
         }
         this
     }

@@ -21,9 +21,14 @@ impl OpEmitter {
         for (index, sources) in model.sources().iter().enumerate() {
             self.layer = index;
             let mut sources = Vec::from_iter(sources.iter().map(|&source| values[place(source)]));
-            if self.program.purpose == (Purpose::Training { dropout: true })
-                && Dropout::applies_before(&model, index)
-            {
+            let drops = match (self.program.purpose, &model.layers()[index]) {
+                (Purpose::Training { .. }, &Layer::Dropout(rate)) => rate > 0.0,
+                (Purpose::Training { dropout }, _) => {
+                    dropout && Dropout::applies_before(&model, index)
+                }
+                _ => false,
+            };
+            if drops {
                 sources[0] = self.combine(
                     Multiply,
                     sources[0],
@@ -44,7 +49,9 @@ impl OpEmitter {
         match &model.layers()[index] {
             Layer::Embedding(layer) => {
                 let offset = offset(Role::Weights).expect("it has a table");
-                self.program.tables.push(Table { offset, vocabulary: layer.table.nrows(), width });
+                let (vocabulary, padding_index) =
+                    (layer.table.nrows(), model.training_options(index).padding_index);
+                self.program.tables.push(Table { offset, vocabulary, width, padding_index });
                 self.op(OpKind::Embed(self.program.tables.len() - 1), &[x], width, timeline)
             }
             Layer::Dense(layer) => {
@@ -105,6 +112,7 @@ impl OpEmitter {
                 self.pointwise(width, ONCE, |it| it.push(vector))
             }
             Layer::Activation(activation) => self.activate(x, model.activation(index, *activation)),
+            Layer::Dropout(_) => x,
             Layer::Select(selector) => self.select(model, x, *selector),
             Layer::Operation(operation) => match *operation {
                 Operation::Arithmetic(how) => self.arithmetic(how, [x, sources[1]], timeline),

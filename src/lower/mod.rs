@@ -23,4 +23,4 @@ pub(crate) use op::{
     StatePart, ValueId, VectorFunction, VectorSource,
 };
 pub(crate) use pass::{InputGradients, Seed, Sink, Visit};
-pub(crate) use program::{Home, OpProgram, Purpose, TimeCut, Wanted};
+pub(crate) use program::{Home, OpProgram, Purpose, Scan, Table, TimeCut, Wanted};

@@ -23,7 +23,8 @@ pub(crate) enum Sink<'a, 'b> {
     Nowhere,
     /// One array for each output, over the whole input.
     Arrays(&'a mut [ArrayViewMut3<'b, f32>]),
-    Loss(&'a Objective<'b>),
+    /// One for each output.
+    Loss(&'a [Objective<'b>]),
 }
 
 /// Where a backward run takes those outputs' gradients from.
@@ -31,8 +32,7 @@ pub(crate) enum Sink<'a, 'b> {
 pub(crate) enum Seed<'a, 'b> {
     /// Values at masked steps are ignored, even NaN.
     Arrays(&'a [ArrayView3<'b, f32>]),
-    /// Reads the output as logits for both cross-entropies.
-    Loss(&'a Objective<'b>),
+    Loss(&'a [Objective<'b>]),
 }
 
 /// An array over the whole input for each input that has a gradient, or none if they are not wanted.
@@ -50,7 +50,7 @@ impl<'b> Sink<'_, 'b> {
         match self {
             Self::Nowhere => Sink::Nowhere,
             Self::Arrays(arrays) => Sink::Arrays(arrays),
-            Self::Loss(objective) => Sink::Loss(objective),
+            Self::Loss(objectives) => Sink::Loss(objectives),
         }
     }
 }

@@ -4,14 +4,20 @@ use std::ops::Range;
 
 use super::emit::OpEmitter;
 use super::{FeatureVector, Linear, Op, OpKind, Region, ValueId, differentiate, fuse};
-use crate::model::TimelineId;
+use crate::model::{GradientLayout, TimelineId};
 use crate::{Model, Result};
 
 /// What a program is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Inference,
-    Training { dropout: bool },
+    /// Every gradient that a caller may ask for, those of the parameters in their flat order.
+    Gradients,
+    /// A trainer's steps: only the gradients that its optimiser needs, and the model's dropout.
+    /// `dropout` is whether the trainer has a rate of its own too.
+    Training {
+        dropout: bool,
+    },
 }
 
 /// How a call may be cut in time.
@@ -57,6 +63,8 @@ pub(crate) struct Table {
     pub offset: usize,
     pub vocabulary: usize,
     pub width: usize,
+    /// The token whose row gets no gradient.
+    pub padding_index: Option<u32>,
 }
 
 /// A recurrent layer.
@@ -82,6 +90,7 @@ pub(crate) struct OpProgram {
     pub model: Model,
     pub purpose: Purpose,
     pub cut: TimeCut,
+    pub gradients: GradientLayout,
     pub values: Vec<OpValue>,
     pub tables: Vec<Table>,
     pub linears: Vec<Linear>,
@@ -96,6 +105,12 @@ pub(crate) struct OpProgram {
     pub outputs: Vec<ValueId>,
     pub input_gradients: Vec<Option<ValueId>>,
     pub output_gradients: Vec<ValueId>,
+}
+
+impl Purpose {
+    pub fn is_trainer(self) -> bool {
+        matches!(self, Self::Training { .. })
+    }
 }
 
 impl OpProgram {
@@ -129,6 +144,11 @@ impl OpProgram {
 
     pub fn is_training(&self) -> bool {
         self.purpose != Purpose::Inference
+    }
+
+    /// Whether a recurrent layer has its recurrent dropout.
+    pub fn masks_operands(&self, layer: usize) -> bool {
+        self.purpose.is_trainer() && self.model.training_options(layer).recurrent_dropout > 0.0
     }
 
     pub fn has_steps(&self, value: ValueId) -> bool {

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use ndarray::{ArrayBase, ArrayView2, Axis, Dimension, Ix3, IxDyn, RawData, Slice};
 
 use super::time::TimelineId;
-use super::{Input, InputValues, Model, NamedArrays, Port, StepFlags, Value, limits};
+use super::{Input, InputValues, Model, NamedArrays, Port, State, StepFlags, Value, limits};
 use crate::{Error, Result};
 
 /// One item for each of a model's inputs or outputs, with no allocation.
@@ -41,6 +41,11 @@ impl<'a> Batch<'a> {
     #[inline]
     pub fn origin(&self) -> (usize, usize) {
         (self.rows.0, self.window.map_or(0, |(first, _)| first))
+    }
+
+    /// The state that the input says to start from.
+    pub fn given_state(&self) -> Option<&'a State> {
+        self.input.given_state()
     }
 
     /// The steps of each timeline in the whole input.
@@ -131,7 +136,7 @@ impl<'a> Batch<'a> {
 
     /// Outputs are time-first if the first sequence is.
     #[inline]
-    fn is_time_first(&self, port: &Port) -> bool {
+    pub(super) fn is_time_first(&self, port: &Port) -> bool {
         let inputs = self.model.input_ports();
         let input = inputs.iter().find(|input| std::ptr::eq(*input, port));
         let input = input.or_else(|| inputs.iter().find(|input| input.has_time));

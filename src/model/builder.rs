@@ -1,5 +1,6 @@
 //! A chain of layers with seeded random weights.
 
+use super::initialization::Initialization;
 use super::outline::{LayerOutline, RecurrentOutline};
 use super::port::Declared;
 use super::{
@@ -12,6 +13,7 @@ use crate::Result;
 ///
 /// Weights and biases are uniform within `±1/√H` in a recurrent layer and `±1/√inputs` in a dense
 /// one or a convolution, as in PyTorch; an embedding is uniform with variance 1.
+/// [`glorot`](Self::glorot) and [`orthogonal`](Self::orthogonal) draw a layer otherwise.
 ///
 /// ```
 /// use wgpu_rnn::{Activation, Merge, Model};
@@ -43,7 +45,17 @@ impl Builder {
 
     /// Adds an embedding. It reads tokens, so it comes first.
     pub fn embedding(self, vocabulary: usize, features: usize) -> Self {
-        self.push(LayerOutline::Embedding { vocabulary, features })
+        self.push(LayerOutline::Embedding { vocabulary, features, padding_index: None })
+    }
+
+    /// Starts this token's row of the embedding just added at zero, and gives it no gradient:
+    /// PyTorch's `padding_idx`. To mask its steps too, see [`Model::with_padding`].
+    pub fn padding_index(mut self, token: u32) -> Self {
+        match self.layers.last_mut() {
+            Some(LayerOutline::Embedding { padding_index, .. }) => *padding_index = Some(token),
+            _ => self.misplace("padding_index", "an embedding"),
+        }
+        self
     }
 
     /// Adds an Elman layer with tanh.
@@ -110,14 +122,49 @@ impl Builder {
         self.amend("clip", |layer| layer.cell.clip = Some(clip))
     }
 
+    /// Sets the bias of the forget gate in the recurrent layer just added. 1 is usual.
+    pub fn forget_bias(self, bias: f32) -> Self {
+        self.amend("forget_bias", |layer| layer.forget_bias = Some(bias))
+    }
+
+    /// In training, drops this share of the units that the recurrent weights of the layer just
+    /// added read. Each row and direction keeps one mask for all steps of a batch.
+    pub fn recurrent_dropout(self, rate: f32) -> Self {
+        self.amend("recurrent_dropout", |layer| layer.training.recurrent_dropout = rate)
+    }
+
+    /// Has a trainer learn the [state](Cell::first_hidden) that the recurrent layer just added
+    /// starts from.
+    pub fn learned_initial_state(self) -> Self {
+        self.amend("learned_initial_state", |layer| layer.training.learns_initial_state = true)
+    }
+
+    /// Draws the weights of the dense, convolutional or recurrent layer just added within
+    /// `±√(6 / (inputs + outputs))`, and starts its biases at zero.
+    pub fn glorot(self) -> Self {
+        self.initialize("glorot", Initialization::Glorot)
+    }
+
+    /// Gives the dense layer or convolution just added a random orthogonal matrix, and zero biases.
+    /// A recurrent layer gets one for each gate's recurrent weights, and Glorot's input weights.
+    pub fn orthogonal(self) -> Self {
+        self.initialize("orthogonal", Initialization::Orthogonal)
+    }
+
+    /// Adds a [`Layer::Dropout`].
+    pub fn dropout(self, rate: f32) -> Self {
+        self.layer(Layer::Dropout(rate))
+    }
+
     /// Adds a dense layer with a bias.
     pub fn dense(self, outputs: usize, activation: Activation) -> Self {
-        self.push(LayerOutline::Dense { outputs, activation })
+        self.push(LayerOutline::Dense { outputs, activation, initialization: Default::default() })
     }
 
     /// Adds a convolution over time, with a bias.
     pub fn conv(self, outputs: usize, window: Window, activation: Activation) -> Self {
-        self.push(LayerOutline::Convolution { outputs, window, groups: 1, activation })
+        let (groups, initialization) = (1, Default::default());
+        self.push(LayerOutline::Convolution { outputs, window, groups, activation, initialization })
     }
 
     /// Sets the groups of the convolution just added. With one for each feature it is depthwise.
@@ -191,8 +238,17 @@ impl Builder {
 
     fn push_cell(self, cell: Cell, units: usize) -> Self {
         let (direction, biases) = (Direction::Forward, Biases::Two);
-        let layer =
-            RecurrentOutline { cell, units, direction, biases, projection: None, peepholes: false };
+        let layer = RecurrentOutline {
+            cell,
+            units,
+            direction,
+            biases,
+            projection: None,
+            peepholes: false,
+            initialization: Default::default(),
+            forget_bias: None,
+            training: Default::default(),
+        };
         self.push(LayerOutline::Recurrent(Box::new(layer)))
     }
 
@@ -200,6 +256,18 @@ impl Builder {
         match self.layers.last_mut() {
             Some(LayerOutline::Recurrent(layer)) => change(layer),
             _ => self.misplace(option, "a recurrent layer"),
+        }
+        self
+    }
+
+    fn initialize(mut self, option: &str, way: Initialization) -> Self {
+        match self.layers.last_mut() {
+            Some(LayerOutline::Recurrent(layer)) => layer.initialization = way,
+            Some(
+                LayerOutline::Dense { initialization, .. }
+                | LayerOutline::Convolution { initialization, .. },
+            ) => *initialization = way,
+            _ => self.misplace(option, "a dense, convolutional or recurrent layer"),
         }
         self
     }

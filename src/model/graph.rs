@@ -7,7 +7,8 @@ use super::outline::LayerOutline;
 use super::signature::check_features;
 use super::wiring::Node;
 use super::{
-    Arithmetic, Builder, Declared, Layer, Model, Operation, Padding, Selector, Value, limits,
+    Arithmetic, Builder, Declared, Layer, LayerTraining, Model, Operation, Padding, Selector,
+    Value, limits,
 };
 use crate::{Error, Result};
 
@@ -93,7 +94,11 @@ impl Graph {
     ) -> Value {
         let builder = layers(Builder::new(None));
         builder.misplaced.iter().for_each(|mistake| self.note(mistake));
-        self.extend(sources.as_ref(), builder.layers.into_iter().map(|it| (String::new(), it)))
+        let node = |layer: LayerOutline| {
+            let training = LayerTraining { options: layer.training(), arrays: Vec::new() };
+            Node { training, ..Node::new("", layer, Vec::new()) }
+        };
+        self.extend(sources.as_ref(), builder.layers.into_iter().map(node))
     }
 
     /// [`chain`](Self::chain) with the layers of a model that is a chain, and their names and
@@ -109,14 +114,20 @@ impl Graph {
         if let Some(&input) = sources.first().filter(|_| model.input_ports()[0].reads_padding) {
             self.read_padding(input);
         }
-        let layers = model.layers().iter().cloned().map(LayerOutline::Given);
-        let value = self.extend(sources, model.names().iter().cloned().zip(layers));
+        // The model's ties stay apart from those of any other.
+        let first_tie = (self.nodes.len() as u64) << 32;
+        let node = |(index, layer): (usize, &Layer)| {
+            let (name, mut training) = (model.names()[index].clone(), model.training_of(index));
+            training.arrays.iter_mut().flat_map(|it| &mut it.tie).for_each(|tie| *tie += first_tie);
+            Node { training, ..Node::new(name, LayerOutline::Given(layer.clone()), Vec::new()) }
+        };
+        let value = self.extend(sources, model.layers().iter().enumerate().map(node));
         if model.has_reversed_output() { self.apply(Operation::Reverse, value) } else { value }
     }
 
     /// Adds one layer, which reads these values.
     pub fn apply(&mut self, layer: impl Into<Layer>, sources: impl AsRef<[Value]>) -> Value {
-        self.push(String::new(), LayerOutline::Given(layer.into()), sources.as_ref().to_vec())
+        self.push(Node::new("", LayerOutline::Given(layer.into()), sources.as_ref().to_vec()))
     }
 
     /// `a + b`; see [`Arithmetic`].
@@ -158,12 +169,11 @@ impl Graph {
         let inputs = self.check_sizes()?;
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let draw = |(index, (node, inputs)): (usize, (Node<LayerOutline>, usize))| {
-            let layer = node.layer.draw(inputs, &mut random)?;
-            let name = match node.name.is_empty() {
-                true => format!("{}_{index}", layer.kind()),
-                false => node.name,
-            };
-            Ok(Node { name, layer, sources: node.sources })
+            let mut node = node.try_map(|layer| layer.draw(inputs, &mut random))?;
+            if node.name.is_empty() {
+                node.name = format!("{}_{index}", node.layer.kind());
+            }
+            Ok(node)
         };
         let nodes = self.nodes.into_iter().zip(inputs).enumerate().map(draw);
         Model::assemble(self.inputs, nodes.collect::<Result<_>>()?, self.outputs)
@@ -221,17 +231,17 @@ impl Graph {
     fn extend(
         &mut self,
         sources: &[Value],
-        layers: impl Iterator<Item = (String, LayerOutline)>,
+        nodes: impl Iterator<Item = Node<LayerOutline>>,
     ) -> Value {
         let mut rest = sources.iter().copied();
         let Some(mut value) = rest.next() else {
             self.note("a chain needs a value to read");
             return Value::Input(0);
         };
-        for (name, layer) in layers {
-            let states = rest.by_ref().take(layer.states().map_or(0, |(count, _)| count));
+        for node in nodes {
+            let states = rest.by_ref().take(node.layer.states().map_or(0, |(count, _)| count));
             let sources = [value].into_iter().chain(states).collect();
-            value = self.push(name, layer, sources);
+            value = self.push(Node { sources, ..node });
         }
         if rest.next().is_some() {
             self.note("a chain was given more initial states than its recurrent layers have");
@@ -239,8 +249,8 @@ impl Graph {
         value
     }
 
-    fn push(&mut self, name: String, layer: LayerOutline, sources: Vec<Value>) -> Value {
-        self.nodes.push(Node { name, layer, sources });
+    fn push(&mut self, node: Node<LayerOutline>) -> Value {
+        self.nodes.push(node);
         Value::Layer(self.nodes.len() - 1)
     }
 

@@ -29,6 +29,9 @@ pub enum Layer {
     Constant(Constant),
     /// A function on its own.
     Activation(Activation),
+    /// In a [`Trainer`](crate::train::Trainer)'s steps, zeroes this share of the values and scales
+    /// the rest up. Anywhere else it changes nothing.
+    Dropout(f32),
     /// Makes one vector of each row's steps, so that the result is `[batch, features]`.
     Select(Selector),
     /// Any other layer without weights.
@@ -170,6 +173,7 @@ impl Layer {
             Self::Prelu(_) => "prelu",
             Self::Constant(_) => "constant",
             Self::Activation(_) => "activation",
+            Self::Dropout(_) => "dropout",
             Self::Select(selector) => selector.name(),
             Self::Operation(operation) => operation.name(),
         }

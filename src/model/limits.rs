@@ -41,6 +41,8 @@ pub const PARAMETERS: usize = 1 << 31;
 pub const BATCH: usize = 1 << 24;
 /// Timesteps in one call. A stream may take any number of calls.
 pub const STEPS: usize = 1 << 30;
+/// The labels of one row, for CTC.
+pub const LABELS: usize = 1 << 14;
 /// Values in one input, output or state.
 pub const VALUES: u64 = 1 << 33;
 

@@ -6,6 +6,7 @@ use super::parameters::ParameterPlace;
 use super::port::check_ports;
 use super::stripped::LayerList;
 use super::time::{ONCE, Timeline, TimelineId};
+use super::trainable::{self, TrainingOptions};
 use super::wiring::{Node, Types, ValueType};
 use super::{
     Activation, Builder, Declared, Layer, Operation, Padding, Port, PortAxis, Precision, Recurrent,
@@ -43,11 +44,12 @@ pub(super) struct Structure {
     types: Types,
     widths: Vec<usize>,
     pub parameters: Vec<ParameterPlace>,
+    pub training: Vec<TrainingOptions>,
     pub states: Vec<StateEntry>,
     pub precision: Precision,
     reversed_output: bool,
-    /// The layer whose activation is left out, because a loss applies it.
-    logits: Option<usize>,
+    /// The layers whose activation is left out, because a loss applies it.
+    logits: Vec<usize>,
 }
 
 impl Model {
@@ -60,9 +62,12 @@ impl Model {
     /// Chains the layers under the given names. Consecutive recurrent layers may share a name, as
     /// those of one PyTorch stack do.
     pub fn named(layers: impl IntoIterator<Item = (String, Layer)>) -> Result<Self> {
-        let nodes = Vec::from_iter(layers.into_iter().enumerate().map(|(index, (name, layer))| {
-            Node { name, layer, sources: vec![Self::before(index)] }
-        }));
+        let node = |(index, (name, layer))| Node::new(name, layer, vec![Self::before(index)]);
+        Self::chain(layers.into_iter().enumerate().map(node).collect())
+    }
+
+    /// Takes nodes that each read the one before.
+    pub(crate) fn chain(nodes: Vec<Node>) -> Result<Self> {
         let changes_width = |layer: &Layer| {
             use Operation::{Features, Flatten, SumFeatures, Unflatten};
             matches!(
@@ -125,13 +130,17 @@ impl Model {
         };
         let inputs = inputs.into_iter().enumerate().map(port).collect::<Result<Vec<_>>>()?;
 
+        let mut parameters = ParameterPlace::all(nodes.iter().map(|node| &node.layer))?;
+        trainable::settle(&nodes, &mut parameters)?;
+        let training = nodes.iter().map(|node| node.training.options).collect();
         let (names, sources, mut layers): (_, _, Vec<_>) =
             nodes.into_iter().map(|node| (node.name, node.sources, node.layer)).collect();
         layers.iter_mut().for_each(Layer::make_row_major);
         let widths = types.values[..1].iter().chain(&types.values[inputs.len()..]);
         let widths = Vec::from_iter(widths.map(|value| value.width));
         let structure = Structure {
-            parameters: ParameterPlace::all(&layers)?,
+            parameters,
+            training,
             states: Vec::new(),
             outputs: Vec::new(),
             names,
@@ -141,7 +150,7 @@ impl Model {
             widths,
             precision: Precision::F32,
             reversed_output: false,
-            logits: None,
+            logits: Vec::new(),
         };
         let model = Self { layers: LayerList::new(layers.into()), structure: Arc::new(structure) };
         let states = StateEntry::all(&model);
@@ -209,7 +218,7 @@ impl Model {
 
     /// The model without the activation of this layer.
     pub(crate) fn with_logits(self, layer: usize) -> Self {
-        self.edit(|structure| structure.logits = Some(layer))
+        self.edit(|structure| structure.logits.push(layer))
     }
 
     /// The layers, each after those that it reads. Their arrays are in row-major order.
@@ -290,7 +299,7 @@ impl Model {
 
     /// The activation that a layer applies, which has this one among its settings.
     pub(crate) fn activation(&self, layer: usize, own: Activation) -> Activation {
-        if self.structure.logits == Some(layer) { Activation::Linear } else { own }
+        if self.structure.logits.contains(&layer) { Activation::Linear } else { own }
     }
 
     pub(crate) fn type_of(&self, value: Value) -> ValueType {

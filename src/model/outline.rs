@@ -1,10 +1,12 @@
 //! Layers whose weights are yet to be drawn.
 
-use ndarray::{Array, Array1, Array2, Dimension, IntoDimension};
+use ndarray::{Array1, Array2};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 
+use super::initialization::{Initialization, uniform};
 use super::signature::check_groups;
+use super::trainable::TrainingOptions;
 use super::{
     Activation, Cell, Convolution, Dense, Direction, Embedding, Layer, Merge, Norm, NormKind,
     Prelu, Recurrent, Window, limits,
@@ -27,10 +29,12 @@ pub(super) enum LayerOutline {
     Embedding {
         vocabulary: usize,
         features: usize,
+        padding_index: Option<u32>,
     },
     Dense {
         outputs: usize,
         activation: Activation,
+        initialization: Initialization,
     },
     Recurrent(Box<RecurrentOutline>),
     Convolution {
@@ -38,6 +42,7 @@ pub(super) enum LayerOutline {
         window: Window,
         groups: usize,
         activation: Activation,
+        initialization: Initialization,
     },
     Norm(NormKind),
     Prelu,
@@ -54,6 +59,9 @@ pub(super) struct RecurrentOutline {
     pub biases: Biases,
     pub projection: Option<usize>,
     pub peepholes: bool,
+    pub initialization: Initialization,
+    pub forget_bias: Option<f32>,
+    pub training: TrainingOptions,
 }
 
 impl LayerOutline {
@@ -74,7 +82,7 @@ impl LayerOutline {
     pub fn size(&self, name: &str, widths: &[usize]) -> Result<(usize, u64)> {
         let inputs = widths.first().copied().unwrap_or_default();
         let (outputs, rows, columns) = match *self {
-            Self::Embedding { vocabulary, features } => {
+            Self::Embedding { vocabulary, features, .. } => {
                 limits::check("the vocabulary", limits::VOCABULARY, vocabulary)?;
                 (features, vocabulary, features)
             }
@@ -101,24 +109,41 @@ impl LayerOutline {
         Ok((outputs, (rows as u64).saturating_mul(columns as u64)))
     }
 
+    pub fn training(&self) -> TrainingOptions {
+        match *self {
+            Self::Embedding { padding_index, .. } => {
+                TrainingOptions { padding_index, ..Default::default() }
+            }
+            Self::Recurrent(ref layer) => layer.training,
+            _ => TrainingOptions::default(),
+        }
+    }
+
     pub fn draw(self, inputs: usize, random: &mut Xoshiro256PlusPlus) -> Result<Layer> {
         Ok(match self {
-            Self::Embedding { vocabulary, features } => {
-                Embedding { table: uniform((vocabulary, features), 3f32.sqrt(), random)? }.into()
+            Self::Embedding { vocabulary, features, padding_index } => {
+                let mut table = uniform((vocabulary, features), 3f32.sqrt(), random)?;
+                let padding = padding_index.and_then(|it| table.outer_iter_mut().nth(it as usize));
+                padding.into_iter().for_each(|mut row| row.fill(0.0));
+                Embedding { table }.into()
             }
-            Self::Dense { outputs, activation } => {
+            Self::Dense { outputs, activation, initialization } => {
                 let bound = (inputs as f32).sqrt().recip();
-                let weights = uniform((outputs, inputs), bound, random)?;
-                Dense { weights, bias: Some(uniform(outputs, bound, random)?), activation }.into()
+                let weights = initialization.weights((1, outputs, inputs), 1, bound, random)?;
+                let bias = Some(initialization.bias(outputs, bound, random)?);
+                Dense { weights, bias, activation }.into()
             }
             Self::Recurrent(layer) => {
                 let cells = (0..layer.cells()).map(|_| layer.draw_cell(inputs, random));
                 Recurrent::from_cells(layer.direction, cells.collect::<Result<_>>()?)?.into()
             }
-            Self::Convolution { outputs, window, groups, activation } => {
-                let bound = ((inputs / groups * window.size) as f32).sqrt().recip();
-                let weights = uniform((outputs, inputs / groups, window.size), bound, random)?;
-                let bias = Some(uniform(outputs, bound, random)?);
+            Self::Convolution { outputs, window, groups, activation, initialization } => {
+                let (columns, taps) = (inputs / groups * window.size, window.size);
+                let bound = (columns as f32).sqrt().recip();
+                let weights = initialization.weights((1, outputs, columns), taps, bound, random)?;
+                let weights = weights.into_shape_with_order((outputs, inputs / groups, taps));
+                let weights = weights.expect("it has as many values");
+                let bias = Some(initialization.bias(outputs, bound, random)?);
                 Convolution { weights, bias, window, groups, activation }.into()
             }
             Self::Norm(kind) => {
@@ -145,15 +170,26 @@ impl RecurrentOutline {
         let [rows, products] =
             [cell.rule.gates(), equations.products().len()].map(|blocks| blocks * units);
         let (bound, heads) = ((units as f32).sqrt().recip(), cell.heads.max(1));
-        let mut matrix =
-            |rows, columns| -> Result<Array2<f32>> { uniform((rows, columns), bound, random) };
-        cell.input_weights = matrix(rows, inputs)?;
-        cell.recurrent_weights = matrix(products, self.cell_outputs() / heads)?;
-        cell.projection =
-            self.projection.map(|outputs| matrix(outputs, units / heads)).transpose()?;
-        cell.peepholes = self.peepholes.then(|| matrix(3, units)).transpose()?;
+        let own = self.initialization;
+        let of_input = if own == Initialization::Orthogonal { Initialization::Glorot } else { own };
+        let mut matrix = |way: Initialization, rows: usize, blocks: usize, columns| {
+            way.weights((blocks, rows / blocks.max(1), columns), 1, bound, random)
+        };
+        // Each head of each gate is a block of its own. Other heads are refused once it is drawn.
+        let blocks = |gates: usize, rows: usize| {
+            if rows.is_multiple_of(heads) { gates * heads } else { gates }
+        };
+        cell.input_weights = matrix(of_input, rows, 1, inputs)?;
+        let (gates, columns) = (equations.products().len(), self.cell_outputs() / heads);
+        cell.recurrent_weights = matrix(own, products, blocks(gates, units), columns)?;
+        cell.projection = self
+            .projection
+            .map(|outputs| matrix(own, outputs, blocks(1, outputs), units / heads))
+            .transpose()?;
+        cell.peepholes =
+            self.peepholes.then(|| matrix(Initialization::Uniform, 3, 1, units)).transpose()?;
         let mut bias =
-            |rows, present: bool| present.then(|| uniform(rows, bound, random)).transpose();
+            |rows, present: bool| present.then(|| own.bias(rows, bound, random)).transpose();
         cell.input_bias = bias(rows, self.biases != Biases::None)?;
         cell.recurrent_bias = bias(products, self.biases == Biases::Two && products > 0)?;
         let ranges = &equations.0.vectors;
@@ -163,17 +199,7 @@ impl RecurrentOutline {
                 low + (high - low) * random.random::<f32>()
             })
         });
+        self.forget_bias.map_or(Ok(()), |bias| cell.set_forget_bias(bias))?;
         Ok(cell)
     }
-}
-
-/// Values drawn evenly from within `±bound`.
-pub(super) fn uniform<D: Dimension>(
-    shape: impl IntoDimension<Dim = D>,
-    bound: f32,
-    random: &mut Xoshiro256PlusPlus,
-) -> Result<Array<f32, D>> {
-    let mut values = limits::zeros("a random array", shape)?;
-    values.mapv_inplace(|_| (2.0 * random.random::<f32>() - 1.0) * bound);
-    Ok(values)
 }

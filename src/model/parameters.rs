@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ndarray::{Array, ArrayViewD, Dimension};
+use serde::{Deserialize, Serialize};
 
 use super::stripped::{refill, strip};
 use super::{
@@ -11,7 +12,8 @@ use super::{
 use crate::{Error, Result};
 
 /// What a trainable array is to its layer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
     /// A table, a layer's weights, a norm's scale, a PReLU's slopes, or a constant.
@@ -37,8 +39,8 @@ pub enum Role {
 /// One trainable array, and its place in the flat list of all parameters.
 ///
 /// The flat list holds each array in row-major order, layer by layer, cell by cell, and within a
-/// cell in the order of [`Role`]. That is the order of PyTorch's `parameters()`. Gradients and
-/// optimiser state use it too.
+/// cell in the order of [`Role`]. That is the order of PyTorch's `parameters()`, except that tied
+/// arrays each have a place. Gradients use it too.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Parameter<'a> {
@@ -55,15 +57,22 @@ pub struct Parameter<'a> {
     pub values: ArrayViewD<'a, f32>,
     /// Where it lies in the flat list.
     pub range: Range<usize>,
+    /// What multiplies its learning rate; zero if it is [frozen](Model::frozen).
+    pub rate_factor: f32,
+    /// The index of an earlier parameter that it is [tied](Model::tied) to.
+    pub tied_to: Option<usize>,
 }
 
 /// A [`Parameter`] without its values.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct ParameterPlace {
     pub layer: usize,
-    cell: usize,
-    role: Role,
+    pub cell: usize,
+    pub role: Role,
     pub range: Range<usize>,
+    pub rate_factor: f32,
+    /// The index of the first array of its tie, which may be its own.
+    pub tie: Option<usize>,
     /// How an int8 model stores it, if it is a matrix.
     narrowest: Option<MatrixFormat>,
 }
@@ -142,9 +151,9 @@ impl Role {
 }
 
 impl ParameterPlace {
-    pub fn all(layers: &[Layer]) -> Result<Vec<Self>> {
+    pub fn all<'a>(layers: impl Iterator<Item = &'a Layer>) -> Result<Vec<Self>> {
         let (mut places, mut end) = (Vec::new(), 0usize);
-        for (index, layer) in layers.iter().enumerate() {
+        for (index, layer) in layers.enumerate() {
             layer.each_array(|cell, role, values| {
                 let start = end;
                 end = start.saturating_add(values.len());
@@ -163,7 +172,8 @@ impl ParameterPlace {
                     let inputs = values.shape()[1..].iter().product();
                     MatrixFormat { precision, inputs, scales_inputs }
                 });
-                places.push(Self { layer: index, cell, role, range: start..end, narrowest });
+                let (range, rate_factor, tie) = (start..end, 1.0, None);
+                places.push(Self { layer: index, cell, role, range, rate_factor, tie, narrowest });
             });
         }
         limits::check("the number of parameters", limits::PARAMETERS, end)?;
@@ -184,14 +194,18 @@ impl ParameterPlace {
 impl Model {
     /// The trainable arrays, in canonical order.
     pub fn parameters(&self) -> Vec<Parameter<'_>> {
-        let parameter = |place: &ParameterPlace| {
-            let ParameterPlace { layer, cell, role, .. } = *place;
-            let reverse = if cell == 1 { "_reverse" } else { "" };
-            let name = format!("{}.{}{reverse}", self.names()[layer], role.name());
+        let parameter = |(index, place): (usize, &ParameterPlace)| {
+            let ParameterPlace { layer, cell, role, rate_factor, tie, .. } = *place;
+            let (name, tied_to) = (self.name_of(place), tie.filter(|&first| first != index));
             let (values, range) = (self.array(place), place.range.clone());
-            Parameter { name, layer, cell, role, values, range }
+            Parameter { name, layer, cell, role, values, range, rate_factor, tied_to }
         };
-        self.structure.parameters.iter().map(parameter).collect()
+        self.structure.parameters.iter().enumerate().map(parameter).collect()
+    }
+
+    pub(super) fn name_of(&self, place: &ParameterPlace) -> String {
+        let reverse = if place.cell == 1 { "_reverse" } else { "" };
+        format!("{}.{}{reverse}", self.names()[place.layer], place.role.name())
     }
 
     /// The number of trainable values. It does not depend on the sequence length.
@@ -260,10 +274,14 @@ impl Model {
 
     /// Where an array lies in the flat list, if the layer has it.
     pub(crate) fn range(&self, layer: usize, cell: usize, role: Role) -> Option<Range<usize>> {
+        let own = self.places_of(layer).find(|place| (place.cell, place.role) == (cell, role));
+        own.map(|place| place.range.clone())
+    }
+
+    pub(super) fn places_of(&self, layer: usize) -> impl Iterator<Item = &ParameterPlace> {
         let places = &self.structure.parameters;
-        let own = places[places.partition_point(|place| place.layer < layer)..].iter();
-        let mut own = own.take_while(|place| place.layer == layer);
-        own.find(|place| (place.cell, place.role) == (cell, role)).map(|it| it.range.clone())
+        let later = places[places.partition_point(|place| place.layer < layer)..].iter();
+        later.take_while(move |place| place.layer == layer)
     }
 
     pub(super) fn array(&self, place: &ParameterPlace) -> ArrayViewD<'_, f32> {
@@ -281,7 +299,10 @@ const PLACED: &str = "the places were taken from these layers";
 const ROW_MAJOR: &str = "a model's arrays are row-major";
 
 impl Layer {
-    fn each_array<'a>(&'a self, mut visit: impl FnMut(usize, Role, ArrayViewD<'a, f32>)) {
+    pub(super) fn each_array<'a>(
+        &'a self,
+        mut visit: impl FnMut(usize, Role, ArrayViewD<'a, f32>),
+    ) {
         macro_rules! show {
             ($cell:expr, $role:expr, $array:expr) => {
                 visit($cell, $role, $array.view().into_dyn())

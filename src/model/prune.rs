@@ -1,7 +1,7 @@
-//! Models that are derived from another: the part that some values need, or one for a loss.
+//! The part of a model that some of its values need.
 
 use super::wiring::Node;
-use super::{Model, Operation, Port, Value};
+use super::{Model, Port, Value};
 use crate::{Error, Result};
 
 impl Model {
@@ -64,30 +64,12 @@ impl Model {
         Ok(model.with_steps_reversed(self.has_reversed_output() && has_steps))
     }
 
-    /// The model with its one output masked, if that has values at masked steps. A loss leaves
-    /// those out, as the frameworks' do.
-    pub(crate) fn with_masked_output(&self) -> Result<Self> {
-        let output = match self.output_ports() {
-            [only] if self.masked_timeline_of(only) != self.timeline_of(only) => only,
-            _ => return Ok(self.clone()),
-        };
-        let mask = Node {
-            name: "@mask".into(),
-            layer: Operation::Mask.into(),
-            sources: vec![output.value],
-        };
-        let nodes = (0..self.layers().len()).map(|index| self.node(index)).chain([mask]);
-        let inputs = self.input_ports().iter().map(Port::declared).collect();
-        let outputs = vec![(output.name.clone(), Value::Layer(self.layers().len()))];
-        let model = Self::assemble(inputs, nodes.collect(), outputs)?;
-        Ok(model.with_steps_reversed(self.has_reversed_output()))
-    }
-
-    fn node(&self, index: usize) -> Node {
+    pub(crate) fn node(&self, index: usize) -> Node {
         Node {
             name: self.names()[index].clone(),
             layer: self.layers()[index].clone(),
             sources: self.sources()[index].clone(),
+            training: self.training_of(index),
         }
     }
 

@@ -173,6 +173,7 @@ impl Model {
             let activation = match &self.outlines()[index] {
                 Layer::Select(Selector::Last)
                 | Layer::Operation(Operation::Mask | Operation::Unmask | Operation::Hold)
+                | Layer::Dropout(_)
                 | Layer::Activation(Activation::Linear) => {
                     value = self.sources()[index][0];
                     continue;

@@ -114,6 +114,9 @@ impl Layer {
             }
             Self::Constant(layer) => layer.values.len(),
             Self::Activation(activation) => activation.validate().map(|()| inputs)?,
+            Self::Dropout(rate) => {
+                super::trainable::check_dropout_rate(name, *rate).map(|()| inputs)?
+            }
             Self::Select(Selector::Step(index)) => check_steps(name, *index).map(|()| inputs)?,
             Self::Prelu(_) | Self::Select(_) => inputs,
             Self::Operation(operation) => operation.check(name, widths)?,

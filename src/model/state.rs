@@ -4,7 +4,7 @@ use ndarray::{Array3, Axis};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::{Layer, Model, Operation, Pooling, limits, outline};
+use super::{Layer, Model, Operation, Pooling, initialization, limits};
 use crate::{Error, Result};
 
 /// The state of a model, for a batch of rows.
@@ -131,7 +131,7 @@ impl State {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let mut state = Self::zeros(model, batch)?;
         for array in state.arrays_mut() {
-            *array = outline::uniform(array.dim(), bound, &mut random)?;
+            *array = initialization::uniform(array.dim(), bound, &mut random)?;
         }
         Ok(state)
     }

@@ -48,6 +48,9 @@ impl fmt::Display for Model {
                 kind += &format!(", of {}", names.join(" and "));
             }
             let own = parameters.iter().filter(|parameter| parameter.layer == index);
+            let is_frozen = own.clone().next().is_some() && !self.trains(index);
+            kind.extend(is_frozen.then_some(", frozen"));
+            kind.extend(own.clone().any(|it| it.tied_to.is_some()).then_some(", tied"));
             let count: usize = own.map(|parameter| parameter.range.len()).sum();
             rows.push([name(value), kind, shape(value), count.to_string()]);
         }
@@ -95,6 +98,7 @@ fn describe(layer: &Layer) -> String {
             words.push(format!("{mode:?}, {before}+{after}").to_lowercase());
         }
         Layer::Activation(activation) => words.push(activation.to_string()),
+        Layer::Dropout(rate) => words.push(rate.to_string()),
         Layer::Recurrent(layer) => {
             words.extend(describe_cell(&layer.cells()[0]));
             match layer.direction() {

@@ -5,16 +5,39 @@ use serde::{Deserialize, Serialize};
 use super::{Layer, Model, Value};
 
 /// What training makes small. Masked steps are left out of the mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Loss {
     /// The mean of `(y - target)²` over all values.
     MeanSquaredError,
-    /// The mean over steps of `-ln softmax(logits)[class]`, in nats.
+    /// The mean of `|y - target|` over all values.
+    MeanAbsoluteError,
+    /// The mean over all values of `error² / 2`, which goes on as a straight line from `±delta`.
+    Huber {
+        /// Above zero.
+        delta: f32,
+    },
+    /// The mean over steps of `-ln softmax(logits)[class]`, in nats, or of its sum over the classes
+    /// with their target probabilities.
     CrossEntropy,
     /// The mean over all values of the cross-entropy of `sigmoid(logit)` with a target in 0 to 1.
     BinaryCrossEntropy,
+    /// Connectionist temporal classification, for labels that are not aligned with the steps: the
+    /// mean over rows of `-ln p(labels)` over the number of labels, as in PyTorch.
+    Ctc {
+        /// The class that stands for no label.
+        blank: u32,
+        /// Whether a row with too few steps for its labels counts as zero. Otherwise it is refused.
+        zero_infinity: bool,
+    },
+}
+
+impl Loss {
+    /// Whether it applies a softmax or a sigmoid by itself.
+    pub(crate) fn reads_logits(self) -> bool {
+        matches!(self, Self::CrossEntropy | Self::BinaryCrossEntropy | Self::Ctc { .. })
+    }
 }
 
 /// How a gradient changes the weights. Each follows PyTorch's optimiser of the same name.
@@ -53,13 +76,35 @@ pub(crate) struct Dropout {
 }
 
 impl Dropout {
-    /// Dropout works on what each dense, convolutional or recurrent layer reads, unless that is an
-    /// input of the model.
+    /// Whether a trainer's own rate applies to what a layer reads: it is dense, convolutional or
+    /// recurrent, and does not read an input of the model.
     pub fn applies_before(model: &Model, layer: usize) -> bool {
         matches!(
-            model.layers()[layer],
+            model.outlines()[layer],
             Layer::Dense(_) | Layer::Convolution(_) | Layer::Recurrent(_)
         ) && matches!(model.sources()[layer][0], Value::Layer(_))
+    }
+
+    /// That of what a layer reads.
+    pub fn before(self, model: &Model, layer: usize) -> Self {
+        match model.outlines()[layer] {
+            Layer::Dropout(rate) => Self { rate, ..self },
+            _ if Self::applies_before(model, layer) => self,
+            _ => Self { rate: 0.0, ..self },
+        }
+    }
+
+    /// That of what a layer's recurrent weights multiply, and its key for one direction of a row.
+    pub fn recurrent(
+        self,
+        model: &Model,
+        layer: usize,
+        row: usize,
+        direction: usize,
+    ) -> (Self, u32) {
+        let rate = model.training_options(layer).recurrent_dropout;
+        // No pass has so many steps.
+        (Self { rate, ..self }, self.key(layer, row, !direction))
     }
 
     /// The key of one vector. `step` counts from the start of the pass, and is 0 with no time axis.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::signature::{TimeRule, check_features, invalid};
 use super::time::{Length, ONCE, Timeline, TimelineId};
-use super::{Declared, Layer, Operation, Selector};
+use super::{Declared, Layer, LayerTraining, Operation, Selector};
 use crate::Result;
 
 /// A vector for each row of a batch, with a time axis or without one.
@@ -23,6 +23,20 @@ pub(crate) struct Node<L = Layer> {
     pub name: String,
     pub layer: L,
     pub sources: Vec<Value>,
+    pub training: LayerTraining,
+}
+
+impl<L> Node<L> {
+    /// One that trains as usual.
+    pub fn new(name: impl Into<String>, layer: L, sources: Vec<Value>) -> Self {
+        Self { name: name.into(), layer, sources, training: LayerTraining::default() }
+    }
+
+    /// The same place with another layer in it.
+    pub fn try_map<M>(self, change: impl FnOnce(L) -> Result<M>) -> Result<Node<M>> {
+        let Self { name, layer, sources, training } = self;
+        Ok(Node { name, layer: change(layer)?, sources, training })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -15,6 +15,8 @@ use crate::{Activation, Arithmetic, Cell, Role};
 pub(super) struct Head<'a> {
     pub cell: &'a Cell,
     index: usize,
+    /// The factors of any recurrent dropout, for all heads.
+    mask: Option<&'a Features>,
     nodes: RefCell<Vec<(Derivation, Features)>>,
 }
 
@@ -40,8 +42,8 @@ enum Derivation {
 }
 
 impl<'a> Head<'a> {
-    pub fn new(cell: &'a Cell, index: usize) -> Self {
-        Self { cell, index, nodes: Vec::with_capacity(32).into() }
+    pub fn new(cell: &'a Cell, index: usize, mask: Option<&'a Features>) -> Self {
+        Self { cell, index, mask, nodes: Vec::with_capacity(32).into() }
     }
 
     /// This head's indices in some blocks, each of which is `width` long over all heads.
@@ -56,7 +58,15 @@ impl<'a> Head<'a> {
     }
 
     /// `W·x + b` for some blocks of a matrix, one after the other.
-    pub fn product(&self, role: Role, blocks: Range<usize>, x: TapedVector) -> TapedVector<'_> {
+    pub fn product(
+        &'a self,
+        role: Role,
+        blocks: Range<usize>,
+        x: TapedVector<'a>,
+    ) -> TapedVector<'a> {
+        let mask = self.mask.filter(|_| role == Role::RecurrentWeights);
+        let own = |mask: &Features| self.share(0..1, mask.len()).map(|at| mask[at]).collect();
+        let x = mask.map_or(x, |mask| x * self.given(own(mask)));
         let (weights, bias, width) = self.matrix(role);
         let rows = self.share(blocks.clone(), width);
         let value = affine_rows(weights, rows, &x.value(), bias.and_then(|it| it.1.as_ref()));

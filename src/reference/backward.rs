@@ -101,8 +101,9 @@ impl RowTrace<'_> {
         };
         match &model.layers()[index] {
             Layer::Embedding(_) => each_step(&mut |x, dy| {
-                let row = &mut sums.of(Role::Weights)[x[0] as usize * dy.len()..];
-                row.iter_mut().zip(dy).for_each(|(sum, dy)| *sum += dy);
+                if model.training_options(index).padding_index != Some(x[0] as u32) {
+                    sums.add_at(Role::Weights, x[0] as usize * dy.len().., dy);
+                }
                 Features::zeros(1)
             }),
             Layer::Dense(layer) => each_step(&mut |x, dy| {
@@ -139,7 +140,8 @@ impl RowTrace<'_> {
                 let tape =
                     (&*sources[0], self.flags(Value::Layer(index)), &self.states[index][0][..]);
                 let carries = &mut carries[index];
-                let mut found = vec![recurrent::backward(layer, tape, dy, carries, sums)];
+                let mut found =
+                    vec![recurrent::backward(&self.masked(index, layer), tape, dy, carries, sums)];
                 held[index].iter().for_each(|dh| carries[0].hidden += dh);
                 for part in 1..sources.len() {
                     let parts = carries.iter_mut().map(|carry| carry.part(part - 1));

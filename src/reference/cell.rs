@@ -14,6 +14,9 @@ pub(super) struct RowState {
     pub cell: Features,
 }
 
+/// A cell, and the factors of any recurrent dropout.
+type MaskedCell<'a> = (&'a Cell, Option<&'a Features>);
+
 impl RowState {
     /// Goes back to the cell's initial state.
     pub fn reset(&mut self, cell: &Cell) {
@@ -58,7 +61,7 @@ impl RowState {
     }
 }
 
-pub(super) fn step(cell: &Cell, x: &Features, before: &RowState) -> RowState {
+pub(super) fn step(cell: MaskedCell, x: &Features, before: &RowState) -> RowState {
     let mut after = before.clone();
     for head in heads(cell) {
         let next = rules::step(&head, head.given(x.clone()), &before.states(&head));
@@ -69,7 +72,7 @@ pub(super) fn step(cell: &Cell, x: &Features, before: &RowState) -> RowState {
 
 /// The gradients of `x` and of the state before the step, from that of the state after it.
 pub(super) fn step_backward(
-    cell: &Cell,
+    cell: MaskedCell,
     x: &Features,
     before: &RowState,
     dafter: &RowState,
@@ -89,8 +92,8 @@ pub(super) fn step_backward(
     (dx, dbefore)
 }
 
-fn heads(cell: &Cell) -> impl Iterator<Item = Head<'_>> {
-    (0..cell.heads).map(|index| Head::new(cell, index))
+fn heads((cell, mask): MaskedCell<'_>) -> impl Iterator<Item = Head<'_>> {
+    (0..cell.heads).map(move |index| Head::new(cell, index, mask))
 }
 
 /// Where a head has a state: in `hidden` for state 0, and otherwise in `cell`.

@@ -202,6 +202,7 @@ impl<'a> Elements<'a> {
                     ),
                 }
             }
+            Layer::Dropout(_) => here(0, feature),
             Layer::Constant(layer) if layer.trainable => {
                 parameter(Role::Weights, feature, layer.values[feature])
             }

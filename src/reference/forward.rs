@@ -8,6 +8,7 @@ use ndarray::{Array1, s};
 use super::activation::activate;
 use super::cell::RowState;
 use super::elements::Elements;
+use super::recurrent::MaskedLayer;
 use super::{Features, Sequence, affine, recurrent, zeros_like};
 use crate::model::{Batch, Dropout, InputValues, Timeline, step};
 use crate::{
@@ -96,14 +97,24 @@ impl<'a> RowTrace<'a> {
 
     /// Applies dropout to a layer's input, or to the gradient of that input.
     pub fn drop_out(&self, layer: usize, sequence: &mut Sequence) {
-        let applies = Dropout::applies_before(self.model, layer);
-        let Some(dropout) = self.dropout.filter(|_| applies) else { return };
+        let dropout = self.dropout.map(|dropout| dropout.before(self.model, layer));
+        let Some(dropout) = dropout.filter(|dropout| dropout.rate > 0.0) else { return };
         for (step, values) in sequence.iter_mut().enumerate() {
             let key = dropout.key(layer, self.row, step);
             for (feature, value) in values.iter_mut().flatten().enumerate() {
                 *value *= f64::from(dropout.factor(key, feature));
             }
         }
+    }
+
+    /// A recurrent layer, with the factors of its recurrent dropout for each direction if it has any.
+    pub fn masked(&self, index: usize, layer: &'a Recurrent) -> MaskedLayer<'a> {
+        let mask = |direction| {
+            let (dropout, key) = self.dropout?.recurrent(self.model, index, self.row, direction);
+            let factors = (0..layer.cells()[0].outputs()).map(|unit| dropout.factor(key, unit));
+            (dropout.rate > 0.0).then(|| factors.map(f64::from).collect())
+        };
+        MaskedLayer { layer, masks: [0, 1].map(mask) }
     }
 
     /// The layer whose final state a selector reads.
@@ -159,7 +170,7 @@ impl<'a> RowTrace<'a> {
             }
             Layer::Recurrent(layer) => {
                 let flags = self.flags(model.sources()[index][0]);
-                recurrent::forward(layer, &sources[0], flags, &mut state)
+                recurrent::forward(&self.masked(index, layer), &sources[0], flags, &mut state)
             }
             Layer::Select(Selector::Final) => {
                 let (source, layer) = self.recurrent_source(index);

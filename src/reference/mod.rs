@@ -7,17 +7,15 @@ mod backward;
 mod cell;
 mod elements;
 mod forward;
+pub(crate) mod loss;
 mod masks;
 mod recurrent;
 mod rules;
 
-use ndarray::{
-    Array1, Array2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis, aview_mut1, aview1, s,
-};
+use ndarray::{Array1, Array2, ArrayView3, ArrayViewMut2, ArrayViewMut3, Axis, s};
 
+use crate::State;
 use crate::model::{Batch, Dropout};
-use crate::{Activation, State};
-use activation::activate;
 use backward::GradientSums;
 use forward::RowTrace;
 
@@ -67,11 +65,6 @@ pub(crate) fn backward(
         }
     }
     sums.flat
-}
-
-/// Writes the activation of one vector into another.
-pub(crate) fn activate_slice(function: Activation, sums: &[f32], results: &mut [f32]) {
-    aview_mut1(results).assign(&narrow(&activate(function, &aview1(sums).mapv(f64::from))));
 }
 
 fn write(sequence: &[Option<Features>], mut output: ArrayViewMut2<f32>) {

@@ -8,16 +8,23 @@ use super::{Features, Sequence};
 use crate::model::step;
 use crate::{Direction, Merge, Recurrent};
 
+/// A layer as one row sees it.
+pub(super) struct MaskedLayer<'a> {
+    pub layer: &'a Recurrent,
+    /// For each direction, the factors of any recurrent dropout.
+    pub masks: [Option<Features>; 2],
+}
+
 /// The layer's outputs. Takes each cell's state from the initial to the final one.
 pub(super) fn forward(
-    layer: &Recurrent,
+    masked @ MaskedLayer { layer, .. }: &MaskedLayer,
     inputs: &Sequence,
     flags: &[u8],
     states: &mut [RowState],
 ) -> Sequence {
     let mut outputs = vec![Vec::new(); inputs.len()];
     for (index, state) in states.iter_mut().enumerate() {
-        *state = walk(layer, index, inputs, flags, state.clone(), |step, _, after| {
+        *state = walk(masked, index, inputs, flags, state.clone(), |step, _, after| {
             outputs[step].push(after.hidden.clone());
         });
     }
@@ -28,7 +35,7 @@ pub(super) fn forward(
 
 /// Gives the inputs' gradient, and takes each cell's state gradient back to the initial state.
 pub(super) fn backward(
-    layer: &Recurrent,
+    masked @ MaskedLayer { layer, .. }: &MaskedLayer,
     (inputs, flags, initial): (&Sequence, &[u8], &[RowState]),
     gradients: &Sequence,
     carries: &mut [RowState],
@@ -37,7 +44,7 @@ pub(super) fn backward(
     // For each step and cell, the state before and the `h` after.
     let (mut before, mut after) = (vec![Vec::new(); inputs.len()], vec![Vec::new(); inputs.len()]);
     for (index, initial) in initial.iter().enumerate() {
-        walk(layer, index, inputs, flags, initial.clone(), |step, old, new| {
+        walk(masked, index, inputs, flags, initial.clone(), |step, old, new| {
             before[step].push(old);
             after[step].push(new.hidden.clone());
         });
@@ -51,7 +58,13 @@ pub(super) fn backward(
                 (&inputs[step], &gradients[step], &mut result[step])
             {
                 carry.hidden += &merge_backward(layer.direction(), &after[step], index, dy);
-                let (dx, dbefore) = cell::step_backward(cell, x, &before[step][index], carry, sums);
+                let (dx, dbefore) = cell::step_backward(
+                    (cell, masked.masks[index].as_ref()),
+                    x,
+                    &before[step][index],
+                    carry,
+                    sums,
+                );
                 *sum += &dx;
                 *carry = dbefore;
             }
@@ -66,7 +79,7 @@ pub(super) fn backward(
 
 /// Takes one cell through time, and shows `visit` the state before and after each valid step.
 fn walk(
-    layer: &Recurrent,
+    masked @ MaskedLayer { layer, .. }: &MaskedLayer,
     index: usize,
     inputs: &Sequence,
     flags: &[u8],
@@ -79,7 +92,7 @@ fn walk(
             carry.reset(cell);
         }
         if let Some(x) = &inputs[step] {
-            let after = cell::step(cell, x, &carry);
+            let after = cell::step((cell, masked.masks[index].as_ref()), x, &carry);
             visit(step, carry, &after);
             carry = after;
         }

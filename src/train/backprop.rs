@@ -6,13 +6,14 @@ use ndarray::{Array3, ArrayD, ArrayView, ArrayViewD, Axis, Dimension};
 
 use super::engine::{BatchPass, Engine, Flowing, List, Start};
 use super::sweeps::{self, Sweeps};
-use crate::lower::{InputGradients, Seed, Sink};
-use crate::model::{Batch, Ports, StepFlags};
+use crate::lower::{InputGradients, Purpose, Sink};
+use crate::model::{Batch, StepFlags};
 use crate::{Backend, Error, Input, Model, NamedArrays, Options, Result, State};
 
 /// A model made ready for forward and backward passes on one backend.
 ///
-/// [`Backend::Reference`] gives the f64 oracle's gradients.
+/// [`Backend::Reference`] gives the f64 oracle's gradients. Nothing is dropped here, whatever dropout
+/// the model has.
 ///
 /// ```
 /// use wgpu_rnn::ndarray::Array3;
@@ -54,7 +55,8 @@ pub struct Tape<'backprop, 'input> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Gradients {
-    /// Of every parameter, in the flat order that [`Parameter`](crate::Parameter) describes.
+    /// Of every parameter, in the flat order that [`Parameter`](crate::Parameter) describes. A frozen
+    /// one's is zero, and tied ones each have their sum.
     pub parameters: Vec<f32>,
     /// Of the first input, in its shape, and zero at masked steps; `None` for tokens. With no time
     /// axis it has one of length 1.
@@ -68,7 +70,7 @@ pub struct Gradients {
 impl Backprop {
     /// Prepares the model on a [`Backend`], or as [`Options`] say.
     pub fn new(model: &Model, options: impl Into<Options>) -> Result<Self> {
-        let (engine, backend) = super::open(model, &options.into(), false)?;
+        let (engine, backend) = super::open(model, &options.into(), Purpose::Gradients)?;
         let budget = super::DEFAULT_MEMORY_BUDGET;
         Ok(Self { model: model.clone(), engine, backend, budget, flags: StepFlags::default() })
     }
@@ -95,7 +97,8 @@ impl Backprop {
     /// The number of segments for an input of this size; with 1, nothing is run twice.
     pub fn segments(&self, batch: usize, steps: usize) -> Result<usize> {
         let all = self.model.steps_for(steps);
-        let each = sweeps::segment_steps(&*self.engine, &self.model, batch, &all, self.budget)?;
+        let each =
+            sweeps::segment_steps(&*self.engine, &self.model, batch, &all, (self.budget, false))?;
         Ok(all[self.model.main_timeline()].div_ceil(each))
     }
 
@@ -122,10 +125,7 @@ impl Backprop {
     ) -> Result<(NamedArrays, Tape<'backprop, 'input>)> {
         let mut tape = self.begin(input.into())?;
         let batch = Batch::new(tape.model, &tape.input, tape.flags);
-        let (mut outputs, mut arranged) = (batch.zeros(tape.model.output_ports())?, Ports::new());
-        batch.arrange_outputs("output", outputs.views_mut(), &mut arranged)?;
-        tape.sweeps.forward(&batch, true, Sink::Arrays(&mut arranged))?;
-        drop(arranged);
+        let outputs = tape.sweeps.outputs(&batch)?;
         Ok((outputs, tape))
     }
 
@@ -154,7 +154,7 @@ impl Backprop {
     ) -> Result<Tape<'backprop, 'input>> {
         let batch = input.check(&self.model, &mut self.flags)?;
         let start = input.given_state().map_or(Start::Initial, Start::Given);
-        let pass = BatchPass { start, dropout: None, loss_scale: 1.0, optimizer: None };
+        let pass = BatchPass { start, dropout: None, objectives: &[], optimizer: None };
         let sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, self.budget)?;
         Ok(Tape { sweeps, model: &self.model, input, flags: &self.flags })
     }
@@ -209,11 +209,12 @@ impl Tape<'_, '_> {
         outputs: &[ArrayViewD<f32>],
         inputs: InputGradients,
     ) -> Result<Vec<f32>> {
-        let (batch, mut arranged) = (Batch::new(self.model, &self.input, self.flags), Ports::new());
-        let outputs = outputs.iter().map(|gradient| gradient.view());
-        batch.arrange_outputs("the output's gradient", outputs, &mut arranged)?;
-        self.sweeps.backward(&batch, Seed::Arrays(&arranged), inputs)?;
-        self.sweeps.engine.list(List::Gradients, self.model.parameter_count())
+        let batch = Batch::new(self.model, &self.input, self.flags);
+        self.sweeps.backward_from(&batch, outputs.iter().map(|it| it.view()), inputs)?;
+        let mut gradients =
+            self.sweeps.engine.list(List::Gradients, self.model.parameter_count())?;
+        self.sweeps.engine.layout().spread(&mut gradients);
+        Ok(gradients)
     }
 }
 

@@ -5,8 +5,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use super::engine::{Engine, History, List};
+use super::engine::{Carryover, Engine, List};
 use crate::formats::{self, Attachments, Writer};
+use crate::model::GradientLayout;
 use crate::{Error, Model, Precision, Result, State};
 
 const FIRST_MOMENT: &str = "first_moment";
@@ -33,28 +34,30 @@ pub(super) struct Checkpoint {
     pub model: Model,
     pub progress: Progress,
     pub moments: [Vec<f32>; 2],
-    pub history: History,
+    pub carryover: Carryover,
 }
 
-/// Writes the engine's lists straight to the file, so that saving takes no copy of them.
+/// Writes the engine's lists straight to the file, so that saving takes no copy of them. The
+/// model's parameters are the engine's from the `first` on.
 pub(super) fn save(
     path: &Path,
-    model: &Model,
+    (model, first): (&Model, usize),
     progress: Progress,
     engine: &mut dyn Engine,
 ) -> Result<()> {
-    let History { updates, carried } = engine.history()?;
+    let Carryover { updates, carried } = engine.carryover()?;
     let carried = carried.filter(|_| progress.carried_rows.is_some());
     let carried = carried.map(|state| Vec::from_iter(state.arrays().flatten().copied()));
-    let mut extras =
-        Vec::from([FIRST_MOMENT, SECOND_MOMENT].map(|it| (it, model.parameter_count())));
+    let trained = engine.layout().length;
+    let mut extras = Vec::from([FIRST_MOMENT, SECOND_MOMENT].map(|it| (it, trained)));
     extras.extend(carried.iter().map(|values| (CARRIED, values.len())));
     let header = serde_json::to_value(CheckpointHeader { progress, updates });
     let model = model.clone().labelled(Precision::F32);
     let writer = Writer::new(&model, &extras, header.expect("plain numbers under named fields"))?;
     writer.save(path, |write| {
-        for list in [List::Parameters, List::FirstMoment, List::SecondMoment] {
-            engine.read(list, write)?;
+        engine.read(List::Parameters, first..first + model.parameter_count(), write)?;
+        for list in [List::FirstMoment, List::SecondMoment] {
+            engine.read(list, 0..trained, write)?;
         }
         write(carried.as_deref().unwrap_or_default())
     })
@@ -79,9 +82,10 @@ impl Checkpoint {
         let CheckpointHeader { progress, updates } = serde_json::from_value(metadata)
             .map_err(|error| formats::damaged("checkpoint", error))?;
 
+        let trained = GradientLayout::new(&model.for_trainer(false)?, true).length;
         let mut moment = |name: &str| {
             let values = tensors.remove(name).unwrap_or_default();
-            Error::check_shape(name, &[model.parameter_count()], &[values.len()]).map(|()| values)
+            Error::check_shape(name, &[trained], &[values.len()]).map(|()| values)
         };
         let moments = [moment(FIRST_MOMENT)?, moment(SECOND_MOMENT)?];
         if progress.carried_rows.is_some() && !progress.settings.carry_state {
@@ -90,7 +94,7 @@ impl Checkpoint {
         let carried = (tensors.remove(CARRIED).zip(progress.carried_rows))
             .map(|(values, rows)| unflatten(&model, rows, values))
             .transpose()?;
-        Ok(Self { model, progress, moments, history: History { updates, carried } })
+        Ok(Self { model, progress, moments, carryover: Carryover { updates, carried } })
     }
 }
 

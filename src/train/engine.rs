@@ -1,7 +1,9 @@
 //! What training asks of a backend.
 
+use std::ops::Range;
+
 use crate::lower::{InputGradients, OpProgram, Seed, Sink, Visit};
-use crate::model::{Batch, Dropout};
+use crate::model::{Batch, Dropout, GradientLayout, Objective};
 use crate::{Optimizer, Result, State};
 
 // In a browser wgpu's handles are not `Send`.
@@ -26,8 +28,8 @@ pub(super) enum Start<'a> {
 pub(super) struct BatchPass<'a> {
     pub start: Start<'a>,
     pub dropout: Option<Dropout>,
-    /// The scale of the objective, and the optimiser of the update that follows, if there are any.
-    pub loss_scale: f32,
+    /// The built-in losses, and the optimiser of the update that follows, if there are any.
+    pub objectives: &'a [Objective<'a>],
     pub optimizer: Option<Optimizer>,
 }
 
@@ -41,7 +43,8 @@ pub(super) enum Flowing {
 /// A boundary between segments for what flows forward in time, and one for the reverse cells.
 pub(super) type Ends = [usize; 2];
 
-/// The lists that an engine keeps, each in the model's flat parameter order.
+/// The lists that an engine keeps, the first in the model's flat order, and the others in its
+/// [layout](Engine::layout).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum List {
     Parameters,
@@ -63,7 +66,7 @@ pub(super) struct Report {
 
 /// What an engine keeps between steps, beside its lists.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct History {
+pub(super) struct Carryover {
     /// The updates that were not skipped.
     pub updates: u32,
     /// What [`Start::Carried`] would start from.
@@ -79,6 +82,8 @@ pub(super) trait Engine: MaybeSend {
     /// `None` for the reference, which takes whole rows through the graph in its one run of
     /// [`Region::Steps`](crate::lower::Region::Steps).
     fn program(&self) -> Option<&OpProgram>;
+
+    fn layout(&self) -> &GradientLayout;
 
     /// The memory of a tape, for timelines of these steps.
     fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64;
@@ -125,6 +130,9 @@ pub(super) trait Engine: MaybeSend {
 
     fn set_state_gradient(&mut self, gradient: &State) -> Result<()>;
 
+    /// Gives the pass a loss that the caller has computed.
+    fn set_loss(&mut self, loss: f32) -> Result<()>;
+
     /// Scales the gradients by `min(1, clip / (norm + 1e-6))`, and updates and repacks the
     /// parameters. If it `carries`, it keeps the working state for [`Start::Carried`]. Does none of
     /// it if the loss or the gradients' norm is not finite.
@@ -132,25 +140,30 @@ pub(super) trait Engine: MaybeSend {
 
     fn report(&mut self) -> Result<Report>;
 
-    /// Shows `visit` a list, piece after piece, with no copy of the whole.
-    fn read(&mut self, list: List, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()>;
+    /// Shows `visit` part of a list, piece after piece, with no copy of the whole.
+    fn read(
+        &mut self,
+        list: List,
+        part: Range<usize>,
+        visit: &mut dyn FnMut(&[f32]) -> Result<()>,
+    ) -> Result<()>;
 
     /// Replaces a list. The parameters are repacked.
     fn write(&mut self, list: List, values: &[f32]) -> Result<()>;
 
-    fn history(&mut self) -> Result<History>;
+    fn carryover(&mut self) -> Result<Carryover>;
 
-    fn restore(&mut self, history: &History) -> Result<()>;
+    fn restore(&mut self, carryover: &Carryover) -> Result<()>;
 
     /// Makes [`Start::Carried`] the model's initial state again, for any number of rows.
     fn forget_carried(&mut self);
 }
 
 impl dyn Engine + '_ {
-    /// A copy of a list of this length.
+    /// A copy of the first values of a list.
     pub fn list(&mut self, list: List, length: usize) -> Result<Vec<f32>> {
         let mut values = room(length)?;
-        self.read(list, &mut |piece| {
+        self.read(list, 0..length, &mut |piece| {
             values.extend_from_slice(piece);
             Ok(())
         })?;

@@ -1,17 +1,18 @@
 //! The training engine on a GPU. Its methods only record, apart from those that return host data.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{ArrayViewMut3, Axis};
+use ndarray::ArrayViewMut3;
 
-use super::engine::{BatchPass, Ends, Engine, Flowing, History, List, Report, Start};
+use super::engine::{BatchPass, Carryover, Ends, Engine, Flowing, List, Report, Start};
 use crate::gpu::plan::{
     BackwardScope, BufferView, Extent, Piece, Positions, Slot, clear, copy, finite_check, parts,
     scalar_bits, scalars, totals,
 };
 use crate::gpu::{Context, Executor, Network, Plan, Planner, Tuning};
-use crate::lower::{InputGradients, OpProgram, Region, Seed, Sink, ValueId, Visit};
-use crate::model::{Batch, Objective, TargetView};
+use crate::lower::{InputGradients, OpProgram, Purpose, Region, Seed, Sink, ValueId, Visit};
+use crate::model::{Batch, GradientLayout, Objective};
 use crate::runner::block_on;
 use crate::{Model, Optimizer, Result, State};
 
@@ -47,8 +48,8 @@ impl Flowing {
 }
 
 impl Gpu {
-    pub fn new(context: &Context, model: &Model, tuning: Tuning, dropout: bool) -> Result<Self> {
-        let network = Network::for_training(context, model, tuning, dropout)?;
+    pub fn new(context: &Context, model: &Model, tuning: Tuning, purpose: Purpose) -> Result<Self> {
+        let network = Network::for_training(context, model, tuning, purpose)?;
         context.settle()?;
         Ok(Self {
             executor: Executor::new(&network),
@@ -125,33 +126,20 @@ impl Gpu {
         Piece { first_step: segment.origin().1, call_steps: segment.all_steps().to_vec(), ..piece }
     }
 
-    /// Uploads the targets and scores the output, if the visit's region gives it.
+    /// Uploads the targets of the outputs that the visit's region gives, and scores those.
     fn score(
         &mut self,
         plan: &mut Plan,
         (piece, segment): (&Piece, &Batch),
-        objective: &Objective,
+        objectives: &[Objective],
         visit: Visit,
     ) -> Result<()> {
-        let program = &self.planner.outline.program;
-        if program.outputs_of(visit.region).next().is_none() {
-            return Ok(());
-        }
-        let (tensor, timeline) = (
-            self.planner.targets(piece, objective.loss),
-            program.values[program.outputs[0]].timeline,
-        );
-        match objective.targets {
-            TargetView::Values(values) => {
-                self.executor.write_array(tensor, segment.cut(timeline, values))?
-            }
-            TargetView::Classes(classes) => self
-                .executor
-                .write_array(tensor, segment.cut(timeline, classes).insert_axis(Axis(2)))?,
-        }
         let flow = BackwardScope { inputs: false, compensated: self.compensated };
-        self.planner.score(plan, piece, objective.loss, visit.counted, flow);
-        Ok(())
+        self.planner.outline.program.outputs_of(visit.region).try_for_each(|output| {
+            let objective = (output, &objectives[output]);
+            self.planner.score(plan, piece, objective, visit.counted, flow);
+            self.executor.write_targets(piece, segment, objective)
+        })
     }
 
     fn list(&self, list: List) -> BufferView {
@@ -167,6 +155,10 @@ impl Gpu {
 impl Engine for Gpu {
     fn program(&self) -> Option<&OpProgram> {
         Some(&self.planner.outline.program)
+    }
+
+    fn layout(&self) -> &GradientLayout {
+        self.planner.gradient_layout()
     }
 
     fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64 {
@@ -187,7 +179,7 @@ impl Engine for Gpu {
         self.executor.write(
             scalars(),
             0,
-            &scalar_bits(pass.dropout, pass.loss_scale, pass.optimizer),
+            &scalar_bits(pass.dropout, pass.objectives, pass.optimizer),
         )?;
         match pass.start {
             Start::Initial => self.planner.restart(&mut plan, self.lines(WORKING), self.rows),
@@ -225,8 +217,8 @@ impl Engine for Gpu {
             (self.planner.clone(), self.piece(segment), Plan::default());
         self.executor.write_inputs(&piece, segment, visit.region, None)?;
         planner.forward_region(&mut plan, &piece, visit)?;
-        if let Sink::Loss(objective) = sink {
-            self.score(&mut plan, (&piece, segment), objective, visit)?;
+        if let Sink::Loss(objectives) = sink {
+            self.score(&mut plan, (&piece, segment), objectives, visit)?;
         }
         self.executor.run(&plan)?;
         let (Sink::Arrays(arrays), program) = (sink, &planner.outline.program) else {
@@ -251,7 +243,9 @@ impl Engine for Gpu {
             (self.planner.clone(), self.piece(segment), Plan::default());
         let program = &planner.outline.program;
         match seed {
-            Seed::Loss(objective) => self.score(&mut plan, (&piece, segment), objective, visit)?,
+            Seed::Loss(objectives) => {
+                self.score(&mut plan, (&piece, segment), objectives, visit)?
+            }
             Seed::Arrays(arrays) => {
                 for index in program.outputs_of(visit.region) {
                     let gradient = program.output_gradients[index];
@@ -278,6 +272,10 @@ impl Engine for Gpu {
         self.write_state(Slot::StateGradient, gradient, self.rows)
     }
 
+    fn set_loss(&mut self, loss: f32) -> Result<()> {
+        self.executor.write(totals(), 0, &[loss])
+    }
+
     fn update(&mut self, optimizer: Optimizer, clip: Option<f32>, carries: bool) -> Result<()> {
         let mut plan = Plan::default();
         self.planner.update(&mut plan, optimizer, clip);
@@ -297,11 +295,16 @@ impl Engine for Gpu {
         Ok(Report { loss, skipped: std::mem::replace(&mut self.reported_skips, skips) != skips })
     }
 
-    fn read(&mut self, list: List, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
+    fn read(
+        &mut self,
+        list: List,
+        whole: Range<usize>,
+        visit: &mut dyn FnMut(&[f32]) -> Result<()>,
+    ) -> Result<()> {
         let tensor = self.list(list);
         self.queued = 0;
-        parts(self.planner.outline.parameters, READ_VALUES).try_for_each(|part| {
-            let bytes = 4 * part.start as u64..4 * part.end as u64;
+        parts(whole.len(), READ_VALUES).try_for_each(|part| {
+            let bytes = 4 * (whole.start + part.start) as u64..4 * (whole.start + part.end) as u64;
             block_on(self.executor.read_parts(&[(tensor, bytes)], &mut *visit))?
         })
     }
@@ -310,21 +313,21 @@ impl Engine for Gpu {
         self.executor.write(self.list(list), 0, values)?;
         self.run(|this, plan| {
             if list == List::Parameters {
-                this.planner.repack(plan);
+                this.planner.repack(plan, |_| true);
             }
             Ok(())
         })
     }
 
-    fn history(&mut self) -> Result<History> {
+    fn carryover(&mut self) -> Result<Carryover> {
         let carried = self.carried_rows.map(|rows| self.read_state(Slot::Carried, rows));
-        Ok(History {
+        Ok(Carryover {
             updates: self.read_all(&[finite_check()])?[1].to_bits(),
             carried: carried.transpose()?,
         })
     }
 
-    fn restore(&mut self, History { updates, carried }: &History) -> Result<()> {
+    fn restore(&mut self, Carryover { updates, carried }: &Carryover) -> Result<()> {
         self.executor.write(finite_check(), 0, &[0, *updates, self.reported_skips])?;
         self.carried_rows =
             carried.as_ref().and_then(|state| state.arrays().next()).map(|hidden| hidden.dim().1);
@@ -350,20 +353,23 @@ mod tests {
     fn a_new_seed_or_learning_rate_binds_nothing() {
         let context = pollster::block_on(Context::new()).unwrap();
         let model = Model::builder(2).rnn(2).rnn(2).build(0).unwrap();
-        let mut engine = Gpu::new(&context, &model, Tuning::default(), true).unwrap();
+        let mut engine =
+            Gpu::new(&context, &model, Tuning::default(), Purpose::Training { dropout: true })
+                .unwrap();
         let (x, mut flags) = (Array3::ones((2, 3, 2)), StepFlags::default());
         let input = Input::features(x.view());
         let batch = input.check(&model, &mut flags).unwrap();
-        let objective = Objective::new(Loss::MeanSquaredError, x.view().into(), batch).unwrap();
+        let objectives =
+            &Objective::all(&[(Loss::MeanSquaredError, 1.0)], &x.view().into(), batch).unwrap();
         let [_, warm, later] = [1, 2, 3].map(|seed| {
             let (dropout, optimizer) =
                 (Dropout { rate: 0.5, seed }, Optimizer::adam(0.1 / seed as f32));
-            let (start, loss_scale) = (Start::Initial, objective.scale);
+            let start = Start::Initial;
             let pass =
-                BatchPass { start, dropout: Some(dropout), loss_scale, optimizer: Some(optimizer) };
+                BatchPass { start, dropout: Some(dropout), objectives, optimizer: Some(optimizer) };
             let mut sweeps = Sweeps::begin(&mut engine, &batch, pass, u64::MAX).unwrap();
             sweeps.forward(&batch, true, Sink::Nowhere).unwrap();
-            sweeps.backward(&batch, Seed::Loss(&objective), &mut []).unwrap();
+            sweeps.backward(&batch, Seed::Loss(objectives), &mut []).unwrap();
             engine.update(optimizer, None, false).unwrap();
             engine.executor.prepared()
         });

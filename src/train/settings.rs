@@ -4,8 +4,10 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
+use super::losses::Losses;
+use crate::lower::Purpose;
 use crate::model::Dropout;
-use crate::{Error, Loss, Optimizer, Result};
+use crate::{Error, Loss, Model, Optimizer, Result};
 
 /// The settings of a [`Trainer`](super::Trainer). A checkpoint keeps them.
 ///
@@ -21,7 +23,8 @@ use crate::{Error, Loss, Optimizer, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Settings {
-    pub(super) loss: Loss,
+    #[serde(rename = "loss")]
+    pub(super) losses: Losses,
     pub(super) optimizer: Optimizer,
     pub(super) clip_norm: Option<f32>,
     dropout_rate: f32,
@@ -34,8 +37,19 @@ impl Settings {
     /// No clipping, no dropout, no carried state, and the
     /// [default budget](super::DEFAULT_MEMORY_BUDGET).
     pub fn new(loss: Loss, optimizer: Optimizer) -> Self {
+        Self::for_outputs(&[(loss, 1.0)], optimizer)
+    }
+
+    /// The same for a caller that brings its own loss to [`step_with`](super::Trainer::step_with).
+    pub fn for_own_loss(optimizer: Optimizer) -> Self {
+        Self::for_outputs(&[], optimizer)
+    }
+
+    /// The same with a loss and its weight for each output, in the model's order. Training makes
+    /// their weighted sum small.
+    pub fn for_outputs(losses: &[(Loss, f32)], optimizer: Optimizer) -> Self {
         Self {
-            loss,
+            losses: Losses::new(losses),
             optimizer,
             clip_norm: None,
             dropout_rate: 0.0,
@@ -51,9 +65,16 @@ impl Settings {
     }
 
     /// Drops this share of what each dense, convolutional or recurrent layer reads, unless that is
-    /// an input of the model, and scales the rest up. A seed drops the same values on every backend.
+    /// an input of the model, and scales the rest up. That must be some layer. For `seed`, see
+    /// [`seed`](Self::seed).
     pub fn dropout(self, rate: f32, seed: u64) -> Self {
         Self { dropout_rate: rate, dropout_seed: seed, ..self }
+    }
+
+    /// Sets the seed of all dropout, the model's [own](crate::Builder::dropout) included. A seed
+    /// drops the same values on every backend.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { dropout_seed: seed, ..self }
     }
 
     /// Truncated backpropagation through time: each step starts from the final state of the step
@@ -68,14 +89,18 @@ impl Settings {
         Self { memory_budget: bytes, ..self }
     }
 
-    pub(super) fn drops(&self) -> bool {
-        self.dropout_rate > 0.0
+    pub(crate) fn purpose(&self) -> Purpose {
+        Purpose::Training { dropout: self.dropout_rate > 0.0 }
     }
 
-    pub(crate) fn dropout_at(&self, step: u64) -> Option<Dropout> {
-        let draw = |seed| Xoshiro256PlusPlus::seed_from_u64(seed).random::<u64>();
-        let seed = draw(draw(self.dropout_seed) ^ step) as u32;
-        self.drops().then_some(Dropout { rate: self.dropout_rate, seed })
+    pub(crate) fn dropout_at(&self, step: u64) -> Dropout {
+        Dropout { rate: self.dropout_rate, seed: mix(self.dropout_seed, step) as u32 }
+    }
+
+    /// Takes away a dropout rate that applies to no layer of the model, and says whether it did.
+    pub(super) fn remove_idle_dropout(&mut self, model: &Model) -> bool {
+        let applies = (0..model.layers().len()).any(|layer| Dropout::applies_before(model, layer));
+        !applies && std::mem::take(&mut self.dropout_rate) > 0.0
     }
 
     pub(super) fn validate(&self) -> Result<()> {
@@ -106,6 +131,12 @@ impl Settings {
             }
         }
     }
+}
+
+/// A seed of its own for each count.
+pub(super) fn mix(seed: u64, count: u64) -> u64 {
+    let draw = |seed| Xoshiro256PlusPlus::seed_from_u64(seed).random::<u64>();
+    draw(draw(seed) ^ count)
 }
 
 impl Optimizer {

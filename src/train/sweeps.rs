@@ -8,10 +8,12 @@
 
 use std::ops::Range;
 
+use ndarray::ArrayViewD;
+
 use super::engine::{BatchPass, Ends, Engine, Flowing};
 use crate::lower::{InputGradients, Region, Seed, Sink, TimeCut, Visit};
-use crate::model::{Batch, StateEntry};
-use crate::{Error, Model, Result, State, limits};
+use crate::model::{Batch, Ports, StateEntry};
+use crate::{Error, Loss, Model, NamedArrays, Result, State, limits};
 
 /// Boundaries that take less than this in all are no reason for longer segments.
 const SMALL_BOUNDARIES_BYTES: u64 = 1 << 20;
@@ -35,7 +37,7 @@ pub(super) fn segment_steps(
     model: &Model,
     rows: usize,
     steps: &[usize],
-    budget: u64,
+    (budget, needs_whole_rows): (u64, bool),
 ) -> Result<usize> {
     let (main, fewest) = (model.main_timeline(), steps.iter().copied().min().unwrap_or(0));
     if rows == 0 || fewest == 0 {
@@ -48,8 +50,12 @@ pub(super) fn segment_steps(
         .try_for_each(|&steps| limits::check("the number of steps", limits::STEPS, steps))?;
     let (all, most) = (steps[main], engine.most_steps(rows, steps)?);
     let Some(program) = engine.program() else { return Ok(all) };
-    if program.cut == TimeCut::Never {
-        let what = "of a model that cannot be cut in time";
+    if program.cut == TimeCut::Never || needs_whole_rows {
+        let what = if needs_whole_rows {
+            "for CTC, which is not cut in time"
+        } else {
+            "of a model that cannot be cut in time"
+        };
         let bytes = engine.tape_bytes(rows, steps);
         Error::check_limit(format_args!("the tape {what}, in bytes,"), budget, bytes)?;
         limits::check(
@@ -92,8 +98,9 @@ impl<'a> Sweeps<'a> {
         pass: BatchPass,
         budget: u64,
     ) -> Result<Self> {
+        let limits = (budget, pass.objectives.iter().any(|it| matches!(it.loss, Loss::Ctc { .. })));
         let segment_steps =
-            segment_steps(engine, batch.model, batch.rows(), batch.all_steps(), budget)?;
+            segment_steps(engine, batch.model, batch.rows(), batch.all_steps(), limits)?;
         let segments = batch.size().1.div_ceil(segment_steps);
         engine.begin(pass, batch, &batch.during(0..segment_steps), segments)?;
         Ok(Self { engine, segment_steps, segments, taped: None })
@@ -125,6 +132,27 @@ impl<'a> Sweeps<'a> {
             self.engine.forward(Visit::once(Region::Epilogue), &latest, sink)?;
         }
         Ok(())
+    }
+
+    /// A forward pass that a backward one follows, and its outputs in the caller's shapes.
+    pub fn outputs(&mut self, batch: &Batch) -> Result<NamedArrays> {
+        let (mut outputs, mut arranged) = (batch.zeros(batch.model.output_ports())?, Ports::new());
+        batch.arrange_outputs("output", outputs.views_mut(), &mut arranged)?;
+        self.forward(batch, true, Sink::Arrays(&mut arranged))?;
+        drop(arranged);
+        Ok(outputs)
+    }
+
+    /// A backward pass from gradients in the shapes of those outputs.
+    pub fn backward_from<'b>(
+        &mut self,
+        batch: &Batch,
+        gradients: impl ExactSizeIterator<Item = ArrayViewD<'b, f32>>,
+        inputs: InputGradients,
+    ) -> Result<()> {
+        let mut arranged = Ports::new();
+        batch.arrange_outputs("the output's gradient", gradients, &mut arranged)?;
+        self.backward(batch, Seed::Arrays(&arranged), inputs)
     }
 
     /// Leaves the gradient of the initial state as the working one, and the final state too.

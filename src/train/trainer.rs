@@ -3,17 +3,19 @@
 use std::fmt;
 use std::path::Path;
 
+use ndarray::{ArrayViewD, ArrayViewMutD};
+
 use super::checkpoint::{self, Checkpoint, Progress};
 use super::engine::{BatchPass, Engine, List, Start};
 use super::sweeps::Sweeps;
 use super::{Settings, Targets};
 use crate::lower::{Seed, Sink};
-use crate::model::{Objective, StepFlags};
+use crate::model::{Batch, Objective, StepFlags};
 use crate::{Backend, Error, Input, Model, Optimizer, Options, Result};
 
 /// Trains a model. The weights, the optimiser's state and any carried state stay on the backend.
 ///
-/// Both cross-entropies read the model's output as logits, or, if it ends in a softmax,
+/// The cross-entropies and CTC read the model's output as logits, or, if it ends in a softmax,
 /// log-softmax or sigmoid, the sums before that. The same settings, data and backend give the
 /// same bits on one machine.
 ///
@@ -37,11 +39,12 @@ use crate::{Backend, Error, Input, Model, Optimizer, Options, Result};
 pub struct Trainer {
     /// As it was given; the engine has the current weights.
     model: Model,
-    /// The same with the output that the loss reads.
-    scored: Model,
+    /// What the engine runs: the same with the outputs that the losses read, and with any learned
+    /// initial states before its other parameters.
+    pub(super) scored: Model,
     engine: Box<dyn Engine>,
     backend: Backend,
-    progress: Progress,
+    pub(super) progress: Progress,
     /// Whether the engine's latest pass is a step whose loss has not been read.
     unread: bool,
     loss: Option<f32>,
@@ -52,14 +55,30 @@ pub struct Trainer {
 
 impl Trainer {
     /// Prepares the model on a [`Backend`], or as [`Options`] say.
-    pub fn new(model: &Model, settings: Settings, options: impl Into<Options>) -> Result<Self> {
+    pub fn new(model: &Model, mut settings: Settings, options: impl Into<Options>) -> Result<Self> {
         settings.validate()?;
+        settings.losses.check(model)?;
+        let mut losses = settings.losses.each().iter().enumerate();
+        let scored = model.for_trainer(losses.len() > 0)?;
+        let scored =
+            losses.try_fold(scored, |model, (output, loss)| model.for_loss(output, loss.0))?;
+        let refuse = |reason: &str| Err(Error::Invalid(reason.into()));
+        if settings.remove_idle_dropout(model) {
+            return refuse(
+                "the dropout rate would do nothing, since every layer with weights reads an input; \
+                 `Builder::dropout` puts dropout anywhere",
+            );
+        }
+        if model.parameter_count() > 0 && !(0..model.layers().len()).any(|it| model.trains(it)) {
+            return refuse("every parameter is frozen; `Model::with_rate_factor` thaws some");
+        }
         if settings.carry_state {
             model.check_streamable()?;
+            if scored.parameter_count() > model.parameter_count() {
+                return refuse("a trainer that carries its state cannot learn an initial one");
+            }
         }
-        let scored = model.with_masked_output()?;
-        let (engine, backend) =
-            super::open(&scored.for_loss(settings.loss)?, &options.into(), settings.drops())?;
+        let (engine, backend) = super::open(&scored, &options.into(), settings.purpose())?;
         Ok(Self {
             model: model.clone(),
             scored,
@@ -75,27 +94,46 @@ impl Trainer {
 
     /// Goes on from a checkpoint that [`save`](Self::save) wrote, on any backend.
     pub fn resume(path: impl AsRef<Path>, options: impl Into<Options>) -> Result<Self> {
-        let Checkpoint { model, progress, moments, history } = Checkpoint::read(path.as_ref())?;
+        let Checkpoint { model, mut progress, moments, carryover } =
+            Checkpoint::read(path.as_ref())?;
+        // Version 1 allowed such a rate.
+        progress.settings.remove_idle_dropout(&model);
         let mut trainer = Self::new(&model, progress.settings, options)?;
         for (list, values) in [List::FirstMoment, List::SecondMoment].into_iter().zip(moments) {
             trainer.engine.write(list, &values)?;
         }
-        trainer.engine.restore(&history)?;
+        trainer.engine.restore(&carryover)?;
         Ok(Self { progress, ..trainer })
     }
 
     /// Writes the model, the settings, the optimiser's state and any carried state. The file at
     /// `path` is replaced at once or not at all, and [`Model::load`] opens it too.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        checkpoint::save(path.as_ref(), &self.model, self.progress, &mut *self.engine)
+        let (mut model, first) = (self.model.clone(), self.learned_states());
+        model.set_learned_states(&self.engine.list(List::Parameters, first)?)?;
+        checkpoint::save(path.as_ref(), (&model, first), self.progress, &mut *self.engine)
     }
 
     /// The model with the weights as they are now.
     pub fn model(&mut self) -> Result<Model> {
-        let parameters = self.engine.list(List::Parameters, self.model.parameter_count())?;
-        let mut model = self.model.clone();
-        model.set_flat_parameters(&parameters)?;
+        let (all, mut model) = (self.parameters()?, self.model.clone());
+        let (states, parameters) = all.split_at(self.learned_states());
+        model.set_flat_parameters(parameters)?;
+        model.set_learned_states(states)?;
         Ok(model)
+    }
+
+    /// The number of values in the initial states that are learned.
+    fn learned_states(&self) -> usize {
+        self.scored.parameter_count() - self.model.parameter_count()
+    }
+
+    pub(super) fn parameters(&mut self) -> Result<Vec<f32>> {
+        self.engine.list(List::Parameters, self.scored.parameter_count())
+    }
+
+    pub(super) fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
+        self.engine.write(List::Parameters, parameters)
     }
 
     /// The backend in use; never [`Backend::Auto`].
@@ -138,28 +176,124 @@ impl Trainer {
         input: impl Into<Input<'a>>,
         targets: impl Into<Targets<'b>>,
     ) -> Result<()> {
-        let (input, Progress { settings, steps, carried_rows }) = (input.into(), self.progress);
-        let batch = input.check(&self.scored, &mut self.flags)?;
-        let objective = Objective::new(settings.loss, targets.into(), batch)?;
-        let rows = batch.size().0;
+        let targets = targets.into();
+        self.checked(input.into(), |this, batch| {
+            let objectives = this.objectives(&targets, *batch)?;
+            require_loss(&objectives).and_then(|()| this.descend(batch, &objectives))
+        })
+    }
+
+    /// [`step`](Self::step) with the caller's own loss, for [such settings](Settings::for_own_loss).
+    /// `loss` is shown the model's output and an array of zeros in its shape. It writes the loss's
+    /// gradient there, and gives the loss. Gradients at masked steps are ignored.
+    ///
+    /// ```
+    /// use wgpu_rnn::ndarray::Array3;
+    /// use wgpu_rnn::train::{Settings, Trainer};
+    /// use wgpu_rnn::{Backend, Model, Optimizer};
+    ///
+    /// let (model, x) = (Model::builder(3).gru(8).build(0)?, Array3::ones((2, 5, 3)));
+    /// let settings = Settings::for_own_loss(Optimizer::adam(0.01)).clip_norm(1.0);
+    /// let mut trainer = Trainer::new(&model, settings, Backend::Auto)?;
+    /// let mut step = || {
+    ///     trainer.step_with(x.view(), |y, mut dy| {
+    ///         dy.assign(&y.sinh());
+    ///         y.cosh().sum()
+    ///     })
+    /// };
+    /// assert!(step()? > step()?);
+    /// # Ok::<(), wgpu_rnn::Error>(())
+    /// ```
+    pub fn step_with<'a>(
+        &mut self,
+        input: impl Into<Input<'a>>,
+        loss: impl FnOnce(ArrayViewD<f32>, ArrayViewMutD<f32>) -> f32,
+    ) -> Result<f32> {
+        self.model.check_output_count(1)?;
+        self.step_with_all(input, |outputs, gradients| {
+            loss(outputs[0].view(), gradients[0].view_mut())
+        })
+    }
+
+    /// [`step_with`](Self::step_with) for any number of outputs, which come in the model's order.
+    pub fn step_with_all<'a>(
+        &mut self,
+        input: impl Into<Input<'a>>,
+        loss: impl FnOnce(&[ArrayViewD<f32>], &mut [ArrayViewMutD<f32>]) -> f32,
+    ) -> Result<f32> {
+        if !self.progress.settings.losses.each().is_empty() {
+            let reason = "the trainer has a loss already; make it with `Settings::for_own_loss`";
+            return Err(Error::Invalid(reason.into()));
+        }
+        self.checked(input.into(), |this, batch| {
+            this.update(batch, &[], |sweeps| {
+                let outputs = sweeps.outputs(batch)?;
+                let outputs = Vec::from_iter(outputs.0.iter().map(|(_, array)| array.view()));
+                let mut gradients = batch.zeros(batch.model.output_ports())?;
+                sweeps
+                    .engine
+                    .set_loss(loss(&outputs, &mut Vec::from_iter(gradients.views_mut())))?;
+                sweeps.backward_from(batch, gradients.0.iter().map(|it| it.1.view()), &mut [])
+            })
+        })?;
+        self.loss()
+    }
+
+    /// Shows `then` the input as a checked batch.
+    fn checked<T>(
+        &mut self,
+        input: Input,
+        then: impl FnOnce(&mut Self, &Batch) -> Result<T>,
+    ) -> Result<T> {
+        if input.given_state().is_some() && self.learned_states() > 0 {
+            let reason = "the model learns its initial state, so a trainer can be given none";
+            return Err(Error::Invalid(reason.into()));
+        }
+        let (model, mut flags) = (self.scored.clone(), std::mem::take(&mut self.flags));
+        let result = input.check(&model, &mut flags).and_then(|batch| then(self, &batch));
+        self.flags = flags;
+        result
+    }
+
+    pub(super) fn objectives<'a>(
+        &self,
+        targets: &Targets<'a>,
+        batch: Batch,
+    ) -> Result<Vec<Objective<'a>>> {
+        Objective::all(self.progress.settings.losses.built_in()?, targets, batch)
+    }
+
+    /// A step on the built-in losses.
+    pub(super) fn descend(&mut self, batch: &Batch, objectives: &[Objective]) -> Result<()> {
+        self.update(batch, objectives, |sweeps| {
+            sweeps.forward(batch, true, Sink::Nowhere)?;
+            sweeps.backward(batch, Seed::Loss(objectives), &mut [])
+        })
+    }
+
+    /// A step along the gradients that `passes` leave.
+    fn update(
+        &mut self,
+        batch: &Batch,
+        objectives: &[Objective],
+        passes: impl FnOnce(&mut Sweeps) -> Result<()>,
+    ) -> Result<()> {
+        let (Progress { settings, steps, carried_rows }, rows) = (self.progress, batch.rows());
         let what = "the rows of the input, since a state is carried";
         Error::check_shape(what, &[carried_rows.unwrap_or(rows)], &[rows])?;
-
         if settings.carry_state {
             batch.check_strides()?;
         }
-
         let otherwise = if carried_rows.is_some() { Start::Carried } else { Start::Initial };
         let pass = BatchPass {
-            start: input.given_state().map_or(otherwise, Start::Given),
-            dropout: settings.dropout_at(steps),
-            loss_scale: objective.scale,
+            start: batch.given_state().map_or(otherwise, Start::Given),
+            dropout: Some(settings.dropout_at(steps)),
+            objectives,
             optimizer: Some(settings.optimizer),
         };
-        let mut sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, settings.memory_budget)?;
+        let mut sweeps = Sweeps::begin(&mut *self.engine, batch, pass, settings.memory_budget)?;
         (self.unread, self.loss) = (false, None);
-        sweeps.forward(&batch, true, Sink::Nowhere)?;
-        sweeps.backward(&batch, Seed::Loss(&objective), &mut [])?;
+        passes(&mut sweeps)?;
         self.engine.update(settings.optimizer, settings.clip_norm, settings.carry_state)?;
         self.unread = true;
         self.progress.steps = steps.wrapping_add(1);
@@ -184,14 +318,20 @@ impl Trainer {
         input: impl Into<Input<'a>>,
         targets: impl Into<Targets<'b>>,
     ) -> Result<f32> {
+        let targets = targets.into();
+        self.checked(input.into(), |this, batch| {
+            let objectives = this.objectives(&targets, *batch)?;
+            require_loss(&objectives).and_then(|()| this.score(batch, &objectives))
+        })
+    }
+
+    pub(super) fn score(&mut self, batch: &Batch, objectives: &[Objective]) -> Result<f32> {
         self.read_report()?;
-        let (input, settings) = (input.into(), self.progress.settings);
-        let batch = input.check(&self.scored, &mut self.flags)?;
-        let objective = Objective::new(settings.loss, targets.into(), batch)?;
-        let start = input.given_state().map_or(Start::Initial, Start::Given);
-        let pass = BatchPass { start, dropout: None, loss_scale: objective.scale, optimizer: None };
-        let mut sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, settings.memory_budget)?;
-        sweeps.forward(&batch, false, Sink::Loss(&objective))?;
+        let start = batch.given_state().map_or(Start::Initial, Start::Given);
+        let pass = BatchPass { start, dropout: None, objectives, optimizer: None };
+        let budget = self.progress.settings.memory_budget;
+        let mut sweeps = Sweeps::begin(&mut *self.engine, batch, pass, budget)?;
+        sweeps.forward(batch, false, Sink::Loss(objectives))?;
         Some(self.engine.report()?.loss).filter(|loss| loss.is_finite()).ok_or(Error::NotFinite)
     }
 
@@ -210,6 +350,15 @@ impl Trainer {
             self.skipped |= report.skipped;
         }
         Ok(())
+    }
+}
+
+pub(super) fn require_loss(objectives: &[Objective]) -> Result<()> {
+    match objectives.iter().any(|objective| objective.scale > 0.0) {
+        true => Ok(()),
+        false => Err(Error::Invalid(
+            "the batch has no valid step with a target and a weight to take a loss from".into(),
+        )),
     }
 }
 

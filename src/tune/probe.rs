@@ -47,7 +47,12 @@ impl<'a> Probe<'a> {
 
     pub fn network(&self, context: &Context, tuning: Tuning) -> Result<Network> {
         if self.job.training {
-            return Network::for_training(context, self.model, tuning, false);
+            return Network::for_training(
+                context,
+                self.model,
+                tuning,
+                crate::lower::Purpose::Gradients,
+            );
         }
         Network::with_tuning(context, self.model, self.job.precision, tuning)
     }

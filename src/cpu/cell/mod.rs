@@ -13,9 +13,10 @@ use super::packed::{PackedMatrix, Packing};
 use super::plan;
 use super::pool::{Threads, share};
 use super::weights::FindArray;
+use crate::lower::OpProgram;
 use crate::lower::cell::StagedTimestep;
 use crate::model::MatrixFormat;
-use crate::{Cell, Model, Result, Role};
+use crate::{Cell, Result, Role};
 pub(super) use place::{FrameArray, FrameColumn, Place, RowOf, Write};
 pub(super) use turns::{Arrays, BAND, CELL, CellPass, HIDDEN, SUMS, Turn, Turns};
 #[cfg(test)]
@@ -67,12 +68,13 @@ pub(super) struct MatrixRows {
 
 impl PackedCell {
     /// Each head of each direction, with all trainable values zero.
-    pub fn all(model: &Model, index: usize, packing: Packing) -> Result<Vec<Self>> {
+    pub fn all(program: &OpProgram, index: usize, packing: Packing) -> Result<Vec<Self>> {
+        let model = &program.model;
         let layer = model.layers()[index].as_recurrent().expect("it is a scan");
         let Packing { tile, trained, .. } = packing;
         let mut all = Vec::new();
         for (direction, cell) in layer.cells().iter().enumerate() {
-            let equations = cell.equations();
+            let equations = cell.equations().masking_operands(program.masks_operands(index));
             let format = |role| {
                 let format =
                     model.range(index, direction, role).and_then(|it| model.format_at(it.start));
@@ -130,7 +132,7 @@ impl PackedCell {
                 lanes,
             ),
         };
-        let mut widths = Vec::from_iter((0..=arrays.registers()).map(width));
+        let mut widths = Vec::from_iter((0..=arrays.masks()).map(width));
         widths.truncate(widths.iter().rposition(|&width| width > 0).map_or(0, |last| last + 1));
         widths
     }

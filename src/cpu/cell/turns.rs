@@ -30,6 +30,7 @@ pub(in crate::cpu) struct Arrays {
     /// The states beside `h`.
     pub others: usize,
     pub has_means: bool,
+    pub has_masks: bool,
 }
 
 #[derive(Clone)]
@@ -91,6 +92,7 @@ impl Arrays {
             operands: (0..step.products.len()).filter(has_array).collect(),
             others: states - 1,
             has_means: step.exchanges.iter().any(|it| matches!(it, Exchange::Means(_))),
+            has_masks: step.leaves().any(|(_, leaf, _)| leaf == Leaf::Mask),
         }
     }
 
@@ -116,6 +118,11 @@ impl Arrays {
 
     pub fn registers(&self) -> usize {
         self.means() + 3
+    }
+
+    /// Of recurrent dropout, with a row for each of the batch's. It is the last array.
+    pub fn masks(&self) -> usize {
+        self.means() + 4
     }
 
     fn sums(&self, array: usize, block: usize) -> Place {
@@ -167,6 +174,9 @@ impl Arrays {
                 Leaf::Vector(row) => {
                     Some(Place(Read(VECTORS), RowOf::Fixed(row), Whole(0, 1), Write::Plain))
                 }
+                Leaf::Mask => {
+                    Some(Place(Own(self.masks()), RowOf::Batch, Whole(0, 1), Write::Plain))
+                }
                 Leaf::Mean(of) => {
                     let place = Place(
                         Own(self.means()),
@@ -199,7 +209,8 @@ impl Turns {
     }
 
     fn unmatched(step: &StagedTimestep, arrays: &Arrays, is_backward: bool) -> Self {
-        let (mut placement, mut blocks) = (Placement::new(), vec![1; arrays.registers() + 1]);
+        let (mut placement, mut blocks) = (Placement::new(), vec![1; arrays.masks() + 1]);
+        blocks[arrays.masks()] = arrays.has_masks.into();
         blocks[CELL] = arrays.others;
         blocks[SUMS..][..arrays.blocks.len()].copy_from_slice(&arrays.blocks);
         blocks[arrays.means()] = arrays.place_common(step, is_backward, &mut placement);

@@ -81,8 +81,56 @@ pub(super) fn within<S: Simd>(
     lanes.simd_lt((width - column) as f32).select(x, splat(simd, filler))
 }
 
+/// What a softmax takes from each logit before the exponential.
+#[derive(Clone, Copy, Default)]
+pub(in crate::cpu) struct Normaliser {
+    largest: f32,
+    pub log_total: f32,
+}
+
+impl Normaliser {
+    #[inline(always)]
+    pub fn log_probability(self, logit: f32) -> f32 {
+        (logit - self.largest) - self.log_total
+    }
+}
+
 #[inline(always)]
 fn softmax<S: Simd>(simd: S, log: bool, width: usize, from: &[f32], to: &[Cell<f32>]) {
+    let [_, total] = exponentials(simd, log, width, from, to);
+    let (scale, shift) = if log { (1.0, -total.ln()) } else { (total.recip(), 0.0) };
+    for column in (0..width).step_by(Vector::<S>::LEN) {
+        store::<S>(load(simd, to, column).mul_add(scale, shift), to, column);
+    }
+}
+
+/// As a gradient, so what has all but vanished is zero.
+#[inline(always)]
+pub(super) fn scaled_softmax<S: Simd>(
+    simd: S,
+    width: usize,
+    from: &[f32],
+    scale: f32,
+    to: &[Cell<f32>],
+) -> Normaliser {
+    let [largest, total] = exponentials(simd, false, width, from, to);
+    for column in (0..width).step_by(Vector::<S>::LEN) {
+        let power = math::flush(simd, load(simd, to, column), math::TINY);
+        store::<S>(power * (scale / total), to, column);
+    }
+    Normaliser { largest, log_total: total.ln() }
+}
+
+/// Gives the largest value, and the sum of the exponentials of the differences from it. It stores
+/// those exponentials, or for the `log` the differences.
+#[inline(always)]
+fn exponentials<S: Simd>(
+    simd: S,
+    log: bool,
+    width: usize,
+    from: &[f32],
+    to: &[Cell<f32>],
+) -> [f32; 2] {
     let lanes = Vector::<S>::LEN;
     let mut largest = splat(simd, f32::NEG_INFINITY);
     for column in (0..width).step_by(lanes) {
@@ -101,11 +149,7 @@ fn softmax<S: Simd>(simd: S, log: bool, width: usize, from: &[f32], to: &[Cell<f
         }
         total += f64::from(sum.reduce_sum());
     }
-    let total = total as f32;
-    let (scale, shift) = if log { (1.0, -total.ln()) } else { (total.recip(), 0.0) };
-    for column in (0..width).step_by(lanes) {
-        store::<S>(load(simd, to, column).mul_add(scale, shift), to, column);
-    }
+    [largest, total as f32]
 }
 
 /// The derivative of a pointwise activation at `x`, where its value is `y`.

@@ -25,6 +25,7 @@ mod printed_activations;
 mod quantize;
 mod rows;
 mod single_row;
+mod update;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -39,10 +40,12 @@ use super::schedule::Position;
 use super::view::cells;
 use crate::model::Dropout;
 use crate::{Activation, Arithmetic};
+pub(super) use activation::Normaliser;
 pub(super) use dot::{FLOATS_SUMMED, PAIRS_SUMMED};
 use integer::IntegerInstructions;
 pub(super) use pass::Frame;
 pub(super) use quantize::PAIR_LEVELS;
+pub(super) use update::UpdateRule;
 
 /// The largest block of a product that the registers hold.
 #[derive(Clone, Copy)]
@@ -106,6 +109,14 @@ pub(super) trait Kernels: Send + Sync {
 
     /// The backward pass of [`activate`](Self::activate), from `x`, `y` and `dy`.
     fn activate_backward(&self, function: Activation, width: usize, from: [Rows; 3], dx: RowsMut);
+
+    /// Writes the softmax of the first `width` values of a row, times `scale`.
+    fn scaled_softmax(&self, width: usize, x: &[f32], scale: f32, y: &mut [f32]) -> Normaliser;
+
+    fn sum_of_squares(&self, values: &[f32]) -> f64;
+
+    /// Takes the parameters, two moments and the gradients.
+    fn update(&self, rule: UpdateRule, scale: f32, lists: [&mut [f32]; 4]);
 
     /// Adds the first `width` values of some rows to `total`.
     fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &mut [f32]);
@@ -184,6 +195,18 @@ impl<S: Simd> Kernels for S {
                 }
             },
         );
+    }
+
+    fn scaled_softmax(&self, width: usize, x: &[f32], scale: f32, y: &mut [f32]) -> Normaliser {
+        vectorized!(self, activation::scaled_softmax(*self, width, x, scale, cells(y)))
+    }
+
+    fn sum_of_squares(&self, values: &[f32]) -> f64 {
+        vectorized!(self, super::long_sum::sum_of(values, |value| value * value))
+    }
+
+    fn update(&self, rule: UpdateRule, scale: f32, lists: [&mut [f32]; 4]) {
+        vectorized!(self, rule.apply(scale, lists));
     }
 
     fn add_rows(&self, from: Rows, rows: Range<usize>, width: usize, total: &mut [f32]) {

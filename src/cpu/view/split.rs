@@ -14,7 +14,7 @@ use crate::cpu::buffer::RowsMut;
 use crate::cpu::pool::Threads;
 
 /// The arrays of a cell at its limits.
-pub(in crate::cpu) const MOST_ARRAYS: usize = 7 + 2 * crate::limits::CELL_OPERANDS;
+pub(in crate::cpu) const MOST_ARRAYS: usize = 8 + 2 * crate::limits::CELL_OPERANDS;
 
 /// What the parts of one phase may do with an array.
 #[derive(Clone, Copy)]

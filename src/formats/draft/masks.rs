@@ -143,7 +143,7 @@ impl Settled {
             return masked;
         }
         let layer = Layer::from(Operation::Mask);
-        let masked = self.push(Node { name: "@mask".into(), layer, sources: vec![value] });
+        let masked = self.push(Node::new("@mask", layer, vec![value]));
         self.masked.insert(value, masked);
         masked
     }

@@ -66,7 +66,7 @@ impl<L: Into<Layer>> From<L> for Drafted {
 impl Draft {
     pub fn push(&mut self, name: &str, layer: impl Into<Drafted>, from: &[Value]) -> Result<Value> {
         limits::check("the number of layers", MOST_NODES, self.nodes.len() + 1)?;
-        self.nodes.push(Node { name: name.into(), layer: layer.into(), sources: from.into() });
+        self.nodes.push(Node::new(name, layer.into(), from.into()));
         Ok(Value::Layer(self.nodes.len() - 1))
     }
 
@@ -141,15 +141,13 @@ impl Draft {
         }
         let masks = self.declare_masks()?;
         let masks = self.drop_unread_inputs(masks)?;
-        let layer = |node: Node<Drafted>| {
-            let layer = match node.layer {
-                Drafted::Layer(layer) => layer,
-                Drafted::Mask(_) => Operation::Mask.into(),
-                Drafted::Pending(reason) => return Err(Error::Unsupported(reason)),
-            };
-            Ok(Node { name: node.name, layer, sources: node.sources })
+        let layer = |layer: Drafted| match layer {
+            Drafted::Layer(layer) => Ok(layer),
+            Drafted::Mask(_) => Ok(Operation::Mask.into()),
+            Drafted::Pending(reason) => Err(Error::Unsupported(reason)),
         };
-        let mut nodes = self.nodes.into_iter().map(layer).collect::<Result<Vec<_>>>()?;
+        let nodes = self.nodes.into_iter().map(|node| node.try_map(layer));
+        let mut nodes = nodes.collect::<Result<Vec<_>>>()?;
         let (mut outputs, layouts): (Vec<_>, Vec<_>) =
             self.outputs.into_iter().map(|it| ((it.name, it.value), it.layout)).unzip();
         let assemble = || {

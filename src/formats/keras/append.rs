@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::plan::{LayerPlan, RecurrentPlan};
 use super::store::Variable;
+use super::training::CallTraining;
 use super::wiring::{MASK_NONE, Mask, OWN_MASK, Wiring};
 use super::{FilePart, Keras, cell};
 use crate::formats::tensor::with_rank;
@@ -52,14 +53,16 @@ impl Keras {
             FilePart::Model(wiring) => {
                 stated.check_empty(name).and_then(|()| self.append_model(name, wiring, chain))
             }
-            FilePart::Layer(plan) => append_layer(name, plan, stated, chain, false),
+            FilePart::Layer(plan) => {
+                append_layer((name, &mut self.call_training(index)), plan, stated, chain, false)
+            }
         }
     }
 }
 
 /// `is_wrapped` says that the layer is within `TimeDistributed`.
 fn append_layer(
-    name: &str,
+    (name, training): (&str, &mut CallTraining),
     plan: &LayerPlan,
     stated: Stated,
     chain: &mut Chain,
@@ -67,7 +70,9 @@ fn append_layer(
 ) -> Result<()> {
     let last_axis = if is_wrapped || chain.has_selector() { 1 } else { 2 };
     let layer: Layer = match plan {
-        LayerPlan::EachStep(plan) => return append_layer(name, plan, stated, chain, true),
+        LayerPlan::EachStep(plan) => {
+            return append_layer((name, training), plan, stated, chain, true);
+        }
         LayerPlan::Flatten { .. } if last_axis == 2 => {
             return Err(refuse(name, "in a layer list, write `@flatten=STEPS` in its place"));
         }
@@ -79,13 +84,17 @@ fn append_layer(
             let window = plan.window.at(None).map_err(|reason| refuse(name, &reason))?;
             let mut layers = plan.build(name, window);
             let (_, last) = layers.pop().expect("a convolution has a kernel");
-            layers.into_iter().try_for_each(|(name, layer)| chain.push(&name, layer.into()))?;
+            layers
+                .into_iter()
+                .try_for_each(|(name, layer)| push(chain, (&name, training), layer.into()))?;
             last.into()
         }
         LayerPlan::Masking(value) => {
             return stated.check_empty(name).and_then(|()| chain.pad(name, Padding::Value(*value)));
         }
-        LayerPlan::Recurrent(plan) => return append_recurrent(name, plan, stated, chain),
+        LayerPlan::Recurrent(plan) => {
+            return append_recurrent((name, training), plan, stated, chain);
+        }
         LayerPlan::Activation(activation) => (*activation).into(),
         LayerPlan::Embedding { table, mask_zero } => {
             if *mask_zero {
@@ -99,7 +108,16 @@ fn append_layer(
             dense(name, kernel, bias.as_ref(), activation.or(stated.activation))?
         }
     };
-    chain.push(name, stated.reconcile(layer, name)?)
+    push(chain, (name, training), stated.reconcile(layer, name)?)
+}
+
+fn push(
+    chain: &mut Chain,
+    (name, training): (&str, &mut CallTraining),
+    layer: Layer,
+) -> Result<()> {
+    let training = training.next(&layer);
+    chain.push_trained(name, layer, training)
 }
 
 pub(super) const ONLY_WHOLE: &str = "it loads only with the whole model; a list has `@` entries";
@@ -132,7 +150,7 @@ pub(super) fn dense(
 }
 
 fn append_recurrent(
-    name: &str,
+    (name, training): (&str, &mut CallTraining),
     plan: &RecurrentPlan,
     mut stated: Stated,
     chain: &mut Chain,
@@ -160,7 +178,7 @@ fn append_recurrent(
         Direction::Reverse => cells.into_iter().map(Recurrent::reverse).collect(),
     };
     for layer in layers {
-        chain.push(name, stated.reconcile(layer.into(), name)?)?;
+        push(chain, (name, training), stated.reconcile(layer.into(), name)?)?;
     }
     if plan.final_only { chain.select(Selector::Final) } else { Ok(()) }
 }

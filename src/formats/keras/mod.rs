@@ -15,6 +15,7 @@ mod outline;
 mod plan;
 mod store;
 mod tensors;
+mod training;
 mod weightless;
 mod window;
 mod wiring;
@@ -37,6 +38,7 @@ use hdf5::{Tree, join};
 use plan::{Dialect, LayerPlan, Planned};
 use store::{Variable, VariableStore};
 use tensors::NamedVariables;
+use training::CallTraining;
 use wiring::Wiring;
 
 /// A layer's index among the parts, and any reason that it cannot be taken.
@@ -56,6 +58,8 @@ struct Keras {
     obstacles: Vec<String>,
     /// The parts after which the Keras that wrote the file forgets the mask.
     mask_ends: HashSet<usize>,
+    /// For each part, whether each of its cells is frozen; none in a weights-only file.
+    frozen: Vec<Vec<bool>>,
     tensors: NamedVariables,
 }
 
@@ -142,10 +146,11 @@ fn open(tree: &Tree, model: &Value, version: Option<&str>) -> Result<Box<dyn Par
         network: None,
         obstacles: Vec::new(),
         mask_ends: HashSet::new(),
+        frozen: Vec::new(),
         tensors: NamedVariables::new(),
     };
     if config::layers(model).is_some() {
-        let parts = keras.add_layers(model, &store, "")?.parts;
+        let parts = keras.add_layers(model, &store, "", false)?.parts;
         keras.network = Some((model.clone(), parts));
     } else {
         for (name, variables) in store.layers()? {
@@ -168,13 +173,19 @@ impl Keras {
         Some((KerasGraph::new(model, parts.clone(), self.dialect), model))
     }
 
+    fn call_training(&self, part: usize) -> CallTraining<'_> {
+        CallTraining::new(part, self.frozen.get(part).map_or(&[], Vec::as_slice))
+    }
+
     /// The recursion is bounded by the JSON parser's limit on nesting.
     fn add_layers<'a>(
         &mut self,
         model: &'a Value,
         store: &VariableStore,
         prefix: &str,
+        is_within_frozen: bool,
     ) -> Result<KerasGraph<'a>> {
+        let is_frozen = is_within_frozen || training::is_frozen(model);
         let (mut indices, mut counts) = (Vec::new(), HashMap::new());
         for layer in config::layers(model).into_iter().flatten() {
             limits::check("the number of layers in the file", bounds::PARTS, self.parts.len())?;
@@ -182,7 +193,7 @@ impl Keras {
             let store = store.child(config::name(layer), class, &mut counts)?;
             let name = join(prefix, config::name(layer));
             let part = if config::layers(layer).is_some() {
-                let graph = self.add_layers(layer, &store, &name)?;
+                let graph = self.add_layers(layer, &store, &name, is_frozen)?;
                 self.part_bytes.push(0);
                 known::check_keys(layer).and_then(|()| graph.wiring()).map(FilePart::Model)
             } else {
@@ -196,6 +207,7 @@ impl Keras {
                 self.obstacles.push(append::refuse(&name, append::STATEFUL).to_string());
             }
             self.mask_ends.extend(self.dialect.ends_mask(layer).then_some(self.parts.len()));
+            self.frozen.push(training::frozen_cells(layer, is_frozen));
             indices.push(self.parts.len());
             self.parts.push((name, part));
         }

@@ -1,8 +1,10 @@
 //! The architecture as a file holds it, in each version of the format.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::Definition;
+use crate::model::{Definition, LayerTraining};
 use crate::{
     Activation, Direction, NormKind, Operation, Padding, PortAxis, Precision, Rule, Selector,
     Value, Window,
@@ -24,6 +26,9 @@ pub(super) struct GraphHeader {
     /// Each layer's name, what it is, and the values that it reads.
     pub layers: Vec<(String, Record, Vec<Value>)>,
     pub outputs: Vec<(String, Value)>,
+    /// For each layer that does not train as usual, its index and how it does.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub training: BTreeMap<usize, LayerTraining>,
     /// The layout of each output; `None` for the batch-first one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub output_layouts: Vec<Option<Vec<PortAxis>>>,
@@ -111,6 +116,7 @@ pub(super) enum Record {
         cells: Vec<CellRecord>,
     },
     Activation(Activation),
+    Dropout(f32),
     Select(Selector),
     Convolution {
         weights: String,

@@ -83,6 +83,7 @@ impl Reader<'_> {
                 Recurrent::from_cells(direction, cells)?.into()
             }
             Record::Activation(activation) => activation.into(),
+            Record::Dropout(rate) => Layer::Dropout(rate),
             Record::Select(selector) => selector.into(),
             Record::Convolution { weights, bias, window, groups, activation } => {
                 let (weights, bias) = (self.take(weights)?, self.optional(bias)?);
@@ -103,7 +104,7 @@ impl Reader<'_> {
         })
     }
 
-    fn graph(&mut self, header: GraphHeader) -> Result<(Model, bool, serde_json::Value)> {
+    fn graph(&mut self, mut header: GraphHeader) -> Result<(Model, bool, serde_json::Value)> {
         limits::check("the number of layers", limits::LAYERS, header.layers.len())?;
         let inputs = header.inputs.into_iter().map(|record| {
             let InputRecord { name, features, has_time, padding, reads_padding, layout, lengths } =
@@ -111,8 +112,11 @@ impl Reader<'_> {
             let padding = padding.map(Into::into);
             Declared { name, features, has_time, padding, reads_padding, layout, lengths }
         });
-        let node = |(name, record, sources)| Ok(Node { name, layer: self.layer(record)?, sources });
-        let nodes = header.layers.into_iter().map(node).collect::<Result<_>>()?;
+        let node = |(index, (name, record, sources))| {
+            let training = header.training.remove(&index).unwrap_or_default();
+            Ok(Node { name, layer: self.layer(record)?, sources, training })
+        };
+        let nodes = header.layers.into_iter().enumerate().map(node).collect::<Result<_>>()?;
         let model = Model::assemble(inputs.collect(), nodes, header.outputs)?.with_output_layouts(
             header.output_layouts.into_iter().chain(std::iter::repeat(None)),
         )?;
@@ -207,8 +211,9 @@ impl Saved {
         {
             chain.pad(&name, padding)?;
         }
-        for layer in &self.0.layers()[range.clone()] {
-            chain.push(&name, stated.reconcile(layer.clone(), &name)?)?;
+        for index in range.clone() {
+            let layer = stated.reconcile(self.0.layers()[index].clone(), &name)?;
+            chain.push_trained(&name, layer, self.0.training_of(index))?;
         }
         if self.0.has_reversed_output() && self.ends_with_steps(Value::Layer(range.end - 1)) {
             chain.flip();

@@ -11,7 +11,7 @@ use super::compact::{self, EncodedTensor};
 use super::header::{CellRecord, GraphHeader, InputRecord, Record, VERSION};
 use super::{EXTRA_PREFIX, KEY, modules};
 use crate::formats::state_dict::CELL_TENSORS;
-use crate::model::{CompactMatrix, Declared};
+use crate::model::{CompactMatrix, Declared, LayerTraining};
 use crate::{Activation, AtomicFile, Cell, Error, Layer, Model, Port, Precision, Result, Rule};
 
 /// Endings from which other programs would expect another format.
@@ -130,6 +130,7 @@ impl TensorList {
                 }
             }
             Layer::Activation(activation) => Record::Activation(*activation),
+            Layer::Dropout(rate) => Record::Dropout(*rate),
             Layer::Select(selector) => Record::Select(*selector),
             Layer::Operation(operation) => Record::Operation(*operation),
         }
@@ -184,6 +185,7 @@ impl Writer {
         });
         let mut output_layouts = Vec::from_iter(model.output_ports().iter().map(Port::own_layout));
         while output_layouts.pop_if(|layout| layout.is_none()).is_some() {}
+        let training = (0..layers.len()).map(|index| (index, model.training_of(index)));
         let header = GraphHeader {
             format_version: VERSION,
             inputs: inputs.collect(),
@@ -193,6 +195,7 @@ impl Writer {
                 .iter()
                 .map(|port| (port.name.clone(), port.value))
                 .collect(),
+            training: training.filter(|it| it.1 != LayerTraining::default()).collect(),
             output_layouts,
             reversed_output: model.has_reversed_output(),
             precision: Some(model.precision()).filter(|&it| it != Precision::F32),

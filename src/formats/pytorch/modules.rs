@@ -24,16 +24,9 @@ const CLASSES: &[ModuleClass] = &[
     },
     ModuleClass {
         names: &["Embedding"],
-        recorded: Recorded::Embedding,
-        used: &["max_norm"],
-        harmless: &[
-            "num_embeddings",
-            "embedding_dim",
-            "padding_idx",
-            "norm_type",
-            "scale_grad_by_freq",
-            "sparse",
-        ],
+        recorded: Recorded::Embedding(None),
+        used: &["max_norm", "padding_idx"],
+        harmless: &["num_embeddings", "embedding_dim", "norm_type", "scale_grad_by_freq", "sparse"],
     },
     // `batch_first` only orders the axes of the input, which is the caller's to give.
     ModuleClass {
@@ -131,6 +124,12 @@ pub(super) fn inspect(pickle: &Pickle, module: Pickled, state: Pickled) -> Optio
         let activation = match (key, value) {
             _ if [&CONTENTS[..], &HARMLESS, class.harmless].into_iter().any(is_in) => continue,
             _ if is_off && (is_in(class.used) || is_in(&FORWARD_HOOKS)) => continue,
+            (b"padding_idx", Pickled::Integer(token @ 0..=0xffff_ffff)) if is_in(class.used) => {
+                recorded = Recorded::Embedding(Some(token as u32));
+                continue;
+            }
+            // Old versions marked the lack of one so.
+            (b"padding_idx", Pickled::Integer(..0)) if is_in(class.used) => continue,
             (b"mode", Pickled::Text(b"GRU" | b"LSTM")) if is_in(class.used) => continue,
             (_, Pickled::Text(b"tanh" | b"RNN_TANH")) if is_in(class.used) => Activation::Tanh,
             (_, Pickled::Text(b"relu" | b"RNN_RELU")) if is_in(class.used) => Activation::Relu,

@@ -14,7 +14,7 @@ use super::offer::Offer;
 use super::tensor::StoredTensor;
 use super::{Chain, ParsedFile, Selection, Stated, Weights, shown, suggest};
 use crate::{
-    Activation, Dense, Direction, Embedding, Error, Merge, Model, Recurrent, Result, Rule,
+    Activation, Dense, Direction, Embedding, Error, Layer, Merge, Model, Recurrent, Result, Rule,
 };
 use module::{Form, Module, Obstacle};
 
@@ -39,7 +39,8 @@ pub(super) enum DictEntry {
 #[derive(Clone, PartialEq)]
 pub(super) enum Recorded {
     Linear,
-    Embedding,
+    /// With its `padding_idx`.
+    Embedding(Option<u32>),
     /// With the nonlinearity of an `nn.RNN`.
     Recurrent(Option<Activation>),
     /// It does nothing outside training.
@@ -101,19 +102,24 @@ impl ParsedFile for StateDict {
     fn append(&self, index: usize, mut stated: Stated, chain: &mut Chain) -> Result<()> {
         let module = &self.modules[index];
         let name = module.name();
+        let push = |chain: &mut Chain, layer: Layer, endings: &[String]| {
+            let training = module.training(&layer, endings);
+            chain.push_trained(&name, layer, training)
+        };
         match module.form().map_err(|obstacle| Error::Unsupported(obstacle.reason()))? {
             Form::NoEffect => stated.check_empty(&name),
             Form::Matrix if stated.means_embedding(chain.is_empty()) => {
                 let embedding = Embedding { table: module.read("weight")? };
-                chain.push(&name, stated.reconcile(embedding.into(), &name)?)
+                push(chain, stated.reconcile(embedding.into(), &name)?, &[])
             }
             Form::Feedforward(form) => {
-                chain.push(&name, form.layer(module, stated, chain.width())?)
+                let layer = form.layer(module, stated, chain.width())?;
+                push(chain, layer, &[])
             }
             Form::Matrix | Form::Linear => {
                 let (weights, bias) = (module.read("weight")?, module.read_optional("bias")?);
                 let dense = Dense { weights, bias, activation: Activation::Linear };
-                chain.push(&name, stated.reconcile(dense.into(), &name)?)
+                push(chain, stated.reconcile(dense.into(), &name)?, &[])
             }
             Form::Stack(Rule::Elman { .. }, _)
                 if module.activation().or(stated.activation).is_none() =>
@@ -137,7 +143,7 @@ impl ParsedFile for StateDict {
                     let direction =
                         if is_inner { Direction::Both(Merge::Concat) } else { direction };
                     let layer = Recurrent::from_cells(direction, cells.collect::<Result<_>>()?)?;
-                    chain.push(&name, stated.reconcile(layer.into(), &name)?)
+                    push(chain, stated.reconcile(layer.into(), &name)?, endings)
                 })
             }
         }

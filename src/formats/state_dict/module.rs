@@ -9,7 +9,8 @@ use super::{CELL_TENSORS, QUANTISED, Recorded};
 use crate::formats::offer::{OfferKind, OfferOutline};
 use crate::formats::shown;
 use crate::formats::tensor::{DataType, StoredTensor, not_floats};
-use crate::{Activation, Cell, Error, Result, Rule};
+use crate::model::LayerTraining;
+use crate::{Activation, Cell, Error, Layer, Result, Role, Rule};
 
 /// The tensors whose names differ only after the last dot.
 pub(super) struct Module {
@@ -211,6 +212,22 @@ impl Module {
         }
         cell.projection = self.read_optional(&projection)?;
         Ok(cell)
+    }
+
+    /// The ties and the padding of a layer that was made from it. A recurrent one has the tensors
+    /// with one of `endings` for each cell.
+    pub fn training(&self, layer: &Layer, endings: &[String]) -> LayerTraining {
+        let mut training = LayerTraining::of(layer, |cell, role| {
+            let leaf = match Role::OF_CELL.iter().zip(CELL_TENSORS).find(|it| *it.0 == role) {
+                Some((_, start)) => format!("{start}{}", endings[cell]),
+                None => (if role == Role::Bias { "bias" } else { "weight" }).into(),
+            };
+            (1.0, self.tensors.get(&leaf).map(StoredTensor::identity))
+        });
+        if let (Some(Recorded::Embedding(token)), Layer::Embedding(_)) = (&self.recorded, layer) {
+            training.options.padding_index = *token;
+        }
+        training
     }
 
     pub fn read<D: Dimension>(&self, leaf: &str) -> Result<Array<f32, D>> {

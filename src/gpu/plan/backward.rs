@@ -9,7 +9,7 @@ use super::small::{Total, add_column_sums, clear, copy};
 use super::tensor::{BufferView, Extent, Positions, Slot};
 use super::{Plan, Planner};
 use crate::Result;
-use crate::lower::{Home, Linear, Op, OpKind, VectorSource, Visit, Wanted};
+use crate::lower::{Home, Linear, Op, OpKind, Table, VectorSource, Visit, Wanted};
 
 const EMBED_THREADS: usize = 64;
 /// The tokens that one dispatch of an embedding's gradient looks through; lavapipe's loops end at 2¹⁶.
@@ -28,26 +28,32 @@ pub(crate) struct BackwardScope {
 impl Planner {
     /// Starts a backward pass, from zero gradients or from those that are there.
     pub(crate) fn begin_gradients(&self, plan: &mut Plan, accumulate: bool, compensated: bool) {
-        let parameters = self.outline.parameters;
+        let (layout, parameters) = (self.gradient_layout(), self.gradient_layout().length);
         if !accumulate {
             plan.push(clear(Slot::Gradients, parameters));
         }
         // An embedding's sums are always compensated.
-        let tables =
-            self.outline.program.tables.iter().map(|it| it.offset + it.vocabulary * it.width);
+        let tables = self
+            .outline
+            .program
+            .tables
+            .iter()
+            .filter_map(|it| Some(layout.of(it.offset)? + it.vocabulary * it.width));
         let length = if compensated { parameters + 1 } else { tables.max().unwrap_or(0) };
         plan.push(clear(Slot::Compensation, length));
     }
 
     pub(super) fn compensation(&self, offset: usize) -> BufferView {
-        BufferView::matrix(Slot::Compensation, 1, self.outline.parameters + 1)
+        BufferView::matrix(Slot::Compensation, 1, self.gradient_layout().length + 1)
             .starting(0, 0, offset)
     }
 
-    /// The parameters' gradients from this offset on, as the target of a sum.
-    pub(super) fn gradient_total(&self, offset: usize, flow: BackwardScope) -> Total {
+    /// The gradients of the flat parameters from this offset on, as the target of a sum, unless
+    /// they are frozen.
+    pub(super) fn gradient_total(&self, offset: usize, flow: BackwardScope) -> Option<Total> {
+        let offset = self.gradient_layout().of(offset)?;
         let lost = flow.compensated.then(|| self.compensation(offset));
-        Total { sums: self.flat(Slot::Gradients).starting(0, 0, offset), lost, stride: 1 }
+        Some(Total { sums: self.flat(Slot::Gradients).starting(0, 0, offset), lost, stride: 1 })
     }
 
     pub(crate) fn backward_region(
@@ -66,13 +72,11 @@ impl Planner {
             let dx = dx.map(|&dx| self.tensor(piece, dx));
             match op.kind {
                 OpKind::EmbedBackward(table) => {
-                    let offset = program.tables[table].offset;
                     self.embed_backward(
                         plan,
                         positions,
                         (input(0), input(1)),
-                        &outline.tables[table],
-                        offset,
+                        program.tables[table],
                     );
                 }
                 OpKind::LinearBackward(index) => {
@@ -92,6 +96,7 @@ impl Planner {
                     let (layer, gates) = (&outline.scans[scan], Slot::Gates(scan));
                     let (state, may_wait) =
                         (piece.state.in_slot(Slot::StateGradient), piece.may_wait);
+                    self.draw_masks(plan, scan, state, positions.rows);
                     let output = (op.inputs.len() > 2).then(|| input(2));
                     self.recur(
                         plan,
@@ -122,8 +127,8 @@ impl Planner {
                     else {
                         unreachable!("a fixed vector has no gradient")
                     };
-                    let total =
-                        Total { stride, ..self.gradient_total(offset + column * stride, flow) };
+                    let total = self.gradient_total(offset + column * stride, flow);
+                    let total = Total { stride, ..total.expect("nor has a frozen one") };
                     let width = program.values[op.inputs[0]].width;
                     add_column_sums(plan, (positions, width), input(0), total, false);
                 }
@@ -175,14 +180,8 @@ impl Planner {
                         taps: 1,
                     };
                     self.add_outer(plan, positions, &outer, flow);
-                } else if let Some(offset) = sum {
-                    add_column_sums(
-                        plan,
-                        (positions, height),
-                        left,
-                        self.gradient_total(offset, flow),
-                        false,
-                    );
+                } else if let Some(total) = sum.and_then(|it| self.gradient_total(it, flow)) {
+                    add_column_sums(plan, (positions, height), left, total, false);
                 }
             }
         }
@@ -193,15 +192,15 @@ impl Planner {
         plan: &mut Plan,
         positions: Positions,
         (tokens, gradient): (BufferView, BufferView),
-        table: &WeightMatrix,
-        offset: usize,
+        Table { offset, vocabulary, width, padding_index }: Table,
     ) {
-        let whole = Extent::matrix(1, table.outputs * table.inputs);
-        let owners = table.outputs.next_power_of_two().min(256);
+        let offset = self.gradient_layout().of(offset).expect("a frozen table has no backward op");
+        let whole = Extent::matrix(1, vocabulary * width);
+        let owners = vocabulary.next_power_of_two().min(256);
         for first in (0..positions.count()).step_by(EMBED_POSITIONS) {
             plan.push(
                 Dispatch::new("embed_backward")
-                    .over(positions, table.inputs)
+                    .over(positions, width)
                     .read_over("input", tokens, positions.extent(1))
                     .read("gradient", gradient)
                     .write_over("output", self.flat(Slot::Gradients).starting(0, 0, offset), whole)
@@ -212,12 +211,13 @@ impl Planner {
                         whole,
                     )
                     .number("zero", 0)
-                    .number("vocabulary", table.outputs)
+                    .number("vocabulary", vocabulary)
+                    .number("padding_index", padding_index.map_or(vocabulary, |it| it as usize))
                     .number("owners", owners)
                     .number("first_position", first)
                     .number("end_position", positions.count().min(first + EMBED_POSITIONS))
                     .constant("threads", EMBED_THREADS)
-                    .workgroups(owners * table.inputs.div_ceil(EMBED_THREADS)),
+                    .workgroups(owners * width.div_ceil(EMBED_THREADS)),
             );
         }
     }

@@ -46,17 +46,21 @@ impl Text<'_> {
             let offset = if state == 0 { 0 } else { outputs + (state - 1) * units };
             (format!("state_{state}"), offset, width(state == 0), false)
         });
+        let (scratch, has_mask) = (outputs + (states - 1) * units, self.stages.has_mask());
         let carried = (0..self.stages.carried).map(|slot| {
             (
                 format!("carried_{slot}"),
-                outputs + (states - 1) * units + slot * units.max(outputs),
+                scratch + (usize::from(has_mask) + slot) * units.max(outputs),
                 "WIDTH",
                 true,
             )
         });
         let state = Vec::from_iter(kept.chain(carried));
-        let lane =
-            state.iter().map(|it| it.0.clone()).chain(self.constants.iter().map(|it| it.name()));
+        let lane = state
+            .iter()
+            .map(|it| it.0.clone())
+            .chain(self.constants.iter().map(|it| it.name()))
+            .chain(has_mask.then(|| "mask".into()));
         let constants = self.constants.iter().map(
             |&it| context! { name => it.name(), width => width(it == UnitConstant::Initial(0)) },
         );
@@ -86,6 +90,7 @@ impl Text<'_> {
             reverse => self.layer.direction() == Direction::Reverse,
             narrow_inputs => self.narrow_inputs,
             most_sums,
+            mask_column => has_mask.then_some(scratch),
             lane => Value::from_iter(lane),
             state => Value::from_iter(state.iter().cloned().map(|(name, offset, width, is_carried)| context! { name, offset, width, is_carried })),
             constants => Value::from_iter(constants),
@@ -117,8 +122,9 @@ impl Text<'_> {
             .constants
             .iter()
             .filter(|it| matches!(it, UnitConstant::RecurrentBias(_)) && !self.is_backward);
-        let lasting =
-            (states + self.stages.carried + biases.count()).saturating_sub(2) + constants.count();
+        let lasting = (states + self.stages.carried + biases.count()).saturating_sub(2)
+            + constants.count()
+            + usize::from(self.stages.has_mask());
         let each_step = 1 + if self.is_backward {
             (self.step_inputs().count() + 1).max(gates + 3)
         } else {
@@ -171,6 +177,7 @@ impl Text<'_> {
             Spot::Own(StagePlace::Vector(vector)) => {
                 format!("lane.{}", UnitConstant::Vector(vector).name())
             }
+            Spot::Own(StagePlace::Mask) => "lane.mask".into(),
             Spot::Own(StagePlace::Sum(index, None)) => format!("sums[{index}]"),
             Spot::Own(StagePlace::Sum(index, Some(row))) => {
                 format!("sums[{index}] + lane.{}", UnitConstant::RecurrentBias(row).name())

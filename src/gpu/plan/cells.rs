@@ -36,6 +36,8 @@ pub(super) struct Recurrence {
     pub state: Vec<usize>,
     /// The floats of one direction's state.
     pub state_width: usize,
+    /// Where that has the factors of any recurrent dropout.
+    pub mask_column: Option<usize>,
     /// `None` where the input is narrow.
     pub projection: Option<WeightMatrix>,
     pub constants: BufferView,
@@ -93,11 +95,12 @@ pub(super) struct GradientBlock {
     pub sum: Option<usize>,
 }
 
-/// The floats of one direction's state in a row: `h`, the other states, and the values that pass
-/// between the dispatches of one timestep.
+/// The floats of one direction's state in a row: `h`, the other states, any mask, and the values
+/// that pass between the dispatches of one timestep.
 pub(super) fn state_width(cell: &Cell, stages: &[Stages]) -> usize {
     let carried = stages.iter().map(|it| it.carried).max().unwrap_or(0);
-    cell.outputs() + cell.cell_width() + carried * cell.units().max(cell.outputs())
+    let scratch = usize::from(stages[0].has_mask()) + carried;
+    cell.outputs() + cell.cell_width() + scratch * cell.units().max(cell.outputs())
 }
 
 /// Where each field lies in a direction's tape.
@@ -192,6 +195,7 @@ impl Recurrence {
             reverse: layer.direction() == Direction::Reverse,
             state,
             state_width: state_width(cell, stages),
+            mask_column: stages[0].has_mask().then(|| cell.outputs() + cell.cell_width()),
             passes: passes.collect(),
             projection: (narrow_inputs == 0).then(|| packer.projection()),
             constants: packer.constants(&constants),

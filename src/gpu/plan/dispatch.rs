@@ -190,7 +190,7 @@ mod tests {
     fn a_view_that_leaves_its_buffer_is_refused() {
         let (positions, whole) = (
             Positions { rows: 3, steps: 4, flags: None },
-            BufferView::batch_first(Slot::Targets, 3, 4, 5),
+            BufferView::batch_first(Slot::Masked, 3, 4, 5),
         );
         let fits = |input: BufferView, z_count| {
             copy(positions, 5, input, whole.in_slot(Slot::Losses))

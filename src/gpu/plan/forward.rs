@@ -96,6 +96,7 @@ impl Planner {
                     may_wait: piece.may_wait,
                     is_sorted: piece.is_sorted,
                 };
+                self.draw_masks(plan, scan, piece.state, positions.rows);
                 self.recur(plan, &walk)?;
             }
             OpKind::Scan(_) => {}

@@ -157,6 +157,10 @@ impl Planner {
         flow: BackwardScope,
     ) {
         let Outer { left, height, right, width, weights, bias, taps } = *outer;
+        if let Some(total) = bias.and_then(|bias| self.gradient_total(bias, flow)) {
+            add_column_sums(plan, (positions, height), left, total, false);
+        }
+        let Some(total) = self.gradient_total(weights, flow) else { return };
         let k = positions.count();
         let tile = self.matmul_tile(height, width, k.div_ceil(4 * SPANS.start()));
         let wanted = (2 * self.profile.multiprocessors / tile.count(height, width)).max(1);
@@ -183,17 +187,7 @@ impl Planner {
             plan.push(fill(lines, taps, to, channels, false).read_over("input", from, reach));
             partials = ordered;
         }
-        let into = |offset| self.gradient_total(offset, flow);
-        add_column_sums(
-            plan,
-            (Positions::rows(splits), height * width),
-            partials,
-            into(weights),
-            false,
-        );
-        if let Some(bias) = bias {
-            add_column_sums(plan, (positions, height), left, into(bias), false);
-        }
+        add_column_sums(plan, (Positions::rows(splits), height * width), partials, total, false);
     }
 
     /// The tile on the matrix units, if the weights are padded for them and they are worth the

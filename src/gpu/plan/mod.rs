@@ -11,6 +11,7 @@ mod cooperative;
 mod dispatch;
 mod feedback;
 mod forward;
+mod loss;
 mod matmul;
 mod optimizer;
 mod outline;
@@ -34,6 +35,7 @@ use std::sync::Mutex;
 
 use super::{Precision, Profile, Tuning};
 use crate::lower::{OpProgram, Purpose};
+use crate::model::GradientLayout;
 use crate::{Model, Result};
 pub(crate) use backward::BackwardScope;
 pub(crate) use dispatch::Dispatch;
@@ -82,13 +84,7 @@ impl Planner {
 
     /// A planner for the model's forward pass with a tape, and its backward pass.
     pub fn for_training(model: &Model, profile: Profile, tuning: Tuning) -> Result<Self> {
-        Self::for_purpose(
-            model,
-            profile,
-            Precision::F32,
-            tuning,
-            Purpose::Training { dropout: false },
-        )
+        Self::for_purpose(model, profile, Precision::F32, tuning, Purpose::Gradients)
     }
 
     pub(crate) fn for_purpose(
@@ -119,8 +115,17 @@ impl Planner {
         self.outline.program.is_training()
     }
 
-    /// A buffer with a value for each parameter.
+    pub(crate) fn gradient_layout(&self) -> &GradientLayout {
+        &self.outline.program.gradients
+    }
+
+    /// The flat parameters, or a list in the layout of their gradients.
     pub(crate) fn flat(&self, slot: Slot) -> BufferView {
-        BufferView::matrix(slot, 1, self.outline.parameters)
+        let is_all = slot == Slot::Parameters;
+        BufferView::matrix(
+            slot,
+            1,
+            if is_all { self.outline.parameters } else { self.gradient_layout().length },
+        )
     }
 }

@@ -1,35 +1,37 @@
-//! The loss and the update of a training step.
+//! The update of a training step, and the numbers that change from one step to the next.
 
 use super::dispatch::Dispatch;
-use super::piece::Piece;
-use super::small::{Total, add_column_sums, elements, vectors};
+use super::small::{Total, add_column_sums, copy, elements};
 use super::tensor::{BufferView, Extent, Positions, Slot};
-use super::{BackwardScope, Plan, Planner};
+use super::{Plan, Planner};
 use crate::gpu::shader::BufferElement;
-use crate::lower::Home;
-use crate::model::Dropout;
-use crate::{Loss, Optimizer};
+use crate::model::{Dropout, Objective};
+use crate::{Optimizer, limits};
+
+/// The index in [`scalars`] of the first output's [scale](Objective::scale).
+pub(super) const FIRST_LOSS_SCALE: usize = 6;
 
 /// What changes from one training step to the next. It lies in a buffer, so plans stay the same.
 pub(crate) fn scalars() -> BufferView {
-    BufferView::matrix(Slot::Scalars, 1, 6).of(BufferElement::U32)
+    BufferView::matrix(Slot::Scalars, 1, FIRST_LOSS_SCALE + limits::PORTS).of(BufferElement::U32)
 }
 
-/// The content of [`scalars`].
+/// The content of [`scalars`]: the seed, whether anything is dropped, the threshold and the scale of
+/// the trainer's own dropout, the learning rate, that times the weight decay, and each loss's scale.
 pub(crate) fn scalar_bits(
     dropout: Option<Dropout>,
-    loss_scale: f32,
+    objectives: &[Objective],
     optimizer: Option<Optimizer>,
-) -> [u32; 6] {
+) -> Vec<u32> {
     let (rate, decay) = match optimizer {
         Some(Optimizer::Sgd { learning_rate, .. }) => (learning_rate, 0.0),
         Some(Optimizer::Adam { learning_rate, weight_decay, .. }) => (learning_rate, weight_decay),
         None => (0.0, 0.0),
     };
-    let dropout = dropout.unwrap_or_default();
-    let [scale, loss_scale, rate, retained] =
-        [dropout.scale(), loss_scale, rate, 1.0 - rate * decay].map(f32::to_bits);
-    [dropout.seed, dropout.threshold(), scale, loss_scale, rate, retained]
+    let (drops, dropout) = (dropout.is_some(), dropout.unwrap_or_default());
+    let reals = [dropout.scale(), rate, rate * decay].into_iter();
+    let reals = reals.chain(objectives.iter().map(|objective| objective.scale)).map(f32::to_bits);
+    [dropout.seed, drops.into(), dropout.threshold()].into_iter().chain(reals).collect()
 }
 
 /// `[loss, squared norm of the gradients]`
@@ -43,95 +45,54 @@ pub(crate) fn finite_check() -> BufferView {
 }
 
 impl Planner {
-    /// The positions of the model's one output.
-    fn output_positions(&self, piece: &Piece) -> Positions {
-        piece.positions[self.model().timeline_of(&self.model().output_ports()[0])]
-    }
-
-    /// Where the piece's targets lie: a class for each position, or values in the output's shape.
-    pub(crate) fn targets(&self, piece: &Piece, loss: Loss) -> BufferView {
-        let Positions { rows, steps, .. } = self.output_positions(piece);
-        match loss {
-            Loss::CrossEntropy => {
-                BufferView::batch_first(Slot::Targets, rows, steps, 1).of(BufferElement::U32)
-            }
-            _ => piece.outputs[0].in_slot(Slot::Targets),
-        }
-    }
-
-    /// Sets the output's gradient, and if it is `counted` adds the loss to the total.
-    pub(crate) fn score(
-        &self,
-        plan: &mut Plan,
-        piece: &Piece,
-        loss: Loss,
-        counted: bool,
-        flow: BackwardScope,
-    ) {
-        let name = match loss {
-            Loss::MeanSquaredError => "mean_squared_error",
-            Loss::CrossEntropy => "cross_entropy",
-            Loss::BinaryCrossEntropy => "binary_cross_entropy",
-        };
-        let positions = self.output_positions(piece);
-        let losses = positions.tensor(Slot::Losses, 1);
-        let target_width = if loss == Loss::CrossEntropy { 1 } else { self.model().outputs() };
-        plan.push(
-            vectors("loss", positions, self.model().outputs())
-                .read("input", piece.outputs[0])
-                .read_over("targets", self.targets(piece, loss), positions.extent(target_width))
-                .write("output", piece.outputs[0].in_slot(Slot::Value(Home::OutputGradient(0))))
-                .write_over("losses", losses, positions.extent(1))
-                .read_over("scalars", scalars(), Extent::matrix(1, 6))
-                .constant("loss", name),
-        );
-        if counted {
-            let lost = flow.compensated.then(|| self.compensation(self.outline.parameters));
-            add_column_sums(
-                plan,
-                (positions, 1),
-                losses,
-                Total { sums: totals(), lost, stride: 1 },
-                false,
-            );
-        }
-    }
-
-    /// Checks the gradients, updates the parameters if they are sound, and repacks.
+    /// Checks the gradients, updates the parameters if they are sound, and repacks those.
     pub(crate) fn update(&self, plan: &mut Plan, optimizer: Optimizer, clip: Option<f32>) {
-        let (count, gradients) = (self.outline.parameters, self.flat(Slot::Gradients));
+        let (layout, gradients) = (self.gradient_layout(), self.flat(Slot::Gradients));
         let norm = Total { sums: totals().starting(0, 0, 1), lost: None, stride: 1 };
-        add_column_sums(
-            plan,
-            (Positions::rows(count), 1),
-            gradients.with_row_stride(1),
-            norm,
-            true,
-        );
+        let each = (Positions::rows(layout.length), 1);
+        add_column_sums(plan, each, gradients.with_row_stride(1), norm, true);
         let [two, three] = [2, 3].map(|width| Extent::matrix(1, width));
         let check = Dispatch::new("finite_check").read_over("totals", totals(), two);
         plan.push(check.write_over("finite_check", finite_check(), three));
 
-        let update = elements("update", Positions::rows(1), count)
-            .read_over("totals", totals(), two)
-            .read_over("finite_check", finite_check(), three)
-            .read_over("scalars", scalars(), Extent::matrix(1, 6))
-            .read("gradient", gradients)
-            .write("parameters", self.flat(Slot::Parameters))
-            .write("first_moment", self.flat(Slot::Moment(0)))
-            .constant("clipped", clip.is_some())
-            .real("clip", clip.unwrap_or_default());
-        let logarithm = |beta: f32| f64::from(beta).ln().max(-100.0) as f32;
-        plan.push(match optimizer {
-            Optimizer::Sgd { momentum, .. } => update.real("momentum", momentum),
-            Optimizer::Adam { beta1, beta2, epsilon, .. } => update
-                .write("second_moment", self.flat(Slot::Moment(1)))
-                .real("beta1", beta1)
-                .real("beta2", beta2)
-                .real("log_beta1", logarithm(beta1))
-                .real("log_beta2", logarithm(beta2))
-                .real("epsilon", epsilon),
-        });
-        self.repack(plan);
+        for run in &layout.runs {
+            let own = |slot| self.flat(slot).starting(0, 0, run.gradients);
+            let parameters = self.flat(Slot::Parameters).starting(0, 0, run.parameters.start);
+            let update = elements("update", Positions::rows(1), run.parameters.len())
+                .read_over("totals", totals(), two)
+                .read_over("finite_check", finite_check(), three)
+                .read_over("scalars", scalars(), Extent::matrix(1, FIRST_LOSS_SCALE))
+                .read("gradient", own(Slot::Gradients))
+                .write("parameters", parameters)
+                .write("first_moment", own(Slot::Moment(0)))
+                .constant("clipped", clip.is_some())
+                .real("clip", clip.unwrap_or_default())
+                .real("rate_factor", run.rate_factor);
+            let logarithm = |beta: f32| f64::from(beta).ln().max(-100.0) as f32;
+            plan.push(match optimizer {
+                Optimizer::Sgd { momentum, .. } => update.real("momentum", momentum),
+                Optimizer::Adam { beta1, beta2, epsilon, .. } => update
+                    .write("second_moment", own(Slot::Moment(1)))
+                    .real("beta1", beta1)
+                    .real("beta2", beta2)
+                    .real("log_beta1", logarithm(beta1))
+                    .real("log_beta2", logarithm(beta2))
+                    .real("epsilon", epsilon),
+            });
+        }
+        self.spread_ties(plan, Slot::Parameters);
+        self.repack(plan, |offset| layout.of(offset).is_some());
+    }
+
+    /// Copies the first array of each tie over the others, in a list of the flat order. One buffer
+    /// cannot be bound to be read and to be written, so each goes by way of another.
+    pub(crate) fn spread_ties(&self, plan: &mut Plan, slot: Slot) {
+        for (from, to) in &self.gradient_layout().copies {
+            let (one, length) = (Positions::rows(1), from.len());
+            let [from, to] = [from.start, *to].map(|at| self.flat(slot).starting(0, 0, at));
+            let between = BufferView::matrix(Slot::Partials(0), 1, length);
+            plan.push(copy(one, length, from, between));
+            plan.push(copy(one, length, between, to));
+        }
     }
 }

@@ -38,7 +38,13 @@ impl ModelOutline {
         let model = &program.model;
         let padded = profile.matrix_units().is_some() && model.precision() == Precision::F16;
         let recurrent = |layer: usize| model.layers()[layer].as_recurrent();
-        let stages = |layer| Some(Stages::all(recurrent(layer)?, program.is_training()));
+        let stages = |layer| {
+            Some(Stages::all(
+                recurrent(layer)?,
+                program.is_training(),
+                program.masks_operands(layer),
+            ))
+        };
         let stages = Vec::from_iter((0..model.layers().len()).map(stages));
         let state = StateLayout::new(model, |entry| {
             match recurrent(entry.layer).zip(stages[entry.layer].as_ref()) {

@@ -249,10 +249,11 @@ impl BufferRecipe {
 }
 
 impl Planner {
-    /// Follows every recipe on the device.
-    pub(crate) fn repack(&self, plan: &mut Plan) {
+    /// Follows every recipe on the device, for the flat parameters at the offsets that `is_new` accepts.
+    pub(crate) fn repack(&self, plan: &mut Plan, is_new: impl Fn(usize) -> bool) {
+        let is_new = |it: &&Transfer| is_new(it.source) || it.addend.is_some_and(&is_new);
         for packed in &self.outline.packed {
-            for transfer in &packed.transfers {
+            for transfer in packed.transfers.iter().filter(is_new) {
                 let from = |offset| {
                     self.flat(Slot::Parameters)
                         .starting(0, 0, offset)

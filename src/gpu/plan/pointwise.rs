@@ -8,9 +8,10 @@ use super::optimizer::scalars;
 use super::piece::Piece;
 use super::small::elements;
 use super::tensor::Extent;
-use crate::Arithmetic;
 use crate::gpu::shader::activation_value;
 use crate::lower::{Expression, ExpressionTerm, MOST_VALUES, Op, Spread};
+use crate::model::Dropout;
+use crate::{Arithmetic, Layer};
 
 const INPUTS: [&str; MOST_VALUES] = ["input_0", "input_1", "input_2", "input_3", "input_4"];
 const OUTPUTS: [&str; MOST_VALUES] = ["output_0", "output_1", "output_2", "output_3", "output_4"];
@@ -49,7 +50,15 @@ impl Planner {
                 context! { kind => "read", buffer => "vectors", ..columns(first, spread) }
             }
             ExpressionTerm::Dropout(layer, spread) => {
-                context! { kind => "dropout", layer => layer - first_layer.unwrap_or(0), ..columns(0, spread) }
+                // A layer's own rate is known now, and the trainer's lies in `scalars`.
+                let rate = match self.model().outlines()[layer] {
+                    Layer::Dropout(rate) => {
+                        let own = Dropout { rate, seed: 0 };
+                        format!("{}u, {}u", own.threshold(), own.scale().to_bits())
+                    }
+                    _ => "scalars[2], scalars[3]".into(),
+                };
+                context! { kind => "dropout", rate, layer => layer - first_layer.unwrap_or(0), ..columns(0, spread) }
             }
             _ => describe_term(term),
         };
@@ -75,7 +84,7 @@ impl Planner {
         if let Some(first_layer) = first_layer {
             let has_steps = outline.program.has_steps(op.outputs[0]);
             dispatch = dispatch
-                .read_over("scalars", scalars(), Extent::matrix(1, 3))
+                .read_over("scalars", scalars(), Extent::matrix(1, 4))
                 .number("first_layer", first_layer)
                 .number("first_step", if has_steps { piece.first_step } else { 0 });
         }

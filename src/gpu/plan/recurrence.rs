@@ -6,6 +6,7 @@ use super::cells::{Phases, Recurrence};
 use super::choice::TileChoice;
 use super::cooperative::MatrixTile;
 use super::dispatch::{Dispatch, Launch, Work};
+use super::optimizer::scalars;
 use super::pieces::{CHUNK_BYTES, SEGMENT_MULTIPLIES, SEGMENT_SECONDS};
 use super::small::elements;
 use super::tensor::{BufferView, Extent, Positions, Slot};
@@ -15,6 +16,7 @@ use crate::gpu::Kernel;
 use crate::gpu::context::MOST_INDICES;
 use crate::gpu::row_order::{MOST_SORTED_ROWS, ROW_SHIFT, busy_bit};
 use crate::gpu::shader::BufferElement;
+use crate::model::Dropout;
 use crate::{Activation, Result};
 
 /// Debian's lavapipe silently ends a shader's loops after 65,535 iterations in all.
@@ -95,6 +97,29 @@ impl Planner {
             Chunk { planner: self, walk, count, earliest, sums, tape }.recur(plan, choice);
         }
         Ok(())
+    }
+
+    /// Puts the factors of any recurrent dropout in the rows' lines of state, or of its gradient,
+    /// since the recurrent kernels have no binding to spare.
+    pub(super) fn draw_masks(&self, plan: &mut Plan, scan: usize, lines: BufferView, rows: usize) {
+        let (layer, index) = (&self.outline.scans[scan], self.outline.program.scans[scan].layer);
+        let Some(column) = layer.mask_column else { return };
+        let rate = self.model().training_options(index).recurrent_dropout;
+        let (dropout, apart) =
+            (Dropout { rate, seed: 0 }, layer.state[layer.directions - 1] - layer.state[0]);
+        let masks = lines.starting(0, 0, layer.state[0] + column).with_step_stride(apart);
+        plan.push(
+            elements(
+                "recurrent_mask",
+                Positions { rows, steps: layer.directions, flags: None },
+                layer.outputs,
+            )
+            .write("output", masks)
+            .read_over("scalars", scalars(), Extent::matrix(1, 2))
+            .number("layer", index)
+            .number("threshold", dropout.threshold() as usize)
+            .number("scale", dropout.scale().to_bits() as usize),
+        );
     }
 
     pub(super) fn chunk_steps(&self, walk: &LayerWalk, choice: &Option<TileChoice>) -> usize {

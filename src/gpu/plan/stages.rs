@@ -13,6 +13,8 @@ pub(super) enum StagePlace {
     /// In the lane: a state, or its gradient.
     State(usize),
     Vector(usize),
+    /// The factor of recurrent dropout.
+    Mask,
     /// One of the results of the exchange before, and the block of the recurrent bias to add.
     Sum(usize, Option<usize>),
     /// A block of what the next exchange takes.
@@ -44,8 +46,9 @@ pub(super) struct Stages {
 
 impl Stages {
     /// The forward timestep, and in training the backward one.
-    pub fn all(layer: &Recurrent, training: bool) -> Vec<Self> {
-        let equations = layer.equations_alike();
+    pub fn all(layer: &Recurrent, training: bool, masks_operands: bool) -> Vec<Self> {
+        let equations = layer.equations_alike().into_iter();
+        let equations = Vec::from_iter(equations.map(|it| it.masking_operands(masks_operands)));
         let each = |build: &dyn Fn(&Definition) -> (StagedTimestep, Placement<StagePlace>)| {
             let (mut steps, mut passes, mut carried) = (Vec::new(), Vec::new(), 0);
             for (step, placement) in equations.iter().map(|it| build(&it.0)) {
@@ -62,6 +65,10 @@ impl Stages {
             .into_iter()
             .chain(backward)
             .collect()
+    }
+
+    pub fn has_mask(&self) -> bool {
+        self.step.leaves().any(|(_, leaf, _)| leaf == Leaf::Mask)
     }
 
     /// Each place that is loaded from, once.
@@ -93,12 +100,14 @@ pub(super) fn sums(step: &StagedTimestep, product: usize, block: usize) -> Stage
         .map_or(StagePlace::Tape(Field::Block(product, block)), StagePlace::Gate)
 }
 
-/// What both ways have alike: the vectors, and the exchanges of means.
+/// What both ways have alike: the vectors, any mask, and the exchanges of means.
 fn place_common(step: &StagedTimestep) -> Placement<StagePlace> {
     let mut placement = Placement::new();
     for (term, leaf, _) in step.leaves() {
-        if let Leaf::Vector(vector) = leaf {
-            placement.home(term, StagePlace::Vector(vector), 0);
+        match leaf {
+            Leaf::Vector(vector) => placement.home(term, StagePlace::Vector(vector), 0),
+            Leaf::Mask => placement.home(term, StagePlace::Mask, 0),
+            _ => {}
         }
     }
     for (stage, exchange) in step.exchanges.iter().enumerate() {
@@ -179,7 +188,7 @@ fn backward(definition: &Definition) -> (StagedTimestep, Placement<StagePlace>) 
             }
             Leaf::Gradient(state) => placement.home(term, StagePlace::State(state), 0),
             Leaf::Transposed(_) => placement.home_during(term, StagePlace::Sum(0, None), stage),
-            Leaf::Mean(_) | Leaf::Vector(_) => {}
+            Leaf::Mean(_) | Leaf::Vector(_) | Leaf::Mask => {}
         }
     }
     for (stage, exchange) in step.exchanges.iter().enumerate() {

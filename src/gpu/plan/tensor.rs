@@ -21,7 +21,12 @@ pub(crate) enum Slot {
     DerivedFlags(usize),
     /// See `shaders/ranks.wgsl`.
     Ranks(usize),
-    Targets,
+    /// The arrays of an output's [`Objective`](crate::model::Objective).
+    Targets(usize),
+    StepWeights(usize),
+    ClassWeights(usize),
+    /// See `shaders/ctc_lattice.wgsl`.
+    Lattice,
     /// The numbers that change from one training step to the next.
     Scalars,
     /// An output's gradient, with zeros at masked steps.

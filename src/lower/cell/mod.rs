@@ -20,6 +20,8 @@ pub(crate) enum Leaf {
     /// As the step before left it.
     State(usize),
     Vector(usize),
+    /// The factor of recurrent dropout, which a row keeps for all steps.
+    Mask,
     /// A product's index, and that of one of its blocks.
     Product(usize, usize),
     /// Of this term.
@@ -112,7 +114,12 @@ impl StagedTimestep {
             Formula::Product(row, x) => {
                 let shares = |&row: &usize| definition.formulas.contains(&Formula::Product(row, x));
                 let rows = (0..definition.products.len()).filter(shares).collect();
-                return self.block(terms[x], false, rows, row);
+                let mut operand = terms[x];
+                if definition.masks_operands {
+                    let mask = self.leaf(Leaf::Mask);
+                    operand = self.expression.apply(Arithmetic::Multiply, operand, mask);
+                }
+                return self.block(operand, false, rows, row);
             }
             Formula::Number(number) => ExpressionTerm::Number(number),
             Formula::Activate(function, x) => ExpressionTerm::Activate(function, terms[x]),

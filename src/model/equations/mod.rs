@@ -47,6 +47,9 @@ pub(crate) struct Definition {
     pub formulas: Vec<Formula>,
     /// For each state, the formula of its next value.
     pub updates: Vec<usize>,
+    /// Whether what the recurrent weights multiply is first multiplied by a dropout mask.
+    #[serde(skip)]
+    pub masks_operands: bool,
 }
 
 /// A value for each unit.
@@ -122,6 +125,11 @@ impl Equations {
     /// The names of the rows of [`Cell::vectors`](super::Cell::vectors).
     pub fn vectors(&self) -> impl ExactSizeIterator<Item = &str> {
         self.0.vectors.iter().map(|(name, _)| &**name)
+    }
+
+    /// The same with or without recurrent dropout.
+    pub(crate) fn masking_operands(self, masks_operands: bool) -> Self {
+        Self(Arc::new(Definition { masks_operands, ..Arc::unwrap_or_clone(self.0) }))
     }
 
     /// Takes a definition from a user or a file.

@@ -1,12 +1,13 @@
 //! The engine of the backends that compute in host memory.
 
 mod boundaries;
-mod optimizer;
 mod oracle;
 
-use super::engine::{BatchPass, Ends, Engine, Flowing, History, List, Report, Start, room};
+use std::ops::Range;
+
+use super::engine::{BatchPass, Carryover, Ends, Engine, Flowing, List, Report, Start, room};
 use crate::lower::{InputGradients, OpProgram, Purpose, Region, Seed, Sink, Visit};
-use crate::model::Batch;
+use crate::model::{Batch, GradientLayout};
 use crate::{Model, Optimizer, Result, State, cpu, limits};
 use boundaries::Boundaries;
 use oracle::Oracle;
@@ -17,7 +18,11 @@ pub(super) struct Host {
     arithmetic: HostBackend,
     /// One for each [`List`], in its order.
     lists: [Vec<f32>; 4],
-    history: History,
+    layout: GradientLayout,
+    updater: cpu::Updater,
+    /// Whether the gradients may be other than zero.
+    has_gradients: bool,
+    carryover: Carryover,
     skipped: bool,
 
     /// One for each of [`Flowing`].
@@ -34,28 +39,34 @@ enum HostBackend {
 }
 
 impl Host {
-    pub fn cpu(model: &Model, settings: cpu::CpuSettings, dropout: bool) -> Result<Self> {
-        let program = OpProgram::new(model, Purpose::Training { dropout })?;
-        Self::new(model, HostBackend::Cpu(Box::new(cpu::CpuBackprop::new(program, settings)?)))
+    pub fn cpu(model: &Model, settings: cpu::CpuSettings, purpose: Purpose) -> Result<Self> {
+        let backprop = cpu::CpuBackprop::new(OpProgram::new(model, purpose)?, settings)?;
+        Self::new(model, HostBackend::Cpu(Box::new(backprop)), settings, purpose)
     }
 
-    pub fn reference(model: &Model) -> Result<Self> {
-        Self::new(model, HostBackend::Reference(Oracle::new(model)))
+    pub fn reference(model: &Model, purpose: Purpose) -> Result<Self> {
+        let settings = cpu::CpuSettings { threads: Some(1), instructions: None };
+        Self::new(model, HostBackend::Reference(Oracle::new(model)), settings, purpose)
     }
 
-    fn new(model: &Model, arithmetic: HostBackend) -> Result<Self> {
+    fn new(
+        model: &Model,
+        arithmetic: HostBackend,
+        settings: cpu::CpuSettings,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let layout = GradientLayout::new(model, purpose.is_trainer());
         let mut parameters = room(model.parameter_count())?;
         model.parameter_slices().for_each(|array| parameters.extend_from_slice(array));
-        let zeros = || -> Result<_> {
-            Ok(limits::zeros("a list of the parameters", model.parameter_count())?
-                .into_raw_vec_and_offset()
-                .0)
-        };
+        let zeros = || limits::zeroed("a list of the parameters", layout.length);
         Ok(Self {
             model: model.clone(),
             arithmetic,
             lists: [parameters, zeros()?, zeros()?, zeros()?],
-            history: History::default(),
+            layout,
+            updater: cpu::Updater::new(settings)?,
+            has_gradients: false,
+            carryover: Carryover::default(),
             skipped: false,
             working: [(); 2].map(|()| State { layers: Vec::new() }),
             boundaries: Default::default(),
@@ -64,10 +75,10 @@ impl Host {
         })
     }
 
-    fn repack(&mut self) -> Result<()> {
+    fn repack(&mut self, update: bool) -> Result<()> {
         let parameters = &self.lists[List::Parameters as usize];
         match &mut self.arithmetic {
-            HostBackend::Cpu(backprop) => backprop.repack(parameters),
+            HostBackend::Cpu(backprop) => backprop.repack(parameters, update),
             HostBackend::Reference(oracle) => oracle.model.set_flat_parameters(parameters)?,
         }
         Ok(())
@@ -80,6 +91,10 @@ impl Engine for Host {
             HostBackend::Cpu(backprop) => Some(backprop.program()),
             HostBackend::Reference(_) => None,
         }
+    }
+
+    fn layout(&self) -> &GradientLayout {
+        &self.layout
     }
 
     fn tape_bytes(&self, rows: usize, steps: &[usize]) -> u64 {
@@ -101,13 +116,15 @@ impl Engine for Host {
         self.boundaries = Default::default();
         self.boundaries =
             [Boundaries::zeros(model, rows, segments)?, Boundaries::zeros(model, rows, segments)?];
-        let state = match (pass.start, &self.history.carried) {
+        let state = match (pass.start, &self.carryover.carried) {
             (Start::Given(state), _) | (Start::Carried, Some(state)) => state.clone(),
             _ => State::first(model, rows)?,
         };
         self.working = [state, State::zeros(model, rows)?];
         let gradients = &mut self.lists[List::Gradients as usize];
-        gradients.fill(0.0);
+        if std::mem::take(&mut self.has_gradients) {
+            gradients.fill(0.0);
+        }
         self.long_sum.begin(segments, gradients.len())?;
         self.loss = 0.0;
         match &mut self.arithmetic {
@@ -145,11 +162,14 @@ impl Engine for Host {
     ) -> Result<()> {
         let from = (seed, &mut self.working[Flowing::Gradient as usize]);
         let gradients = &mut self.lists[List::Gradients as usize];
+        self.has_gradients = true;
         let loss = match &mut self.arithmetic {
             HostBackend::Cpu(backprop) => {
                 backprop.backward((visit, segment), from, gradients, inputs)?
             }
-            HostBackend::Reference(oracle) => oracle.backward(segment, from, gradients, inputs)?,
+            HostBackend::Reference(oracle) => {
+                oracle.backward(segment, from, (&self.layout, gradients), inputs)?
+            }
         };
         if visit.counted {
             self.loss += loss;
@@ -169,44 +189,59 @@ impl Engine for Host {
         Ok(())
     }
 
+    fn set_loss(&mut self, loss: f32) -> Result<()> {
+        self.loss = loss.into();
+        Ok(())
+    }
+
     fn update(&mut self, optimizer: Optimizer, clip: Option<f32>, carries: bool) -> Result<()> {
-        let norm = optimizer::norm(&self.lists[List::Gradients as usize]);
+        let norm = self.updater.norm(&self.lists[List::Gradients as usize]);
         if !(norm.is_finite() && (self.loss as f32).is_finite()) {
             self.skipped = true;
             return Ok(());
         }
         let scale = clip.map_or(1.0, |clip| (clip / (norm + 1e-6)).min(1.0));
-        self.history.updates = self.history.updates.saturating_add(1);
-        optimizer::update(optimizer, scale, self.history.updates, &mut self.lists);
+        self.carryover.updates = self.carryover.updates.saturating_add(1);
+        self.updater.update(
+            (optimizer, scale, self.carryover.updates),
+            &self.layout,
+            &mut self.lists,
+        );
+        self.has_gradients = false;
         if carries {
-            self.history.carried = Some(self.state(Flowing::State)?);
+            self.carryover.carried = Some(self.state(Flowing::State)?);
         }
-        self.repack()
+        self.repack(true)
     }
 
     fn report(&mut self) -> Result<Report> {
         Ok(Report { loss: self.loss as f32, skipped: std::mem::take(&mut self.skipped) })
     }
 
-    fn read(&mut self, list: List, visit: &mut dyn FnMut(&[f32]) -> Result<()>) -> Result<()> {
-        visit(&self.lists[list as usize])
+    fn read(
+        &mut self,
+        list: List,
+        part: Range<usize>,
+        visit: &mut dyn FnMut(&[f32]) -> Result<()>,
+    ) -> Result<()> {
+        visit(&self.lists[list as usize][part])
     }
 
     fn write(&mut self, list: List, values: &[f32]) -> Result<()> {
         self.lists[list as usize].copy_from_slice(values);
-        if list == List::Parameters { self.repack() } else { Ok(()) }
+        if list == List::Parameters { self.repack(false) } else { Ok(()) }
     }
 
-    fn history(&mut self) -> Result<History> {
-        Ok(self.history.clone())
+    fn carryover(&mut self) -> Result<Carryover> {
+        Ok(self.carryover.clone())
     }
 
-    fn restore(&mut self, history: &History) -> Result<()> {
-        self.history.clone_from(history);
+    fn restore(&mut self, carryover: &Carryover) -> Result<()> {
+        self.carryover.clone_from(carryover);
         Ok(())
     }
 
     fn forget_carried(&mut self) {
-        self.history.carried = None;
+        self.carryover.carried = None;
     }
 }

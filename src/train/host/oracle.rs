@@ -1,9 +1,9 @@
 //! The f64 reference as the arithmetic of a training pass.
 
-use ndarray::{Array3, Axis};
+use ndarray::Array3;
 
 use crate::lower::{InputGradients, Seed, Sink};
-use crate::model::{Batch, Dropout, Objective, step};
+use crate::model::{Batch, Dropout, GradientLayout, Objective, step};
 use crate::{Model, Result, State, limits, reference};
 
 /// It needs only the initial state to go back, since it runs each row again.
@@ -23,7 +23,7 @@ impl Oracle {
         self.initial = state.clone();
         let batch = batch.with_weights(&self.model);
         match sink {
-            Sink::Loss(objective) => return Ok(self.score(batch, state, objective)?.0),
+            Sink::Loss(objectives) => return Ok(self.score(batch, state, objectives)?.0),
             Sink::Arrays(outputs) => reference::run(batch, self.dropout, state, outputs),
             Sink::Nowhere => reference::run(batch, self.dropout, state, &mut []),
         }
@@ -35,7 +35,7 @@ impl Oracle {
         &self,
         batch: &Batch,
         (seed, state_gradient): (Seed, &mut State),
-        gradients: &mut [f32],
+        (layout, gradients): (&GradientLayout, &mut [f32]),
         inputs: InputGradients,
     ) -> Result<f64> {
         let (batch, start) = (batch.with_weights(&self.model), (self.dropout, &self.initial));
@@ -43,37 +43,49 @@ impl Oracle {
             Seed::Arrays(given) => {
                 (0.0, reference::backward(batch, start, given, state_gradient, inputs))
             }
-            Seed::Loss(objective) => {
-                let (loss, dy) = self.score(batch, &mut self.initial.clone(), objective)?;
-                (loss, reference::backward(batch, start, &[dy.view()], state_gradient, inputs))
+            Seed::Loss(objectives) => {
+                let (loss, dy) = self.score(batch, &mut self.initial.clone(), objectives)?;
+                let dy = Vec::from_iter(dy.iter().map(|it| it.view()));
+                (loss, reference::backward(batch, start, &dy, state_gradient, inputs))
             }
         };
-        gradients.iter_mut().zip(found).for_each(|(sum, found)| *sum += found as f32);
+        for (range, start) in layout.trained() {
+            let pairs = gradients[start..].iter_mut().zip(&found[range]);
+            pairs.for_each(|(sum, &found)| *sum += found as f32);
+        }
         Ok(loss)
     }
 
-    /// The loss of a run from `state`, and its gradient by the output.
+    /// The loss of a run from `state`, and its gradient by each output.
     fn score(
         &self,
         batch: Batch,
         state: &mut State,
-        objective: &Objective,
-    ) -> Result<(f64, Array3<f32>)> {
-        let output = &self.model.output_ports()[0];
-        let timeline = self.model.timeline_of(output);
-        let zeros =
-            || limits::zeros("the output", (batch.rows(), batch.steps(timeline), output.features));
-        let (mut y, mut dy, mut loss) = (zeros()?, zeros()?, 0.0);
-        reference::run(batch, self.dropout, state, &mut [y.view_mut()]);
-        let vectors = y.lanes(Axis(2)).into_iter().zip(dy.lanes_mut(Axis(2)));
-        for (at, (y, dy)) in
-            ndarray::indices((batch.rows(), batch.steps(timeline))).into_iter().zip(vectors)
-        {
-            if batch.flags(timeline).is_none_or(|flags| flags[at] & step::VALID != 0) {
-                let (y, dy) = y.to_slice().zip(dy.into_slice()).expect("new arrays are row-major");
-                loss += objective.apply(&mut reference::activate_slice, at, y, dy);
+        objectives: &[Objective],
+    ) -> Result<(f64, Vec<Array3<f32>>)> {
+        let ports = self.model.output_ports();
+        let zeros = ports.iter().map(|port| {
+            let steps = batch.steps(self.model.timeline_of(port));
+            limits::zeros("the output", (batch.rows(), steps, port.features))
+        });
+        let (mut arrays, mut total) = (zeros.collect::<Result<Vec<_>>>()?, 0.0);
+        let mut outputs = Vec::from_iter(arrays.iter_mut().map(|it| it.view_mut()));
+        reference::run(batch, self.dropout, state, &mut outputs);
+        for ((port, objective), mut output) in ports.iter().zip(objectives).zip(outputs) {
+            let flags = batch.flags(self.model.timeline_of(port));
+            for (row, mut values) in output.outer_iter_mut().enumerate() {
+                let is_valid =
+                    |&at: &usize| flags.is_none_or(|it| it[[row, at]] & step::VALID != 0);
+                let valid = (0..values.nrows()).filter(is_valid);
+                let y = Vec::from_iter(valid.map(|at| (at, values.row(at).mapv(f64::from))));
+                let (loss, gradients) = reference::loss::of_row(objective, row, &y);
+                total += loss;
+                // The outputs make way for their gradients.
+                for ((at, _), dy) in y.iter().zip(gradients) {
+                    values.row_mut(*at).assign(&dy.mapv(|value| value as f32));
+                }
             }
         }
-        Ok((loss, dy))
+        Ok((total, arrays))
     }
 }

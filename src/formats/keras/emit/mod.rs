@@ -105,7 +105,17 @@ impl<'a> LayerEmitter<'a> {
         self.budget.spend(keras.part_bytes[call.part] as u64)?;
         let mut results = match &keras.parts[call.part].1 {
             Ok(FilePart::Model(wiring)) => self.run(wiring, arguments)?,
-            Ok(FilePart::Layer(plan)) => self.layer(plan, arguments, &call.states)?,
+            Ok(FilePart::Layer(plan)) => {
+                let (first, mut training) =
+                    (self.draft.nodes.len(), keras.call_training(call.part));
+                let results = self.layer(plan, arguments, &call.states)?;
+                for node in &mut self.draft.nodes[first..] {
+                    if let Drafted::Layer(layer) = &node.layer {
+                        node.training = training.next(layer);
+                    }
+                }
+                results
+            }
             Err(reason) => return self.refuse(reason),
         };
         self.budget.spend(TENSOR_COST * (arguments.len() + results.len()) as u64)?;

@@ -106,6 +106,7 @@ impl<'a> Layers<'a> {
                 nodes.apply("Expand", &[nodes.array("values", &layer.values), self.rows])
             }
             Layer::Activation(activation) => nodes.activate(*activation, x),
+            Layer::Dropout(_) => x,
             Layer::Select(selector) => self.select(*selector, sources[0]),
             Layer::Operation(operation) => self.operate(*operation, sources, &ids, width),
         };
