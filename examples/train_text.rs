@@ -14,12 +14,11 @@ use std::error::Error;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
 
 use clap::Parser;
 use report::about;
-use wgpu_rnn::ndarray::{Array2, ArrayView2, s};
-use wgpu_rnn::train::{Settings, Trainer};
+use wgpu_rnn::ndarray::{ArrayView2, s};
+use wgpu_rnn::train::{Fit, Settings, Trainer};
 use wgpu_rnn::{Activation, AtomicFile, Backend, Input, Loss, Model, Optimizer, Runner, Sampling};
 
 /// The text is cut into this many parts, which are read side by side.
@@ -56,33 +55,11 @@ fn multiplication_table() -> String {
     factors.map(|(a, b)| format!("{a} times {b} is {}.\n", a * b)).collect()
 }
 
-/// `[ROWS, time]`, each row a stretch of the tokens.
-fn rows(tokens: &[u32]) -> ArrayView2<'_, u32> {
-    ArrayView2::from_shape((ROWS, tokens.len() / ROWS), tokens).expect("the rest is left off")
-}
-
-/// Gives the loss of each update.
-fn train(
-    trainer: &mut Trainer,
-    text: ArrayView2<u32>,
-    updates: usize,
-) -> wgpu_rnn::Result<Vec<f32>> {
-    let starts = (0..text.ncols() - 1).step_by(WINDOW).cycle();
-    let bar = report::progress_bar(updates);
-    let mut losses = Vec::new();
-    for (update, start) in starts.take(updates).enumerate() {
-        let end = (start + WINDOW).min(text.ncols() - 1);
-        // The state is carried from window to window, but not from a row's end to its start.
-        let resets = Array2::from_shape_fn((ROWS, end - start), |(_, step)| start + step == 0);
-        let input = Input::tokens(text.slice(s![.., start..end])).resets(resets.view());
-        trainer.set_learning_rate(LEARNING_RATE * (1.0 - update as f32 / updates as f32))?;
-        let loss = trainer.step(input, text.slice(s![.., start + 1..=end]))?;
-        losses.push(loss);
-        bar.set_message(format!("loss {loss:.3}"));
-        bar.inc(1);
-    }
-    bar.finish_and_clear();
-    Ok(losses)
+/// `[ROWS, time]`, each row a stretch of the tokens, and the token after each.
+fn rows(tokens: &[u32]) -> (Input<'_>, ArrayView2<'_, u32>) {
+    let rows =
+        ArrayView2::from_shape((ROWS, tokens.len() / ROWS), tokens).expect("the rest is left off");
+    (Input::tokens(rows.slice_move(s![.., ..-1])), rows.slice_move(s![.., 1..]))
 }
 
 fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
@@ -111,23 +88,30 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let settings = Settings::new(Loss::CrossEntropy, Optimizer::adam(LEARNING_RATE));
     let mut trainer = Trainer::new(&model, settings.clip_norm(1.0).carry_state(), backend)?;
     println!("{model}\nbackend: {}", trainer.backend());
-    let start = Instant::now();
-    let losses = train(&mut trainer, rows(training), updates.get())?;
-    println!("training time: {:.2} s for {updates} updates", start.elapsed().as_secs_f64());
-
-    let held_out = rows(validation);
-    let input = Input::tokens(held_out.slice(s![.., ..-1]));
-    let loss = f64::from(trainer.evaluate(input, held_out.slice(s![.., 1..]))?);
+    let ((input, next), (held_out, held_out_next)) = (rows(training), rows(validation));
+    let fit = Fit::updates(updates.get())
+        .batch(WINDOW)
+        .schedule(|done| LEARNING_RATE * (1.0 - done))
+        .validation(held_out, held_out_next)
+        .validate_every(updates.get().div_ceil(10));
+    let history = trainer.fit(input, next, report::with_progress_bar(fit))?;
+    let (_, loss) = history.validation[history.validation.len() - 1];
     println!("validation loss: {loss:.4} nats a character");
 
     let model = trainer.model()?;
     model.save(output.join("model.safetensors"))?;
     AtomicFile::create(output.join("alphabet.txt"))?
         .write(|file| file.write_all(String::from_iter(&alphabet).as_bytes()))?;
-    let points = (1..).zip(losses).map(|(update, loss)| (f64::from(update), loss.into()));
-    let level = vec![(1.0, loss), (updates.get() as f64, loss)];
-    let lines = [("training", points.collect()), ("validation, at the end", level)];
-    report::plot(&output.join("loss.svg"), ["update", "nats a character"], &lines)?;
+    let points = |losses: &[(usize, f32)]| {
+        losses.iter().map(|&(update, loss)| (update as f64, loss.into())).collect()
+    };
+    let lines =
+        vec![("training", points(&history.training)), ("validation", points(&history.validation))];
+    report::plot(
+        &output.join("loss.svg"),
+        ("update", &|it| it.to_string()),
+        &[("nats a character", lines)],
+    )?;
     println!("wrote the models, alphabet.txt and loss.svg to {}\n", output.display());
     let (prompt, sampling) = (text::encode("", &alphabet)?, Sampling::new(seed).temperature(0.7));
     let sample =

@@ -14,6 +14,7 @@ from fixtures import (
     from_onnx,
     from_pytorch,
     layers,
+    losses,
     training,
 )
 from fixtures.common import save
@@ -25,5 +26,7 @@ save(folder / "keras.safetensors", from_keras.fixtures())
 save(folder / "onnx.safetensors", from_onnx.fixtures())
 save(folder / "activations.safetensors", activations.fixtures())
 save(folder / "training.safetensors", training.fixtures())
+save(folder / "losses.safetensors", losses.losses())
+save(folder / "parameters.safetensors", losses.runs())
 layers.save(folder / "layers.safetensors")
 cells.save(folder / "cells.safetensors")

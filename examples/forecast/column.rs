@@ -13,9 +13,16 @@ pub enum Decimal {
     Comma,
 }
 
+#[derive(Debug)]
+pub struct Column {
+    pub values: Vec<f64>,
+    /// The first field of each row, if that is another column and looks like a time.
+    pub times: Option<Vec<String>>,
+}
+
 /// The values under the heading `name`, top to bottom. Rows above the heading and empty rows are
 /// passed over; any other row that holds no plain number is an error.
-pub fn read(text: &str, name: &str, decimal: Option<Decimal>) -> Result<Vec<f64>> {
+pub fn read(text: &str, name: &str, decimal: Option<Decimal>) -> Result<Column> {
     let is_name = |field: &str| field.to_lowercase() == name.trim().to_lowercase();
     for delimiter in *b",;\t|" {
         let mut reader = ReaderBuilder::new();
@@ -39,7 +46,9 @@ pub fn read(text: &str, name: &str, decimal: Option<Decimal>) -> Result<Vec<f64>
                 .and_then(|()| number(row.get(column).unwrap_or_default(), decimal));
             value.map_err(|reason| format!("line {}: {reason}", line(text, row)).into())
         };
-        return rows.iter().map(value).collect();
+        let times = (column > 0 && rows.iter().all(is_dated))
+            .then(|| rows.iter().map(|row| row[0].into()).collect());
+        return Ok(Column { values: rows.iter().map(value).collect::<Result<_>>()?, times });
     }
     let first: String = text.lines().next().unwrap_or_default().chars().take(200).collect();
     Err(format!("no column is named {name:?}; the first line is {first:?}").into())
@@ -65,6 +74,10 @@ fn is_newest_first(rows: &[StringRecord]) -> bool {
     rows.len() > 1 && rows.iter().all(has_year) && rows.is_sorted_by(|a, b| a[0] > b[0])
 }
 
+fn is_dated(row: &StringRecord) -> bool {
+    row[0].contains(|sign: char| sign.is_ascii_digit())
+}
+
 /// `first` is the first row, unless the values are in the column where times would be.
 fn check_row(
     row: &StringRecord,
@@ -74,7 +87,6 @@ fn check_row(
     if width(row) > header.len() {
         return Err(format!("{} fields stand under {} headings", width(row), header.len()).into());
     }
-    let is_dated = |row: &StringRecord| row[0].contains(|sign: char| sign.is_ascii_digit());
     if first.is_some_and(is_dated) && !is_dated(row) {
         let start = &row[0];
         return Err(format!("{start:?} stands in place of a time; remove totals and notes").into());

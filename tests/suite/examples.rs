@@ -119,6 +119,46 @@ fn the_training_examples_learn_their_own_data() {
 }
 
 #[test]
+fn a_forecast_of_several_columns_and_steps_is_saved_with_its_scaling() {
+    let (folder, mut text) = (tempfile::tempdir().unwrap(), "day,<rain>,sun\n".to_string());
+    let row =
+        |day: usize| [5000.0 + 100.0 * (day as f32 / 2.0).sin(), 0.01 * (day as f32 / 3.0).cos()];
+    text.extend((0..200).map(|day| format!("{}-01,{},{}\n", 1800 + day, row(day)[0], row(day)[1])));
+    let file = folder.path().join("weather.csv");
+    std::fs::write(&file, text).unwrap();
+    let arguments = [file.to_str().unwrap(), "--column=<rain>", "--column=sun", "--horizon=3"];
+    let printed = plotting("forecast", "forecast.svg", folder.path(), &arguments);
+    assert!(
+        figure(&printed, "the GRU:") < 0.2 * figure(&printed, "repeating the last value:"),
+        "{printed}"
+    );
+    let svg = std::fs::read_to_string(folder.path().join("forecast.svg")).unwrap();
+    assert!(
+        ["1979-01", "repeating the last value", "&lt;rain&gt;"].iter().all(|it| svg.contains(it)),
+        "{svg}"
+    );
+
+    let runner = Runner::new(
+        &Model::load(folder.path().join("model.safetensors")).unwrap(),
+        wgpu_rnn::Backend::Cpu,
+    );
+    let past =
+        ndarray::Array3::from_shape_fn((1, 20, 2), |(_, step, column)| row(180 + step)[column]);
+    for (at, value) in runner.unwrap().run(past.view()).unwrap().indexed_iter() {
+        assert!((value - row(200 + at[1])[at[2]]).abs() < [20.0, 0.002][at[2]], "{at:?}: {value}");
+    }
+}
+
+#[test]
+fn the_encoder_and_decoder_learn_to_read_dates() {
+    let printed = example("read_dates", &["Oct 9, 1987", "--updates=600"]).unwrap();
+    assert!(
+        figure(&printed, "read right:") > 450.0 && printed.ends_with("1987-10-09\n"),
+        "{printed}"
+    );
+}
+
+#[test]
 fn the_streaming_examples_match_whole_runs() {
     assert!(example("realtime", &[]).unwrap().contains("the blocks match"));
     assert!(example("server", &[]).unwrap().contains("each stream matches"));
@@ -142,7 +182,12 @@ fn a_column_reads_the_same_however_it_was_saved() {
         ("day;rain\n1;0.500\n2;-12\n", Some(Decimal::Point)),
     ];
     for (text, decimal) in files {
-        assert_eq!(column::read(text, "rain", decimal).unwrap(), [0.5, -12.0], "{text}");
+        let column = column::read(text, "rain", decimal).unwrap();
+        assert_eq!(column.values, [0.5, -12.0], "{text}");
+        assert_eq!(
+            column.times.is_some_and(|times| times == ["1", "2"]),
+            !text.contains("Rain,day")
+        );
     }
 }
 

@@ -33,7 +33,7 @@ pub fn adam() -> Settings {
     Settings::new(Loss::CrossEntropy, Optimizer::adam(0.01))
 }
 
-fn weights(trainer: &mut Trainer) -> Vec<f32> {
+pub fn weights(trainer: &mut Trainer) -> Vec<f32> {
     trainer.model().unwrap().flat_parameters()
 }
 
@@ -263,7 +263,7 @@ fn settings_and_targets_that_do_not_fit_are_refused_with_the_reason() {
         (new(&two_way(), adam().carry_state()).err(), "cannot stream"),
         (trainer.loss().err(), "no loss before a step"),
         (trainer.set_learning_rate(f32::NAN).err(), "learning rate must be"),
-        (trainer.step(case.input(), values.view()).err(), "takes u32 classes"),
+        (trainer.step(case.input(), values.view()).err(), "takes 0 to 1"),
         (trainer.step(case.input(), classes.t()).err(), "expected shape [3, 6], got [6, 3]"),
         (trainer.step(case.input(), (&classes % 4 + 1).view()).err(), "row 0, step 3 is class 4"),
         (trainer.step(case.input().lengths(&[0; 3]), classes.view()).err(), "no valid step"),

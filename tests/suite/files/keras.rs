@@ -1,10 +1,10 @@
-//! Keras configurations that make no sense.
+//! Keras configurations that make no sense, or that freeze layers.
 
 use std::io::{Cursor, Write};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use wgpu_rnn::{Error, Model};
+use wgpu_rnn::{Error, Model, Parameter};
 
 use super::recorded::unzip;
 use super::sample;
@@ -75,4 +75,35 @@ fn a_cycle_and_an_exponential_nest_are_errors() {
     assert!(cycle.to_string().contains("depends on its own result"), "{cycle}");
     let nest = load(&(0..36).fold(dropout, |layer, _| twice(layer, "x"))).unwrap_err();
     assert!(matches!(nest, Error::TooLarge { .. }), "{nest}");
+}
+
+/// Marks each layer, cell or model whose configuration `picks` accepts as not trainable.
+fn freeze(value: &mut Value, picks: &dyn Fn(&Value) -> bool) {
+    if value.get("trainable").is_some() && picks(value) {
+        value["trainable"] = json!(false);
+    }
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|it| freeze(it, picks)),
+        Value::Object(fields) => fields.values_mut().for_each(|it| freeze(it, picks)),
+        _ => {}
+    }
+}
+
+#[test]
+fn what_keras_does_not_train_is_frozen() {
+    let (config, load) = editable(&sample("keras3_graphs/masked_tagger.keras"));
+    let frozen = |picks: &dyn Fn(&Value) -> bool| {
+        let mut changed = config.clone();
+        freeze(&mut changed, picks);
+        let model = load(&changed).unwrap();
+        Vec::from_iter(model.parameters().iter().map(|it| it.rate_factor == 0.0))
+    };
+    let model = load(&config).unwrap();
+    let those =
+        |picks: fn(&Parameter) -> bool| Vec::from_iter(model.parameters().iter().map(picks));
+    assert_eq!(frozen(&|_| false), those(|_| false));
+    assert_eq!(frozen(&|it| it.get("layers").is_some()), those(|_| true));
+    assert_eq!(frozen(&|it| it.get("mask_zero").is_some()), those(|it| it.range.start == 0));
+    assert_eq!(frozen(&|it| it["go_backwards"] == true), those(|it| it.cell == 1));
+    assert!(those(|it| it.cell == 1).contains(&true));
 }

@@ -17,6 +17,7 @@ mod recorded;
 mod saved;
 mod sessions;
 mod tensors;
+mod ties;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
