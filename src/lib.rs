@@ -82,4 +82,5 @@ pub use runner::{Backend, Feed, Options, Runner, Session, Stream};
 #[doc = include_str!("../docs/cells.md")]
 #[doc = include_str!("../docs/generation.md")]
 #[doc = include_str!("../docs/precision.md")]
+#[doc = include_str!("../docs/losses.md")]
 struct Manual;

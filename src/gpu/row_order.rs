@@ -39,18 +39,58 @@ pub(super) fn add_order(words: &mut Array2<u32>) {
 
 #[cfg(test)]
 mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
+    use crate::Shape;
+    use crate::gpu::plan::Dispatch;
+    use crate::gpu::{Planner, Profile, Tuning};
+
+    /// The share of its positions that a dispatch multiplies, by the rule that its shader has.
+    fn multiplied_share(dispatch: &Dispatch, words: &Array2<u32>) -> f64 {
+        let constant = |name| Some(&dispatch.shader.constants.iter().find(|it| it.0 == name)?.1);
+        let number = |value: &minijinja::Value| value.as_usize().unwrap();
+        let count = |bit: u32| words.iter().filter(|&word| word & bit != 0).count();
+        let by_step = Vec::from_iter(words.t().iter().map(|word| (word & 1) as usize));
+        let valid_in_runs = |run: usize, unit: usize| {
+            by_step.chunks(run).map(|run| run.iter().sum::<usize>().next_multiple_of(unit)).sum()
+        };
+        let tile_rows = constant("tile").map(|tile| number(&tile.get_attr("rows").unwrap()));
+        let positions = match (dispatch.shader.name, tile_rows) {
+            ("matmul", _) if constant("form") == Some(&"weight_gradient".into()) => {
+                valid_in_runs(256, number(constant("k_tile").unwrap()))
+            }
+            ("matmul", _) => constant("side").map(number).map_or(0, |it| valid_in_runs(8 * it, it)),
+            ("step" | "sequence", Some(1)) => count(step::VALID.into()),
+            (_, Some(rows)) if constant("sorted").is_some() => rows * count(busy_bit(rows)),
+            _ => words.len(),
+        };
+        positions as f64 / words.len() as f64
+    }
 
     #[test]
-    fn tiles_of_uniform_lengths_multiply_little_more_than_half_of_the_padded_batch() {
-        let (rows, steps) = (64, 128);
-        let is_valid = |(row, step)| u32::from(step < 1 + row * 37 % rows * 2);
-        let mut words = Array2::from_shape_fn((rows, steps), is_valid);
-        add_order(&mut words);
-        for tile_rows in [2, 4, 8] {
-            let busy = words.iter().filter(|&word| word & busy_bit(tile_rows) != 0).count();
-            let share = (busy * tile_rows) as f64 / (rows * steps) as f64;
-            assert!((0.5..0.6).contains(&share), "{tile_rows}: {share}");
+    fn a_call_of_uniform_lengths_multiplies_at_most_three_fifths_of_the_padded_batch() {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
+        let shapes = ["lstm:64,64,2,64,128", "lstm:512,512,2,64,50", "gru:256,256,1,64,150:bi"];
+        for shape in shapes.map(|shape| shape.parse::<Shape>().unwrap()) {
+            let (model, rows, steps) = (shape.model(0).unwrap(), shape.batch, shape.steps);
+            let mut lengths =
+                Vec::from_iter((0..rows).map(|row| 1 + row * (steps - 1) / (rows - 1)));
+            (0..rows).for_each(|row| lengths.swap(row, random.random_range(row..rows)));
+            let mut words =
+                Array2::from_shape_fn((rows, steps), |(row, at)| u32::from(at < lengths[row]));
+            add_order(&mut words);
+            let (profile, tuning) = (Profile::of_chip("h100").unwrap(), Tuning::default());
+            let running = Planner::new(&model, profile.clone(), model.precision(), tuning.clone());
+            for planner in [running, Planner::for_training(&model, profile, tuning)] {
+                let plan = planner.unwrap().plan(rows, steps, true).unwrap();
+                let all = || plan.launches.iter().flat_map(|launch| launch.dispatches());
+                let padded: f64 = all().map(|it| it.work.multiplies).sum();
+                let done: f64 =
+                    all().map(|it| it.work.multiplies * multiplied_share(it, &words)).sum();
+                assert!((0.5..=0.6).contains(&(done / padded)), "{shape:?}: {}", done / padded);
+            }
         }
     }
 }

@@ -151,7 +151,7 @@ fn a_forecast_of_several_columns_and_steps_is_saved_with_its_scaling() {
 
 #[test]
 fn the_encoder_and_decoder_learn_to_read_dates() {
-    let printed = example("read_dates", &["Oct 9, 1987", "--updates=600"]).unwrap();
+    let printed = example("read_dates", &["Oct 9, 1987"]).unwrap();
     assert!(
         figure(&printed, "read right:") > 450.0 && printed.ends_with("1987-10-09\n"),
         "{printed}"
