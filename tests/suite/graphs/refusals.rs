@@ -153,6 +153,6 @@ fn an_input_that_does_not_fit_is_refused() {
     let two =
         chain(|x| x.gru(2)).with_outputs([("a", Value::Layer(0)), ("b", Value::Input(0))]).unwrap();
     let settings = Settings::new(Loss::MeanSquaredError, Optimizer::adam(0.1));
-    assert_refused(Trainer::new(&two, settings, Backend::Cpu), "takes its loss from one output");
+    assert_refused(Trainer::new(&two, settings, Backend::Cpu), "have a loss for 1");
     assert_refused(run(two, x), "[\"a\", \"b\"]");
 }
