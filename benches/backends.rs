@@ -111,6 +111,11 @@ fn samples(criterion: &mut Criterion) {
         let mut stream = runner.unwrap().stream(1).unwrap();
         let mut group = criterion.benchmark_group(format!("samples/{units} units"));
         group.sample_size(10).throughput(Throughput::Elements(SAMPLES as u64));
+        group.bench_function("step", |bencher| {
+            let (x, y) = (x.as_slice().unwrap(), y.as_slice_mut().unwrap());
+            bencher
+                .iter(|| x.chunks(1).zip(y.chunks_mut(1)).try_for_each(|(x, y)| stream.step(x, y)));
+        });
         for block in [1, 64, SAMPLES] {
             group.bench_function(BenchmarkId::from_parameter(block), |bencher| {
                 bencher.iter(|| {

@@ -41,6 +41,12 @@ impl CarriedState {
         CarryRows { whole: &mut self.cells, part: Vec::new(), first_row: 0, first_cell: 0 }
     }
 
+    /// All rows of each cell.
+    #[inline]
+    pub fn cells_mut(&mut self) -> impl Iterator<Item = &mut [Buffer; 2]> {
+        self.cells.iter_mut()
+    }
+
     /// The rows of each group. The groups follow each other from row 0 on.
     pub fn divide(
         &mut self,

@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::buffer::{self, Buffer, RowsMut};
 use super::carry::CarryRows;
-use super::cell::{HIDDEN, PackedCell};
+use super::cell::{HIDDEN, PackedCell, SUMS};
 use super::gather::ScheduledGather;
 use super::layout::StateColumns;
 use super::plan;
@@ -128,7 +128,12 @@ impl CpuWorkspace {
                 let (x, y) = self.values.single_rows(weights, [op.inputs[0], op.outputs[0]]);
                 let entry = weights.layout.first_carried[weights.program.scans[scan].entry];
                 let mut state = carry.cell(entry, run.batch.origin().0);
-                self.cells[scan][0].step_in_place((kernels, cell), x, &mut state);
+                kernels.step_single_row(
+                    cell,
+                    x,
+                    &mut self.cells[scan][0].arrays[SUMS..],
+                    &mut state,
+                );
                 buffer::copy(state[HIDDEN].row(0), y);
             }
             OpKind::Linear(linear, Activation::Linear)

@@ -12,6 +12,7 @@ mod backprop;
 mod buffer;
 mod carry;
 mod cell;
+mod chain;
 mod ctc;
 mod embedding_gradient;
 mod estimate;

@@ -61,38 +61,6 @@ impl CellValues {
         Ok(())
     }
 
-    /// Takes one row through one step of a cell that [allows it](PackedCell::steps_in_place), with
-    /// no schedule and no copy of the state.
-    #[inline]
-    pub fn step_in_place(
-        &mut self,
-        (kernels, cell): (&dyn Kernels, &PackedCell),
-        input: &[f32],
-        [hidden, others]: &mut CellState,
-    ) {
-        let (passes, weights) = cell.single_row().expect("it steps in place");
-        let others = Cells::from(others.reborrow());
-        let mut own = [hidden.reborrow().into(), others, others, others];
-        for ((sums, array), own) in
-            cell.sums.iter().zip(&mut self.arrays[SUMS..]).zip(&mut own[SUMS..])
-        {
-            let mut target = array.rows_mut().split_off(1);
-            if let Some(part) = &sums.input {
-                kernels.multiply_row(&part.matrix.forward, input, target.row(0));
-            }
-            *own = target.into();
-        }
-        let frame = Frame {
-            own: &own,
-            read: [own[HIDDEN].into(), own[HIDDEN].into(), cell.vectors.rows().into()],
-            previous: &[0],
-            positions: &[],
-            first_slot: 0,
-            reverse: false,
-        };
-        kernels.recur_single_row(&frame, passes, weights, cell.units);
-    }
-
     /// `h` after each position.
     #[inline]
     pub fn output(&self, schedule: &Schedule) -> Rows<'_> {

@@ -8,6 +8,7 @@ use ndarray::ArrayViewMut3;
 use super::CpuSettings;
 use super::buffer;
 use super::carry::CarriedState;
+use super::chain::Chain;
 use super::groups::{Group, Groups};
 use super::inference::Inference;
 use super::plan::{self, ThreadPlan};
@@ -28,6 +29,8 @@ pub(crate) struct CpuSession {
     rows: usize,
     carry: CarriedState,
     groups: Groups<Inference>,
+    /// If the program is one, and the session has had a single row.
+    chain: Option<Chain>,
 }
 
 impl CpuNetwork {
@@ -53,7 +56,7 @@ impl CpuSession {
     /// A session with no rows.
     pub fn new(network: &Arc<CpuNetwork>) -> Self {
         let carry = CarriedState::new(&network.weights.layout);
-        Self { network: network.clone(), rows: 0, carry, groups: Groups::new() }
+        Self { network: network.clone(), rows: 0, carry, groups: Groups::new(), chain: None }
     }
 
     pub fn settings(&self) -> CpuSettings {
@@ -61,6 +64,9 @@ impl CpuSession {
     }
 
     pub fn restart(&mut self, rows: usize) -> Result<()> {
+        if rows == 1 && self.chain.is_none() {
+            self.chain = Chain::new(&self.network.weights)?;
+        }
         self.carry.reserve(rows)?;
         self.carry.reset(&self.network.weights.layout, 0..rows);
         self.rows = rows;
@@ -93,6 +99,14 @@ impl CpuSession {
         let Some(inference) = self.groups.only() else { return false };
         let (weights, mut carry) = (&self.network.weights, self.carry.all_rows());
         buffer::copy(inference.repeat_step(weights, batch, &mut carry, input), output);
+        true
+    }
+
+    /// The same by a still shorter way, if the program is a [`Chain`].
+    #[inline]
+    pub fn step_chain(&mut self, input: &[f32], output: &mut [f32]) -> bool {
+        let (Some(chain), Some(_)) = (&mut self.chain, self.groups.only()) else { return false };
+        chain.step(&self.network.weights, &mut self.carry, input, output);
         true
     }
 

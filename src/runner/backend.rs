@@ -116,6 +116,15 @@ impl BackendSession {
         }
     }
 
+    /// The same for the models that need not even see the batch.
+    #[inline]
+    pub fn step_chain(&mut self, input: &[f32], output: &mut [f32]) -> bool {
+        match self {
+            Self::Cpu(session) => session.step_chain(input, output),
+            _ => false,
+        }
+    }
+
     pub async fn state(&mut self) -> Result<State> {
         match self {
             Self::Reference(_, state) => Ok(state.clone()),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ndarray::{ArrayD, ArrayViewMut, ArrayViewMutD, Dimension};
+use ndarray::{ArrayD, ArrayView3, ArrayViewMut, ArrayViewMut3, ArrayViewMutD, Axis, Dimension};
 
 use super::backend::{BackendNetwork, BackendSession};
 use super::block_on;
@@ -119,8 +119,44 @@ impl Stream {
         };
         let (axes, width) = (output.ndim(), output.shape().last().copied().unwrap_or(0));
         let Some(y) = output.as_slice_mut().filter(|y| y.len() == width) else { return false };
-        let batch = Batch::new(&self.model, input, &self.flags);
-        (x.len(), axes, width) == checked && self.session.repeat_step(&batch, x, y)
+        (x.len(), axes, width) == checked
+            && (self.session.step_chain(x, y)
+                || self.session.repeat_step(&Batch::new(&self.model, input, &self.flags), x, y))
+    }
+
+    /// [`run_into`](Self::run_into) for one step, from and to plain slices with one row after the
+    /// other. It is the cheapest call for a single audio sample.
+    ///
+    /// ```
+    /// use wgpu_rnn::{Activation, Backend, Model, Options, Runner};
+    ///
+    /// let model = Model::builder(1).gru(8).dense(1, Activation::Linear).build(0)?;
+    /// let mut stream = Runner::new(&model, Options::new(Backend::Cpu).threads(1))?.stream(1)?;
+    /// let mut output = [0.0];
+    /// stream.step(&[0.5], &mut output)?;
+    /// # Ok::<(), wgpu_rnn::Error>(())
+    /// ```
+    #[inline]
+    pub fn step(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let sizes = self.checked_step.map(|(inputs, _, outputs)| (inputs, outputs));
+        if sizes == Some((input.len(), output.len())) && self.session.step_chain(input, output) {
+            return Ok(());
+        }
+        self.step_arrays(input, output)
+    }
+
+    fn step_arrays(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
+        self.model.check_output_count(1)?;
+        let (rows, port) = (self.rows, &self.model.output_ports()[0]);
+        let (inputs, outputs) = (self.model.input_ports()[0].features, port.features);
+        Error::check_shape("the input", &[rows * inputs], &[input.len()])?;
+        Error::check_shape("the output", &[rows * outputs], &[output.len()])?;
+        let x = ArrayView3::from_shape((rows, 1, inputs), input).expect("its size is checked");
+        let y = ArrayViewMut3::from_shape((rows, 1, outputs), output).expect("likewise");
+        match port.has_time {
+            true => self.run_into(x, y),
+            false => self.run_into(x, y.remove_axis(Axis(1))),
+        }
     }
 
     /// [`run_into`](Self::run_into) with an array for each output, in the model's order.

@@ -112,6 +112,17 @@ fn a_warm_stream_allocates_nothing() {
 }
 
 #[test]
+fn a_stream_that_was_warmed_on_a_block_allocates_nothing_for_single_samples() {
+    for activation in [Activation::Linear, Activation::Tanh] {
+        let model = Model::builder(1).lstm(16).dense(1, activation).build(0).unwrap();
+        let mut stream = one_thread(&model).stream(1).unwrap();
+        stream.run(random((1, 64, 1), 1).view()).unwrap();
+        let samples = || (0..3).for_each(|_| stream.step(&[0.5], &mut [0.0]).unwrap());
+        assert_eq!(requested_by(samples), 0, "{model}");
+    }
+}
+
+#[test]
 fn a_stream_that_was_warmed_on_plain_steps_allocates_nothing_for_any_flags() {
     let body = Model::builder(3).lstm(8).gru(5);
     let padded = body.build(0).unwrap().with_padding(Padding::Value(0.0)).unwrap();

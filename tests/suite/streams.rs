@@ -117,6 +117,11 @@ fn one_sample_a_call_equals_a_block() {
         Model::builder(1).gru(8).dense(1, Activation::Linear).build(0).unwrap(),
         Model::builder(2).lstm(40).rnn(70).dense(3, Activation::Tanh).build(0).unwrap(),
         Model::builder(1100).rnn(3).build(0).unwrap(),
+        (Model::builder(2).dense(5, Activation::Linear).lstm(9).gru(20))
+            .dense(40, Activation::Linear)
+            .dense(2, Activation::Linear)
+            .build(0)
+            .unwrap(),
     ];
     for cell in ["lnlstm", "lngru", "slstm", "mingru", "indrnn"] {
         models.push(format!("{cell}:3,19,1,1,1").parse::<Shape>().unwrap().model(0).unwrap());
@@ -129,15 +134,40 @@ fn one_sample_a_call_equals_a_block() {
         let runner = Runner::new(model, Options::new(Backend::Cpu).instructions(set)).unwrap();
         let (expected, state) = runner.run_with_state(x.view()).unwrap();
         let mut stream = runner.stream(1).unwrap();
-        for _ in 0..2 {
+        for slices in [false, true] {
             let mut y = Array3::from_elem((1, 12, model.outputs()), f32::NAN);
             for steps in [0..1, 1..2, 2..3, 3..7, 7..8, 8..9, 9..10, 10..11, 11..12] {
                 let part = s![.., steps, ..];
-                stream.run_into(x.slice(part), y.slice_mut(part)).unwrap();
+                let (x, y) = (x.slice(part), y.slice_mut(part));
+                match slices && x.dim().1 == 1 {
+                    true => stream.step(x.to_slice().unwrap(), y.into_slice().unwrap()).unwrap(),
+                    false => stream.run_into(x, y).unwrap(),
+                }
             }
             assert_eq!(y.into_dyn(), expected, "{set}: {model}");
             assert_eq!(stream.state().unwrap(), state, "{set}: {model}");
             stream.reset().unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_step_on_slices_takes_each_row_in_turn_and_refuses_other_sizes() {
+    let layers = || Model::builder(2).gru(4);
+    for model in [layers().build(0).unwrap(), layers().last().build(0).unwrap()] {
+        for (backend, rows) in [(Backend::Cpu, 1), (Backend::Cpu, 3), (Backend::Reference, 3)] {
+            let runner = Runner::new(&model, backend).unwrap();
+            let [mut stream, mut arrays] = [rows; 2].map(|rows| runner.stream(rows).unwrap());
+            for seed in 0..3 {
+                let (x, mut y) = (random((rows, 1, 2), seed), vec![f32::NAN; rows * 4]);
+                let flat = x.as_slice().unwrap();
+                for (inputs, outputs) in [(1, 0), (0, 1)] {
+                    let error = stream.step(&flat[inputs..], &mut y[outputs..]);
+                    assert!(matches!(error, Err(Error::Shape { .. })), "{error:?}");
+                }
+                stream.step(flat, &mut y).unwrap();
+                assert_eq!(y, arrays.run(x.view()).unwrap().as_slice().unwrap());
+            }
         }
     }
 }

@@ -32,8 +32,9 @@ use std::sync::Arc;
 
 use fearless_simd::prelude::*;
 
-use super::buffer::{Rows, RowsMut};
-use super::cell::CellPass;
+use super::buffer::{Buffer, Rows, RowsMut};
+use super::carry::CellState;
+use super::cell::{CellPass, PackedCell};
 use super::integers::IntegerKernel;
 use super::matrix::{PanelMatrix, Product};
 use super::schedule::Position;
@@ -104,6 +105,16 @@ pub(super) trait Kernels: Send + Sync {
         units: usize,
     );
 
+    /// Takes the first row of the state through one step of a cell that [allows
+    /// it](PackedCell::steps_in_place), with no schedule and no copy.
+    fn step_single_row(
+        &self,
+        cell: &PackedCell,
+        input: &[f32],
+        sums: &mut [Buffer],
+        state: &mut CellState,
+    );
+
     /// Applies an activation to the first `width` values of a row, for every row of `y`.
     fn activate(&self, function: Activation, width: usize, x: Rows, y: RowsMut);
 
@@ -166,6 +177,16 @@ impl<S: Simd> Kernels for S {
         units: usize,
     ) {
         vectorized!(self, single_row::recur(*self, frame, passes, weights, units));
+    }
+
+    fn step_single_row(
+        &self,
+        cell: &PackedCell,
+        input: &[f32],
+        sums: &mut [Buffer],
+        state: &mut CellState,
+    ) {
+        vectorized!(self, single_row::step(*self, cell, input, sums, state));
     }
 
     fn activate(&self, function: Activation, width: usize, x: Rows, mut y: RowsMut) {

@@ -12,10 +12,11 @@ use super::math::Vector;
 use super::multiply::{finish, tile};
 use super::pass::Frame;
 use super::printed;
-use crate::cpu::buffer::Rows;
-use crate::cpu::cell::{CellPass, HIDDEN, SUMS};
+use crate::cpu::buffer::{Buffer, Rows};
+use crate::cpu::carry::CellState;
+use crate::cpu::cell::{CellPass, HIDDEN, PackedCell, SUMS};
 use crate::cpu::matrix::{Panel, PanelMatrix};
-use crate::cpu::view::{Operand, Row, Sources, cells, window};
+use crate::cpu::view::{Cells, Operand, Row, Sources, cells, window};
 
 /// The widest panel. A single row keeps no weights in registers, which leaves them all for sums.
 pub(super) const VECTORS: usize = 12;
@@ -51,6 +52,34 @@ pub(super) fn multiply<S: Simd>(simd: S, weights: &PanelMatrix, left: &[f32], ta
     for &panel in &weights.panels {
         by_width!(simd, panel, operands; 1/1 2/1 3/1 4/1);
     }
+}
+
+/// The input's products and one step of [`recur`], whose loop and look-ups then fold away.
+#[inline(always)]
+pub(super) fn step<S: Simd>(
+    simd: S,
+    cell: &PackedCell,
+    input: &[f32],
+    sums: &mut [Buffer],
+    [hidden, others]: &mut CellState,
+) {
+    let (passes, weights) = cell.single_row().expect("it steps in place");
+    for (array, sums) in cell.sums.iter().zip(&mut *sums) {
+        if let Some(part) = &array.input {
+            multiply(simd, &part.matrix.forward, input, sums.values_mut());
+        }
+    }
+    let [hidden, others] = [hidden, others].map(|rows| Cells::from(rows.reborrow()));
+    let mut sums = sums.iter_mut().map(|sums| Cells::from(sums.rows_mut()));
+    let frame = Frame {
+        own: &[hidden, others, sums.next().unwrap_or(others), sums.next().unwrap_or(others)],
+        read: [hidden.into(), hidden.into(), cell.vectors.rows().into()],
+        previous: &[0],
+        positions: &[],
+        first_slot: 0,
+        reverse: false,
+    };
+    recur(simd, &frame, passes, weights, cell.units);
 }
 
 #[inline(always)]
