@@ -83,12 +83,25 @@ impl Model {
             is_shared |= layers.count() + outputs.count() > 1;
             match &self.layers()[index] {
                 Layer::Select(Selector::Last | Selector::Step(_))
-                | Layer::Operation(Operation::Mask)
-                | Layer::Dropout(_)
+                | Layer::Operation(
+                    Operation::Mask
+                    | Operation::Unmask
+                    | Operation::Reverse
+                    | Operation::Steps { .. }
+                    | Operation::Repeat(_)
+                    | Operation::RepeatLike,
+                )
                 | Layer::Activation(Activation::Linear) => value = self.sources()[index][0],
                 Layer::Dense(layer) => break (index, layer.activation),
                 Layer::Convolution(layer) => break (index, layer.activation),
                 Layer::Activation(activation) => break (index, *activation),
+                _ if loss.reads_logits() && self.gives_probabilities(index) => {
+                    return Err(Error::Unsupported(format!(
+                        "{loss:?} takes logits, and `{}` makes its output from probabilities; put \
+                         the softmax or sigmoid after it, or bring the loss to `step_with`",
+                        self.names()[index]
+                    )));
+                }
                 _ => return Ok(self),
             }
         };
@@ -111,6 +124,28 @@ impl Model {
         } else {
             Ok(self.with_logits(index))
         }
+    }
+
+    /// Whether a layer's values come from softmaxes or sigmoids alone, with no weights after them.
+    fn gives_probabilities(&self, layer: usize) -> bool {
+        let mut gives = Vec::new();
+        for (layer, sources) in self.layers()[..=layer].iter().zip(self.sources()) {
+            let is_final = |it| matches!(it, Activation::Softmax | Activation::Sigmoid);
+            gives.push(match layer {
+                Layer::Activation(Activation::Linear)
+                | Layer::Rescale(_)
+                | Layer::Dropout(_)
+                | Layer::Select(_)
+                | Layer::Operation(_) => {
+                    sources.iter().all(|&it| matches!(it, Value::Layer(source) if gives[source]))
+                }
+                Layer::Dense(layer) => is_final(layer.activation),
+                Layer::Convolution(layer) => is_final(layer.activation),
+                Layer::Activation(activation) => is_final(*activation),
+                _ => false,
+            });
+        }
+        gives[layer]
     }
 }
 

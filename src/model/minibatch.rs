@@ -119,7 +119,8 @@ impl Portion<'_> {
             && whole.steps(whole.model.timeline_of(port)) == whole.size().1
             && !matches!(targets.content, TargetContent::Labels(..));
         if matches!(self, Self::Steps(_)) && !follows_input {
-            let reason = "a carried state cuts the data in time, so each step needs a target";
+            let reason = "a carried state cuts the data in time, so each step of the input needs an \
+                          output and a target";
             return Err(Error::Unsupported(reason.into()));
         }
         let content = match targets.content.clone() {

@@ -218,14 +218,15 @@ impl Model {
         Vec::from_iter(self.parameter_slices()).concat()
     }
 
-    /// Replaces all trainable values with those of a flat list. Clones keep their own.
+    /// Replaces all trainable values with those of a flat list. Clones keep their own. Arrays that
+    /// are given different values are no longer [tied](Self::tied).
     pub fn set_flat_parameters(&mut self, flat: &[f32]) -> Result<()> {
         Error::check_shape("parameters", &[self.parameter_count()], &[flat.len()])?;
         self.change_parameters(|place, values| {
             values.copy_from_slice(&flat[place.range.clone()]);
             Ok(())
         })?;
-        *self = self.clone().labelled(Precision::F32);
+        *self = self.clone().labelled(Precision::F32).without_unequal_ties(flat);
         Ok(())
     }
 

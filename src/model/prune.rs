@@ -5,6 +5,30 @@ use super::{Model, Port, Value};
 use crate::{Error, Result};
 
 impl Model {
+    /// For each input and then each layer, whether one of these values depends on it.
+    fn needed_for(&self, values: impl Iterator<Item = Value>) -> Vec<bool> {
+        let inputs = self.input_ports().len();
+        let place = |value: Value| match value {
+            Value::Input(index) => index,
+            Value::Layer(index) => inputs + index,
+        };
+        let mut is_needed = vec![false; inputs + self.sources().len()];
+        values.for_each(|value| is_needed[place(value)] = true);
+        for (index, sources) in self.sources().iter().enumerate().rev() {
+            if is_needed[inputs + index] {
+                sources.iter().for_each(|&source| is_needed[place(source)] = true);
+            }
+        }
+        is_needed
+    }
+
+    /// Those that an output depends on.
+    pub(crate) fn live_layers(&self) -> impl Iterator<Item = usize> {
+        let is_needed = self.needed_for(self.output_ports().iter().map(|port| port.value));
+        let layers = is_needed.into_iter().skip(self.input_ports().len());
+        layers.enumerate().filter_map(|(index, is_needed)| is_needed.then_some(index))
+    }
+
     /// A model that gives these outputs or inner layers, under their names, and has only the inputs
     /// and layers that they need. Of layers that share a name, the last one counts.
     ///
@@ -21,17 +45,7 @@ impl Model {
         let outputs = names.into_iter().map(find).collect::<Result<Vec<_>>>()?;
 
         let inputs = self.input_ports().len();
-        let place = |value: Value| match value {
-            Value::Input(index) => index,
-            Value::Layer(index) => inputs + index,
-        };
-        let mut is_needed = vec![false; inputs + self.layers().len()];
-        outputs.iter().for_each(|&(_, value)| is_needed[place(value)] = true);
-        for (index, sources) in self.sources().iter().enumerate().rev() {
-            if is_needed[inputs + index] {
-                sources.iter().for_each(|&source| is_needed[place(source)] = true);
-            }
-        }
+        let is_needed = self.needed_for(outputs.iter().map(|output| output.1));
         let needed = |range: std::ops::Range<usize>| {
             Vec::from_iter(is_needed[range].iter().enumerate().filter(|it| *it.1).map(|it| it.0))
         };

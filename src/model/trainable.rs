@@ -177,6 +177,9 @@ impl Model {
                  tied"
             )));
         }
+        if named[0] == named[1] {
+            return Err(Error::Invalid(format!("{first:?} cannot be tied to itself")));
+        }
         let model = self.edit(|structure| {
             let places = &mut structure.parameters;
             for (&a, &b) in named[0].iter().zip(&named[1]).filter(|(a, b)| a != b) {
@@ -203,6 +206,23 @@ impl Model {
             self.set_flat_parameters(&flat)?;
         }
         Ok(self)
+    }
+
+    /// Unties each array that differs in this flat list from the first that it is tied to.
+    pub(super) fn without_unequal_ties(self, flat: &[f32]) -> Self {
+        let places = &self.structure.parameters;
+        let bits =
+            |index: usize| bytemuck::cast_slice::<_, u32>(&flat[places[index].range.clone()]);
+        let mut ties = vec![None; places.len()];
+        for (index, place) in places.iter().enumerate() {
+            if let Some(leader) = place.tie.filter(|&it| it != index && bits(it) == bits(index)) {
+                (ties[leader], ties[index]) = (Some(leader), Some(leader));
+            }
+        }
+        if places.iter().zip(&ties).all(|(place, &tie)| place.tie == tie) {
+            return self;
+        }
+        self.edit(|it| it.parameters.iter_mut().zip(ties).for_each(|(place, tie)| place.tie = tie))
     }
 
     /// The indices of the parameters that a name stands for.

@@ -138,6 +138,9 @@ pub(super) trait Engine: MaybeSend {
     /// it if the loss or the gradients' norm is not finite.
     fn update(&mut self, optimizer: Optimizer, clip: Option<f32>, carries: bool) -> Result<()>;
 
+    /// Keeps the working state for [`Start::Carried`], with no update.
+    fn carry(&mut self) -> Result<()>;
+
     fn report(&mut self) -> Result<Report>;
 
     /// Shows `visit` part of a list, piece after piece, with no copy of the whole.

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use ndarray::ArrayView3;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
+use super::trainer::require_loss;
 use super::{Targets, Trainer};
-use crate::model::{Batch, Objective, Portion, StepFlags};
-use crate::{Error, Input, Result};
+use crate::model::{Batch, InputValues, Objective, Portion, StepFlags, TargetView, step};
+use crate::{Error, Input, Port, Result};
 
 type Callback<'a> = dyn FnMut(&mut Trainer, &History) -> Result<()> + 'a;
 
@@ -40,6 +42,8 @@ pub struct History {
     pub training: Vec<(usize, f32)>,
     /// The updates after which the model was validated, and its loss then.
     pub validation: Vec<(usize, f32)>,
+    /// The latest update.
+    pub done: usize,
     /// The last update, unless it stops early.
     pub planned: usize,
 }
@@ -83,7 +87,7 @@ impl<'a> Fit<'a> {
         Self { batch: size, ..self }
     }
 
-    /// For the order of the rows.
+    /// For the order of the rows. With a carried state they all come at once, in no order.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -148,18 +152,20 @@ impl<'a> DataSet<'a> {
             return Err(Error::Unsupported("the data of a fit takes no initial state".into()));
         }
         let mut flags = StepFlags::default();
-        let objectives = trainer.objectives(targets, input.check(&trainer.scored, &mut flags)?)?;
-        super::trainer::require_loss(&objectives)?;
+        let batch = input.check(&trainer.scored, &mut flags)?;
+        let objectives = trainer.objectives(targets, batch)?;
+        require_loss(&objectives)?;
+        check_finite(batch, &objectives)?;
         Ok(Self { input, targets, flags, scales: objectives.iter().map(|it| it.scale).collect() })
     }
 
-    /// Shows `visit` a checked portion, unless nothing in it has a loss.
-    fn with_portion(
+    /// Shows `visit` a checked portion, with no objectives if nothing in it has a loss.
+    fn with_portion<T>(
         &self,
         trainer: &mut Trainer,
         portion: &Portion,
-        visit: impl FnOnce(&mut Trainer, &Batch, &mut [Objective]) -> Result<f32>,
-    ) -> Result<Option<f32>> {
+        visit: impl FnOnce(&mut Trainer, &Batch, Option<&mut [Objective]>) -> Result<T>,
+    ) -> Result<T> {
         let model = trainer.scored.clone();
         let whole = Batch::new(&model, &self.input, &self.flags);
         portion.of((self.input, self.targets, whole), |input, targets| {
@@ -167,7 +173,7 @@ impl<'a> DataSet<'a> {
             let batch = input.check(&model, &mut flags)?;
             let mut objectives = trainer.objectives(&targets, batch)?;
             let counts = objectives.iter().any(|objective| objective.scale > 0.0);
-            counts.then(|| visit(trainer, &batch, &mut objectives)).transpose()
+            visit(trainer, &batch, counts.then_some(&mut objectives))
         })
     }
 
@@ -176,11 +182,12 @@ impl<'a> DataSet<'a> {
         let rows = Vec::from_iter(0..self.input.size().0);
         let shares = rows.chunks(batch).map(|rows| {
             self.with_portion(trainer, &Portion::Rows(rows), |trainer, batch, objectives| {
+                let Some(objectives) = objectives else { return Ok(0.0) };
                 objectives.iter_mut().zip(&self.scales).for_each(|(it, &scale)| it.scale = scale);
                 trainer.score(batch, objectives)
             })
         });
-        Ok(shares.map(|share| Ok(f64::from(share?.unwrap_or(0.0)))).sum::<Result<f64>>()? as f32)
+        Ok(shares.map(|share| share.map(f64::from)).sum::<Result<f64>>()? as f32)
     }
 }
 
@@ -189,8 +196,8 @@ impl Trainer {
     /// anew for each epoch. A trainer that [carries its state](super::Settings::carry_state) takes
     /// all rows at once instead, a window of steps after the other, and starts each epoch afresh.
     ///
-    /// All data is checked before the first update. A batch in which nothing has a loss is passed
-    /// over.
+    /// All data is checked before the first update. A batch in which nothing has a loss counts as
+    /// an update, and changes only a carried state.
     ///
     /// ```
     /// use wgpu_rnn::ndarray::{Array3, Axis};
@@ -225,8 +232,13 @@ impl Trainer {
             Length::Epochs(count) => count.saturating_mul(batches),
             Length::Updates(count) => count,
         };
-        let mut history = History { planned, ..History::default() };
-        let (mut order, mut best) = (Vec::new(), None);
+        if fit.first_update > planned {
+            let reason =
+                format!("a fit of {planned} updates has none numbered {}", fit.first_update);
+            return Err(Error::Invalid(reason));
+        }
+        let mut history = History { done: fit.first_update, planned, ..History::default() };
+        let (mut order, mut best, mut lowest) = (Vec::new(), None, f32::INFINITY);
         let mut run = || {
             for done in fit.first_update..planned {
                 let (epoch, start, update) = (done / batches, done % batches * fit.batch, done + 1);
@@ -245,15 +257,20 @@ impl Trainer {
                     self.set_learning_rate(schedule(done as f32 / planned as f32))?;
                 }
                 let loss = data.with_portion(self, &portion, |trainer, batch, objectives| {
-                    trainer.descend(batch, objectives).and_then(|()| trainer.loss())
+                    let Some(objectives) = objectives else {
+                        return trainer.pass_over(batch).map(|()| None);
+                    };
+                    trainer.descend(batch, objectives).and_then(|()| trainer.loss().map(Some))
                 })?;
+                history.done = update;
                 history.training.extend(loss.map(|loss| (update, loss)));
 
                 let is_due = update == planned || update % fit.interval.unwrap_or(batches) == 0;
                 if let Some(validation) = validation.as_ref().filter(|_| is_due) {
                     let loss = validation.loss(self, if carries { rows } else { fit.batch })?;
                     history.validation.push((update, loss));
-                    if fit.patience.is_some() && history.best() == Some((update, loss)) {
+                    if fit.patience.is_some() && loss < lowest {
+                        lowest = loss;
                         best = Some((history.validation.len(), self.parameters()?));
                     }
                 }
@@ -269,6 +286,33 @@ impl Trainer {
         let restored = best.map_or(Ok(()), |(_, parameters)| self.set_parameters(&parameters));
         outcome.and(restored).map(|()| history)
     }
+}
+
+/// A step would only say that its loss is not finite, and after other updates.
+fn check_finite(batch: Batch, objectives: &[Objective]) -> Result<()> {
+    let check = |what: &str, port: &Port, values: ArrayView3<f32>, counts: &dyn Fn(_) -> bool| {
+        let flags = batch.flags(batch.model.timeline_of(port)).filter(|_| !port.reads_padding);
+        let is_valid = |at| flags.is_none_or(|flags| flags[at] & step::VALID != 0);
+        let mut faults = values.indexed_iter().filter(|(_, value)| !value.is_finite());
+        match faults.find(|&((row, step, _), _)| is_valid((row, step)) && counts((row, step))) {
+            Some(((row, step, _), value)) => Err(Error::Invalid(format!(
+                "the {what} {:?} has {value} at row {row}, step {step}",
+                port.name
+            ))),
+            None => Ok(()),
+        }
+    };
+    for (input, port) in batch.model.input_ports().iter().enumerate() {
+        if let InputValues::Features(values) = batch.values(input) {
+            check("input", port, values, &|_| true)?;
+        }
+    }
+    for (objective, port) in objectives.iter().zip(batch.model.output_ports()) {
+        if let TargetView::Values(values) = objective.targets {
+            check("target of", port, values, &|at| objective.weight(at) > 0.0)?;
+        }
+    }
+    Ok(())
 }
 
 /// It depends on nothing that a checkpoint lacks.

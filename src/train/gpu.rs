@@ -7,8 +7,8 @@ use ndarray::ArrayViewMut3;
 
 use super::engine::{BatchPass, Carryover, Ends, Engine, Flowing, List, Report, Start};
 use crate::gpu::plan::{
-    BackwardScope, BufferView, Extent, Piece, Positions, Slot, clear, copy, finite_check, parts,
-    scalar_bits, scalars, totals,
+    BackwardScope, BufferView, Dispatch, Extent, Piece, Positions, Slot, clear, copy, finite_check,
+    parts, scalar_bits, scalars, totals,
 };
 use crate::gpu::{Context, Executor, Network, Plan, Planner, Tuning};
 use crate::lower::{InputGradients, OpProgram, Purpose, Region, Seed, Sink, ValueId, Visit};
@@ -119,6 +119,13 @@ impl Gpu {
         if self.carried_rows.replace(self.rows) != Some(self.rows) {
             self.planner.restart(plan, self.lines(Slot::Carried), self.rows);
         }
+    }
+
+    /// The dispatch that makes the working state the carried one, to follow what this adds.
+    fn keep_state(&mut self, plan: &mut Plan) -> Dispatch {
+        self.fit_carried(plan);
+        let (rows, width) = (Positions::rows(self.rows), self.planner.outline.state.width());
+        copy(rows, width, self.lines(WORKING), self.lines(Slot::Carried))
     }
 
     fn piece(&self, segment: &Batch) -> Piece {
@@ -280,13 +287,18 @@ impl Engine for Gpu {
         let mut plan = Plan::default();
         self.planner.update(&mut plan, optimizer, clip);
         if carries {
-            self.fit_carried(&mut plan);
-            let (rows, width) = (Positions::rows(self.rows), self.planner.outline.state.width());
-            let keep = copy(rows, width, self.lines(WORKING), self.lines(Slot::Carried));
+            let keep = self.keep_state(&mut plan);
             plan.push(keep.read_over("condition", finite_check(), Extent::matrix(1, 1)));
         }
         self.executor.run(&plan)?;
         self.executor.flush()
+    }
+
+    fn carry(&mut self) -> Result<()> {
+        let mut plan = Plan::default();
+        let keep = self.keep_state(&mut plan);
+        plan.push(keep);
+        self.executor.run(&plan)
     }
 
     fn report(&mut self) -> Result<Report> {

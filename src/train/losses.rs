@@ -48,6 +48,9 @@ impl Losses {
                  `Settings::for_outputs`, or choose with `Model::with_outputs`"
             )));
         }
+        if self.count > 0 && self.each().iter().all(|&(_, weight)| weight == 0.0) {
+            return Err(Error::Invalid("the weight of every loss is zero".into()));
+        }
         ports.iter().zip(self.each()).try_for_each(|(port, &(loss, weight))| {
             let reason = match loss {
                 _ if !(weight.is_finite() && weight >= 0.0) => {

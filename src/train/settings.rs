@@ -99,7 +99,7 @@ impl Settings {
 
     /// Takes away a dropout rate that applies to no layer of the model, and says whether it did.
     pub(super) fn remove_idle_dropout(&mut self, model: &Model) -> bool {
-        let applies = (0..model.layers().len()).any(|layer| Dropout::applies_before(model, layer));
+        let applies = model.live_layers().any(|layer| Dropout::applies_before(model, layer));
         !applies && std::mem::take(&mut self.dropout_rate) > 0.0
     }
 

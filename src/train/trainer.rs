@@ -69,8 +69,10 @@ impl Trainer {
                  `Builder::dropout` puts dropout anywhere",
             );
         }
-        if model.parameter_count() > 0 && !(0..model.layers().len()).any(|it| model.trains(it)) {
-            return refuse("every parameter is frozen; `Model::with_rate_factor` thaws some");
+        if model.parameter_count() > 0 && !model.live_layers().any(|it| model.trains(it)) {
+            return refuse(
+                "every parameter that an output depends on is frozen; `Model::with_rate_factor` thaws some",
+            );
         }
         if settings.carry_state {
             model.check_streamable()?;
@@ -271,8 +273,38 @@ impl Trainer {
         })
     }
 
+    /// Counts a batch that has no loss as a step, and takes any carried state through it.
+    pub(super) fn pass_over(&mut self, batch: &Batch) -> Result<()> {
+        if self.progress.settings.carry_state {
+            self.run_passes(batch, &[], |sweeps| sweeps.forward(batch, false, Sink::Nowhere))?;
+            self.engine.carry()?;
+        }
+        self.count_step(batch);
+        Ok(())
+    }
+
     /// A step along the gradients that `passes` leave.
     fn update(
+        &mut self,
+        batch: &Batch,
+        objectives: &[Objective],
+        passes: impl FnOnce(&mut Sweeps) -> Result<()>,
+    ) -> Result<()> {
+        self.run_passes(batch, objectives, passes)?;
+        let Settings { optimizer, clip_norm, carry_state, .. } = self.progress.settings;
+        self.engine.update(optimizer, clip_norm, carry_state)?;
+        self.unread = true;
+        self.count_step(batch);
+        Ok(())
+    }
+
+    fn count_step(&mut self, batch: &Batch) {
+        self.progress.steps = self.progress.steps.wrapping_add(1);
+        self.progress.carried_rows = self.progress.settings.carry_state.then_some(batch.rows());
+    }
+
+    /// Runs them from any carried state, with the dropout of the next step.
+    fn run_passes(
         &mut self,
         batch: &Batch,
         objectives: &[Objective],
@@ -293,12 +325,7 @@ impl Trainer {
         };
         let mut sweeps = Sweeps::begin(&mut *self.engine, batch, pass, settings.memory_budget)?;
         (self.unread, self.loss) = (false, None);
-        passes(&mut sweeps)?;
-        self.engine.update(settings.optimizer, settings.clip_norm, settings.carry_state)?;
-        self.unread = true;
-        self.progress.steps = steps.wrapping_add(1);
-        self.progress.carried_rows = settings.carry_state.then_some(rows);
-        Ok(())
+        passes(&mut sweeps)
     }
 
     /// Waits for the latest step and gives its loss. The error is [`Error::NotFinite`] if any step

@@ -94,6 +94,39 @@ fn a_carried_state_takes_windows_in_order_and_starts_each_epoch_afresh() {
 }
 
 #[test]
+fn a_carried_state_goes_through_windows_that_have_no_loss() {
+    let (model, x, tags) = (one_way(), random((2, 12, 3), 0), classes(2, 12));
+    let weights = Array2::from_shape_fn((2, 12), |(_, step)| f32::from(step >= 8));
+    let targets = Targets::classes(tags.view()).weights(weights.view());
+    let settings = Settings::new(Loss::CrossEntropy, Optimizer::sgd(0.0, 0.0)).carry_state();
+    for (name, options) in each_backend() {
+        let mut trainer = Trainer::new(&model, settings, options).unwrap();
+        let expected = trainer.evaluate(x.view(), targets.clone()).unwrap();
+        let history = trainer.fit(x.view(), targets.clone(), Fit::epochs(2).batch(4)).unwrap();
+        let (updates, losses): (Vec<_>, Vec<_>) = history.training.into_iter().unzip();
+        assert_eq!((&updates[..], history.done, trainer.steps()), (&[3, 6][..], 6, 6));
+        assert_close(&name, &Array1::from(losses), &array![expected, expected], TOLERANCE);
+    }
+}
+
+#[test]
+fn a_value_that_is_not_finite_is_refused_by_its_place_unless_nothing_reads_it() {
+    let model = Model::builder(2).gru(3).build(0).unwrap();
+    let settings = Settings::new(Loss::MeanSquaredError, Optimizer::adam(0.1));
+    let mut trainer = Trainer::new(&model, settings, Backend::Cpu).unwrap();
+    let (mut x, mut y) = (random((4, 5, 2), 0), random((4, 5, 3), 1));
+    (x[[3, 4, 1]], y[[2, 4, 0]]) = (f32::INFINITY, f32::NAN);
+    let mut fit = |lengths: &[usize]| {
+        let input = Input::features(x.view()).lengths(lengths);
+        trainer.fit(input, y.view(), Fit::epochs(1).batch(1)).map_err(|error| error.to_string())
+    };
+    assert!(fit(&[5, 5, 4, 5]).unwrap_err().contains("has inf at row 3, step 4"));
+    assert!(fit(&[5, 5, 5, 4]).unwrap_err().contains("has NaN at row 2, step 4"));
+    fit(&[5, 5, 4, 4]).unwrap();
+    assert_eq!(trainer.steps(), 4);
+}
+
+#[test]
 fn early_stopping_leaves_the_best_weights() {
     let model = Model::builder(1).dense(1, Activation::Linear).build(0).unwrap();
     let x: Array3<f32> = random((8, 2, 1), 0);
@@ -145,6 +178,7 @@ fn bad_data_is_refused_before_any_update_and_an_empty_batch_is_passed_over() {
         (fit(ignoring.clone(), Fit::epochs(1).validation(x.view(), tags.view())), "class 9"),
         (fit(ignoring.clone(), Fit::epochs(1).batch(0)), "at least 1"),
         (fit(ignoring.clone(), Fit::epochs(1).patience(3)), "need data for `validation`"),
+        (fit(ignoring.clone(), Fit::updates(2).resuming_after(3)), "has none numbered 3"),
     ];
     for (result, reason) in refusals {
         let message = result.expect_err(reason).to_string();
@@ -152,5 +186,5 @@ fn bad_data_is_refused_before_any_update_and_an_empty_batch_is_passed_over() {
     }
     assert_eq!(fit(ignoring.clone(), Fit::epochs(1).batch(1)).unwrap().training.len(), 3);
     let stopped = fit(ignoring, Fit::epochs(9).progress(|_, _| Err(Error::NotFinite)));
-    assert!(matches!(stopped, Err(Error::NotFinite)) && trainer.steps() == 4);
+    assert!(matches!(stopped, Err(Error::NotFinite)) && trainer.steps() == 5);
 }

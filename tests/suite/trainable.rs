@@ -5,8 +5,8 @@ use ndarray::{Array1, Array2, Array3, ArrayView2, Axis, Ix1, Ix2, aview1, s};
 use wgpu_rnn::gpu::{Planner, Profile, Tuning};
 use wgpu_rnn::train::{Backprop, Settings, Targets, Trainer};
 use wgpu_rnn::{
-    Activation, Backend, Builder, Cell, Graph, Input, Layer, Loss, Merge, Model, Optimizer,
-    Options, Rule, State, Window,
+    Activation, Backend, Builder, Cell, Graph, Input, Layer, Loss, Merge, Model, Operation,
+    Optimizer, Options, Rule, Selector, State, Value, Window,
 };
 
 use crate::fixture::{Fixture, load};
@@ -252,6 +252,9 @@ fn a_setting_that_would_do_nothing_is_refused_with_the_reason() {
     let new = |model: &Model, settings| Trainer::new(model, settings, Backend::Cpu);
     let (x, state) = (random((1, 2, 2), 0), State::zeros(&model, 1).unwrap());
     let given = Input::features(x.view()).state(&state);
+    let dangling = build(gru.clone().dense(1, Activation::Linear)).unwrap();
+    let dangling = dangling.with_outputs([("y", Value::Layer(0))]).unwrap();
+    let unweighted = Settings::for_outputs(&[(Loss::MeanSquaredError, 0.0)], Optimizer::adam(0.1));
     let refusals = [
         (new(&model, settings.dropout(0.1, 0)).err(), "would do nothing"),
         (
@@ -273,7 +276,11 @@ fn a_setting_that_would_do_nothing_is_refused_with_the_reason() {
             model.clone().tied("gru_0.input_weights", "gru_0.recurrent_weights").err(),
             "cannot be tied",
         ),
-        (new(&model.clone().frozen("gru_0").unwrap(), settings).err(), "every parameter is frozen"),
+        (new(&model.clone().frozen("gru_0").unwrap(), settings).err(), "depends on is frozen"),
+        (new(&dangling.clone().frozen("gru_0").unwrap(), settings).err(), "depends on is frozen"),
+        (new(&dangling, settings.dropout(0.1, 0)).err(), "would do nothing"),
+        (model.clone().tied("gru_0", "gru_0").err(), "tied to itself"),
+        (new(&model, unweighted).err(), "every loss is zero"),
         (new(&learning, settings.carry_state()).err(), "cannot learn an initial one"),
         (
             new(&learning, settings).unwrap().step(given, random((1, 2, 3), 0).view()).err(),
@@ -307,4 +314,32 @@ fn ties_and_factors_stay_with_their_layers_in_another_model() {
     let saved = wgpu_rnn::Weights::from_bytes(model.to_bytes().unwrap()).unwrap();
     assert_eq!(saved.network().unwrap(), model);
     assert_eq!(notes(&saved.model("dense_0,dense_1").unwrap()), notes(&model));
+
+    let (mut changed, mut flat) = (model.clone(), model.flat_parameters());
+    flat[0] += 1.0;
+    changed.set_flat_parameters(&flat).unwrap();
+    assert_eq!(notes(&changed), [(None, 1.0), (None, 0.0), (None, 1.0), (Some(1), 0.0)]);
+    assert_eq!(changed.flat_parameters(), flat);
+}
+
+#[test]
+fn a_softmax_is_never_applied_twice() {
+    let (x, classes) = (random((2, 4, 2), 0), Array2::from_elem((2, 4), 1u32));
+    let new = |activation, layer: &Layer| {
+        let model = Model::builder(2).gru(3).dense(3, activation).layer(layer.clone());
+        let settings = Settings::new(Loss::CrossEntropy, Optimizer::adam(0.1));
+        Trainer::new(&model.build(0).unwrap(), settings, Backend::Cpu)
+    };
+    let all_steps = Operation::Steps { start: 0, end: None, stride: 1 };
+    for layer in [Operation::Reverse, Operation::Unmask, all_steps].map(Layer::from) {
+        let [logits, probabilities] = [Activation::Linear, Activation::Softmax]
+            .map(|it| new(it, &layer).unwrap().evaluate(x.view(), classes.view()).unwrap());
+        assert_eq!(logits, probabilities, "{layer:?}");
+    }
+    for layer in [Layer::Select(Selector::Mean), Layer::Select(Selector::Max), Layer::Dropout(0.1)]
+    {
+        new(Activation::Linear, &layer).unwrap();
+        let message = new(Activation::Softmax, &layer).unwrap_err().to_string();
+        assert!(message.contains("from probabilities"), "{message}");
+    }
 }

@@ -185,7 +185,9 @@ impl Keras {
         prefix: &str,
         is_within_frozen: bool,
     ) -> Result<KerasGraph<'a>> {
-        let is_frozen = is_within_frozen || training::is_frozen(model);
+        // Keras 3 goes by the layers of a nested model alone, so one of them can be thawed.
+        let decides = prefix.is_empty() || self.dialect.is_keras_2();
+        let is_frozen = is_within_frozen || decides && training::is_frozen(model);
         let (mut indices, mut counts) = (Vec::new(), HashMap::new());
         for layer in config::layers(model).into_iter().flatten() {
             limits::check("the number of layers in the file", bounds::PARTS, self.parts.len())?;

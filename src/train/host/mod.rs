@@ -209,9 +209,14 @@ impl Engine for Host {
         );
         self.has_gradients = false;
         if carries {
-            self.carryover.carried = Some(self.state(Flowing::State)?);
+            self.carry()?;
         }
         self.repack(true)
+    }
+
+    fn carry(&mut self) -> Result<()> {
+        self.carryover.carried = Some(self.state(Flowing::State)?);
+        Ok(())
     }
 
     fn report(&mut self) -> Result<Report> {

@@ -107,3 +107,14 @@ fn what_keras_does_not_train_is_frozen() {
     assert_eq!(frozen(&|it| it["go_backwards"] == true), those(|it| it.cell == 1));
     assert!(those(|it| it.cell == 1).contains(&true));
 }
+
+/// As Keras 3 saves it after `base.trainable = False` and `base.layers[-1].trainable = True`.
+#[test]
+fn a_layer_that_is_thawed_within_a_frozen_nested_model_trains() {
+    let (mut config, load) = editable(&sample("keras3/nested.keras"));
+    freeze(&mut config["config"]["layers"][1], &|it| it["name"] != "mix");
+    for parameter in load(&config).unwrap().parameters() {
+        let is_frozen = parameter.name.contains("inside");
+        assert_eq!(parameter.rate_factor == 0.0, is_frozen, "{}", parameter.name);
+    }
+}
