@@ -49,6 +49,7 @@ const CLASSES: &[ModuleClass] = &[
             "_flat_weight_refs",
             "_data_ptrs",
             "_param_buf_size",
+            "backend",
         ],
     },
     ModuleClass {
@@ -58,6 +59,9 @@ const CLASSES: &[ModuleClass] = &[
         harmless: &["p", "inplace"],
     },
 ];
+
+/// Where the Python package has its subclasses of `RNN`, `GRU` and `LSTM`, which add a `backend`.
+const DROP_IN: &[u8] = b"wgpu_rnn.torch._drop_in";
 
 /// A list takes these from a state dict only, as their pickled settings are not read.
 const FROM_STATE_DICT: [&str; 5] = ["Conv1d", "LayerNorm", "RMSNorm", "BatchNorm1d", "PReLU"];
@@ -97,7 +101,7 @@ pub(super) fn inspect(pickle: &Pickle, module: Pickled, state: Pickled) -> Optio
         return Some(Recorded::Quantised);
     }
     let is_class = |class: &&ModuleClass| class.names.iter().any(|known| known.as_bytes() == name);
-    let is_pytorchs = package.starts_with(b"torch.nn.");
+    let is_pytorchs = package.starts_with(b"torch.nn.") || package == DROP_IN;
     let Some(class) = CLASSES.iter().find(is_class).filter(|_| is_pytorchs) else {
         let [parameters, buffers, children] = CONTENTS
             .map(|key| pickle.pairs(pickle.get(state, key).unwrap_or_default()).next().is_some());
