@@ -1,11 +1,12 @@
 //! Gradients for a caller with its own loss and optimiser.
 
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ndarray::{Array3, ArrayD, ArrayView, ArrayViewD, Axis, Dimension};
 
 use super::engine::{BatchPass, Engine, Flowing, List, Start};
-use super::sweeps::{self, Sweeps};
+use super::sweeps::{self, Progress, Sweeps};
 use crate::lower::{InputGradients, Purpose, Sink};
 use crate::model::{Batch, StepFlags};
 use crate::{Backend, Error, Input, Model, NamedArrays, Options, Result, State};
@@ -41,7 +42,20 @@ pub struct Backprop {
     backend: Backend,
     budget: u64,
     flags: StepFlags,
+    /// The pass whose tape the engine still holds.
+    suspended: Option<SuspendedPass>,
 }
+
+struct SuspendedPass {
+    id: TapeId,
+    progress: Progress,
+    rows: usize,
+    steps: Vec<usize>,
+}
+
+/// Stands for a [suspended](Tape::suspend) tape, and borrows nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TapeId(usize);
 
 /// What a forward pass kept for its backward pass.
 pub struct Tape<'backprop, 'input> {
@@ -49,6 +63,8 @@ pub struct Tape<'backprop, 'input> {
     model: &'backprop Model,
     input: Input<'input>,
     flags: &'backprop StepFlags,
+    suspended: &'backprop mut Option<SuspendedPass>,
+    wants_input_gradients: bool,
 }
 
 /// The result of a backward pass.
@@ -72,7 +88,8 @@ impl Backprop {
     pub fn new(model: &Model, options: impl Into<Options>) -> Result<Self> {
         let (engine, backend) = super::open(model, &options.into(), Purpose::Gradients)?;
         let budget = super::DEFAULT_MEMORY_BUDGET;
-        Ok(Self { model: model.clone(), engine, backend, budget, flags: StepFlags::default() })
+        let (flags, suspended) = Default::default();
+        Ok(Self { model: model.clone(), engine, backend, budget, flags, suspended })
     }
 
     /// The backend in use; never [`Backend::Auto`].
@@ -105,6 +122,7 @@ impl Backprop {
     /// Replaces the weights with a list in the order of [`Model::flat_parameters`].
     pub fn set_parameters(&mut self, parameters: &[f32]) -> Result<()> {
         Error::check_shape("parameters", &[self.model.parameter_count()], &[parameters.len()])?;
+        self.suspended = None;
         self.engine.write(List::Parameters, parameters)
     }
 
@@ -139,24 +157,61 @@ impl Backprop {
         input: impl Into<Input<'a>>,
         output_gradient: ArrayView<f32, D>,
     ) -> Result<Vec<f32>> {
-        let mut tape = self.begin(input.into())?;
-        tape.sweeps.forward(
-            &Batch::new(tape.model, &tape.input, tape.flags),
-            true,
-            Sink::Nowhere,
-        )?;
-        tape.run_backward(&[output_gradient.into_dyn()], &mut [])
+        self.record(input.into())?.run_backward(&[output_gradient.into_dyn()], &mut [])
+    }
+
+    /// Whether [`resume`](Self::resume) would find this tape, and so run nothing again.
+    pub fn holds(&self, tape: TapeId) -> bool {
+        self.suspended.as_ref().is_some_and(|pass| pass.id == tape)
+    }
+
+    /// Gives a [suspended](Tape::suspend) tape back. `input` must be that of its forward pass.
+    ///
+    /// Only the latest tape is kept, until it is resumed or the parameters are set. For any other
+    /// the forward pass is run again, with the current parameters. So any number of passes may wait
+    /// for their gradients in the memory of one.
+    pub fn resume<'backprop, 'input: 'backprop>(
+        &'backprop mut self,
+        tape: TapeId,
+        input: impl Into<Input<'input>>,
+    ) -> Result<Tape<'backprop, 'input>> {
+        let (input, mut flags) = (input.into(), StepFlags::default());
+        let Some(pass) = self.suspended.take_if(|pass| pass.id == tape) else {
+            return self.record(input);
+        };
+        let batch = input.check(&self.model, &mut flags)?;
+        Error::check_shape("the rows of a resumed input", &[pass.rows], &[batch.rows()])?;
+        Error::check_shape("the steps of a resumed input", &pass.steps, batch.all_steps())?;
+        Ok(self.tape(input, pass.progress))
+    }
+
+    /// A forward pass that gives no output.
+    fn record<'backprop, 'input: 'backprop>(
+        &'backprop mut self,
+        input: Input<'input>,
+    ) -> Result<Tape<'backprop, 'input>> {
+        let mut tape = self.begin(input)?;
+        let batch = Batch::new(tape.model, &tape.input, tape.flags);
+        tape.sweeps.forward(&batch, true, Sink::Nowhere)?;
+        Ok(tape)
     }
 
     fn begin<'backprop, 'input: 'backprop>(
         &'backprop mut self,
         input: Input<'input>,
     ) -> Result<Tape<'backprop, 'input>> {
+        self.suspended = None;
         let batch = input.check(&self.model, &mut self.flags)?;
         let start = input.given_state().map_or(Start::Initial, Start::Given);
         let pass = BatchPass { start, dropout: None, objectives: &[], optimizer: None };
-        let sweeps = Sweeps::begin(&mut *self.engine, &batch, pass, self.budget)?;
-        Ok(Tape { sweeps, model: &self.model, input, flags: &self.flags })
+        let progress = Sweeps::begin(&mut *self.engine, &batch, pass, self.budget)?.progress;
+        Ok(self.tape(input, progress))
+    }
+
+    fn tape<'input>(&mut self, input: Input<'input>, progress: Progress) -> Tape<'_, 'input> {
+        let Self { model, engine, flags, suspended, .. } = self;
+        let sweeps = Sweeps { engine: &mut **engine, progress };
+        Tape { sweeps, model, input, flags, suspended, wants_input_gradients: true }
     }
 }
 
@@ -164,6 +219,23 @@ impl Tape<'_, '_> {
     /// The state after the forward pass.
     pub fn final_state(&mut self) -> Result<State> {
         self.sweeps.engine.state(Flowing::State)
+    }
+
+    /// Ends the borrows, so that other passes can run before this one's backward pass, as a
+    /// framework's autograd needs. [`Backprop::resume`] goes on from here.
+    pub fn suspend(self) -> TapeId {
+        // One count for all, so that no `Backprop` takes another's tape for its own.
+        static SUSPENDED: AtomicUsize = AtomicUsize::new(0);
+        let id = TapeId(SUSPENDED.fetch_add(1, Ordering::Relaxed));
+        let batch = Batch::new(self.model, &self.input, self.flags);
+        let (rows, steps) = (batch.rows(), batch.all_steps().to_vec());
+        *self.suspended = Some(SuspendedPass { id, progress: self.sweeps.progress, rows, steps });
+        id
+    }
+
+    /// Spends nothing on [`Gradients::input`] and [`Gradients::other_inputs`], and leaves them out.
+    pub fn without_input_gradients(self) -> Self {
+        Self { wants_input_gradients: false, ..self }
     }
 
     /// Takes the gradients of the output and of the final state, each in the shape of what it is
@@ -182,7 +254,8 @@ impl Tape<'_, '_> {
         output_gradients: &[ArrayViewD<f32>],
         state_gradient: Option<&State>,
     ) -> Result<Gradients> {
-        let (ports, input) = (self.model.input_ports(), self.input);
+        let ports = if self.wants_input_gradients { self.model.input_ports() } else { &[] };
+        let input = self.input;
         let batch = Batch::new(self.model, &input, self.flags);
         if let Some(gradient) = state_gradient {
             gradient.check(self.model, batch.rows())?;
@@ -195,9 +268,9 @@ impl Tape<'_, '_> {
         }));
         drop(arrays);
         let parameters = self.run_backward(output_gradients, &mut arranged)?;
-        let input = ports[0].vocabulary.is_none().then(|| {
+        let input = ports.first().filter(|port| port.vocabulary.is_none()).map(|port| {
             let array = inputs.0.remove(0).1;
-            let array = if ports[0].has_time { array } else { array.insert_axis(Axis(1)) };
+            let array = if port.has_time { array } else { array.insert_axis(Axis(1)) };
             array.into_dimensionality().expect("it has three axes")
         });
         let state = self.sweeps.engine.state(Flowing::Gradient)?;

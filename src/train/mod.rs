@@ -17,7 +17,7 @@ mod settings;
 mod sweeps;
 mod trainer;
 
-pub use backprop::{Backprop, Gradients, Tape};
+pub use backprop::{Backprop, Gradients, Tape, TapeId};
 pub use decode::decode_ctc;
 pub use fit::{Fit, History};
 pub use settings::Settings;

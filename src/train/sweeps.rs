@@ -23,6 +23,12 @@ const ENTRY_BYTES: u64 = 200;
 /// A pass that has begun.
 pub(super) struct Sweeps<'a> {
     pub engine: &'a mut dyn Engine,
+    pub progress: Progress,
+}
+
+/// How a pass is cut, and how far it has come.
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
     /// The steps of every segment but the last, and their number.
     segment_steps: usize,
     segments: usize,
@@ -103,17 +109,18 @@ impl<'a> Sweeps<'a> {
             segment_steps(engine, batch.model, batch.rows(), batch.all_steps(), limits)?;
         let segments = batch.size().1.div_ceil(segment_steps);
         engine.begin(pass, batch, &batch.during(0..segment_steps), segments)?;
-        Ok(Self { engine, segment_steps, segments, taped: None })
+        Ok(Self { engine, progress: Progress { segment_steps, segments, taped: None } })
     }
 
     /// Leaves the final state as the working one.
     pub fn forward(&mut self, batch: &Batch, backward_follows: bool, mut sink: Sink) -> Result<()> {
-        let (all, mut fresh, mut latest) = (0..self.segments, true, self.segment(batch, 0));
+        let (all, mut fresh, mut latest) =
+            (0..self.progress.segments, true, self.segment(batch, 0));
         if self.has(Region::Prologue) {
             self.engine.forward(Visit::once(Region::Prologue), &latest, Sink::Nowhere)?;
         }
         self.save(Flowing::State, entry(all.clone()))?;
-        let mut visits = visits(batch.model, self.segments, false).peekable();
+        let mut visits = visits(batch.model, self.progress.segments, false).peekable();
         while let Some((segment, counted)) = visits.next() {
             let taped = backward_follows && visits.peek().is_none();
             let visit = Visit { region: Region::Steps, counted, fresh, taped };
@@ -157,19 +164,19 @@ impl<'a> Sweeps<'a> {
 
     /// Leaves the gradient of the initial state as the working one, and the final state too.
     pub fn backward(&mut self, batch: &Batch, seed: Seed, inputs: InputGradients) -> Result<()> {
-        let (all, mut fresh) = (0..self.segments, true);
-        let mut latest = self.segment(batch, self.taped.unwrap_or(0));
+        let (all, mut fresh) = (0..self.progress.segments, true);
+        let mut latest = self.segment(batch, self.progress.taped.unwrap_or(0));
         if self.has(Region::Epilogue) {
             self.engine.backward(Visit::once(Region::Epilogue), &latest, seed, inputs)?;
         }
         self.save(Flowing::Gradient, exit(all.clone()))?;
-        for (segment, counted) in visits(batch.model, self.segments, true) {
+        for (segment, counted) in visits(batch.model, self.progress.segments, true) {
             let visit = Visit { region: Region::Steps, counted, fresh, taped: true };
             latest = self.segment(batch, segment);
-            if self.taped != Some(segment) {
+            if self.progress.taped != Some(segment) {
                 self.run(segment, &latest, Visit { counted: false, ..visit }, Sink::Nowhere)?;
             }
-            self.taped = None;
+            self.progress.taped = None;
             self.load(Flowing::Gradient, exit(segment..segment + 1))?;
             self.engine.backward(visit, &latest, seed, inputs)?;
             self.save(Flowing::Gradient, entry(segment..segment + 1))?;
@@ -183,7 +190,7 @@ impl<'a> Sweeps<'a> {
     }
 
     fn run(&mut self, segment: usize, batch: &Batch, visit: Visit, sink: Sink) -> Result<()> {
-        self.taped = visit.taped.then_some(segment);
+        self.progress.taped = visit.taped.then_some(segment);
         self.load(Flowing::State, entry(segment..segment + 1))?;
         self.engine.forward(visit, batch, sink)
     }
@@ -194,17 +201,16 @@ impl<'a> Sweeps<'a> {
 
     /// A single segment needs no boundaries: the working state goes straight through.
     fn save(&mut self, what: Flowing, ends: Ends) -> Result<()> {
-        if self.segments > 1 { self.engine.save(what, ends) } else { Ok(()) }
+        if self.progress.segments > 1 { self.engine.save(what, ends) } else { Ok(()) }
     }
 
     fn load(&mut self, what: Flowing, ends: Ends) -> Result<()> {
-        if self.segments > 1 { self.engine.load(what, ends) } else { Ok(()) }
+        if self.progress.segments > 1 { self.engine.load(what, ends) } else { Ok(()) }
     }
 
     fn segment<'b>(&self, batch: &Batch<'b>, index: usize) -> Batch<'b> {
-        batch.during(
-            index * self.segment_steps..batch.size().1.min((index + 1) * self.segment_steps),
-        )
+        let steps = self.progress.segment_steps;
+        batch.during(index * steps..batch.size().1.min((index + 1) * steps))
     }
 }
 

@@ -147,3 +147,35 @@ fn what_cannot_be_differentiated_is_refused() {
         }
     }
 }
+
+#[test]
+fn suspended_tapes_give_the_same_gradients_in_any_order() {
+    let model = Model::builder(3).lstm(5).bidirectional(Merge::Concat).gru(4).build(0).unwrap();
+    let xs = [random((2, 6, 3), 1), random((3, 4, 3), 2)];
+    let inputs = [Input::features(xs[0].view()).lengths(&[6, 2]), Input::features(xs[1].view())];
+    for (name, options) in backends() {
+        let mut backprop = Backprop::new(&model, options).unwrap();
+        let expected = inputs.map(|input| {
+            let (y, tape) = backprop.forward(input).unwrap();
+            (tape.backward(y.view(), None).unwrap(), y)
+        });
+        let ids = inputs.map(|input| backprop.forward(input).unwrap().1.suspend());
+        assert_eq!(ids.map(|id| backprop.holds(id)), [false, true], "{name}");
+        for index in [1, 0, 1] {
+            let (gradients, y) = &expected[index];
+            let tape = backprop.resume(ids[index], inputs[index]).unwrap();
+            assert_eq!(&tape.backward(y.view(), None).unwrap(), gradients, "{name}");
+        }
+
+        let (gradients, y) = &expected[0];
+        let tape = backprop.resume(ids[0], inputs[0]).unwrap().without_input_gradients();
+        let found = tape.backward(y.view(), None).unwrap();
+        assert_eq!((&found.parameters, found.input), (&gradients.parameters, None), "{name}");
+
+        let id = backprop.forward(inputs[0]).unwrap().1.suspend();
+        assert!(matches!(backprop.resume(id, inputs[1]), Err(Error::Shape { .. })), "{name}");
+        let id = backprop.forward(inputs[0]).unwrap().1.suspend();
+        backprop.set_parameters(&model.flat_parameters()).unwrap();
+        assert!(!backprop.holds(id), "{name}");
+    }
+}
