@@ -9,15 +9,16 @@ They then alternate for some rounds, and each keeps its best round median.
 
 import argparse
 import copy
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 import torch
 import wgpu_rnn
+from contenders import Problem
+from frames import noise
 from peers import CPU_ONLY, SETTLE_SECONDS, SHAPES
 from tables import OURS, Table, median_seconds
 from torch import Tensor, nn
@@ -27,14 +28,6 @@ from wgpu_rnn.torch import convert
 Contenders = Iterator[tuple[str, int, Callable[[], Any]]]
 CORES = torch.get_num_threads()
 VOCABULARY = 65
-
-
-def build(shape: str) -> tuple[nn.RNNBase, int, int]:
-    """The module, the batch size and the steps."""
-    cell, sizes, *both = shape.split(":")
-    inputs, units, layers, batch, steps = map(int, sizes.split(","))
-    module = getattr(nn, cell.upper())(inputs, units, layers, bidirectional=bool(both))
-    return module, batch, steps
 
 
 def each_way(
@@ -47,8 +40,8 @@ def each_way(
 
 def layers(shape: str) -> Contenders:
     """Forward, and backward to the weights. Those change first, as they do in training."""
-    module, batch, steps = build(shape)
-    x = torch.rand(steps, batch, module.input_size) * 2 - 1
+    problem = Problem(shape, None, True)
+    module, x = problem.module, problem.x
 
     def prepare(module: nn.Module) -> Callable[[], list[Tensor]]:
         weights = list(module.parameters())
@@ -67,7 +60,8 @@ def layers(shape: str) -> Contenders:
 
 def training(shape: str) -> Contenders:
     """A step of a character model: embedding, layers, head, loss, clipping and Adam."""
-    module, batch, steps = build(shape)
+    problem = Problem(shape, None, True)
+    module, (steps, batch, _) = problem.module, problem.x.shape
     table = nn.Embedding(VOCABULARY, module.input_size)
     head = nn.Linear(module.hidden_size * (1 + module.bidirectional), VOCABULARY)
     tokens = torch.randint(VOCABULARY, (steps + 1, batch))
@@ -90,32 +84,22 @@ def training(shape: str) -> Contenders:
 
 
 def frames(shape: str) -> Contenders:
-    """One call of an ONNX file on one thread, whose state goes on to the next call."""
-    module, batch, steps = build(shape)
-    x = torch.rand(steps, batch, module.input_size) * 2 - 1
-    state = module(x)[1]
-    states = [
-        0 * it.detach().numpy()
-        for it in (state if isinstance(state, tuple) else [state])
-    ]
-    names = ["h", "c"][: len(states)]
+    """One frame of an ONNX file on one thread. The path of Silero VAD may stand for a shape."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
-        torch.onnx.export(module, (x, state), path, input_names=["x", *names])
-        peer = onnxruntime.InferenceSession(path, options)
-        model = wgpu_rnn.load(path)
-    stream, frame = wgpu_rnn.Runner(model, "cpu", threads=1).stream(batch), x.numpy()
-    feeds = {"x": frame, **dict(zip(names, states))}
-
-    def call_peer() -> list[Any]:
-        y, *final = peer.run(None, feeds)
-        feeds.update(zip(names, final))
-        return [y]
-
-    yield OURS, 1, lambda: [stream.run(frame, time_first=True)]
-    yield "ONNX Runtime", 1, call_peer
+    source: str | bytes
+    if shape.endswith(".onnx"):
+        source, fixed = shape, {"sr": 16_000}
+        feeds = {"input": noise(1, 576), "state": noise(2, 1, 128)}
+    else:
+        problem = Problem(shape, None, False)
+        source, fixed, feeds = problem.onnx(), {}, {"x0": problem.x.numpy()}
+    model = wgpu_rnn.load(source, fix=fixed, as_declared=True)
+    session = wgpu_rnn.Runner(model, "cpu", threads=1).session()
+    yield OURS, 1, lambda: session.run(feeds).values()
+    peer = onnxruntime.InferenceSession(source, options)
+    all_feeds = feeds | {name: np.array(value) for name, value in fixed.items()}
+    yield "ONNX Runtime", 1, lambda: peer.run(None, all_feeds)
 
 
 def check(shape: str, results: list[list[Any]]) -> None:

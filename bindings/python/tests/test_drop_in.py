@@ -279,6 +279,7 @@ FLAGS = torch.ones(STEPS, ROWS, dtype=torch.bool)
             NotImplementedError,
             "second derivative",
         ),
+        (lambda it: torch.jit._get_trace_graph(it, X), NotImplementedError, "traced"),
         (lambda it: torch.export.export(it, (X,)), NotImplementedError, "exported"),
         (lambda it: ours.convert(it, "cuda"), ValueError, "cuda"),
     ],

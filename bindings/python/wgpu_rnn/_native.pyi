@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, final, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import Self, Unpack
+from typing_extensions import Self, Unpack  # noqa: UP035
 
 __all__ = [
     "Model",
