@@ -1,7 +1,7 @@
 """Times the Python package on the CPU, beside `torch.nn` and ONNX Runtime.
 
     pip install ./bindings/python -r benches/requirements.txt
-    python benches/modules.py layers|training|frames [SHAPE ...]
+    python benches/modules.py layers|changed|training|frames [SHAPE ...]
 
 Both contenders run in this process, with PyTorch's threads alive. Their results are compared first.
 They then alternate for some rounds, and each keeps its best round median.
@@ -38,8 +38,8 @@ def each_way(
         yield "PyTorch", threads, prepare(copy.deepcopy(model))
 
 
-def layers(shape: str) -> Contenders:
-    """Forward, and backward to the weights. Those change first, as they do in training."""
+def layers(shape: str, changes: bool = False) -> Contenders:
+    """Forward, and backward to the weights."""
     problem = Problem(shape, None, True)
     module, x = problem.module, problem.x
 
@@ -48,7 +48,7 @@ def layers(shape: str) -> Contenders:
         first_values = [weight.detach().numpy().reshape(-1)[:1] for weight in weights]
 
         def call() -> list[Tensor]:
-            for value in first_values:
+            for value in first_values if changes else []:
                 value *= -1
             y, _ = module(x)
             return [y, *torch.autograd.grad(y.sum(), weights)]
@@ -56,6 +56,11 @@ def layers(shape: str) -> Contenders:
         return call
 
     return each_way(module, prepare)
+
+
+def changed(shape: str) -> Contenders:
+    """Forward and backward, with weights that have changed and must be packed again."""
+    return layers(shape, changes=True)
 
 
 def training(shape: str) -> Contenders:
@@ -109,8 +114,9 @@ def check(shape: str, results: list[list[Any]]) -> None:
             raise SystemExit(f"{shape}: the results differ")
 
 
-SUITES = {
+SUITES: dict[str, tuple[Callable[[str], Contenders], str]] = {
     "layers": (layers, f"{CPU_ONLY} {SHAPES}"),
+    "changed": (changed, f"{CPU_ONLY} {SHAPES}"),
     "training": (
         training,
         "lstm:32,128,1,32,64 gru:32,128,2,32,64 lstm:200,200,2,20,35",

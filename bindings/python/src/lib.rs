@@ -6,6 +6,7 @@ mod arrays;
 mod call;
 mod error;
 mod model;
+mod openmp;
 mod process;
 mod runner;
 mod session;

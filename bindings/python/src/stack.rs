@@ -2,20 +2,26 @@
 //!
 //! A state is `[h]` or `[h, c]`, each `[layers · directions, batch, width]`, as in `torch.nn`.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use numpy::{IntoPyArray, PyReadonlyArrayDyn};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use wgpu_rnn::ndarray::{Array3, Axis, Ix3, IxDyn, concatenate};
 use wgpu_rnn::train::{self, Backprop};
-use wgpu_rnn::{Activation, Biases, LayerState, Merge, Options, Rule, Runner, Shape, State};
+use wgpu_rnn::{
+    Activation, Backend, Biases, Input, LayerState, Merge, Options, Rule, Runner, Shape, State,
+};
 
 use crate::arrays::{self, Object};
 use crate::call::{Call, Keywords};
 use crate::error::{Result, invalid};
 use crate::model::Model;
+use crate::openmp;
 use crate::process::{self, ForkGuard};
+
+/// The multiplications of a forward pass below which the CPU backend takes no second thread.
+const SHARED_WORK: usize = 300_000;
 
 /// A stack of one kind of cell, with seeded weights. `cell` is a rule's name, or `rnn_relu`.
 #[pyfunction]
@@ -55,6 +61,7 @@ pub fn stack_model(
 pub struct Stack {
     model: wgpu_rnn::Model,
     directions: usize,
+    threads: usize,
     engines: ForkGuard<Mutex<Engines>>,
 }
 
@@ -83,7 +90,8 @@ impl Stack {
         let weights = model.flat_parameters();
         let (runner, backprop, is_backprop_current) = Default::default();
         let engines = Engines { options, weights, runner, backprop, is_backprop_current };
-        Ok(Self { model, directions, engines: ForkGuard::new(engines.into(), backend.parse()?) })
+        let engines = ForkGuard::new(engines.into(), backend.parse()?);
+        Ok(Self { model, directions, threads, engines })
     }
 
     /// Gives the output, the final state and, if a backward pass may follow, the tape.
@@ -100,8 +108,7 @@ impl Stack {
         call.state = self.split_state(&initial)?;
         let weights = borrow_weights(&weights)?;
         let weights = slices(&weights)?;
-        let (y, state, tape) = call.run(py, |input| {
-            let mut engines = self.engines()?;
+        let (y, state, tape) = self.compute(py, &call, |engines, input| {
             engines.load(&weights)?;
             if !taped {
                 let (y, state) = engines.runner(&self.model)?.run_with_state(input)?;
@@ -132,8 +139,7 @@ impl Stack {
         let (weights, dy) = (borrow_weights(&weights)?, arrays::read("dy", &gradients.0)?);
         let (weights, dy, dstate) =
             (slices(&weights)?, dy.as_array(), self.split_state(&gradients.1)?);
-        let found = call.run(py, |input| {
-            let mut engines = self.engines()?;
+        let found = self.compute(py, &call, |engines, input| {
             let backprop = match &mut engines.backprop {
                 Some(backprop) if backprop.holds(tape.0) => backprop,
                 _ => {
@@ -151,10 +157,21 @@ impl Stack {
 }
 
 impl Stack {
-    /// May wait for another thread, so the GIL must be released.
-    fn engines(&self) -> Result<MutexGuard<'_, Engines>> {
-        let engines = self.engines.get()?.lock();
-        engines.map_err(|_| PyRuntimeError::new_err("an earlier call panicked").into())
+    fn compute<T: Send>(
+        &self,
+        py: Python,
+        call: &Call,
+        work: impl FnOnce(&mut Engines, Input) -> Result<T> + Send,
+    ) -> Result<T> {
+        call.run(py, |input| {
+            let engines = self.engines.get()?.lock();
+            let engines =
+                &mut *engines.map_err(|_| PyRuntimeError::new_err("an earlier call panicked"))?;
+            let (rows, steps) = input.size();
+            let is_large = engines.weights.len().saturating_mul(rows * steps) >= SHARED_WORK;
+            let is_shared = is_large && self.engines.backend == Backend::Cpu;
+            openmp::run(if is_shared { self.threads } else { 1 }, || work(engines, input))
+        })
     }
 
     fn split_state(&self, state: &[Object]) -> Result<Option<State>> {
@@ -174,7 +191,8 @@ impl Engines {
     /// Compares the values themselves, because a write through `.data` or NumPy leaves a tensor's
     /// version as it was.
     fn load(&mut self, arrays: &[&[f32]]) -> Result<()> {
-        let (expected, found) = (self.weights.len(), arrays.iter().map(|it| it.len()).sum::<usize>());
+        let (expected, found) =
+            (self.weights.len(), arrays.iter().map(|it| it.len()).sum::<usize>());
         if expected != found {
             return invalid(format!("the layers have {expected} weights, and got {found}"));
         }

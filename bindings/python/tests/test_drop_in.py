@@ -168,6 +168,14 @@ def test_threads_share_a_module():
         assert_close(*map(run, both))
 
 
+def test_work_is_shared_among_pytorchs_threads(two_threads):
+    x = torch.randn(12, 8, 64, requires_grad=True)
+    both = pair(ours.LSTM, nn.LSTM, 64, 64)
+    assert_same_calls(both, lambda module: (module(x), module(x[:, :1])), [x])
+    with torch.no_grad(), ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(both[0], [x, x])), [both[1](x)] * 2)
+
+
 def test_a_compiled_model_calls_it():
     x, (module, expected) = torch.randn(STEPS, ROWS, INPUTS), modules()
     compiled = torch.compile(module, backend="eager")

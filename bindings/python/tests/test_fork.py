@@ -29,13 +29,6 @@ def model(tmp_path):
     return wgpu_rnn.load(tmp_path / "m.pt", "gru")
 
 
-@pytest.fixture
-def two_threads():
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(1)
-
-
 def test_the_cpu_works(model, two_threads):
     # Large enough to be shared among threads.
     x, module = torch.randn(16, 16, 64), ours.LSTM(64, 64)
