@@ -139,6 +139,14 @@ enum WgpuRnnStatus wgpu_rnn_stream_run(struct WgpuRnnStream *stream,
                                        float *output,
                                        size_t output_count);
 
+// The same for one step, with `[batch, inputs]` features and no lengths. It is the cheapest call for
+// a single audio sample.
+enum WgpuRnnStatus wgpu_rnn_stream_step(struct WgpuRnnStream *stream,
+                                        const float *features,
+                                        size_t count,
+                                        float *output,
+                                        size_t output_count);
+
 // Returns every row to the model's initial state.
 enum WgpuRnnStatus wgpu_rnn_stream_reset(struct WgpuRnnStream *stream);
 

@@ -66,6 +66,20 @@ pub(crate) unsafe fn view_arrays<'a>(
     }
 }
 
+/// The same for plain features.
+///
+/// # Safety
+///
+/// Each pointer follows the header's rule for arrays, for `'a`.
+pub(crate) unsafe fn slices<'a>(
+    (features, count): (*const f32, usize),
+    (output, output_count): (*mut f32, usize),
+) -> Result<(&'a [f32], &'a mut [f32])> {
+    let output = checked("output", output, output_count)?;
+    // SAFETY: the caller's promise, and what is read does not overlap what is written.
+    unsafe { Ok((read("features", features, count, &addresses(output))?, &mut *output)) }
+}
+
 /// # Safety
 ///
 /// The array follows the header's rule, for `'a`.

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use wgpu_rnn::{Model, Stream};
 
-use crate::input::{WgpuRnnInput, view_arrays};
+use crate::input::{WgpuRnnInput, slices, view_arrays};
 use crate::pointers::{create, free, required};
 use crate::runner::WgpuRnnRunner;
 use crate::status::{WgpuRnnStatus, guard};
@@ -43,6 +43,24 @@ pub unsafe extern "C" fn wgpu_rnn_stream_run(
         // SAFETY: the header's rule for arrays.
         let (input, output) = unsafe { view_arrays(model, input, (output, output_count))? };
         stream.run_into(input, output)
+    })
+}
+
+/// The same for one step, with `[batch, inputs]` features and no lengths. It is the cheapest call for
+/// a single audio sample.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wgpu_rnn_stream_step(
+    stream: Option<&mut WgpuRnnStream>,
+    features: *const f32,
+    count: usize,
+    output: *mut f32,
+    output_count: usize,
+) -> WgpuRnnStatus {
+    guard(|| {
+        let stream = &mut required("stream", stream)?.stream;
+        // SAFETY: the header's rule for arrays.
+        let (input, output) = unsafe { slices((features, count), (output, output_count))? };
+        stream.step(input, output)
     })
 }
 

@@ -135,6 +135,15 @@ static void streaming(void) {
     OK(wgpu_rnn_stream_reset_row(stream, 1));
     OK(wgpu_rnn_stream_run(stream, &input, y, 4));
     EXPECT(y[0] != first[0] && y[2] == first[2] && y[3] == first[3]);
+
+    float column[2] = {x[0], x[2]};
+    REFUSED(wgpu_rnn_stream_step(NULL, column, 2, y, 2), INVALID_ARGUMENT, "`stream`");
+    REFUSED(wgpu_rnn_stream_step(stream, NULL, 2, y, 2), INVALID_ARGUMENT, "`features`");
+    REFUSED(wgpu_rnn_stream_step(stream, y, 2, y, 2), INVALID_ARGUMENT, "overlaps");
+    REFUSED(wgpu_rnn_stream_step(stream, column, 1, y, 2), WRONG_SIZE, "input");
+    OK(wgpu_rnn_stream_reset(stream));
+    OK(wgpu_rnn_stream_step(stream, column, 2, y, 2));
+    EXPECT(y[0] == first[0] && y[1] == first[2]);
     wgpu_rnn_stream_free(stream);
 }
 

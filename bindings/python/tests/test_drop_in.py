@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import wgpu_rnn
 import wgpu_rnn.torch as ours
 from support import assert_close, assert_same_calls, gradients, pair, tensors
 from torch import nn
@@ -244,6 +245,19 @@ def test_a_converted_language_model_follows_the_same_losses():
     assert kind is ours.LSTM
     assert found[-20:].mean() < 0.7 * found[0]
     assert_close(found, expected)
+
+
+def test_a_batch_with_no_rows():
+    x = torch.zeros(STEPS, 0, INPUTS, requires_grad=True)
+    assert_same_calls(pair(ours.GRU, nn.GRU, INPUTS, UNITS), lambda it: it(x), [x])
+
+
+def test_a_pickled_module_loads_for_running(tmp_path):
+    module = ours.RNN(INPUTS, UNITS, nonlinearity="relu", batch_first=True)
+    torch.save(nn.ModuleDict({"body": module}), tmp_path / "net.pt")
+    runner = wgpu_rnn.Runner(wgpu_rnn.load(tmp_path / "net.pt", "body"), "cpu")
+    x = torch.randn(ROWS, STEPS, INPUTS)
+    assert_close(torch.from_numpy(runner.run(x.numpy())), module(x)[0].detach())
 
 
 def test_convert_leaves_a_subclass_with_a_warning():

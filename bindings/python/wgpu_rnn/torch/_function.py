@@ -40,8 +40,9 @@ class StackFunction(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         ctx.stack, ctx.states, is_grad_enabled = settings
         taped = is_grad_enabled and any(ctx.needs_input_grad)
+        has_rows = tensors[0].shape[1] > 0
         y, final, ctx.tape = ctx.stack.forward(
-            *_arrays(tensors, ctx.states), taped, **_keywords(mask, resets)
+            *_arrays(tensors, ctx.states), taped and has_rows, **_keywords(mask, resets)
         )
         if taped:
             ctx.save_for_backward(mask, resets, *tensors)
@@ -55,6 +56,8 @@ class StackFunction(torch.autograd.Function):
                 "wgpu_rnn.torch has no second derivative, so create_graph=True is refused"
             )
         mask, resets, *tensors = ctx.saved_tensors
+        if ctx.tape is None:
+            return None, None, None, *map(torch.zeros_like, tensors)
         x, initial, weights = _arrays(tensors, ctx.states)
         gradients = dy.numpy(force=True), [it.numpy(force=True) for it in dfinal]
         wants_dx = ctx.needs_input_grad[3]
