@@ -253,6 +253,12 @@ impl Model {
         LayerTraining { arrays: arrays.collect(), options: self.training_options(layer) }
     }
 
+    /// Whether the outputs depend on some parameters, and all of those are frozen.
+    pub(crate) fn is_frozen(&self) -> bool {
+        let places = self.live_layers().flat_map(|layer| self.places_of(layer));
+        places.map(|place| place.rate_factor).reduce(f32::max) == Some(0.0)
+    }
+
     /// Whether any array of a layer is not frozen.
     pub(crate) fn trains(&self, layer: usize) -> bool {
         self.places_of(layer).any(|place| place.rate_factor > 0.0)

@@ -69,7 +69,7 @@ impl Trainer {
                  `Builder::dropout` puts dropout anywhere",
             );
         }
-        if model.parameter_count() > 0 && !model.live_layers().any(|it| model.trains(it)) {
+        if model.is_frozen() {
             return refuse(
                 "every parameter that an output depends on is frozen; `Model::with_rate_factor` thaws some",
             );
