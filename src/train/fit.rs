@@ -19,7 +19,7 @@ type Callback<'a> = dyn FnMut(&mut Trainer, &History) -> Result<()> + 'a;
 pub struct Fit<'a> {
     length: Length,
     batch: usize,
-    seed: u64,
+    seed: Option<u64>,
     first_update: usize,
     validation: Option<(Input<'a>, Targets<'a>)>,
     interval: Option<usize>,
@@ -68,7 +68,7 @@ impl<'a> Fit<'a> {
 
     fn new(length: Length) -> Self {
         let (validation, interval, patience, schedule, progress) = Default::default();
-        let (batch, seed, first_update) = (32, 0, 0);
+        let (batch, seed, first_update) = (32, None, 0);
         Self {
             length,
             batch,
@@ -87,9 +87,9 @@ impl<'a> Fit<'a> {
         Self { batch: size, ..self }
     }
 
-    /// For the order of the rows. With a carried state they all come at once, in no order.
+    /// For the order of the rows. A trainer that carries its state shuffles none, and refuses it.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self { seed: Some(seed), ..self }
     }
 
     /// Takes the loss on this data after each epoch, and after the last update.
@@ -124,13 +124,16 @@ impl<'a> Fit<'a> {
         Self { first_update: update, ..self }
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self, carries: bool) -> Result<()> {
         let reason = match (self.interval, self.patience) {
             (Some(0), _) | (_, Some(0)) => "`validate_every` and `patience` must be at least 1",
             (Some(_), _) | (_, Some(_)) if self.validation.is_none() => {
                 "`validate_every` and `patience` need data for `validation`"
             }
             _ if self.batch == 0 => "the size of a batch must be at least 1",
+            _ if carries && self.seed.is_some() => {
+                "a carried state takes all rows at once, so a `seed` for their order would do nothing"
+            }
             _ => return Ok(()),
         };
         Err(Error::Invalid(reason.into()))
@@ -219,14 +222,15 @@ impl Trainer {
         targets: impl Into<Targets<'b>>,
         mut fit: Fit,
     ) -> Result<History> {
-        fit.check()?;
+        let carries = self.progress.settings.carry_state;
+        fit.check(carries)?;
         let (targets, held_out) = (targets.into(), fit.validation.take());
         let data = DataSet::new(self, input.into(), &targets)?;
         let validation =
             held_out.as_ref().map(|(input, targets)| DataSet::new(self, *input, targets));
         let validation = validation.transpose()?;
 
-        let ((rows, steps), carries) = (data.input.size(), self.progress.settings.carry_state);
+        let (rows, steps) = data.input.size();
         let batches = (if carries { steps } else { rows }).div_ceil(fit.batch);
         let planned = match fit.length {
             Length::Epochs(count) => count.saturating_mul(batches),
@@ -246,7 +250,7 @@ impl Trainer {
                     self.reset_state()?;
                 }
                 if start == 0 || order.is_empty() {
-                    order = shuffled(rows, fit.seed, epoch);
+                    order = shuffled(rows, fit.seed.unwrap_or(0), epoch);
                 }
                 let end = start.saturating_add(fit.batch);
                 let portion = match carries {

@@ -91,6 +91,9 @@ fn a_carried_state_takes_windows_in_order_and_starts_each_epoch_afresh() {
         assert_eq!(history.training[done], (done + 1, loss));
     }
     assert_eq!(weights(&mut fitted), weights(&mut by_hand));
+
+    let refusal = fitted.fit(x.view(), tags.view(), Fit::epochs(1).seed(1)).unwrap_err();
+    assert!(refusal.to_string().contains("would do nothing"), "{refusal}");
 }
 
 #[test]
